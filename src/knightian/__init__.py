@@ -1,0 +1,1 @@
+"""Decide when you trust neither your prior nor your likelihood."""
