@@ -1,1 +1,2 @@
-"""Decide when you trust neither your prior nor your likelihood."""
+from knightian.doubts import *
+from knightian.errors import *

@@ -1,0 +1,35 @@
+"""The operator T: the least that an adversary, who pays for distorting a baseline, can get."""
+
+from knightian.doubts.catalogue import (
+    KL,
+    TRUST,
+    Burg,
+    ChiSquare,
+    CressieRead,
+    CVaR,
+    Divergence,
+    Doubt,
+    Hellinger,
+    TotalVariation,
+)
+from knightian.doubts.operator import Curvature, Operator, Rows
+from knightian.doubts.tilt import Tilt, log_weights, normalise
+
+__all__ = [
+    "KL",
+    "TRUST",
+    "Burg",
+    "CVaR",
+    "ChiSquare",
+    "CressieRead",
+    "Curvature",
+    "Divergence",
+    "Doubt",
+    "Hellinger",
+    "Operator",
+    "Rows",
+    "Tilt",
+    "TotalVariation",
+    "log_weights",
+    "normalise",
+]

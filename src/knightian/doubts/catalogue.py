@@ -1,0 +1,233 @@
+"""The doubts that users name: a divergence, with a penalty or a radius."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from knightian.backend import Array, arithmetic
+from knightian.doubts.corners import Mean, Shift, Tail, Trim, Worst
+from knightian.doubts.families import Entropy, Family, Power
+from knightian.doubts.operator import Kernel, Operator, Rows
+from knightian.doubts.smooth import Ball, Penalty
+from knightian.doubts.tabulated import tabulate
+from knightian.doubts.tilt import Tilt, log_weights
+from knightian.errors import BreakdownError, InputError
+
+
+class Doubt:
+    """How far a layer is trusted. Give exactly one of `xi` and `radius`.
+
+    Args:
+        xi: what the adversary pays, in units of utility, for each unit of divergence. Larger is
+            more trust: ∞ is the plain expectation and 0 the worst point of the support.
+        radius: how much divergence the adversary may use, free of charge.
+    """
+
+    family: Family
+
+    def __init__(self, *, xi: float | None = None, radius: float | None = None) -> None:
+        if (xi is None) == (radius is None):
+            raise InputError(f"{type(self).__name__} takes exactly one of xi= and radius=.")
+        self.xi = None if xi is None else _amount("xi", xi)
+        self.radius = None if radius is None else _amount("radius", radius)
+
+    def at(self, *, xi: float | None = None, radius: float | None = None) -> Self:
+        """The same divergence with another penalty or radius."""
+        other = copy.copy(self)
+        Doubt.__init__(other, xi=xi, radius=radius)
+        return other
+
+    @property
+    def trusting(self) -> bool:
+        """Whether this is no doubt at all."""
+        return self.xi == math.inf or self.radius == 0
+
+    @property
+    def moment(self) -> float:
+        """The moment of the loss that T needs to be finite. ∞ means an exponential one."""
+        return 1.0 if self.trusting else self.family.moment
+
+    def operator(self, floor: float = 0.0) -> Operator:
+        """T, with its corners rounded at the scale `floor` if that is positive."""
+        if self.trusting:
+            return Operator(Mean(), 0.0)
+        if self.xi == 0 or self.radius == math.inf:
+            return Operator(Worst(floor > 0), 0.0, floor)
+        return Operator(self._kernel(floor > 0), self.xi or self.radius or 0.0, floor)
+
+    def _kernel(self, rounded: bool) -> Kernel:
+        return Penalty(self.family) if self.radius is None else Ball(self.family)
+
+    def distance(self, weights: Array, logp: Array) -> Array:
+        """The divergence of `weights` from the baseline, along the last axis."""
+        family, p = self.family, np.exp(logp)
+        if isinstance(family, Entropy):
+            far = weights * (np.log(np.where(weights > 0, weights, 1)) - logp) - weights + p
+        else:
+            # Beyond the largest ratio each further unit of mass costs the same.
+            r = np.where(weights > 0, np.minimum(weights / p, family.largest), 0.0)
+            far = np.where(r > 1, weights / r, p) * family.phi(np, r)
+        near = (weights - p) ** 2 / (2 * p * family.bend(np, np.asarray(1.0)))
+        terms = np.where(np.abs(weights - p) < 1e-6 * p, np.minimum(near, far + 1e-15 * p), far)
+        return np.where((p > 0) | (weights > 0), terms, 0.0).sum(axis=-1)
+
+    def tilt(self, values: Any, weights: Any = None) -> Tilt:
+        """T on its own: the worst case of these values, with equal weights unless given."""
+        try:
+            u = np.asarray(values, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The values must be numbers: {error}.") from None
+        if u.ndim != 1:
+            raise InputError(f"The values must be one-dimensional, not of shape {u.shape}.")
+        logp = log_weights(weights, len(u))
+        bad = (logp > -np.inf) & ~(u < np.inf)
+        if bad.any():
+            raise InputError(f"The value at position {bad.argmax()} is {u[bad.argmax()]}.")
+        if (u[logp > -np.inf] == -np.inf).any():
+            raise BreakdownError("A value of −∞ has positive weight. Remove it, or bound it.")
+        with arithmetic():
+            return self.describe(self.operator().rows(u, logp), u, logp)
+
+    def describe(
+        self, rows: Rows, u: Array, logp: Array, points: Mapping[str, Array] | None = None
+    ) -> Tilt:
+        """One row's solution as a `Tilt`."""
+        weights = np.array(rows.weights)
+        xi = math.nan if isinstance(self, CVaR) else float(rows.xi[0])
+        divergence = 0.0 if self.trusting else max(float(self.distance(weights, logp)), 0.0)
+        return Tilt(float(rows.value[0]), u, np.exp(logp), weights, xi, divergence, points or {})
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that build this doubt again."""
+        return {"xi": self.xi} if self.radius is None else {"radius": self.radius}
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value:g}" for name, value in self.arguments().items())
+        return f"{type(self).__name__}({given})"
+
+    def _key(self) -> tuple[Any, ...]:
+        return type(self), getattr(self, "family", None), *self.arguments().values()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Doubt) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+class KL(Doubt):
+    """Relative entropy, φ(r) = r log r − r + 1. It needs thin tails."""
+
+    family = Entropy()
+
+
+class ChiSquare(Doubt):
+    """φ(r) = (r − 1)²/2. It needs only a finite variance, so it suits heavy tails."""
+
+    family = Power(2)
+
+
+class Burg(Doubt):
+    """Reverse relative entropy, φ(r) = r − 1 − log r. It needs a utility bounded below."""
+
+    family = Power(0)
+
+
+class Hellinger(Doubt):
+    """φ(r) = 2(√r − 1)². It needs a utility bounded below."""
+
+    family = Power(0.5)
+
+
+class CressieRead(Doubt):
+    """φ(r) = (r^k − k(r − 1) − 1)/(k(k − 1)) for k = `power`."""
+
+    def __init__(
+        self, power: float, *, xi: float | None = None, radius: float | None = None
+    ) -> None:
+        super().__init__(xi=xi, radius=radius)
+        self.power = _number("power", power)
+        if not math.isfinite(self.power):
+            raise InputError(f"power must be finite, not {power}.")
+        # So near a limit, the limit is more accurate than the formula.
+        k = 0.0 if abs(self.power) < 1e-8 else self.power
+        self.family = Entropy() if abs(k - 1) < 1e-8 else Power(k)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"power": self.power, **super().arguments()}
+
+
+class Divergence(Doubt):
+    """The user's own φ, a convex function of one ratio r > 0 with φ(1) = 0, used as given."""
+
+    def __init__(
+        self, phi: Callable[[float], float], *, xi: float | None = None, radius: float | None = None
+    ) -> None:
+        super().__init__(xi=xi, radius=radius)
+        self.family = tabulate(phi)
+
+
+class TotalVariation(Doubt):
+    """φ(r) = |r − 1|/2: the share of the mass that moves. It needs a utility bounded below."""
+
+    @property
+    def moment(self) -> float:
+        return 1.0
+
+    def _kernel(self, rounded: bool) -> Kernel:
+        if self.radius is None:
+            return Shift(rounded)
+        return Trim(rounded, self.radius) if self.radius < 1 else Worst(rounded)
+
+    def distance(self, weights: Array, logp: Array) -> Array:
+        return np.abs(weights - np.exp(logp)).sum(axis=-1) / 2
+
+
+class CVaR(Doubt):
+    """The mean of the worst share `tail` of the outcomes: r may be anything up to 1/`tail`."""
+
+    def __init__(self, tail: float) -> None:
+        self.xi = self.radius = None
+        self.tail = _number("tail", tail)
+        if not 0 < self.tail <= 1:
+            raise InputError(f"tail must be above 0 and at most 1, not {tail}.")
+
+    def at(self, *, xi: float | None = None, radius: float | None = None) -> Self:
+        raise InputError("CVaR has no ξ or radius to vary. Use a divergence such as KL.")
+
+    @property
+    def trusting(self) -> bool:
+        return self.tail == 1
+
+    @property
+    def moment(self) -> float:
+        return 1.0
+
+    def _kernel(self, rounded: bool) -> Kernel:
+        return Tail(self.tail, rounded)
+
+    def distance(self, weights: Array, logp: Array) -> Array:
+        return np.zeros(weights.shape[:-1])
+
+    def arguments(self) -> dict[str, Any]:
+        return {"tail": self.tail}
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number, not {value!r}.") from None
+
+
+def _amount(name: str, value: Any) -> float:
+    number = _number(name, value)
+    if not number >= 0:
+        raise InputError(f"{name} cannot be negative or NaN, but it is {value}. Give 0 or more.")
+    return number
+
+
+TRUST = KL(xi=math.inf)

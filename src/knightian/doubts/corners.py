@@ -1,0 +1,167 @@
+"""The forms of T that are piecewise linear in u, each exact or with its corners rounded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts.families import Logistic
+from knightian.doubts.operator import Curvature, Kernel, Rows, centred, least, softmax, total
+from knightian.doubts.smooth import Penalty
+
+
+@dataclass(frozen=True)
+class Mean(Kernel):
+    """Full trust."""
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        p, lowest = xp.exp(logp), least(u)
+        value = xp.maximum(total(p * u), lowest)
+        zero = xp.zeros_like(value)
+        return Rows(value, xp.broadcast_to(p, u.shape), zero + xp.inf, value, zero)
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        return np.exp(logp) * (u - rows.value)
+
+
+@dataclass(frozen=True)
+class Worst(Kernel):
+    """No trust: the least u on the support."""
+
+    rounded: bool
+
+    @property
+    def reaches_worst(self) -> bool:
+        return True
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        lowest, live = least(u), logp > -xp.inf
+        zero = xp.zeros_like(lowest)
+        if not self.rounded:
+            weights = softmax(xp, xp.where(live & (u <= lowest), logp, -xp.inf))[0]
+            return Rows(lowest, weights, zero, lowest, zero)
+        # The baseline plays no part, so that the least likely point is rounded as little as any.
+        weights, log_mass = softmax(xp, xp.where(live, (lowest - u) / floor, -xp.inf))
+        value = lowest - floor * log_mass
+        return Rows(value, weights, zero, value, zero)
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        return centred(xp, rows.weights / floor if self.rounded else 0 * rows.weights)
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        if self.rounded:
+            return -floor * np.exp(np.minimum((rows.centre - u) / floor, 300))
+        return np.minimum(u - rows.centre, 0)
+
+
+@dataclass(frozen=True)
+class Tail(Kernel):
+    """CVaR: the mean of the worst share `tail`."""
+
+    tail: float
+    rounded: bool
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        p = xp.broadcast_to(xp.exp(logp), u.shape)
+        order = xp.argsort(u, axis=-1)
+        short = total(xp.cumsum(xp.take_along_axis(p, order, axis=-1), axis=-1) < self.tail)
+        place = xp.take_along_axis(order, xp.minimum(short, u.shape[-1] - 1), axis=-1)
+        quantile = xp.take_along_axis(u, place, axis=-1)
+        if self.rounded:
+            return self._soft.rows_from(xp, u, logp, floor, quantile)
+        below = xp.where(u < quantile, p / self.tail, 0.0)
+        tied = softmax(xp, xp.where(u == quantile, logp, -xp.inf))[0]
+        weights = below + xp.maximum(1 - total(below), 0.0) * tied
+        value = quantile + total(below * (u - quantile))
+        zero = xp.zeros_like(value)
+        return Rows(value, weights, zero, quantile, zero)
+
+    @property
+    def _soft(self) -> Penalty:
+        return Penalty(Logistic(self.tail))
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        kernel = self._soft if self.rounded else Mean()
+        return kernel.curvature(xp, rows, u, logp, level, floor)
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        return np.exp(logp) * np.minimum(u - rows.centre, 0) / self.tail
+
+
+@dataclass(frozen=True)
+class Shift(Worst):
+    """Total variation as a penalty: mass moves to the worst point if that gains more than ξ."""
+
+    def _parts(
+        self, xp: Any, u: Array, logp: Array, level: Array, floor: Array
+    ) -> tuple[Rows, Array, Array]:
+        """The worst point, the share of each point's mass that moves there, and the gain."""
+        worst = super().rows(xp, u, logp, level, floor)
+        excess = u - worst.value - level
+        if not self.rounded:
+            return worst, xp.where(excess > 0, 1.0, 0.0), xp.maximum(excess, 0.0)
+        return worst, 1 / (1 + xp.exp(-excess / floor)), floor * xp.logaddexp(excess / floor, 0.0)
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        worst, moved, gain = self._parts(xp, u, logp, level, floor)
+        p, above = xp.exp(logp), u - worst.value
+        kept = above - gain if self.rounded else xp.minimum(above, level)
+        return worst._replace(
+            value=worst.value + total(p * kept),
+            weights=p * (1 - moved) + total(p * moved) * worst.weights,
+            xi=worst.xi + level,
+        )
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        if not self.rounded:
+            return Curvature(0 * rows.weights)
+        worst, moved, _ = self._parts(xp, u, logp, level, floor)
+        p = xp.exp(logp)
+        edge, ((mass, share),) = centred(xp, p * moved * (1 - moved) / floor)
+        atom = total(p * moved) / floor
+        corrections = ((mass, share), (-mass, share - worst.weights), (atom, worst.weights))
+        return Curvature(edge + atom * worst.weights, corrections)
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        above = u - rows.centre
+        return np.exp(logp) * (np.minimum(above, rows.xi) + rows.centre - rows.value)
+
+
+@dataclass(frozen=True)
+class Trim(Worst):
+    """Total variation as a radius: the best share `radius` of the mass moves to the worst point."""
+
+    radius: float
+
+    def _parts(self) -> tuple[tuple[float, Kernel], tuple[float, Kernel]]:
+        kept = 1 - self.radius
+        return (kept, Tail(kept, self.rounded)), (self.radius, Worst(self.rounded))
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        (a, kept), (b, moved) = ((s, k.rows(xp, u, logp, level, floor)) for s, k in self._parts())
+        return kept._replace(
+            value=kept.value + b * (moved.value - kept.value),
+            weights=a * kept.weights + b * moved.weights,
+            xi=kept.centre - least(u),
+        )
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        diagonal, corrections = 0.0, []
+        for share, kernel in self._parts():
+            own = kernel.rows(xp, u, logp, level, floor)
+            part = kernel.curvature(xp, own, u, logp, level, floor)
+            diagonal = diagonal + share * part.diagonal
+            corrections += [(share * c, e) for c, e in part.corrections]
+        return Curvature(diagonal, tuple(corrections))
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        return np.exp(logp) * np.minimum(u - rows.centre, 0)

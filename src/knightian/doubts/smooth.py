@@ -1,0 +1,255 @@
+"""The one dual solver, and the one radius wrapper, for every smooth divergence."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array, when
+from knightian.doubts.families import Entropy, Family
+from knightian.doubts.operator import (
+    Curvature,
+    Kernel,
+    Rows,
+    centred,
+    least,
+    most,
+    softmax,
+    total,
+)
+from knightian.doubts.roots import find_root
+
+# Below this range of u/ξ, two terms of a series are exact to rounding and the dual is not.
+_GENTLE = 1e-5
+
+
+class _Spread(NamedTuple):
+    """u measured from a centre that keeps its digits, with its moments under the baseline."""
+
+    centre: Array
+    u: Array
+    low: Array
+    high: Array
+    p: Array
+    logp: Array
+
+
+class _Dual(NamedTuple):
+    """The dual's solution at one ξ, in units of ξ and measured from the centre."""
+
+    value: Array
+    weights: Array
+    offset: Array
+    divergence: Array
+    # The mean and spread of u/ξ, weighted by how readily each point's weight moves.
+    drift: Array
+    stiffness: Array
+
+
+def _spread(xp: Any, family: Family, u: Array, logp: Array) -> _Spread:
+    centre, p = least(u), xp.exp(logp)
+    low = xp.zeros_like(centre)
+    if not family.capped:
+        # A worst point far out in a tail would wipe out the digits of all the others.
+        mean = total(p * u)
+        far = mean - centre > 1e4 * total(p * xp.abs(u - mean))
+        low, centre = xp.where(far, centre - mean, 0.0), xp.where(far, mean, centre)
+    u = u - centre
+    return _Spread(centre, u, low, most(u), p, logp)
+
+
+def _unit(xp: Any, family: Family) -> tuple[Array, Array]:
+    return family.slope(xp, xp.asarray(1.0)), family.bend(xp, xp.asarray(1.0))
+
+
+def _mobility(xp: Any, family: Family, r: Array, p: Array, worst: Array) -> Array:
+    """p/φ″(r). Near a cap the worst point's is all but infinite: it is held to what cancels."""
+    h = p * family.bend(xp, r)
+    if not family.capped:
+        return h
+    limit = 1e8 * total(xp.where(worst, 0.0, h)) + 1e-300
+    return xp.where(worst & (r > family.largest / 2), limit, xp.minimum(h, limit + 1e8 * p))
+
+
+def _dual(
+    xp: Any, family: Family, s: _Spread, xi: Array, start: Array | None, rates: bool = True
+) -> _Dual:
+    """The penalty problem. Without `rates`, what only a radius needs may be left at zero."""
+    w = s.u * (1 / xi)
+    if isinstance(family, Entropy):
+        weights, log_mass = softmax(xp, s.logp - w)
+        drift = total(weights * w) if rates else 0 * log_mass
+        stiffness = total(weights * (w - drift) ** 2) if rates else drift
+        dual = _Dual(-log_mass, weights, -log_mass, -log_mass - drift, drift, stiffness)
+    else:
+        dual = _balance(xp, family, s, w, xi, start)
+    gentle = s.high - s.low < _GENTLE * xi
+
+    def series() -> _Dual:
+        origin, bend = _unit(xp, family)
+        mean = total(s.p * w)
+        stiffness = bend * total(s.p * (w - mean) ** 2)
+        weights = s.p * (1 - bend * (w - mean))
+        near = _Dual(mean - stiffness / 2, weights, origin + mean, stiffness / 2, mean, stiffness)
+        return _Dual(*(xp.where(gentle, a, b) for a, b in zip(near, dual, strict=True)))
+
+    return when(xp, gentle.any(), series, dual)
+
+
+def _balance(
+    xp: Any, family: Family, s: _Spread, w: Array, xi: Array, start: Array | None
+) -> _Dual:
+    """Find the multiplier at which the ratios average 1."""
+    origin = _unit(xp, family)[0]
+    ceiling = family.slope(xp, xp.asarray(family.largest)) + s.low / xi
+    low, high = origin + s.low / xi, origin + s.high / xi
+    if family.capped:
+        high = xp.minimum(high, ceiling)
+    if start is None:
+        start = origin + total(s.p * w)
+    start = xp.where(start < high, start, low + 0.9 * (high - low))
+
+    def ratios(offset: Array) -> Array:
+        return xp.minimum(family.ratio(xp, offset - w), family.largest)
+
+    def probe(offset: Array, notes: Any) -> tuple[Array, Array, Any]:
+        r = ratios(offset)
+        mass, rate = total(s.p * r), total(s.p * family.bend(xp, r))
+        # φ′ of the mass is nearly linear in the multiplier; the mass itself is not.
+        step = (family.slope(xp, mass) - origin) * family.bend(xp, mass) / rate
+        return mass - 1, offset - step, notes
+
+    offset = find_root(xp, probe, (low, high), start, 1e-8)[0]
+    r = ratios(offset)
+    worst = (s.u <= s.low) & (s.logp > -xp.inf)
+    h = _mobility(xp, family, r, s.p, worst)
+    # What is left over goes where weight moves most readily: at a cap, to the worst point.
+    left, mobile = 1 - total(s.p * r), total(h)
+    share = h * (1 / xp.where(mobile > 0, mobile, 1))
+    drift = total(share * w)
+    divergence = total(s.p * xp.where(s.p > 0, family.phi(xp, r), 0.0))
+    value = total(s.p * r * w) + divergence + left * (offset - origin)
+    return _Dual(
+        value,
+        xp.maximum(s.p * r + left * share, 0.0),
+        offset,
+        divergence + left * (offset - origin - drift),
+        drift,
+        total(h * (w - drift) ** 2),
+    )
+
+
+@dataclass(frozen=True)
+class Penalty(Kernel):
+    """The adversary pays ξ for each unit of divergence."""
+
+    family: Family
+
+    @property
+    def reaches_worst(self) -> bool:
+        return self.family.capped
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        s = _spread(xp, self.family, u, logp)
+        return self._rows(xp, s, xp.maximum(level, floor), None)
+
+    def rows_from(self, xp: Any, u: Array, logp: Array, xi: Array, centre: Array) -> Rows:
+        """T at one ξ, for a caller that knows roughly where the multiplier lies."""
+        u = u - centre
+        s = _Spread(centre, u, least(u), most(u), xp.exp(logp), logp)
+        return self._rows(xp, s, xi, xp.zeros_like(centre))
+
+    def _rows(self, xp: Any, s: _Spread, xi: Array, start: Array | None) -> Rows:
+        xi = xi + xp.zeros_like(s.centre)
+        dual = _dual(xp, self.family, s, xi, start, rates=False)
+        return Rows(s.centre + xi * dual.value, dual.weights, xi, s.centre, dual.offset)
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        xi = xp.where(rows.xi > 0, rows.xi, xp.inf)
+        if isinstance(self.family, Entropy):
+            return centred(xp, rows.weights / xi)
+        r = self._ratios(xp, rows, u)
+        worst = (u <= least(u)) & (logp > -xp.inf)
+        h = _mobility(xp, self.family, r, xp.exp(logp), worst)
+        return centred(xp, xp.where(rows.xi > 0, h / xi, 0.0))
+
+    def _ratios(self, xp: Any, rows: Rows, u: Array) -> Array:
+        s = rows.offset - (u - rows.centre) * (1 / rows.xi)
+        return xp.minimum(self.family.ratio(xp, s), self.family.largest)
+
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+        p = np.exp(logp)
+        origin, bend = _unit(np, self.family)
+        excess = (u - rows.centre) / rows.xi - (rows.offset - origin)
+        if isinstance(self.family, Entropy):
+            far = p - np.exp(logp - excess)
+        else:
+            r = self._ratios(np, rows, u)
+            far = np.where(p > 0, p * r * excess + p * self.family.phi(np, r), 0.0)
+        near = p * (excess - bend * excess**2 / 2)
+        return np.where(rows.xi > 0, rows.xi * np.where(np.abs(excess) < _GENTLE, near, far), 0.0)
+
+
+@dataclass(frozen=True)
+class Ball(Penalty):
+    """The adversary has a budget of divergence: the penalty at the ξ that just spends it."""
+
+    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+        family = self.family
+        s = _spread(xp, family, u, logp)
+        origin, bend = _unit(xp, family)
+        mean = total(s.p * s.u)
+        span = xp.where(s.high > s.low, s.high - s.low, 1.0)
+        sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), 1e-160)
+        # The radius is slack if the ball holds the baseline conditioned on the worst points.
+        worst = (s.u <= s.low) & (logp > -xp.inf)
+        conditioned, log_mass = softmax(xp, xp.where(worst, logp, -xp.inf))
+        slack = (corner_divergence(xp, family, log_mass) <= level) | (s.high <= s.low)
+        low = xp.maximum(floor, 1e-18 * sd)
+        high = xp.where(slack, low, xp.maximum(low, 1e3 * span * xp.sqrt(1 + bend / level)))
+
+        def predict(xi: Array, notes: Any) -> Array:
+            last, offset, drift = notes
+            return offset + drift * (last / xi - 1)
+
+        def probe(xi: Array, notes: Any) -> tuple[Array, Array, Any]:
+            dual = _dual(xp, family, s, xi, predict(xi, notes))
+            residual = xp.log(level / xp.maximum(dual.divergence, 0.0))
+            proposal = xi * xp.exp(-residual * dual.divergence / dual.stiffness)
+            return residual, proposal, (xi, dual.offset, dual.drift)
+
+        start = xp.clip(sd * xp.sqrt(bend / (2 * level)), low, high)
+        notes = (start, origin + mean / start, mean / start)
+        xi, notes = find_root(xp, probe, (low, high), start, 1e-9, notes)
+        dual = _dual(xp, family, s, xi, predict(xi, notes))
+        corner = slack & (floor == 0)
+        return Rows(
+            s.centre + xp.where(corner, s.low, xi * (dual.value - level)),
+            xp.where(corner, conditioned, dual.weights),
+            xp.where(corner, 0.0, xi),
+            s.centre,
+            dual.offset,
+        )
+
+    def curvature(
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+    ) -> Curvature:
+        h, (balance,) = super().curvature(xp, rows, u, logp, level, floor)
+        u = u - rows.centre
+        deviation = u - total(balance[1] * u)
+        stiffness = total(h * deviation**2)
+        binding = (rows.xi > floor * (1 + 1e-9)) & (stiffness > 0)
+        return Curvature(h, (balance, (xp.where(binding, 1 / stiffness, 0.0), h * deviation)))
+
+
+def corner_divergence(xp: Any, family: Family, log_mass: Array) -> Array:
+    """The divergence of the baseline conditioned on a set of this mass."""
+    if isinstance(family, Entropy):
+        return -log_mass
+    mass = xp.exp(log_mass)
+    r = xp.minimum(1 / mass, family.largest)
+    outside = xp.where(mass < 1 - 1e-15, (1 - mass) * family.phi(xp, xp.asarray(0.0)), 0.0)
+    allowed = family.capped | (r * mass > 1 - 1e-12)
+    return xp.where(allowed, family.phi(xp, r) / r + outside, xp.inf)
