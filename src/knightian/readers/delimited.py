@@ -1,0 +1,133 @@
+"""Delimited text. Python looks at the first rows only; pandas' C parser reads the rest."""
+
+import csv
+import io
+import re
+from collections.abc import Collection
+from itertools import islice
+
+import pandas as pd
+
+from knightian.errors import InputError
+from knightian.readers.header import HEAD_ROWS, Layout, build_table, find_layout
+from knightian.readers.limits import check_size
+from knightian.readers.table import Table, cell_text, fold
+
+# A few accents among digits cannot tell one legacy code page from another, so only one competes.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ONE_COLUMN = "\x1f"
+_DIALECT_SAMPLE = 8_000
+
+
+def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
+    """The text in UTF-8 with Unix line ends, and a note if its encoding was a guess."""
+    from charset_normalizer import from_bytes
+
+    # The default threshold rejects text that is heavy in punctuation, as tables are.
+    best = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    ).best()
+    if best is None or "\0" in str(best):
+        raise InputError(
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, or give "
+            "a workbook or a Parquet file its usual extension."
+        )
+    notes = (f"{name} was read as Windows-1252.",) if best.encoding == "cp1252" else ()
+    return str(best).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n"), notes
+
+
+def read_delimited(
+    name: str, data: bytes, labels: Collection[str], wanted: Collection[str]
+) -> Table:
+    """Read UTF-8 text. The `labels` columns keep their spelling."""
+    lines = data.count(b"\n")
+    check_size(name, rows=lines - 1)
+    delimiter = _delimiter(name, data)
+    stream = io.BytesIO(data)
+    head, offsets = _head(name, stream, delimiter)
+    width = max(map(len, head), default=0)
+    check_size(name, columns=width, cells=width * lines)
+    layout = find_layout(name, head, wanted)
+    width = max(map(len, [layout.header or [], *head[layout.start :]]))
+    # Spreadsheets write semicolons where the comma is the decimal mark, so 1.234 may be 1234.
+    trust_point = delimiter != ";" or b"." not in data
+    settled = len(layout.marks) == 1 or (trust_point and not layout.marks)
+    stream.seek(offsets[layout.start])
+    try:
+        body = pd.read_csv(
+            stream,
+            sep=delimiter,
+            names=range(width),
+            index_col=False,
+            dtype=_text_columns(layout, width, labels, settled=settled),
+            decimal="," if layout.marks == {","} else ".",
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        raise _malformed(name, layout.start, error) from None
+    return build_table(name, layout, body, trust_point=trust_point)
+
+
+def _delimiter(name: str, data: bytes) -> str:
+    from clevercsv import Detector
+
+    sample = b"".join(islice(io.BytesIO(data), HEAD_ROWS))
+    sample = sample[: sample.find(b"\n", _DIALECT_SAMPLE) + 1 or None][: 50 * _DIALECT_SAMPLE]
+    delimiters = [",", ";", "\t", "|"] + ([] if name.lower().endswith((".csv", ".tsv")) else [" "])
+    dialect = Detector().detect(sample.decode(errors="ignore"), delimiters=delimiters)
+    if dialect is None and sample.strip():
+        raise InputError(
+            f"Cannot tell what separates the columns of {name}. Save it as CSV, with a header "
+            "and the same number of cells in every row."
+        )
+    return (dialect and dialect.delimiter) or _ONE_COLUMN
+
+
+def _head(name: str, stream: io.BytesIO, delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """The first rows, and the byte at which each starts."""
+    rows: list[list[str]] = []
+    offsets = [0]
+    filled = cells = 0
+    reader = csv.reader(map(bytes.decode, stream), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            rows.append([cell_text(cell) for cell in row])
+            offsets.append(stream.tell())
+            filled += any(rows[-1])
+            cells += len(row)
+            if filled >= HEAD_ROWS or (filled >= 20 and cells > 20_000):
+                break
+    except csv.Error:
+        raise InputError(
+            f"{name}, row {len(rows) + 1}: a cell runs on and on. Look for a quote that is "
+            "never closed."
+        ) from None
+    return rows, offsets
+
+
+def _text_columns(
+    layout: Layout, width: int, labels: Collection[str], *, settled: bool
+) -> dict[int, object]:
+    folded = set(map(fold, labels))
+    names = layout.header or [f"column {j + 1}" for j in range(width)]
+    numeric = set(layout.numeric) if settled else set()
+    numeric -= {j for j, name in enumerate(names) if fold(name) in folded}
+    return {j: object for j in range(width) if j not in numeric}
+
+
+def _malformed(name: str, start: int, error: Exception) -> InputError:
+    if ragged := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
+        return InputError(
+            f"{name}, row {start + int(ragged[2])} has {ragged[3]} cells, but the rows above have "
+            f"{ragged[1]}. Look for a separator inside a number or a label."
+        )
+    if unclosed := re.search(r"EOF inside string starting at row (\d+)", str(error)):
+        return InputError(
+            f"{name}, row {start + int(unclosed[1]) + 1} opens a quote that is never closed. "
+            "Close or delete it."
+        )
+    return InputError(f"{name} is not a well-formed table ({error}). Save it again as CSV.")

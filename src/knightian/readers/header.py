@@ -1,0 +1,173 @@
+"""Where the table starts in a sheet of cells, and what its columns are called."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pandas as pd
+
+from knightian.errors import InputError
+from knightian.readers.ids import is_id_name
+from knightian.readers.numbers import is_missing, possible_marks, proven_marks, quoted
+from knightian.readers.table import Table, check_distinct, counted, fold, whole_as_integers
+
+HEAD_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the first rows of a sheet show. Rows and columns count from 0."""
+
+    start: int  # The first row of data.
+    header: list[str] | None
+    numeric: list[int]
+    marks: frozenset[str]
+    notes: tuple[str, ...]
+
+
+def find_layout(name: str, head: list[list[str]], wanted: Collection[str]) -> Layout:
+    """Find the header among the first rows. `wanted` are names that the user expects in it."""
+    rows = {i: row for i, row in enumerate(head) if any(row)}
+    if not rows:
+        raise InputError(f"{name} is empty. Give a table with a header and a row a scenario.")
+    # The lower half is below any title, so it shows what a row of data looks like.
+    body = list(rows.values())[len(rows) // 2 :]
+    filled = Counter(j for row in body for j, cell in enumerate(row) if cell)
+    numbers = Counter(j for row in body for j, cell in enumerate(row) if possible_marks(cell))
+    used = sorted(j for j in filled if 2 * filled[j] >= len(body)) or sorted(filled)
+    numeric = [j for j in used if 2 * numbers[j] >= filled[j]]
+    folded = set(map(fold, wanted))
+
+    top = _header_row(rows, used, numeric, folded)
+    header = None
+    if top is None:
+        start = next(i for i, row in rows.items() if not _is_title(row, used) or row is body[-1])
+        _refuse_numbers_as_names(name, start, [row for i, row in rows.items() if i >= start])
+        notes = [f"{name} has no header: row {start + 1} is data, and its columns are numbered."]
+    else:
+        start, header, notes = top + 1, rows[top], []
+    data = [row for i, row in rows.items() if i >= start]
+    if header and data and len(header) == used[-1] and used[0] == 0:
+        header = _with_row_names(name, start, header, data)
+    if titles := [row for i, row in rows.items() if i < (start if top is None else top)]:
+        first = quoted(" ".join(filter(None, titles[0])))
+        notes.append(f"Skipped {counted(len(titles), 'title row')} in {name}, from {first}.")
+    labels = {j for j, cell in enumerate(header or ()) if is_id_name(cell) and j == used[0]}
+    marks = proven_marks(_cell(row, j) for row in data for j in numeric if j not in labels)
+    if marks == {","}:
+        notes.append(f"{name} has decimal commas.")
+    return Layout(start, header, numeric, marks, tuple(notes))
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_missing(cell) or possible_marks(cell) or cell.lower().lstrip("+-") == "inf")
+
+
+def _is_title(row: list[str], used: list[int]) -> bool:
+    cells = list(filter(None, row))
+    return len(used) > 1 and len(cells) == 1 and _is_word(cells[0])
+
+
+def _header_row(
+    rows: dict[int, list[str]], used: list[int], numeric: list[int], wanted: set[str]
+) -> int | None:
+    """The row above the data that looks most like names."""
+    scores: dict[int, tuple[int, int]] = {}
+    for i, row in rows.items():
+        cells = [_cell(row, j) for j in used]
+        count = sum(map(bool, cells))
+        complete = bool(numeric) and all(possible_marks(_cell(row, j)) for j in numeric)
+        # Actions may be called 10, 20 and 30; then only the corner or an option gives it away.
+        named = any(fold(cell) in wanted for cell in cells) or (
+            is_id_name(cells[0]) and fold(_cell(rows.get(i + 1, []), used[0])) != fold(cells[0])
+        )
+        corner = not cells[0] and count == len(used) - 1 and not scores
+        if not numeric:
+            if count == len(used):
+                return i
+        elif any(_is_word(_cell(row, j)) for j in numeric) or (named and not scores):
+            if 2 * count >= len(used):
+                scores[i] = sum(map(_is_word, cells[1:])), count
+        elif named and count == len(used) and count > max(n for _, n in scores.values()):
+            return i
+        elif corner or (len(used) == 2 == len(row) + 1 and _is_word(cells[0])):
+            scores[i] = sum(map(_is_word, cells[1:])), count
+        if complete:
+            break
+    if not scores:
+        return None if numeric else next(iter(rows))
+    best = [i for i, score in scores.items() if score == max(scores.values())]
+    # An empty row ends a title. Without one, a second row of words is bad data, not the header.
+    return max(i for i in best if i - 1 not in best)
+
+
+def _with_row_names(name: str, row: int, header: list[str], data: list[list[str]]) -> list[str]:
+    """R's write.table gives the column of row names no field in the header."""
+    first = [cells[0] for cells in data]
+    digits = [int(cell) for cell in first if cell.isdecimal() and len(cell) < 19]
+    counts = digits == list(range(1, len(first) + 1))
+    # Under a single name, 1,5 and 3,2 are more likely decimal commas than row names.
+    rising = len(header) > 1 and len(digits) == len(first) > 9 and digits == sorted(digits)
+    if len(set(first)) == len(first) and (counts or rising or all(map(_is_word, first))):
+        return ["", *header]
+    raise InputError(
+        f"{name}, row {row}: the header has {counted(len(header), 'name')}, but the rows below "
+        f"have {len(header) + 1} cells. Name every column. If the numbers have decimal commas, "
+        "save the file with decimal points."
+    )
+
+
+def _refuse_numbers_as_names(name: str, start: int, data: list[list[str]]) -> None:
+    first = [int(cell) for cell in data[0] if cell.isdecimal() and len(cell) < 19]
+    below = [cell for row in data[1:] for cell in row if cell]
+    rising = len(first) == sum(map(bool, data[0])) > 1 and all(a < b for a, b in pairwise(first))
+    fractions = sum("." in cell or "," in cell for cell in below)
+    if rising and len(data) > 5 and fractions > 0.9 * len(below):
+        raise InputError(
+            f"{name}, row {start + 1}: whole numbers above fractions could be names or data. "
+            "Start the file with a header whose names have a letter in them."
+        )
+
+
+def build_table(
+    name: str, layout: Layout, body: pd.DataFrame, *, trust_point: bool = True
+) -> Table:
+    """Name the columns of `body`, the cells from `layout.start` on with blanks as NaN."""
+    body.index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(body))
+    notes = layout.notes
+    present = body.notna()
+    kept = present.any(axis=1)
+    if not kept.all():
+        body = body[kept]
+        for j in body.select_dtypes("float"):  # The blanks alone may have made them floats.
+            body[j] = whole_as_integers(body[j].to_numpy())
+        if gaps := int((~kept.loc[: body.index.max()]).sum()) if len(body) else 0:
+            notes += (f"Skipped {counted(gaps, 'empty row')} in {name}.",)
+
+    header = layout.header or []
+    check_distinct(f"{name}, row {layout.start}", header)
+    names: dict[int, str] = {}
+    row_names: tuple[str, ...] = ()
+    for j, has_values in enumerate(present.any()):
+        if given := _cell(header, j):
+            names[j] = given
+        elif has_values:
+            if header and names:
+                row = present[j].idxmax()
+                raise InputError(
+                    f"{name}, row {row}, column {j + 1}: {quoted(str(body.at[row, j]))} has no "
+                    "name above it. Name the column or delete it; if the row has too many "
+                    "cells, look for a separator inside a number or a label."
+                )
+            label = f"column {j + 1}"
+            if not names and (header or j not in layout.numeric):
+                row_names = (label,)
+            names[j] = label
+    check_distinct(name, list(names.values()))
+    frame = body[list(names)].set_axis(list(names.values()), axis=1)
+    return Table(name, frame, notes, row_names, marks=layout.marks, trust_point=trust_point)

@@ -1,0 +1,87 @@
+"""Draws in xarray's and ArviZ's containers, whose dimensions go by name."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from knightian.errors import InputError
+from knightian.extras import require
+from knightian.readers.limits import check_size
+from knightian.readers.sample import Sample, checked, summary
+from knightian.readers.sources import comes_from
+from knightian.readers.table import listed
+
+_DRAW_DIMS = (("chain", "draw"), ("sample",), ("__sample__",), ("draw",))
+
+
+def is_labelled(obj: object) -> bool:
+    """Whether `obj` is one of the containers that `from_labelled` reads."""
+    return comes_from(obj, "xarray", "DataTree", "Dataset", "DataArray") or comes_from(
+        obj, "arviz", "InferenceData"
+    )
+
+
+def read_netcdf(name: str, data: bytes) -> Sample:
+    """The posterior group of a NetCDF-4 file, or its root if it has no groups."""
+    xarray = require("xarray", "netcdf")
+    require("h5netcdf", "netcdf")
+    require("h5py", "netcdf")
+    try:
+        tree = xarray.open_datatree(io.BytesIO(data), engine="h5netcdf")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name} is not a valid NetCDF-4 file ({error}). Save it again.") from None
+    with tree:
+        return from_labelled(name, tree)
+
+
+def from_labelled(source: str, obj: Any) -> Sample:
+    """Flatten the dimensions of the draws, and keep the others in their order."""
+    dataset, posterior = _dataset(source, obj)
+    dims = next((dims for dims in _DRAW_DIMS if set(dims) <= set(dataset.dims)), None)
+    if dims is None:
+        raise InputError(
+            f"Cannot tell which of the dimensions {listed(map(str, dataset.dims))} of {source} "
+            "holds the draws. Call it 'draw', with 'chain' if there are several, or 'sample'."
+        )
+    check_size(source, cells=sum(array.size for array in dataset.data_vars.values()))
+    columns, labels, left_out = {}, {}, []
+    for key, array in dataset.data_vars.items():
+        name = str(key)
+        if not set(dims) <= set(array.dims):
+            left_out.append(name)
+            continue
+        values = array.transpose(*dims, ...).to_numpy()
+        draws = int(np.prod(values.shape[: len(dims)]))
+        columns[name] = checked(source, name, values.reshape(draws, *values.shape[len(dims) :]))
+        rest = [dim for dim in array.dims if dim not in dims]
+        if len(rest) == 1 and rest[0] in array.coords:
+            labels[name] = tuple(map(str, array.get_index(rest[0])))
+    chains = dataset.sizes.get("chain", 1)
+    if "chain" in dataset.coords:
+        chains = len(np.unique(dataset["chain"]))
+    notes = [summary(source, columns, chains, posterior=posterior)]
+    if left_out:
+        notes.append(f"Left out, as they do not vary by draw: {listed(left_out)}.")
+    return Sample(columns, chains, posterior, labels, tuple(notes))
+
+
+def _dataset(source: str, obj: Any) -> tuple[Any, bool]:
+    """The variables to read, and whether they are known to be a posterior."""
+    if comes_from(obj, "xarray", "DataArray"):
+        if obj.name is None:
+            raise InputError("The DataArray has no name. Give it one with .rename('theta').")
+        return obj.to_dataset(), False
+    if comes_from(obj, "xarray", "Dataset"):
+        # A prior group has the same shape, but no sampler has tuned on it.
+        return obj, "tuning_steps" in obj.attrs or "sampling_time" in obj.attrs
+    is_tree = comes_from(obj, "xarray", "DataTree")
+    groups = list(obj.children if is_tree else obj.groups())
+    if "posterior" in groups:
+        return (obj["posterior"].to_dataset() if is_tree else obj["posterior"]), True
+    if is_tree and obj.data_vars:
+        return obj.to_dataset(), obj.name == "posterior"
+    raise InputError(
+        f"There is no posterior group in {source}, only {listed(groups) or 'nothing'}. "
+        "Pass the group that holds the draws."
+    )

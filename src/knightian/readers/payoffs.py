@@ -1,0 +1,151 @@
+"""A payoff table: a row a scenario, a column an action."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from knightian.errors import InputError
+from knightian.readers.ids import counts_rows, leading_ids, refuse_totals
+from knightian.readers.numbers import quoted
+from knightian.readers.sources import load
+from knightian.readers.table import Array, Floats, Table, counted, listed
+
+_NOT_A_PAYOFF = (
+    "Correct it or delete the row. If the column is not an action, list the actions, or name it "
+    "as the model or the signal."
+)
+
+
+@dataclass(frozen=True)
+class PayoffTable:
+    """Checked columns of equal length. `model` and `signal` are (column name, labels)."""
+
+    payoffs: dict[str, Floats]
+    model: tuple[str, Array] | None
+    signal: tuple[str, Array] | None
+    weight: Floats | None
+    prior: Floats | None
+    notes: tuple[str, ...]
+
+
+def payoff_table(
+    source: object,
+    *,
+    actions: Iterable[str] | None = None,
+    model: str | None = None,
+    signal: str | None = None,
+    weight: str | None = None,
+    prior: str | None = None,
+) -> PayoffTable:
+    """Read and check a payoff table from a frame, a path, or "-" for standard input.
+
+    `actions` defaults to every column that no other option names, except a leading id.
+    """
+    if prior is not None and model is None:
+        raise InputError(
+            "`prior` weights the models, so it needs `model`. To weight the rows, use `weight`."
+        )
+    given = {"model": model, "signal": signal, "weight": weight, "prior": prior}
+    options = {role: str(name) for role, name in given.items() if name is not None}
+    if actions is not None:
+        actions = [actions] if isinstance(actions, str) else list(map(str, actions))
+    table = load(
+        source,
+        labels=[options[role] for role in ("model", "signal") if role in options],
+        wanted=[*options.values(), *(actions or ())],
+    )
+    roles = {role: table.find(name) for role, name in options.items()}
+    chosen = _actions(table, actions, roles)
+    payoffs = {name: table.numbers(name, _NOT_A_PAYOFF) for name in chosen}
+    refuse_totals(table, payoffs)
+    labels = {r: (roles[r], table.labels(roles[r])) for r in ("model", "signal") if r in roles}
+    weights = {r: _weights(table, name) for r, name in roles.items() if r in ("weight", "prior")}
+    if "model" in labels and weights:
+        _check_models(table, labels["model"][1], weights, roles)
+
+    notes = [
+        f"Read {counted(len(table), 'row')} from {table.name}, with "
+        f"{counted(len(chosen), 'action')}: {listed(chosen)}.",
+        *table.notes,
+    ]
+    used = {*chosen, *roles.values()}
+    if left_out := [name for name in table.names if name not in used]:
+        notes.append(f"Columns left out: {listed(left_out)}.")
+    if actions is None and len(table) > 4 and counts_rows(payoffs[chosen[0]]):
+        notes.append(
+            f"{quoted(chosen[0])} counts the rows, yet was taken as an action. "
+            "If it is an id, call it 'id' or list the actions."
+        )
+    return PayoffTable(
+        payoffs,
+        labels.get("model"),
+        labels.get("signal"),
+        weights.get("weight"),
+        weights.get("prior"),
+        tuple(notes),
+    )
+
+
+def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> list[str]:
+    if actions is None:
+        taken = {*roles.values(), *leading_ids(table)}
+        chosen = [name for name in table.names if name not in taken]
+    else:
+        chosen = [table.find(name) for name in actions]
+    if not chosen:
+        raise InputError(
+            f"No column of {table.name} is left as an action. List the actions among "
+            f"{listed(table.names)}."
+        )
+    # Seeing the model is a real problem, so the model and the signal may be one column.
+    others = {role: name for role, name in roles.items() if role != "signal"}
+    claims = [*others.items(), *(("an action", name) for name in chosen)]
+    if roles.get("signal", roles.get("model")) != roles.get("model"):
+        claims.append(("signal", roles["signal"]))
+    seen: dict[str, str] = {}
+    for role, name in claims:
+        if name in seen:
+            raise InputError(
+                f"The column {quoted(name)} is named twice, as {seen[name]} and as {role}. "
+                "Give it one role."
+            )
+        seen[name] = role
+    return chosen
+
+
+def _weights(table: Table, column: str) -> Floats:
+    weights = table.numbers(column)
+    table.refuse(weights < 0, column, "the weight is negative. Use zero or more.")
+    if not weights.any():
+        raise InputError(
+            f"{table.name}, column {quoted(column)}: every weight is zero. Make one positive."
+        )
+    return weights
+
+
+def _check_models(
+    table: Table, labels: Array, weights: dict[str, Floats], roles: dict[str, str]
+) -> None:
+    codes, models = pd.factorize(labels)
+    if "weight" in weights:
+        empty = (np.bincount(codes, weights["weight"]) == 0)[codes]
+        table.refuse(
+            empty,
+            roles["weight"],
+            f"every weight of the model {quoted(str(labels[empty.argmax()]))} is zero. "
+            "Make one positive, or delete the model's rows.",
+        )
+    if "prior" in weights:
+        prior = weights["prior"]
+        first = np.full(len(models), len(codes))
+        np.minimum.at(first, codes, np.arange(len(codes)))
+        varies = ~np.isclose(prior, prior[first][codes], rtol=1e-9, atol=0)
+        row = varies.argmax()
+        table.refuse(
+            varies,
+            roles["prior"],
+            f"the model {quoted(str(labels[row]))} has the prior {prior[row]:.10g} here but "
+            f"{prior[first[codes[row]]]:.10g} above. Give a model one prior on all its rows.",
+        )

@@ -1,0 +1,65 @@
+"""CmdStan's CSV output: a run's settings in comments, around a table of draws."""
+
+import io
+import math
+import re
+
+import pandas as pd
+
+from knightian.errors import InputError
+from knightian.readers.limits import check_size
+from knightian.readers.table import Table, check_distinct, counted
+
+
+def is_stan(data: bytes) -> bool:
+    """Whether the bytes start as CmdStan's output does."""
+    return re.search(rb"# ?stan_version_major", data[:1000]) is not None
+
+
+def read_stan(name: str, data: bytes) -> Table:
+    """The draws after warm-up."""
+    check_size(name, rows=data.count(b"\n"))
+    settings: dict[str, str] = {}
+    lines: dict[int, bytes] = {}
+    for number, line in enumerate(data.splitlines(), 1):
+        if setting := re.match(rb"#\s*(\w+) ?= ?(\w+)", line):
+            settings.setdefault(setting[1].decode(), setting[2].decode())
+        elif line.strip() and not line.startswith(b"#"):
+            lines[number] = line
+    method = settings.get("method", "sample")
+    if method in ("optimize", "diagnose"):
+        raise InputError(f"{name} comes from Stan's {method} method, and has no draws. Sample.")
+    warm_up = _saved(settings, "num_warmup") if _has_warm_up(settings) else 0
+    # ADVI's first row is the mean of its approximation, not a draw from it.
+    skip = 1 if method == "variational" else warm_up
+    rows = list(lines)[1 + skip :]
+    if not rows:
+        raise InputError(f"{name} has no draws after its warm-up. Let the sampler finish.")
+    names = next(iter(lines.values())).decode().split(",")
+    check_distinct(name, names)
+    for row in rows:
+        if (cells := lines[row].count(b",") + 1) != len(names):
+            raise InputError(
+                f"{name}, row {row} has {cells} cells, but the header has {len(names)}. "
+                "If the sampler was stopped while writing it, delete the row."
+            )
+    text = io.BytesIO(b"\n".join(lines[row] for row in rows))
+    frame = pd.read_csv(text, names=names, low_memory=False)
+    notes = [f"Dropped {counted(warm_up, 'warm-up row')} of {name}."] if warm_up else []
+    if method == "variational":
+        notes.append(f"Dropped the first row of {name}: it is the approximation's mean.")
+    if method == "sample" and len(rows) < (planned := _saved(settings, "num_samples")):
+        notes.append(f"{name} has only {len(rows):,} of the {planned:,} draws that were planned.")
+    return Table(name, frame.set_axis(rows), tuple(notes))
+
+
+def _has_warm_up(settings: dict[str, str]) -> bool:
+    saved = settings.get("save_warmup", "0").lower() in ("1", "true")
+    return saved and settings.get("algorithm") != "fixed_param"
+
+
+def _saved(settings: dict[str, str], phase: str) -> int:
+    """The rows that a phase writes: its first iteration, and every `thin`-th after that."""
+    # RStan writes the same format, but calls the warm-up's length `warmup`.
+    iterations = settings.get(phase, settings.get(phase.removeprefix("num_"), "0"))
+    return math.ceil(int(iterations) / int(settings.get("thin", "1")))
