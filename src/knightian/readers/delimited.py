@@ -17,15 +17,17 @@ from knightian.readers.table import Table, cell_text, fold
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ONE_COLUMN = "\x1f"
 _DIALECT_SAMPLE = 8_000
+_CHUNK_CELLS = 500_000
 
 
 def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
     """The text in UTF-8 with Unix line ends, and a note if its encoding was a guess."""
     from charset_normalizer import from_bytes
 
-    # The default threshold rejects text that is heavy in punctuation, as tables are.
+    # Scored as prose, a valid UTF-8 table can lose to its own mojibake. A one-byte sample turns
+    # the scoring off, and leaves the first encoding under which the whole file is valid.
     best = from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+        data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if best is None or "\0" in str(best):
         raise InputError(
@@ -33,7 +35,8 @@ def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
             "a workbook or a Parquet file its usual extension."
         )
     notes = (f"{name} was read as Windows-1252.",) if best.encoding == "cp1252" else ()
-    return str(best).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n"), notes
+    data = str(best).encode()
+    return (data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data), notes
 
 
 def read_delimited(
@@ -52,24 +55,40 @@ def read_delimited(
     # Spreadsheets write semicolons where the comma is the decimal mark, so 1.234 may be 1234.
     trust_point = delimiter != ";" or b"." not in data
     settled = len(layout.marks) == 1 or (trust_point and not layout.marks)
-    stream.seek(offsets[layout.start])
+    text = _text_columns(layout, width, labels, settled=settled)
+    while True:
+        stream.seek(offsets[layout.start])
+        body = _read_body(name, stream, delimiter, layout, width, text)
+        # Text far down a column of numbers: only their spelling can settle how to read them.
+        mixed = {j for j in body if body[j].dtype.kind not in "iuf"} - text
+        if not mixed:
+            return build_table(name, layout, body, trust_point=trust_point)
+        text |= mixed
+
+
+def _read_body(
+    name: str, stream: io.BytesIO, delimiter: str, layout: Layout, width: int, text: set[int]
+) -> pd.DataFrame:
     try:
-        body = pd.read_csv(
+        chunks = pd.read_csv(
             stream,
             sep=delimiter,
-            names=range(width),
+            # pandas cuts a long row short if it starts a chunk, so a spare column catches it.
+            names=range(width + 1),
             index_col=False,
-            dtype=_text_columns(layout, width, labels, settled=settled),
+            dtype=dict.fromkeys(text, object),
             decimal="," if layout.marks == {","} else ".",
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
+            chunksize=max(_CHUNK_CELLS // width, 100),
         )
+        with chunks:
+            return pd.concat(c if c[width].notna().any() else c.iloc[:, :-1] for c in chunks)
     except pd.errors.ParserError as error:
-        raise _malformed(name, layout.start, error) from None
-    return build_table(name, layout, body, trust_point=trust_point)
+        raise _malformed(name, layout.start, width, error) from None
 
 
 def _delimiter(name: str, data: bytes) -> str:
@@ -111,19 +130,19 @@ def _head(name: str, stream: io.BytesIO, delimiter: str) -> tuple[list[list[str]
 
 def _text_columns(
     layout: Layout, width: int, labels: Collection[str], *, settled: bool
-) -> dict[int, object]:
+) -> set[int]:
     folded = set(map(fold, labels))
     names = layout.header or [f"column {j + 1}" for j in range(width)]
     numeric = set(layout.numeric) if settled else set()
     numeric -= {j for j, name in enumerate(names) if fold(name) in folded}
-    return {j: object for j in range(width) if j not in numeric}
+    return set(range(width)) - numeric
 
 
-def _malformed(name: str, start: int, error: Exception) -> InputError:
+def _malformed(name: str, start: int, width: int, error: Exception) -> InputError:
     if ragged := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
         return InputError(
             f"{name}, row {start + int(ragged[2])} has {ragged[3]} cells, but the rows above have "
-            f"{ragged[1]}. Look for a separator inside a number or a label."
+            f"{width}. Look for a separator inside a number or a label."
         )
     if unclosed := re.search(r"EOF inside string starting at row (\d+)", str(error)):
         return InputError(

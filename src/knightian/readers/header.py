@@ -8,7 +8,7 @@ from itertools import pairwise
 import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import is_id_name
+from knightian.readers.ids import is_id_name, may_be_id_name
 from knightian.readers.numbers import is_missing, possible_marks, proven_marks, quoted
 from knightian.readers.table import Table, check_distinct, counted, fold, whole_as_integers
 
@@ -50,6 +50,7 @@ def find_layout(name: str, head: list[list[str]], wanted: Collection[str]) -> La
     data = [row for i, row in rows.items() if i >= start]
     if header and data and len(header) == used[-1] and used[0] == 0:
         header = _with_row_names(name, start, header, data)
+        notes.append(f"The header of {name} is one name short: column 1 was taken as row names.")
     if titles := [row for i, row in rows.items() if i < (start if top is None else top)]:
         first = quoted(" ".join(filter(None, titles[0])))
         notes.append(f"Skipped {counted(len(titles), 'title row')} in {name}, from {first}.")
@@ -73,6 +74,12 @@ def _is_title(row: list[str], used: list[int]) -> bool:
     return len(used) > 1 and len(cells) == 1 and _is_word(cells[0])
 
 
+def _names_labels(cell: str, below: str) -> bool:
+    """Whether `cell` heads a column of labels. A single letter is as likely one of them."""
+    likely = is_id_name(cell) or (len(cell) > 2 and may_be_id_name(cell))
+    return likely and fold(cell) != fold(below)
+
+
 def _header_row(
     rows: dict[int, list[str]], used: list[int], numeric: list[int], wanted: set[str]
 ) -> int | None:
@@ -84,7 +91,7 @@ def _header_row(
         complete = bool(numeric) and all(possible_marks(_cell(row, j)) for j in numeric)
         # Actions may be called 10, 20 and 30; then only the corner or an option gives it away.
         named = any(fold(cell) in wanted for cell in cells) or (
-            is_id_name(cells[0]) and fold(_cell(rows.get(i + 1, []), used[0])) != fold(cells[0])
+            _names_labels(cells[0], _cell(rows.get(i + 1, []), used[0]))
         )
         corner = not cells[0] and count == len(used) - 1 and not scores
         if not numeric:
@@ -140,7 +147,7 @@ def build_table(
     """Name the columns of `body`, the cells from `layout.start` on with blanks as NaN."""
     body.index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(body))
     notes = layout.notes
-    present = body.notna()
+    present = body.notna().astype(bool)
     kept = present.any(axis=1)
     if not kept.all():
         body = body[kept]

@@ -1,6 +1,7 @@
 """Columns that number or name the rows, and rows that add up the others: neither is data."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -27,18 +28,35 @@ def is_id_name(name: str) -> bool:
     return _ID.fullmatch(fold(name)) is not None
 
 
-def leading_ids(table: Table) -> list[str]:
-    """The columns at the left edge that only identify rows."""
-    ids = []
+def may_be_id_name(name: str) -> bool:
+    """Whether a column that identifies rows could have this name."""
+    return is_id_name(name) or _MAYBE_ID.fullmatch(fold(name)) is not None
+
+
+def id_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
+    """The columns, other than those `taken`, that only identify rows.
+
+    Past the left edge both the name and the values must be an id's.
+    """
+    ids: list[str] = []
+    leading = True
     for name in table.names:
-        if not (name in table.row_names or is_id_name(name) or _looks_like_id(table, name)):
-            break
-        ids.append(name)
+        if name in taken:
+            continue
+        if leading:
+            first = set(ids) <= set(table.row_names)
+            leading = (
+                name in table.row_names
+                or is_id_name(name)
+                or (first and _looks_like_id(table, name))
+            )
+        if leading or (is_id_name(name) and table.values(name).dtype.kind != "f"):
+            ids.append(name)
     return ids
 
 
 def _looks_like_id(table: Table, name: str) -> bool:
-    if not _MAYBE_ID.fullmatch(fold(name)):
+    if not may_be_id_name(name):
         return False
     values = table.values(name)
     if values.dtype.kind not in "iuf":
@@ -83,8 +101,10 @@ def refuse_totals(table: Table, columns: dict[str, Array]) -> None:
                     f"{quoted(cell)} looks like a summary of the other rows. Delete the row, "
                     "or give it another label if it is a scenario.",
                 )
+    if not all(sums) or table.typed:
+        return
     # Few rows, or a column of zeros and one other value, add up by chance.
-    if all(sums) and not table.typed and max(map(np.count_nonzero, columns.values())) > 5:
+    if table.frame.iloc[-1].hasnans or max(map(np.count_nonzero, columns.values())) > 5:
         raise InputError(
             f"{table.name}, row {table.frame.index[-1]} is the total of the rows above it. "
             "Delete it, or move it up if it is a scenario."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import counts_rows, leading_ids, refuse_totals
+from knightian.readers.ids import counts_rows, id_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sources import load
 from knightian.readers.table import Array, Floats, Table, counted, listed
@@ -41,7 +41,7 @@ def payoff_table(
 ) -> PayoffTable:
     """Read and check a payoff table from a frame, a path, or "-" for standard input.
 
-    `actions` defaults to every column that no other option names, except a leading id.
+    `actions` defaults to every column that no other option names, except an id.
     """
     if prior is not None and model is None:
         raise InputError(
@@ -90,7 +90,7 @@ def payoff_table(
 
 def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> list[str]:
     if actions is None:
-        taken = {*roles.values(), *leading_ids(table)}
+        taken = {*roles.values(), *id_columns(table, roles.values())}
         chosen = [name for name in table.names if name not in taken]
     else:
         chosen = [table.find(name) for name in actions]

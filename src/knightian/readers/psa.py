@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import leading_ids, refuse_totals
+from knightian.readers.ids import id_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sources import load
 from knightian.readers.table import Array, Floats, Table, counted, fold, listed, matches
@@ -28,7 +28,7 @@ def psa_tables(costs: object, effects: object, parameters: object = None) -> Psa
     tables = [load(costs, "the costs"), load(effects, "the effects")]
     if parameters is not None:
         tables.append(load(parameters, "the parameters"))
-    ids = [leading_ids(table) for table in tables]
+    ids = [id_columns(table) for table in tables]
     columns = [_columns(table, left_out) for table, left_out in zip(tables, ids, strict=True)]
     strategies = list(columns[0])
     partners, matching = _match(tables[0], strategies, tables[1], list(columns[1]))

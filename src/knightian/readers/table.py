@@ -73,8 +73,8 @@ class Table:
 
     def labels(self, column: str) -> Array:
         """The column as numbers if it is plainly numbers, else as text."""
-        self.refuse(self.frame[column].isna().to_numpy(), column, MISSING)
         if self.frame[column].dtype.kind in "iuf":
+            self.refuse(self.frame[column].isna().to_numpy(), column, MISSING)
             return plain_array(self.frame[column])
         codes, cells = self._distinct(column)
         self.refuse((cells == "")[codes], column, MISSING)
@@ -120,10 +120,11 @@ class Table:
 
     def _distinct(self, column: str) -> tuple[Array, Array]:
         """Codes into the column's distinct cells, which come as text in order of appearance."""
-        codes, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
-        cells = np.array([cell_text(cell) for cell in distinct.tolist()], dtype=object)
-        cells[pd.isna(distinct)] = ""
-        return codes, cells
+        codes, distinct = pd.factorize(self.frame[column])
+        cells = [cell_text(cell) for cell in distinct.tolist()]
+        if codes.min() < 0:  # A blank's code is −1, which picks the last cell.
+            cells.append("")
+        return codes, np.array(cells, dtype=object)
 
 
 MISSING = "the value is missing (blank or NaN). Fill it in, or delete the row."
@@ -133,7 +134,7 @@ def cell_text(cell: object) -> str:
     """A cell as a spreadsheet shows it."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
         return str(int(cell))
-    return unicodedata.normalize("NFC", str(cell).strip())
+    return unicodedata.normalize("NFC", str(cell).replace("\u00a0", " ").strip())
 
 
 def plain_array(series: pd.Series) -> Array:

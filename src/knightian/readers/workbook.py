@@ -84,7 +84,8 @@ def _holds_numbers(rows: list[list[Any]]) -> bool:
 
 
 def _column(cells: pd.Series) -> pd.Series:
-    cells = cells.mask([isinstance(cell, str) and not cell.strip() for cell in cells])
+    blank = [isinstance(cell, str) and not cell.strip() for cell in cells]
+    cells = cells.mask(np.array(blank, dtype=bool))
     if set(map(type, cells)) <= {float, int}:
         return pd.Series(whole_as_integers(cells.to_numpy(dtype=np.float64)))
     return cells.map(cell_text, na_action="ignore")
