@@ -45,7 +45,7 @@ def arithmetic() -> Iterator[None]:
     Both settings belong to the thread, so every task enters this again.
     """
     enable = getattr(sys.modules.get("jax"), "enable_x64", None)
-    with np.errstate(all="ignore"), enable(True) if enable else nullcontext():
+    with np.errstate(all="ignore"), nullcontext() if enable is None else enable(True):
         yield
 
 

@@ -46,6 +46,11 @@ class Doubt:
         return self.xi == math.inf or self.radius == 0
 
     @property
+    def smooth(self) -> bool:
+        """Whether φ is strictly convex, so that a positive ξ leaves T without corners."""
+        return hasattr(self, "family")
+
+    @property
     def moment(self) -> float:
         """The moment of the loss that T needs to be finite. ∞ means an exponential one."""
         return 1.0 if self.trusting else self.family.moment

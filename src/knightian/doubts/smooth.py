@@ -19,8 +19,8 @@ from knightian.doubts.operator import (
 )
 from knightian.doubts.roots import find_root
 
-# Below this range of u/ξ, two terms of a series are exact to rounding and the dual is not.
-_GENTLE = 1e-5
+# Below this range of u/ξ, three terms of a series are exact to rounding and the dual is not.
+_GENTLE = 1e-4
 
 
 class _Spread(NamedTuple):
@@ -88,9 +88,16 @@ def _dual(
     def series() -> _Dual:
         origin, bend = _unit(xp, family)
         mean = total(s.p * w)
-        stiffness = bend * total(s.p * (w - mean) ** 2)
-        weights = s.p * (1 - bend * (w - mean))
-        near = _Dual(mean - stiffness / 2, weights, origin + mean, stiffness / 2, mean, stiffness)
+        lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
+        second, third = total(s.p * (w - mean) ** 2), lean * total(s.p * (w - mean) ** 3)
+        near = _Dual(
+            mean - bend * second / 2 + third / 6,
+            s.p * (1 - bend * (w - mean) + lean * ((w - mean) ** 2 - second) / 2),
+            origin + mean - lean * second / (2 * bend),
+            bend * second / 2 - third / 3,
+            mean,
+            bend * second,
+        )
         return _Dual(*(xp.where(gentle, a, b) for a, b in zip(near, dual, strict=True)))
 
     return when(xp, gentle.any(), series, dual)
@@ -189,7 +196,7 @@ class Penalty(Kernel):
             r = self._ratios(np, rows, u)
             far = np.where(p > 0, p * r * excess + p * self.family.phi(np, r), 0.0)
         near = p * (excess - bend * excess**2 / 2)
-        return np.where(rows.xi > 0, rows.xi * np.where(np.abs(excess) < _GENTLE, near, far), 0.0)
+        return np.where(rows.xi > 0, rows.xi * np.where(np.abs(excess) < 1e-5, near, far), 0.0)
 
 
 @dataclass(frozen=True)

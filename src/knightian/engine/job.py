@@ -1,0 +1,243 @@
+"""One call's problem, doubts and settings, and the value of a decision to their tolerance."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import forced
+from knightian.doubts import TRUST, Doubt
+from knightian.errors import ConvergenceError, InputError
+from knightian.integration.census import take_census
+from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.model.policies import Policy
+from knightian.model.problem import Problem
+from knightian.objective.accuracy import Assessment, assess
+from knightian.objective.workers import Workers
+
+_TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
+# Without `max_draws`, sampling gives up beyond this many scenarios.
+_MOST_DRAWS = {"sobol": 2**27, "simulator": 2**24}
+_MOST_PRIOR_POINTS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Valued:
+    """A decision, and the plan on which it was valued."""
+
+    policy: Policy
+    plan: Plan
+    assessment: Assessment
+
+    @property
+    def value(self) -> float:
+        return self.assessment.value
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    problem: Problem
+    ambiguity: Doubt | None
+    misspecification: Doubt | None
+    tolerance: float | None
+    max_draws: int | None
+    seed: int
+    workers: Workers
+
+    @classmethod
+    def checked(
+        cls,
+        problem: Any,
+        ambiguity: Any,
+        misspecification: Any,
+        tolerance: Any,
+        max_draws: Any,
+        seed: Any,
+        client: Any,
+    ) -> "Job":
+        if not isinstance(problem, Problem):
+            raise InputError(f"The problem must be a kn.Problem, not a {type(problem).__name__}.")
+        for name, doubt in (("ambiguity", ambiguity), ("misspecification", misspecification)):
+            if not isinstance(doubt, Doubt | None):
+                raise InputError(f"{name} must be a doubt such as kn.KL(xi=1), not {doubt!r}.")
+        if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < 1):
+            raise InputError(f"tolerance must be between 0 and 1, not {tolerance!r}.")
+        if max_draws is not None and not (
+            isinstance(max_draws, int | float | np.integer) and 2 * REPLICATES <= max_draws < np.inf
+        ):
+            raise InputError(f"max_draws must be at least {2 * REPLICATES}, not {max_draws!r}.")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+        return cls(
+            problem,
+            ambiguity,
+            misspecification,
+            tolerance,
+            max_draws and int(max_draws),
+            int(seed),
+            Workers(client),
+        )
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, Doubt]:
+        """The doubts of the two layers as they are computed."""
+        first, second = self.ambiguity or TRUST, self.misspecification or TRUST
+        layers = self.problem.layers
+        if self.problem.origin.pooled:
+            if not first.trusting and not second.trusting:
+                raise InputError(
+                    "The rows are one layer, which takes either doubt but not both. Give one, or "
+                    "name the column that says which model each row belongs to."
+                )
+            return (second if first.trusting else first), TRUST
+        if not first.trusting and not layers.prior:
+            raise InputError(
+                "The ambiguity doubt would have no effect, because the problem has no prior. "
+                "Give the doubt as misspecification."
+            )
+        if not second.trusting and not layers.likelihood:
+            raise InputError(
+                "The misspecification doubt would have no effect, because the problem has no "
+                "likelihood. Give the likelihood, or give the doubt as ambiguity."
+            )
+        return first, second
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        cache, key = self.problem.cache, ("census", forced())
+        if key not in cache:
+            cache[key] = take_census(self.problem)
+        recipe = Recipe(self.problem, cache[key], self.doubts, seed=(self.seed,))
+        sampled = [method == "sample" for method in recipe.methods]
+        quadrature = (
+            0.1 * self._tolerance(recipe) if any(sampled) else 0.5 * self._tolerance(recipe)
+        )
+        draws = (
+            (512, 64) if all(sampled) else (2048, max(64, min(2048, int(2**15 / recipe.size(0)))))
+        )
+        return self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
+
+    def _kind(self, recipe: Recipe) -> str:
+        return (
+            "simulator"
+            if recipe.simulates
+            else "sobol"
+            if "sample" in recipe.methods
+            else "quadrature"
+        )
+
+    def _tolerance(self, recipe: Recipe) -> float:
+        return self.tolerance or _TOLERANCES[self._kind(recipe)]
+
+    def allowed(self, valued: Valued) -> float:
+        """The tolerance in units of utility."""
+        return self._tolerance(self.recipe) * valued.assessment.scale
+
+    @property
+    def doubts_corner(self) -> bool:
+        return any(doubt.operator().kernel.reaches_worst for doubt in self.doubts)
+
+    @property
+    def sampled(self) -> bool:
+        return "sample" in self.recipe.methods
+
+    def plan(self, recipe: Recipe) -> Plan:
+        """The recipe's plan. One that is the same for every decision is kept with the problem."""
+        key = ("plan", forced())
+        reusable = recipe.exact and not recipe.axes and not self.problem.layers.acted
+        plan: Plan | None = self.problem.cache.get(key) if reusable else None
+        if plan is None:
+            plan = recipe.plan(self.workers.map)
+            if reusable:
+                self.problem.cache[key] = plan
+        self._check_effect(plan)
+        return plan
+
+    def _check_effect(self, plan: Plan) -> None:
+        if self.doubts[1].trusting or plan.recipe.methods[1] != "sum" or plan.recipe.size(1) > 1:
+            return
+        if not self.problem.layers.evidence and not any(self.workers.over(plan, _has_spread)):
+            raise InputError(
+                "The misspecification doubt would have no effect, because there is only one "
+                "outcome for each θ. Give the likelihood as a distribution, or pool the rows "
+                "under one doubt."
+            )
+
+    def value(self, policy: Policy, recipe: Recipe, grow: bool = True) -> Valued:
+        """The decision's value on points of its own, with as many as the tolerance needs."""
+        recipe = replace(recipe, anchors=(policy,), axes=(), strict=True)
+        while True:
+            plan = self.plan(recipe)
+            valued = Valued(policy, plan, assess(plan, policy, self.doubts, self.workers))
+            allowed = self.allowed(valued)
+            if valued.assessment.numerical <= allowed or not grow or not self.sampled:
+                return valued
+            larger = self._within_budget(self._grown(recipe, valued.assessment, allowed))
+            if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
+                return valued
+            recipe = larger
+
+    def _grown(self, recipe: Recipe, found: Assessment, allowed: float) -> Recipe:
+        def factor(excess: float) -> int:
+            return 1 if excess <= 1 else int(2 ** np.ceil(np.log2(min(excess, 8))))
+
+        share = 0.7 if found.bias else 1.0
+        rate = 2 if recipe.simulates else 1.3
+        outer, inner = (factor((noise / (share * allowed)) ** rate) for noise in found.noise)
+        inner = max(inner, factor(found.bias / (0.3 * allowed)))
+        if outer == inner == 1:
+            outer = inner = 2
+        # New points at each size, so that stopping on a lucky estimate does not stay lucky.
+        draws = min(recipe.draws[0] * outer, _MOST_PRIOR_POINTS), recipe.draws[1] * inner
+        return replace(recipe, draws=draws, seed=(*recipe.seed, 1))
+
+    def _within_budget(self, recipe: Recipe) -> Recipe:
+        if "sample" not in recipe.methods:
+            return recipe
+        budget = self.max_draws or _MOST_DRAWS[self._kind(recipe)]
+        least = [2 * REPLICATES, 4 if recipe.methods[0] == "sample" else 2 * REPLICATES]
+        while recipe.size(0) * recipe.size(1) > budget:
+            spare = [
+                n / m if how == "sample" else 0
+                for n, m, how in zip(recipe.draws, least, recipe.methods, strict=True)
+            ]
+            if max(spare) < 2:
+                break
+            layer = int(spare[1] > spare[0])
+            recipe = replace(
+                recipe, draws=(recipe.draws[0] >> (1 - layer), recipe.draws[1] >> layer)
+            )
+        return recipe
+
+    def accepted(self, valued: Valued) -> Valued:
+        """Raise unless the error is one that the user asked for, or agreed to."""
+        found = valued.assessment
+        # Where the user set no tolerance, quadrature may fall back to that of Sobol points.
+        allowed = max(
+            self.allowed(valued), 0 if self.tolerance else _TOLERANCES["sobol"] * found.scale
+        )
+        if found.numerical <= allowed + 1e-12 * abs(found.value) or (
+            self.max_draws and self.sampled
+        ):
+            return valued
+        if self.sampled:
+            cause = (
+                "the worst case lies where few draws fall"
+                if found.numerical == np.inf
+                else f"the error is still {found.numerical:.3g}"
+            )
+            raise ConvergenceError(
+                f"The tolerance is out of reach: after {valued.plan.recipe.size(0) * valued.plan.recipe.size(1):,.0f} "
+                f"scenarios {cause}. Use a larger ξ or kn.ChiSquare, give distributions in place "
+                "of simulators, or set max_draws= to accept the error."
+            )
+        raise ConvergenceError(
+            f"The tolerance is out of reach: the integral's error is {found.numerical:.3g}. The "
+            "expected utility may be infinite, or its worst case may lie further out than the "
+            "density can be computed. Use a larger ξ or tolerance, or a bounded distribution."
+        )
+
+
+def _has_spread(block: Block) -> bool:
+    return bool(((block.points.logp > -np.inf).sum(-1) > 1).any())

@@ -1,0 +1,175 @@
+"""`solve` and `evaluate`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from knightian.doubts import Doubt
+from knightian.engine import extras
+from knightian.engine.job import Job, Valued
+from knightian.engine.loop import Answer, best_rule
+from knightian.errors import InputError
+from knightian.model.functions import Function
+from knightian.model.policies import Coded, Constant, Policy
+from knightian.model.problem import Problem
+from knightian.objective.accuracy import NO_PARAMETERS, Assessment
+from knightian.objective.forms import Given
+from knightian.objective.objective import Objective
+from knightian.results.solution import Solution
+from knightian.results.worst_case import WorstCase
+
+
+def solve(
+    problem: Problem,
+    ambiguity: Doubt | None = None,
+    misspecification: Doubt | None = None,
+    *,
+    tolerance: float | None = None,
+    max_draws: int | None = None,
+    seed: int = 0,
+    client: Any = None,
+) -> Solution:
+    """The decision rule that does best against the adversary.
+
+    Args:
+        ambiguity, misspecification: the doubts about the prior and the likelihood. `None` is
+            full trust.
+        tolerance: the error allowed, relative to the utility's standard deviation plus the cost
+            of the doubt. By default 1e-6 for quadrature, 1e-3 for Sobol points and 1e-2 for
+            simulators.
+        max_draws: the most scenarios to sample. Whatever error they give is accepted.
+        seed: the same seed gives the same answer.
+        client: a Dask client to share the work.
+    """
+    return solve_job(
+        Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
+    )
+
+
+def evaluate(
+    problem: Problem,
+    decision: Any = None,
+    ambiguity: Doubt | None = None,
+    misspecification: Doubt | None = None,
+    *,
+    tolerance: float | None = None,
+    max_draws: int | None = None,
+    seed: int = 0,
+    client: Any = None,
+) -> Solution:
+    """The value and the worst case of a given decision: a mapping of actions, a function of the
+    observed names, or a `Solution`, whose rule is used and not its doubts.
+
+    The other arguments are those of `solve`.
+    """
+    job = Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
+    return evaluate_job(job, _policy(problem, {} if decision is None else decision))
+
+
+def solve_job(job: Job, hint: Policy | None = None) -> Solution:
+    """`hint` is the rule of the same problem under other doubts, to start from."""
+    space = job.problem.payoff.space
+    if not space.size:
+        return evaluate_job(job, Constant(space, space.centre))
+    with job.workers.session():
+        return _solution(job, best_rule(job, hint), True)
+
+
+def evaluate_job(job: Job, policy: Policy) -> Solution:
+    with job.workers.session():
+        valued = job.accepted(job.value(policy, job.recipe))
+        return _solution(job, Answer(policy, None, valued, lambda: None), False)
+
+
+def _policy(problem: Problem, decision: Any) -> Policy:
+    space = problem.payoff.space
+    if isinstance(decision, Solution):
+        if missing := [name for name in decision.observed if name not in problem.observed]:
+            raise InputError(
+                f"The solution's rule needs {missing[0]!r}, which is not observed here."
+            )
+        return decision.policy.within(space)
+    if callable(decision):
+        return Coded(
+            space,
+            Function.bind(
+                decision, problem.observed, "The decision, which sees only what is observed,"
+            ),
+        )
+    return Constant(space, space.check(space.vector(decision)))
+
+
+def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
+    problem, policy, fit = job.problem, answer.policy, answer.fit
+    census = job.recipe.census
+    value = (
+        answer.valued.value
+        if answer.valued
+        else fit.objective.value(fit.found.params)
+        if fit
+        else np.nan
+    )
+
+    @cache
+    def assessment() -> Assessment:
+        if answer.valued is None and all(
+            entry.kind != "draws" for entry in census.entries.values()
+        ):
+            return Assessment(value, 0.0)
+        valued: Valued = answer.valued or job.value(policy, job.recipe)
+        return valued.assessment
+
+    def worst_case() -> WorstCase:
+        if (
+            fit is not None
+            and fit.found.saddle is not None
+            and extras.has_corner(fit.objective, fit.found.params)
+        ):
+            return WorstCase(*fit.found.saddle)
+        if (
+            answer.valued is None
+            and fit is not None
+            and not problem.layers.acted
+            and problem.rule is None
+        ):
+            return WorstCase(fit.objective, fit.found.params)
+        plan = (answer.valued or job.value(policy, job.recipe)).plan
+        return WorstCase(Objective(plan, Given(policy), job.doubts, job.workers), NO_PARAMETERS)
+
+    def under(ambiguity: Doubt | None) -> Solution:
+        other = replace(job, ambiguity=ambiguity, misspecification=None)
+        return solve_job(other) if optimised else evaluate_job(other, policy)
+
+    deferred: Mapping[str, Callable[..., Any]] = {
+        "error": lambda: assessment().error,
+        "tails": lambda: assessment().tails,
+        "gap": answer.gap,
+        "worst_case": worst_case,
+        "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),
+        "ambiguity_only": lambda: under(job.ambiguity),
+        "cross_validated": lambda: extras.cross_validated(job, policy) if optimised else None,
+        "lottery_gain": lambda: extras.lottery_gain(job, answer) if optimised else None,
+        "risk": lambda theta: extras.risk(job, policy, theta),
+    }
+    return Solution(
+        problem.origin.sign * value + 0.0,
+        job.ambiguity,
+        job.misspecification,
+        policy,
+        {name: census.pilot[name].shape[1:] for name in problem.observed},
+        problem.origin,
+        optimised,
+        problem,
+        {name: _in_session(job, work) for name, work in deferred.items()},
+    )
+
+
+def _in_session(job: Job, work: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        with job.workers.session():
+            return work(*arguments)
+
+    return run

@@ -1,0 +1,1 @@
+"""Variables into points and log-weights, placed where the worst case needs them."""

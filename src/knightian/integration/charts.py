@@ -1,0 +1,241 @@
+"""Coordinates in which any scalar distribution is easy to integrate, and the panels on them.
+
+Only three central quantiles are used. Everything else comes from the log-density, which holds in
+tails where quantile functions fail.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from knightian.backend import Array
+from knightian.model.marginals import Marginal
+
+NODES = 9
+# Lobatto's nodes include a panel's ends, so a jump cannot hide between two panels.
+LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots().real), 1.0]
+# A count with no more than this many values in play is summed term by term.
+_SUMMED = 600
+_CORE = 2.75
+
+
+class Panels(NamedTuple):
+    """Intervals of the chart, each in one `row`. A count's interval leaves out its upper end."""
+
+    row: Array
+    low: Array
+    high: Array
+
+
+class Nodes(NamedTuple):
+    """Each panel's values and log-weights. `lump` is the share of a weight that stands for the
+    mass beyond the chart's end; `open` marks panels' ends beyond which the chart goes on."""
+
+    x: Array
+    logw: Array
+    lump: Array
+    open: Array
+
+
+@lru_cache(4096)
+def rule(count: float) -> tuple[Array, Array, Array]:
+    """Nodes in [−1, 1], weights that sum to 1, and the matrix that takes a panel's terms to its
+    six highest Legendre coefficients. `count` is how many whole numbers it spans, or ∞."""
+    nodes, moments = LOBATTO, np.eye(NODES)[0]
+    if count < 1e12:
+        nodes = np.round((LOBATTO + 1) / 2 * (count - 1)) / (count - 1) * 2 - 1
+        # Euler and Maclaurin's formula gives each polynomial's mean over the whole numbers.
+        step, basis = 2 / (count - 1), np.eye(NODES)
+        sums = 2 * moments / step + (legendre.legval(1, basis) + legendre.legval(-1, basis)) / 2
+        for order, factor in zip((1, 3, 5, 7), (12, -720, 30240, -1209600), strict=True):
+            ends = legendre.legval(np.array([-1, 1]), legendre.legder(basis, order))
+            sums += step**order / factor * (ends[:, 1] - ends[:, 0])
+        moments = sums / count
+    inverse = np.linalg.inv(legendre.legvander(nodes, NODES - 1))
+    weights = moments @ inverse
+    return nodes, weights, inverse[-6:] / weights
+
+
+def divide(panels: Panels, parts: Array) -> Panels:
+    """Each panel cut into equal parts."""
+    owner = np.repeat(np.arange(len(parts)), parts)
+    place = np.arange(len(owner)) - (np.cumsum(parts) - parts)[owner]
+    low, high, count = panels.low[owner], panels.high[owner], parts[owner]
+    upper = np.where(place + 1 == count, high, low + (high - low) * ((place + 1) / count))
+    return Panels(panels.row[owner], low + (high - low) * (place / count), upper)
+
+
+class Chart:
+    """A continuous variable at s is link⁻¹(centre + spread·sinh s). The link is the identity, a
+    logarithm or a logit, as the support has no end, one or two."""
+
+    def __init__(self, marginal: Marginal, count: int, reach: float) -> None:
+        self.marginal = marginal
+        quantiles = marginal.quantile(np.array([[-1.0, 0.0, 1.0]]))
+        self.low, self.high, *quantiles = (
+            np.broadcast_to(column, (count, 1))
+            for column in (*marginal.support, *quantiles.T[..., None])
+        )
+        self.valid = ~np.isnan(self.low + quantiles[1])[:, 0] | (self.low == -np.inf)[:, 0]
+        self._fit(quantiles, reach)
+
+    def _fit(self, quantiles: list[Array], reach: float) -> None:
+        low, high = self.low, self.high
+        self.bounded = np.hstack([low > -np.inf, high < np.inf])
+        span = np.where(self.bounded.all(-1, keepdims=True), high - low, 1.0)
+        shift = np.abs(self.marginal.loc / np.maximum(self.marginal.scale, 1e-300))[:, None]
+        # How near an end x can come before rounding blurs the distance.
+        near = [
+            np.log(np.clip(1e-11 * np.abs(end) + 1e-15 * shift, 1e-290, 1e-6 * span) / span)
+            for end in (low, high)
+        ]
+        below, above = self.bounded.T[..., None]
+        least = np.where(below, near[0], np.where(above, -np.log(reach), -reach))
+        most = np.where(above, -near[1], np.where(below, np.log(reach), reach))
+        linked = [
+            np.where(below, np.log(z - low), 0) - np.where(above, np.log(high - z), 0)
+            for z in quantiles
+        ]
+        y = [
+            np.clip(np.where(below | above, a, z), least, most)
+            for a, z in zip(linked, quantiles, strict=True)
+        ]
+        self.centre = y[1]
+        self.spread = np.where(y[2] > y[0], (y[2] - y[0]) / 2, 1.0)
+        self.limits = np.arcsinh((np.hstack([least, most]) - self.centre) / self.spread)
+
+    def locate(self, s: Array, rows: Array) -> tuple[Array, Array]:
+        """z at s, and the log of its density in s."""
+        low, high, spread = self.low[rows], self.high[rows], self.spread[rows]
+        z = y = self.centre[rows] + spread * np.sinh(s)
+        stretch = spread * np.cosh(s)
+        if self.bounded.any():
+            below, above = self.bounded[rows].T[..., None]
+            small = np.exp(-np.abs(y))
+            gap = (high - low) * small / (1 + small)
+            both = np.where(y < 0, low + gap, high - gap)
+            z = np.where(
+                below, np.where(above, both, low + np.exp(y)), np.where(above, high - np.exp(-y), y)
+            )
+            # From z as rounded, so that a density with a pole at the end stays smooth.
+            stretch = stretch * np.where(below, z - low, 1) * np.where(above, high - z, 1)
+            stretch = stretch / np.where(below & above, high - low, 1)
+        return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+
+    def start(self, count: int) -> Panels:
+        ends = np.clip(self.limits, -_CORE, _CORE)
+        return divide(Panels(np.arange(len(ends)), *ends.T), np.full(len(ends), count))
+
+    def split(self, panels: Panels, parts: Array) -> Panels:
+        return divide(panels, parts)
+
+    def extend(self, rows: Array, ends: Array, side: int) -> Panels:
+        """Panels that carry on from these ends, downward for side 0 and upward for side 1."""
+        further = ends + (2 * side - 1) * np.maximum(0.7, 0.35 * np.abs(ends))
+        further = np.clip(further, *self.limits[rows].T)
+        return Panels(rows, *((ends, further) if side else (further, ends)))
+
+    def distance(self, rows: Array, ends: Array) -> Array:
+        """How far from the centre these ends are, in the units of `probe`."""
+        return np.abs(np.sinh(ends))
+
+    def probe(self, distances: Array) -> tuple[Array, Array]:
+        """x and its log-density at a signed number of spreads from the centre."""
+        wanted = np.arcsinh(distances)
+        s = np.clip(wanted, self.limits[:, :1], self.limits[:, 1:])
+        z, log_density = self.locate(s, np.arange(len(s)))
+        return self.marginal.value(z), np.where(np.abs(wanted - s) < 0.5, log_density, -np.inf)
+
+    def nodes(self, panels: Panels) -> Nodes:
+        rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
+        nodes, weights, _ = rule(np.inf)
+        z, logw = self.locate(low + (high - low) * (nodes + 1) / 2, rows)
+        logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
+        at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])
+        closed, lump = at_limit & self.bounded[rows], np.zeros(z.shape)
+        for side, end in enumerate((0, -1)):
+            if len(last := np.flatnonzero(closed[:, side])):
+                own = self.marginal.take(rows[last])
+                beyond = (own.mass_above if side else own.mass_below)(z[last, end, None])[:, 0]
+                beyond = np.log(np.where(beyond > 1e-14, beyond, 0))
+                logw[last, end] = np.logaddexp(logw[last, end], beyond)
+                lump[last, end] = np.nan_to_num(np.exp(beyond - logw[last, end]))
+        return Nodes(self.marginal.take(rows).value(z), logw, lump, ~closed)
+
+
+class CountChart(Chart):
+    """A discrete variable, whose chart is the whole numbers themselves. Long smooth stretches of
+    its sum are taken by quadrature, like an integral."""
+
+    def _fit(self, quantiles: list[Array], reach: float) -> None:
+        self.valid = self.valid & np.isfinite(quantiles[0] + quantiles[2])[:, 0]
+        self.centre = np.where(self.valid[:, None], quantiles[1], 0)
+        self.spread = np.where(self.valid[:, None], (quantiles[2] - quantiles[0]) / 2 + 0.5, 1)
+        self.bounded = np.hstack([self.low > -np.inf, self.high < np.inf])
+        far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), 4e15)
+        self.limits = np.hstack(
+            [np.fmax(self.low, self.centre - far), np.fmin(self.high, self.centre + far) + 1]
+        )
+
+    def start(self, count: int) -> Panels:
+        window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
+        small = np.diff(self.limits) <= 4 * NODES
+        ends = np.where(small, self.limits, np.clip(window, self.limits[:, :1], self.limits[:, 1:]))
+        wide = np.diff(ends)[:, 0] > _SUMMED
+        return self.split(Panels(np.arange(len(ends)), *ends.T), np.where(wide, count, _SUMMED))
+
+    def split(self, panels: Panels, parts: Array) -> Panels:
+        """Widths are powers of two, so that few rules are needed, or else 9: an exact sum."""
+        for _ in range(2):
+            span = panels.high - panels.low
+            width = 2 ** np.ceil(np.log2(np.maximum(span / parts, 1)))
+            width = np.where(np.minimum(width, span) <= 4 * NODES, NODES, width)
+            pieces = np.ceil(span / width).astype(np.intp)
+            cut = divide(
+                Panels(np.arange(len(span)), panels.low, panels.low + pieces * width), pieces
+            )
+            high = np.minimum(np.round(cut.high), panels.high[cut.row])
+            panels, parts = Panels(panels.row[cut.row], np.round(cut.low), high), np.ones(len(high))
+        return panels
+
+    def extend(self, rows: Array, ends: Array, side: int) -> Panels:
+        gone = np.abs(ends - self.centre[rows, 0])
+        step = np.ceil(np.where(gone < _SUMMED, np.maximum(gone / 2, NODES), 3 * gone))
+        further = np.clip(ends + (2 * side - 1) * step, *self.limits[rows].T)
+        panels = Panels(rows, *((ends, further) if side else (further, ends)))
+        return self.split(panels, np.where(gone < _SUMMED, _SUMMED, 2))
+
+    def distance(self, rows: Array, ends: Array) -> Array:
+        return np.abs(ends - self.centre[rows, 0]) / self.spread[rows, 0]
+
+    def probe(self, distances: Array) -> tuple[Array, Array]:
+        wanted = self.centre + np.round(self.spread * distances)
+        z = np.clip(wanted, self.limits[:, :1], self.limits[:, 1:] - 1)
+        log_density = self.marginal.log_density(z) + np.log(self.spread * np.hypot(1, distances))
+        # A finite end has no tail to probe.
+        endless = np.where(distances < 0, ~self.bounded[:, :1], ~self.bounded[:, 1:])
+        usable = (z == wanted) & (endless | (np.abs(distances) < 4096))
+        return self.marginal.value(z), np.where(
+            usable | (np.abs(distances) <= 1), log_density, -np.inf
+        )
+
+    def nodes(self, panels: Panels) -> Nodes:
+        rows, low, span = panels.row, panels.low[:, None], panels.high - panels.low
+        place = np.arange(NODES)
+        z = low + np.minimum(place, span[:, None] - 1)
+        logw = np.where(place < span[:, None], 0.0, -np.inf)
+        for width in np.unique(span[span > NODES]):
+            nodes, weights, _ = rule(float(width))
+            z[span == width] = low[span == width] + np.round((nodes + 1) / 2 * (width - 1))
+            logw[span == width] = np.log(weights * width)
+        own = self.marginal.take(rows)
+        ended = np.hstack([low <= self.low[rows], panels.high[:, None] > self.high[rows]])
+        return Nodes(own.value(z), logw + own.log_density(z), np.zeros(z.shape), ~ended)
+
+
+def chart(marginal: Marginal, count: int, reach: tuple[float, float]) -> Chart:
+    if marginal.discrete:
+        return CountChart(marginal, count, reach[1])
+    return Chart(marginal, count, reach[0])

@@ -1,0 +1,286 @@
+"""A layer as a product of tables, and of one set of points that stands in for all the rest."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import normalise
+from knightian.errors import InputError
+from knightian.integration.points import (
+    Points,
+    Task,
+    assembled,
+    check_law,
+    fixed_step,
+    invalid,
+    is_free,
+    table_step,
+)
+from knightian.model.functions import Columns
+from knightian.model.laws import Density, Law, Laws, Sampler, Table
+from knightian.model.marginals import Marginal, pick
+from knightian.model.variables import Variable, split
+
+# In a sampled layer, tables are summed while they multiply the points by no more than these.
+_SUMMED_FIRST, _SUMMED_LATER = 2**20, 16
+_SIMULATION_CHUNKS = 16
+
+
+class NotFiniteError(Exception):
+    """A layer that was to be summed has a variable that is not a table."""
+
+
+class Source(Protocol):
+    """Where the points come from. A coordinate is addressed by its number within the layer."""
+
+    def open(self, rows: int, before: int) -> tuple[Array, Array]:
+        """Log-weights of shape (rows, `before`, points), and a score for each free coordinate."""
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        """A coordinate's values at these scores, and what to add to their log-weights."""
+
+    def whole(self, law: Density, scores: Array) -> Array | None:
+        """A variable at its scores in one step, if this source can do that."""
+
+
+def slots(sizes: Sequence[int]) -> Array:
+    """The number of each variable's first coordinate, and then the total. A table has one."""
+    return np.cumsum([0, *(max(size, 1) for size in sizes)])
+
+
+def multiply(task: Task, source: Source | None = None) -> Points:
+    """The layer's points. Without a source, every variable must be a table or on cells."""
+    walk = _Walk(task, source)
+    for number, variable in enumerate(task.variables):
+        walk.add(number, variable)
+    logp, log_mass = normalise(walk.logw) if walk.reweighted else (walk.logw, np.zeros(1))
+    # A row that contradicts the evidence has no weight, but must still be a distribution.
+    if (log_mass == -np.inf).any():
+        logp = np.where(log_mass[:, None] == -np.inf, -np.log(logp.shape[1]), logp)
+    columns = {name: walk.columns[name] for variable in task.variables for name in variable.names}
+    draws = [(walk.columns[key], chains) for key, chains in walk.chains.items()]
+    return Points(columns, logp, log_mass, draws, walk.columns.get("_point"))
+
+
+class _Walk:
+    def __init__(self, task: Task, source: Source | None) -> None:
+        self.task, self.source = task, source
+        self.columns: Columns = {name: values[:, None] for name, values in task.context.items()}
+        self.logw = np.zeros((1, 1))
+        self.chains: dict[str, int] = {}
+        self.reweighted = False
+        self.summed = 1
+
+    def _grow(self, logw: Array, new: Columns) -> None:
+        """Branch every point. The arrays have the shape (rows, points, branches, ...)."""
+        width, branches = self.logw.shape[1], logw.shape[2]
+
+        def merged(array: Array) -> Array:
+            if array.shape[1:3] == (1, 1):
+                return array[:, 0]
+            full = np.broadcast_to(array, (len(array), width, branches, *array.shape[3:]))
+            return full.reshape(len(array), width * branches, *array.shape[3:])
+
+        if branches > 1:
+            self.columns = {name: merged(old[:, :, None]) for name, old in self.columns.items()}
+        self.columns |= {name: merged(array) for name, array in new.items()}
+        first = self.logw.shape == (1, 1) and self.logw[0, 0] == 0
+        self.logw = merged(logw if first else self.logw[:, :, None] + logw)
+
+    def _open(self) -> None:
+        if self.source is None:
+            raise NotFiniteError
+        if "_scores" not in self.columns:
+            logw, scores = self.source.open(self.task.count, self.logw.shape[1])
+            point = np.arange(logw.shape[2])[None, None]
+            self._grow(logw, {"_scores": scores, "_point": point})
+            self.reweighted, self.summed = True, 1
+
+    def _flat(self, names: Sequence[str], shape: tuple[int, ...]) -> Columns:
+        arrays = {name: self.columns[name] for name in names}
+        return {
+            name: (a if a.shape[:2] == (1, 1) else np.broadcast_to(a, shape + a.shape[2:])).reshape(
+                -1, *a.shape[2:]
+            )
+            for name, a in arrays.items()
+        }
+
+    def _laws(self, number: int, variable: Variable) -> tuple[Laws, tuple[int, ...]]:
+        """The variable's laws, and the shape over which they vary."""
+        task, names = self.task, self.task.parents(variable)
+        if variable.simulated:
+            self._open()
+            shape: tuple[int, ...] = (task.count, self.logw.shape[1])
+        else:
+            shape = np.broadcast_shapes((1, 1), *(self.columns[name].shape[:2] for name in names))
+        count, parents = shape[0] * shape[1], task.arguments(variable, self._flat(names, shape))
+        if not variable.simulated:
+            return variable.laws(parents, count), shape
+        # The chunks are the same on any number of workers, and so are their draws.
+        chunks = np.array_split(
+            np.arange(count), min(count, _SIMULATION_CHUNKS) if task.layer == "prior" else 1
+        )
+        drawn = task.map(
+            variable.laws,
+            [{name: pick(values, rows) for name, values in parents.items()} for rows in chunks],
+            [len(rows) for rows in chunks],
+            [np.random.SeedSequence([*task.seed, number, i]) for i in range(len(chunks))],
+        )
+        pieces = [
+            (rows[where], law)
+            for rows, laws in zip(chunks, drawn, strict=True)
+            for where, law in laws.groups(len(rows))
+        ]
+        return Laws.gather(pieces, count), shape
+
+    def add(self, number: int, variable: Variable) -> None:
+        laws, shape = self._laws(number, variable)
+        self.reweighted |= bool(variable.evidence)
+        if all(isinstance(law, Table) for law in laws.parts):
+            table = _one_table(laws, shape[0] * shape[1])
+            limit = _SUMMED_LATER if "_scores" in self.columns else _SUMMED_FIRST
+            if self.source is None or self.summed * table.logw.shape[1] <= max(limit, self.summed):
+                self._add_table(number, variable, table, shape)
+                return
+        size = max(self.task.sizes[number], 1)
+        free = [is_free(self.task, variable, j) for j in range(size)]
+        if any(free) or not all(isinstance(law, Density) for law in laws.parts):
+            self._open()
+        if all(free) or not all(isinstance(law, Density) for law in laws.parts):
+            self._add_sampled(number, variable, laws, shape)
+        else:
+            self._add_by_coordinate(number, variable, free)
+
+    def _add_table(
+        self, number: int, variable: Variable, table: Table, shape: tuple[int, ...]
+    ) -> None:
+        def unflattened(array: Array) -> Array:
+            return array.reshape(*(shape if len(array) > 1 else (1, 1)), *array.shape[1:])
+
+        logw, values = table_step(variable, table)
+        new = dict(zip(variable.names, map(unflattened, values), strict=True))
+        if table.chains:
+            new[f"_draw{number}"] = np.arange(logw.shape[1], dtype=np.int32)[None, None]
+            self.chains[f"_draw{number}"] = table.chains
+        self.summed *= logw.shape[1]
+        self._grow(unflattened(logw), new)
+
+    def _spread(self, laws: Laws, shape: tuple[int, ...]) -> tuple[Laws, tuple[int, int]]:
+        """The laws of every point of every row."""
+        full = (self.task.count, self.logw.shape[1])
+        own = np.arange(shape[0] * shape[1]).reshape(shape)
+        return laws.take(np.broadcast_to(own, full).ravel()), full
+
+    def _scores(self, number: int, full: tuple[int, int]) -> Array:
+        first, last = slots(self.task.sizes)[number : number + 2]
+        scores = self.columns["_scores"][..., first:last]
+        return np.broadcast_to(scores, (*full, last - first)).reshape(-1, last - first)
+
+    def _add_sampled(
+        self, number: int, variable: Variable, laws: Laws, shape: tuple[int, ...]
+    ) -> None:
+        laws, full = self._spread(laws, shape)
+        scores, logw = self._scores(number, full), np.zeros(full[0] * full[1])
+        parts = []
+        for where, law in laws.groups(len(logw)):
+            check_law(variable, law, self.task.sizes[number])
+            own = scores if len(where) == len(scores) else scores[where]
+            logw[where], columns = self._sample(number, variable, law, own)
+            parts.append((where, columns))
+        new = parts[0][1]
+        if len(parts) > 1:
+            order = np.argsort(np.concatenate([where for where, _ in parts]))
+            new = {name: np.concatenate([own[name] for _, own in parts])[order] for name in new}
+        first = new[variable.names[0]]
+        if first.dtype.kind == "f" and np.isnan(first).any():
+            bad = np.isnan(first).reshape(len(first), -1).any(-1)
+            if (
+                not self.task.lenient
+                and (bad & (self.logw + np.zeros(full) > -np.inf).ravel()).any()
+            ):
+                raise invalid(variable, self._flat(self.task.parents(variable), full), bad.argmax())
+        self._grow(
+            logw.reshape(*full, 1), {k: v.reshape(*full, 1, *v.shape[1:]) for k, v in new.items()}
+        )
+
+    def _sample(
+        self, number: int, variable: Variable, law: Law, scores: Array
+    ) -> tuple[Array, Columns]:
+        assert self.source is not None
+        names, logw = variable.names, 0.0
+        if isinstance(law, Table):
+            from scipy.special import ndtr
+
+            chances, log_mass = normalise(table_step(variable, law)[0])
+            cumulative, unit = np.cumsum(np.exp(chances), -1), ndtr(scores) * (1 - 1e-12) + 1e-300
+            shared = len(cumulative) == 1
+            place = (
+                np.searchsorted(cumulative[0], unit[:, 0])
+                if shared
+                else (cumulative < unit).sum(-1)
+            )
+            rows = np.arange(len(place))
+            new = {k: v[rows % len(v), place] for k, v in zip(names, law.values, strict=True)}
+            if law.chains:
+                new[f"_draw{number}"], self.chains[f"_draw{number}"] = place, law.chains
+            return log_mass, new
+        if isinstance(law, Sampler):
+            if variable.evidence:
+                raise InputError(f"{variable.title} has no density here to condition on.")
+            values = law.draw(np.random.default_rng([*self.task.seed, number]), len(scores))
+            return logw, dict(zip(names, split(values, names, 1), strict=True))
+        assert isinstance(law, Density)
+        if (values := self.source.whole(law, scores)) is not None:
+            return logw, dict(zip(names, split(values, names, 1), strict=True))
+        done: list[Array] = []
+        for column in scores.T:
+            x, extra = self.source.place(law.marginal(done), column[:, None])
+            done.append(x[:, 0])
+            logw = logw + np.ravel(extra)
+        return logw, assembled(variable, law, done)
+
+    def _add_by_coordinate(self, number: int, variable: Variable, free: list[bool]) -> None:
+        """For a variable with coordinates that are evidence or on cells."""
+        keys: list[str] = []
+        for j, is_sampled in enumerate(free):
+            laws, shape = self._laws(number, variable)
+            if j or is_sampled:
+                laws, shape = self._spread(laws, shape)
+            count, steps = shape[0] * shape[1], []
+            for where, law in laws.groups(count):
+                assert isinstance(law, Density)
+                marginal = law.marginal([pick(x, where) for x in self._flat(keys, shape).values()])
+                if is_sampled and self.source is not None:
+                    scores = self._scores(number, (shape[0], shape[1]))[where, j : j + 1]
+                    steps.append((where, *self.source.place(marginal, scores)[::-1]))
+                else:
+                    steps.append((where, *fixed_step(self.task, variable, j, marginal)))
+            logw = np.empty((count, steps[0][2].shape[1]))
+            x = np.empty(logw.shape, steps[0][2].dtype) if is_sampled else steps[0][2][None]
+            for where, own_logw, own_x in steps:
+                logw[where] = own_logw
+                if is_sampled:
+                    x[where] = own_x
+            if np.isnan(logw).any() and not self.task.lenient:
+                parents = self._flat(self.task.parents(variable), shape)
+                raise invalid(variable, parents, np.isnan(logw).any(-1).argmax())
+            keys.append(f"_coordinate{j}")
+            self._grow(
+                logw.reshape(*shape, -1), {keys[-1]: x.reshape(*shape, 1) if is_sampled else x}
+            )
+        assert isinstance(law, Density)
+        self.columns |= assembled(variable, law, np.broadcast_arrays(*map(self.columns.pop, keys)))
+
+
+def _one_table(laws: Laws, count: int) -> Table:
+    groups = [(where, law) for where, law in laws.groups(count) if isinstance(law, Table)]
+    if len(groups) == 1:
+        return groups[0][1]
+    try:
+        table = Table.stack([law for _, law in groups], [len(where) for where, _ in groups])
+    except ValueError:
+        raise InputError("A variable must have the same shape in every scenario.") from None
+    table = Table(table.arrays, max((law.chains for _, law in groups), key=abs))
+    return table.take(np.argsort(np.concatenate([where for where, _ in groups])))

@@ -1,0 +1,340 @@
+"""Refines a tree of panels wherever the worst case finds it too coarse.
+
+One mechanism serves kinks, jumps, far tails and narrow posteriors: each round tilts the points as
+they stand, estimates every panel's error in T, and splits or extends the panels that matter.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import normalise
+from knightian.integration import tails
+from knightian.integration.charts import NODES, rule
+from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task, size_of
+from knightian.integration.tree import Level, Tree
+
+_MOST_ROUNDS, _MOST_LEAVES = 70, 6_000_000
+# Tilted mass that is still at the edge this many spreads out is running away.
+_RUNAWAY = 1e9
+
+
+def integrate(task: Task, tolerance: float, panels: int) -> Points:
+    """The layer's points, with T for each row to within `tolerance` of that row's scale."""
+    tree = Tree(task, panels)
+    state = _State(tree)
+    reach = np.zeros((len(tree.levels), 2))
+    ruined, ruin = np.zeros(task.count, bool), None
+    if task.checked and len(state.leaves):
+        probes = tails.probe(task)
+        ruined, ruin = probes.ruined, probes.ruin
+        reach = _reach(state, probes, tolerance)
+    rounds = _MOST_ROUNDS if task.strict and not task.lenient else 14
+    for remaining in reversed(range(rounds)):
+        ruined |= state.ruined
+        if ruined.any() and not task.lenient:
+            error = np.zeros(task.count)
+            break
+        review = _Review(tree, state, tolerance, reach)
+        error = review.error
+        if review.ruin is not None and task.strict:
+            ruined, ruin = ruined | review.runaway, ruin or review.ruin
+        busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < _MOST_LEAVES)
+        if not review.refine(busy):
+            break
+        state = _State(tree)
+    points = state.points()
+    points.error = error * state.scale
+    points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
+    if ruined.any():
+        points.ruin = ruin or tree.ruin or tails.certain_ruin(task)
+    return points
+
+
+class _State:
+    """The living leaves, padded to one row each, and their tilt under every decision."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree, task = tree, tree.task
+        leaves, nodes = tree.living(), tree.levels[-1].nodes
+        self.operator = task.doubt.operator()
+        self.leaves = self.node = self.row = self.place = leaves
+        self.u, logw = np.zeros((1, task.count, 1)), np.full((task.count, 1), -np.inf)
+        inner = np.zeros(logw.shape)
+        if len(leaves):
+            leaves = leaves[np.argsort(nodes["row"][tree.leaves["node"][leaves]], kind="stable")]
+            self.leaves, self.node = leaves, tree.leaves["node"][leaves]
+            self.row = nodes["row"][self.node]
+            counts = np.bincount(self.row, minlength=task.count)
+            self.place = np.arange(len(leaves)) - (np.cumsum(counts) - counts)[self.row]
+            u, own = (
+                tree.leaves["u"][leaves],
+                nodes["logw"][self.node] + tree.leaves["log_mass"][leaves],
+            )
+            logw, inner = self._padded(own, -np.inf), self._padded(tree.leaves["scale"][leaves], 0)
+            self.u = np.moveaxis(self._padded(u, 0), -1, 0)
+        # Overflow far out is no evidence of anything: the probes judge those tails.
+        faulty = ~np.isfinite(self.u).all(0)
+        if faulty.any():
+            genuine = (self.u[0] == -np.inf) & (tree.ruin is not None)
+            possible = normalise(logw)[0] > IMPOSSIBLE
+            self.ruined = ((self.u[0] == -np.inf) & possible | genuine & (logw > -np.inf)).any(-1)
+            self.undefined = (~(self.u[0] < np.inf) & possible).any(-1)
+            logw = np.where(faulty & ~possible, -np.inf, logw)
+            self.u = np.where(faulty, 0.0, self.u)
+        else:
+            self.ruined = self.undefined = np.zeros(task.count, bool)
+        # The caller's own pass over these points reports the NaN, with its scenario.
+        tree.failed |= self.undefined
+        self.logp, self.log_mass = normalise(logw)
+        self.logp[self.log_mass == -np.inf, 0] = 0.0
+        self.rows = self.operator.rows(self.u, self.logp)
+        floor = self.operator.kernel.reaches_worst
+        self.scale = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)[0]
+        self.scale += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
+
+    def _padded(self, values: Array, fill: float) -> Array:
+        padded = np.full(
+            (self.tree.task.count, self.place.max() + 1, *values.shape[1:]), fill, float
+        )
+        padded[self.row, self.place] = values
+        return padded
+
+    def points(self) -> Points:
+        tree, draws = self.tree, []
+        # Padding repeats a real scenario of its row, so that the utility is defined there.
+        nodes = np.zeros(self.logp.shape, np.intp)
+        nodes[self.row[::-1], 0] = self.node[::-1]
+        nodes[:] = nodes[:, :1]
+        nodes[self.row, self.place] = self.node
+        names = [name for variable in tree.task.variables for name in variable.names]
+        if len(self.leaves):
+            flat = tree.gather(len(tree.levels), nodes.ravel(), names)
+            for level in reversed(tree.levels):
+                if level.chains:
+                    draws.append((level.nodes["place"][nodes], level.chains))
+                nodes = level.nodes["parent"][nodes]
+        else:
+            flat = dict.fromkeys(names, np.zeros(nodes.size))
+        columns = {name: a.reshape(*self.logp.shape, *a.shape[1:]) for name, a in flat.items()}
+        values = self.rows.value[..., 0]
+        return Points(columns, self.logp, self.log_mass, draws, values=values, scale=self.scale)
+
+
+def _reach(state: _State, probes: tails.Probes, tolerance: float) -> Array:
+    """How far each coordinate must go, down and up, to meet every probe that could matter."""
+    count = len(probes.u)
+    # Between two probes, the density is at most the nearer one's.
+    logp = (probes.logp[..., :-1] - state.log_mass[:, None, None]).reshape(count, -1)
+    u = probes.u[..., 1:].reshape(count, -1)
+    own = state.rows._make(field[0] for field in state.rows)
+    effect = state.operator.influence(own, u, logp)
+    if state.operator.kernel.reaches_worst:
+        effect = np.minimum(
+            u - np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1)[:, None], 0
+        )
+    matters = np.isfinite(u) & (np.abs(effect) > 0.1 * tolerance * state.scale[:, None])
+    matters &= ~probes.ruined[:, None]
+    matters = matters.reshape(*probes.u.shape[:2], -1)
+    if state.operator.kernel.reaches_worst:
+        # Only as far as u is still falling.
+        matters &= np.diff(probes.u) < -0.1 * tolerance * state.scale[:, None, None]
+    furthest = (matters.any(0) * tails.DISTANCES[1:]).max(-1, initial=0)
+    along = (
+        (np.abs(probes.directions).sum(-1) == 1)[:, None] * probes.directions * furthest[:, None]
+    )
+    return np.stack([-along.min(0, initial=0), along.max(0, initial=0)], -1)
+
+
+@dataclass
+class _Findings:
+    """The errors of one level's living panels, as shares of their rows' scales."""
+
+    panels: Array
+    row: Array
+    error: Array
+    dip: Array
+    smooth: Array
+    splittable: Array
+    beyond: Array
+    short: Array
+
+
+class _Review:
+    """Every panel's error, from the leaves upward."""
+
+    def __init__(self, tree: Tree, state: _State, tolerance: float, reach: Array) -> None:
+        self.tree, self.state, self.tolerance = tree, state, tolerance
+        count = tree.task.count
+        self.error, self.runaway = np.zeros(count), np.zeros(count, bool)
+        self.ruin: Ruin | None = None
+        self.findings: dict[int, _Findings] = {}
+        if not len(state.leaves):
+            return
+        self.floor = state.operator.kernel.reaches_worst
+        unit = np.where(state.scale > 0, state.scale, 1.0)[:, None]
+        p = np.exp(state.logp)
+        influence = state.operator.influence(state.rows, state.u, state.logp)
+        if self.floor and not state.rows.xi.any():
+            influence = 0 * influence
+        influence = (influence - p * influence.sum(-1, keepdims=True)) / unit
+        # The baseline's mass and the worst case's are checked too: both are results, and an error
+        # in T means little while either is still a spike.
+        masses = [0.1 * p[None], *([] if self.floor else [0.01 * state.rows.weights])]
+        at = (slice(None), state.row, state.place)
+        terms, lowest = np.concatenate([influence, *masses])[at], (state.u / unit)[at]
+        self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
+        self.hidden = self._hidden()
+        nodes, dips = state.node, np.zeros(count)
+        terms = np.vstack([terms, np.zeros(len(nodes))])
+        for depth, level in reversed(list(enumerate(tree.levels))):
+            size = level.nodes.count
+            terms = np.array([np.bincount(nodes, term, size) for term in terms])
+            if self.floor:
+                below, lowest = lowest, np.full((len(lowest), size), np.inf)
+                for own, values in zip(lowest, below, strict=True):
+                    np.minimum.at(own, nodes, values)
+            if level.panels.count:
+                found = self.findings[depth] = self._inspect(
+                    depth, level, terms, lowest, reach[depth]
+                )
+                own = found.error + found.beyond.sum(-1)
+                self.error += np.bincount(found.row, own, count)
+                np.maximum.at(dips, found.row, found.dip)
+                terms[-1, level.panels["first"][found.panels]] += own
+            nodes = level.nodes["parent"]
+        self.error += dips
+
+    def _hidden(self) -> Array | None:
+        """For KL, the log of each leaf's weight, and of the ratio that tilts it."""
+        state = self.state
+        if self.floor or self.tree.task.doubt.moment < np.inf:
+            return None
+        logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
+        tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
+        logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
+        return logs
+
+    def _inspect(
+        self, depth: int, level: Level, terms: Array, lowest: Array, reach: Array
+    ) -> _Findings:
+        records = level.panels
+        panels = np.flatnonzero(level.nodes["alive"][records["first"]])
+        nodes = records["first"][panels, None] + np.arange(NODES)
+        row, ends, discrete = (
+            level.nodes["row"][nodes[:, 0]],
+            records["ends"][panels],
+            records["discrete"][panels],
+        )
+        width = ends[:, 1] - ends[:, 0]
+        values, noise = (
+            terms[:-1, nodes] * (1 - level.nodes["lump"][nodes]),
+            terms[-1, nodes].sum(-1),
+        )
+        exact = discrete & (width <= NODES)
+        error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
+        splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)
+
+        # What lies beyond an open end is taken to be the density there times a generous length.
+        opened, distance = records["open"][panels], records["distance"][panels]
+        inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
+        edge = np.abs(
+            np.stack([values[..., 0], values[:, np.arange(len(panels)), inward]], -1)
+        ).sum(0)
+        length = np.where(
+            discrete[:, None],
+            np.where(exact[:, None], 10, 200),
+            200 / np.minimum(width, 3)[:, None],
+        )
+        beyond = np.where(opened, edge * length, 0.0)
+        dip = np.zeros(len(panels))
+        if self.floor:
+            dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
+            dip *= splittable & (width > 1e-10)
+            beyond += np.where(opened, falling, 0.0)
+        if self.hidden is not None and level is self.tree.levels[-1]:
+            # A loss that starts between two nodes meets a density as high as the nearer one's.
+            logp, tilt = self.hidden[:, nodes]
+            bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
+            seen = np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
+            dip = np.where(splittable & (bound.max(-1) > seen), 2 * self.tolerance, dip)
+        self._check_edges(
+            depth, level, nodes, row, values[-1], opened & (distance > np.maximum(_RUNAWAY, reach))
+        )
+        movable = opened & ~records["limited"][panels]
+        return _Findings(
+            panels,
+            row,
+            error,
+            dip,
+            decay < 0.2,
+            splittable & ((error > 4 * noise) | (dip > 0)),
+            beyond,
+            np.where(movable, np.where(distance < reach, 2, 1), 0),
+        )
+
+    def _check_edges(
+        self, depth: int, level: Level, nodes: Array, row: Array, mass: Array, far: Array
+    ) -> None:
+        """Notice tilted mass that runs away, or that ends only because a density underflows."""
+        if self.floor:
+            return
+        running = far & (mass[:, [0, -1]] > 0.003)
+        if running.any():
+            self.runaway[row[running.any(-1)]] = True
+            direction = np.eye(len(self.tree.levels))[depth] * (1 if running[:, 1].any() else -1)
+            self.ruin = Ruin(self.tree.task.layer, tails.blame(self.tree.task, direction))
+        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance)
+        logw = level.nodes["logw"][nodes[heavy]]
+        faint = (logw > -800) & (logw < -650)
+        cut = (faint[:, 1:] & (logw[:, :-1] == -np.inf)) | (
+            faint[:, :-1] & (logw[:, 1:] == -np.inf)
+        )
+        self.error[row[heavy[cut.any(-1) & ~level.panels["discrete"][0]]]] = np.inf
+
+    def refine(self, busy: Array) -> bool:
+        """Split and extend panels in the busy rows, and say whether any needed it."""
+        count, changed = len(busy), False
+        rough = sum(np.bincount(f.row, (f.error > 0) * 1.0, count) for f in self.findings.values())
+        share = self.tolerance / (2 * np.maximum(rough, 4))
+        failing = busy & ~(self.error <= self.tolerance)
+        for depth, found in self.findings.items():
+            limit = np.where(failing, share, np.inf)[found.row]
+            wanted = (found.beyond > limit[:, None]) & (found.short > 0)
+            wanted |= (found.short == 2) & busy[found.row, None]
+            for side in np.flatnonzero(wanted.any(0)):
+                self.tree.extend(depth, found.panels[wanted[:, side]], int(side))
+            chosen = found.splittable & (
+                (found.error > limit) | (failing[found.row] & (found.dip > self.tolerance / 4))
+            )
+            if chosen.any():
+                mild = (found.smooth | (found.error < 30 * limit)) & (found.dip == 0)
+                self.tree.split(depth, found.panels[chosen], np.where(mild, 2, 4)[chosen])
+            changed |= bool(wanted.any() or chosen.any())
+        return changed
+
+
+def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
+    """Each panel's error, and the rate at which its Legendre coefficients decay."""
+    pairs = np.zeros((*values.shape[:2], 3))
+    for count in np.unique(counts[~exact]):
+        own = np.flatnonzero((counts == count) & ~exact)
+        coefficients = np.abs(values[:, own] @ rule(float(count))[2].T)
+        pairs[:, own] = coefficients[..., ::2] + coefficients[..., 1::2]
+    decay = np.nan_to_num(np.fmax(pairs[..., 2] / pairs[..., 1], pairs[..., 1] / pairs[..., 0]))
+    # The rule is exact to degree 15, far beyond the last coefficient, if the decay goes on.
+    errors = pairs[..., 2] * np.where(counts == np.inf, np.minimum(decay / 0.25, 1) ** 3, 1)
+    return errors.sum(0), decay[errors.argmax(0), np.arange(values.shape[1])]
+
+
+def _dips(lowest: Array, least: Array, inward: Array) -> tuple[Array, Array]:
+    """How far u may fall below its least value so far: within each panel, and beyond its ends."""
+    rise = np.nan_to_num(np.diff(lowest), posinf=0, neginf=0)
+    left, right = (np.pad(r, ((0, 0), (0, 0), pad)) for r, pad in ((-rise, (1, 0)), (rise, (0, 1))))
+    drop = np.where((left >= 0) & (right >= 0), np.maximum(left, right), 0)
+    within = np.maximum(least - (lowest - drop).min(-1), 0).max(0)
+    ends = np.stack([lowest[..., 0], lowest[:, np.arange(len(inward)), inward]], -1)
+    onward = np.nan_to_num(2 * ends - ends[..., ::-1], nan=np.inf, neginf=np.inf)
+    at_least = ends <= least[..., None]
+    return within, np.where(at_least, np.maximum(least[..., None] - onward, 0), 0).max(0)

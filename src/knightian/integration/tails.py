@@ -1,0 +1,150 @@
+"""Probes far along rays, for a breakdown or a danger that lies beyond any grid."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.integration.charts import chart
+from knightian.integration.points import IMPOSSIBLE, Ruin, Task
+from knightian.integration.product import multiply, slots
+from knightian.model.laws import Density
+from knightian.model.marginals import Marginal
+
+# In spreads from the centre. The first is the reference from which losses are measured.
+DISTANCES = np.r_[0, 2.0 ** np.r_[1:11, 12, 15, 20, 26, 33, 40], 1e25, 1e50, 1e90]
+CERTAIN_RUIN = "the utility is −∞ in a scenario that can happen"
+
+
+class Probes(NamedTuple):
+    """u and the log-density along rays, of shape (rows, rays, distances).
+
+    `directions` holds each ray's direction in the layer's coordinates. `ruined` marks the rows
+    whose value is −∞.
+    """
+
+    u: Array
+    logp: Array
+    directions: Array
+    ruined: Array
+    ruin: Ruin | None
+
+
+class _Rays:
+    def __init__(self, task: Task, extra: Array | None) -> None:
+        first = slots(task.sizes)
+        free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
+        axes = np.eye(first[-1])[free]
+        self.directions = np.vstack([axes, -axes])
+        offsets = np.zeros_like(self.directions)
+        if len(free) > 1:
+            # A product of variables vanishes along an axis unless the others are off centre.
+            even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
+            slanted = np.array([even, odd] if extra is None else [even, odd, extra])
+            aside = 0.7 * odd * (self.directions == 0)
+            self.directions = np.vstack([self.directions, self.directions, slanted, -slanted])
+            offsets = np.vstack([aside, -aside, 0 * slanted, 0 * slanted])
+        self.scores = (self.directions[:, None] * DISTANCES[:, None] + offsets[:, None]).reshape(
+            -1, first[-1]
+        )
+        self.reach, self.before = task.reach, 1
+
+    def open(self, rows: int, before: int) -> tuple[Array, Array]:
+        self.before = before
+        return np.zeros((1, 1, len(self.scores))), self.scores[None, None]
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        x, log_density = chart(marginal, len(scores), self.reach).probe(scores)
+        return x, np.where(log_density < np.inf, log_density, -np.inf)
+
+    def whole(self, law: Density, scores: Array) -> None:
+        return None
+
+
+def probe(task: Task, direction: Array | None = None) -> Probes:
+    """Probe the first decision along every coordinate, some diagonals and `direction`."""
+    rays = _Rays(task, direction)
+    points = multiply(replace(task, lenient=True), rays)
+    logp = np.broadcast_to(
+        points.logp + points.log_mass[:, None], (task.count, points.logp.shape[1])
+    )
+    row, place = np.nonzero(logp > -np.inf)
+    columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
+    at = {k: columns[k][row % len(columns[k]), place % columns[k].shape[1]] for k in task.needs}
+    u, logp, inner = np.full(logp.shape, np.nan), logp.copy(), None
+    if len(row):
+        outcome = task.outcome(at, True)
+        u[row, place], inner = outcome.u[0], outcome.ruin
+        logp[row, place] += outcome.log_mass
+    if points.replicate is None:
+        nothing = np.empty((task.count, 0, len(DISTANCES)))
+        return Probes(nothing, nothing, rays.directions[:0], np.zeros(task.count, bool), None)
+
+    def by_ray(array: Array) -> Array:
+        split = array.reshape(task.count, rays.before, len(rays.directions), len(DISTANCES), -1)
+        return np.moveaxis(split, -1, 1).reshape(task.count, -1, len(DISTANCES))
+
+    u, logp = by_ray(u), by_ray(logp)
+    directions = np.tile(rays.directions, (u.shape[1] // len(rays.directions), 1))
+    usable = np.isfinite(u) & np.isfinite(logp)
+    # An overflow is preceded by huge values, and ruin is not.
+    modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < 1e30
+    possible = logp > (-np.inf if inner else IMPOSSIBLE)
+    ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
+    broken, needed = _diverges(task, u, logp, usable)
+    ruined = (broken | ruinous).any(-1)
+    if not ruined.any():
+        return Probes(u, logp, directions, ruined, None)
+    if ruinous.any():
+        return Probes(u, logp, directions, ruined, inner or certain_ruin(task))
+    needed = np.where(broken, needed, -1).max(0)
+    # Of the rays that need the most, the first runs along an axis, which names a variable.
+    ray = int(np.argmax(needed >= needed.max() * (1 - 1e-9)))
+    least = float(needed.max()) if 0 < needed.max() < np.inf else None
+    return Probes(
+        u, logp, directions, ruined, Ruin(task.layer, blame(task, directions[ray]), least)
+    )
+
+
+def _endless(logp: Array, inner: Ruin | None) -> Array:
+    """Very near a finite end, −∞ is more likely an underflow such as log(1 − eˣ) than ruin."""
+    return True if inner else (logp > -30) | np.isfinite(logp[..., 10:11])
+
+
+def certain_ruin(task: Task) -> Ruin:
+    names = ", ".join(variable.title for variable in task.variables)
+    return Ruin(task.layer, f"{CERTAIN_RUIN}, for some values of {names}")
+
+
+def blame(task: Task, direction: Array) -> str:
+    first = slots(task.sizes)
+    moved = np.flatnonzero(np.abs(direction) > 0.3 * np.abs(direction).max())
+    variables = dict.fromkeys(task.variables[i] for i in np.searchsorted(first, moved, "right") - 1)
+    side = "" if len(moved) > 1 else "upper " if direction[moved[0]] > 0 else "lower "
+    names = " and ".join(variable.title for variable in variables)
+    return f"losses in the {side}tail of {names} grow faster than that tail thins"
+
+
+def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, Array]:
+    """Which rays have an infinite integral, judged by their last probes, and the ξ each needs."""
+    last = np.argsort(usable, axis=-1, kind="stable")[..., -4:]
+    loss, rarity = (np.take_along_axis(-array, last, -1) for array in (u, logp))
+    enough = np.take_along_axis(usable, last, -1)[..., 1:].all(-1)
+    rise, thinning = np.diff(loss), np.diff(rarity)
+    unbounded = (
+        enough & (rise[..., 1] > 1e-12 * np.abs(loss[..., 2])) & (rise[..., 2] > rise[..., 1] / 2)
+    )
+    doubt, never = task.doubt, np.full(unbounded.shape, np.inf)
+    if doubt.operator().kernel.reaches_worst:
+        return unbounded, never
+    if doubt.moment < np.inf:
+        above = loss - loss[..., :1] + np.abs(loss[..., :1])
+        burden = doubt.moment * np.log(above[..., 3] / above[..., 2])
+        return unbounded & (burden >= thinning[..., 2] * (1 - 1e-4)), never
+    needed = np.where(thinning > 0, rise / thinning, np.inf)
+    # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
+    growing = (needed[..., 2] > 1.5 * needed[..., 1]) & (needed[..., 1] > 1.5 * needed[..., 0])
+    growing &= needed[..., 0] > 0
+    needed = np.where(growing | (needed[..., 2] > 1e3 * needed[..., 1]), np.inf, needed[..., 2])
+    return unbounded & (needed >= (np.inf if doubt.xi is None else doubt.xi * (1 - 1e-9))), needed

@@ -1,0 +1,182 @@
+"""The only code that knows SciPy's and NumPyro's distributions: it turns them into laws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.errors import InputError
+from knightian.model.batch import spread
+from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
+from knightian.model.marginals import NORMAL
+
+
+def _ancestry(value: Any) -> set[str]:
+    return {f"{kind.__module__.split('.')[0]}.{kind.__name__}" for kind in type(value).__mro__}
+
+
+def is_distribution(value: Any) -> bool:
+    known = {"scipy.rv_frozen", "scipy.rv_generic", "scipy.multi_rv_frozen", "numpyro.Distribution"}
+    return bool(_ancestry(value) & known) or (hasattr(value, "iccdf") and hasattr(value, "sample"))
+
+
+def to_law(value: Any) -> Law:
+    """The law of a distribution, whose parameters may be batched along one axis."""
+    ancestry = _ancestry(value)
+    if "numpyro.Distribution" in ancestry:
+        return _from_numpyro(value)
+    if "scipy.rv_frozen" in ancestry:
+        return _classic(value.dist, *value.args, **value.kwds)
+    if "scipy.rv_generic" in ancestry:
+        return _classic(value)
+    if "scipy.multivariate_normal_frozen" in ancestry:
+        return _elliptical(value.mean, value.cov)
+    if "scipy.multivariate_t_frozen" in ancestry:
+        return _elliptical(value.loc, value.shape, float(value.df))
+    if "scipy.dirichlet_frozen" in ancestry:
+        return Dirichlet((np.asarray(value.alpha, float)[None],))
+    if "scipy.multi_rv_frozen" in ancestry:
+        shape = np.shape(value.rvs(size=2, random_state=0))[1:]
+        return Sampler((), lambda rng, n: value.rvs(size=n, random_state=rng).reshape(n, *shape))
+    return _from_new_scipy(value)
+
+
+def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
+    from scipy import stats
+
+    if isinstance(family, str):
+        family = getattr(stats, family)
+    names = [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
+    given = dict(zip([*names, "loc", "scale"], args, strict=False)) | keywords
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"stats.{family.name} needs its parameters: {', '.join(missing)}.")
+    if hasattr(family, "xk"):
+        return Table((np.log(family.pk)[None], spread(family.xk + given.get("loc", 0), 1)))
+    parameters = [given.get("loc", 0.0), given.get("scale", 1.0), *(given[n] for n in names)]
+    arrays = [np.asarray(spread(parameter, 1), float) for parameter in parameters]
+    inner = np.broadcast_shapes(*(a.shape[1:] for a in arrays))
+    lined_up = (a.reshape(len(a), *(1,) * (1 + len(inner) - a.ndim), *a.shape[1:]) for a in arrays)
+    # Freezing copies the family. The shared one lets the laws of many calls be stacked.
+    shared = getattr(stats, family.name, None)
+    family = shared if type(shared) is type(family) else family
+    return Independent(
+        tuple(np.broadcast_to(a, (len(a), *inner)) for a in lined_up),
+        NORMAL if family is stats.norm else family,
+        isinstance(family, stats.rv_discrete),
+    )
+
+
+def _elliptical(centre: Any, scatter: Any, freedom: float = np.inf) -> Law:
+    scatter = np.asarray(scatter, float)
+    # The nudge lets a singular covariance through.
+    root = np.linalg.cholesky(scatter + np.diag(1e-14 * np.diag(scatter) + 1e-300))
+    return Elliptical(
+        (np.asarray(centre, float)[None], root[None], np.linalg.inv(root)[None]), freedom
+    )
+
+
+@dataclass(frozen=True)
+class _Adapter:
+    """One of SciPy's newer distributions with the classic methods. Its one shape parameter says
+    which component is meant."""
+
+    source: Any
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return str(self.source)
+
+    def _call(self, method: str, z: Array, component: Array) -> Array:
+        full = getattr(self.source, method)(z[(..., *(None,) * len(self.shape))])
+        return np.reshape(full, (*z.shape, -1))[..., int(component.flat[0])]
+
+    def support(self, component: Array) -> list[Array]:
+        return [np.ravel(end)[int(component.flat[0])] for end in self.source.support()]
+
+    def __getattr__(self, name: str) -> Callable[[Array, Array], Array]:
+        renamed = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf"}
+        if name not in {"logpdf", "logpmf", "cdf", *renamed}:
+            raise AttributeError(name)
+        return lambda z, component: self._call(renamed.get(name, name), z, component)
+
+
+def _from_new_scipy(value: Any) -> Law:
+    name = type(value).__name__
+    if name in {"Normal", "StandardNormal"}:
+        return _classic("norm", value.mu, value.sigma)
+    if name == "Uniform":
+        return _classic("uniform", value.a, value.b - value.a)
+    if name == "Binomial":
+        return _classic("binom", value.n, value.p)
+    shape = np.shape(value.support()[0])
+    zero = np.zeros((1, *shape))
+    components = np.arange(zero.size).reshape(zero.shape)
+    discrete = "scipy.DiscreteDistribution" in _ancestry(value)
+    return Independent((zero, zero + 1, components), _Adapter(value, shape), discrete)
+
+
+# NumPyro lacks most quantile functions and works in single precision, so SciPy stands in for it.
+_NUMPYRO: dict[str, Callable[[Callable[[str], Array]], tuple[Any, ...]]] = {
+    "Normal": lambda p: ("norm", p("loc"), p("scale")),
+    "Cauchy": lambda p: ("cauchy", p("loc"), p("scale")),
+    "Laplace": lambda p: ("laplace", p("loc"), p("scale")),
+    "Logistic": lambda p: ("logistic", p("loc"), p("scale")),
+    "Gumbel": lambda p: ("gumbel_r", p("loc"), p("scale")),
+    "StudentT": lambda p: ("t", p("df"), p("loc"), p("scale")),
+    "LogNormal": lambda p: ("lognorm", p("scale"), 0, np.exp(p("loc"))),
+    "HalfNormal": lambda p: ("halfnorm", 0, p("scale")),
+    "HalfCauchy": lambda p: ("halfcauchy", 0, p("scale")),
+    "Exponential": lambda p: ("expon", 0, 1 / p("rate")),
+    "Gamma": lambda p: ("gamma", p("concentration"), 0, 1 / p("rate")),
+    "Chi2": lambda p: ("chi2", p("df")),
+    "InverseGamma": lambda p: ("invgamma", p("concentration"), 0, p("rate")),
+    "Weibull": lambda p: ("weibull_min", p("concentration"), 0, p("scale")),
+    "Pareto": lambda p: ("pareto", p("alpha"), 0, p("scale")),
+    "Beta": lambda p: ("beta", p("concentration1"), p("concentration0")),
+    "Uniform": lambda p: ("uniform", p("low"), p("high") - p("low")),
+    "Poisson": lambda p: ("poisson", p("rate")),
+    "Bernoulli": lambda p: ("bernoulli", p("probs")),
+    "Binomial": lambda p: ("binom", p("total_count"), p("probs")),
+    "Geometric": lambda p: ("geom", p("probs"), -1),
+    "BetaBinomial": lambda p: (
+        "betabinom",
+        *map(p, ("total_count", "concentration1", "concentration0")),
+    ),
+    "GammaPoisson": lambda p: ("nbinom", p("concentration"), p("rate") / (1 + p("rate"))),
+}
+
+
+def _from_numpyro(value: Any) -> Law:
+    shape, inner = tuple(value.shape()), value
+    while type(inner).__name__ in {"Independent", "ExpandedDistribution"}:
+        inner = inner.base_dist
+    name = type(inner).__name__.removesuffix("Probs").removesuffix("Logits")
+    name = "GammaPoisson" if name.startswith("NegativeBinomial") else name
+
+    def parameter(key: str) -> Array:
+        return np.asarray(getattr(inner, key), float)
+
+    if name in _NUMPYRO:
+        return _classic(*_NUMPYRO[name](lambda key: np.broadcast_to(parameter(key), shape)))
+    if name.endswith("TruncatedDistribution") and type(inner.base_dist).__name__ == "Normal":
+        loc, scale = (np.asarray(x, float) for x in (inner.base_dist.loc, inner.base_dist.scale))
+        low, high = getattr(inner, "low", -np.inf), getattr(inner, "high", np.inf)
+        ends = ((np.asarray(end, float) - loc) / scale + np.zeros(shape) for end in (low, high))
+        return _classic("truncnorm", *ends, loc, scale)
+    if name == "Categorical" and not shape:
+        chances = parameter("probs")
+        return Table((np.log(chances / chances.sum())[None], np.arange(len(chances))[None]))
+    if name == "MultivariateNormal" and len(shape) == 1:
+        return _elliptical(np.broadcast_to(parameter("loc"), shape), parameter("covariance_matrix"))
+    if name == "Dirichlet" and len(shape) == 1:
+        return Dirichlet((parameter("concentration")[None],))
+
+    def draw(rng: np.random.Generator, count: int) -> Array:
+        import jax
+
+        return np.asarray(value.sample(jax.random.key(rng.integers(2**31)), (count,)))
+
+    return Sampler((), draw)

@@ -1,0 +1,133 @@
+"""Scalar distributions, with their own parameters in each of many rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts.roots import find_root
+from knightian.errors import ConvergenceError
+
+# The normal score up to which SciPy's quantile functions are taken at their word.
+_TRUSTED = 5.5
+
+
+def pick(array: Array, rows: Array) -> Array:
+    """Rows of an array whose first axis has length 1 if it is the same in every row."""
+    return array if len(array) == 1 else array[rows]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """loc + scale·z, where z follows `family`, which has the methods of SciPy's classic ones.
+
+    Everything but `value` works on z, so that a far `loc` costs no digits. The arguments of the
+    methods have a row on their first axis and any number of points on their second.
+    """
+
+    family: Any
+    shapes: tuple[Array, ...]
+    loc: Array
+    scale: Array
+    discrete: bool = False
+
+    def take(self, rows: Array) -> "Marginal":
+        shapes = tuple(pick(shape, rows) for shape in self.shapes)
+        return replace(self, shapes=shapes, loc=pick(self.loc, rows), scale=pick(self.scale, rows))
+
+    def _call(self, method: str, *points: Array) -> Array:
+        return getattr(self.family, method)(*points, *(s[:, None] for s in self.shapes))
+
+    def value(self, z: Array) -> Array:
+        if self.discrete and (self.loc == np.round(self.loc)).all():
+            return np.clip(self.loc[:, None] + z, -(2.0**62), 2.0**62).astype(np.int64)
+        return self.loc[:, None] + self.scale[:, None] * z
+
+    def standard(self, x: Array) -> Array:
+        return (x - self.loc[:, None]) / np.maximum(self.scale[:, None], 1e-300)
+
+    def log_density(self, z: Array) -> Array:
+        return self._call("logpmf" if self.discrete else "logpdf", z)
+
+    def mass_below(self, z: Array) -> Array:
+        return self._call("cdf", z)
+
+    def mass_above(self, z: Array) -> Array:
+        return self._call("sf", z)
+
+    @cached_property
+    def support(self) -> tuple[Array, Array]:
+        """The ends in each row, as columns. They are NaN where the parameters are not valid."""
+        valid = np.where(
+            np.isfinite(self.loc) & (self.scale >= 0) & (self.scale < np.inf), 0, np.nan
+        )
+        extra = 0.0 if np.isfinite(valid).all() else valid[:, None]
+        low, high = (np.reshape(end, (-1, 1)) + extra for end in self._call("support"))
+        return low, high
+
+    def quantile(self, scores: Array) -> Array:
+        """z at these normal scores."""
+        if self.family is NORMAL:
+            return scores
+        from scipy.special import ndtr
+
+        z = self._call("ppf", ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)))
+        far = np.flatnonzero(np.abs(scores[:, 0]) > _TRUSTED)
+        if len(far):
+            z[far] = self.take(far)._far_quantile(scores[far], z[far])
+        return z
+
+    def _far_quantile(self, scores: Array, near: Array) -> Array:
+        """SciPy's far quantiles are often wrong or missing, so these invert the tail's mass."""
+        from scipy.special import log_ndtr
+
+        up, wanted = scores > 0, log_ndtr(-np.minimum(np.abs(scores), 37))
+        low, high = self.support
+        end = np.clip(np.where(up, high, low), -1e100, 1e100)
+
+        def excess(z: Array) -> Array:
+            above = wanted - np.log(self.mass_above(z))
+            return np.where(up, above, np.log(self.mass_below(z)) - wanted)
+
+        # In this measure of distance, halving the bracket is quick at every scale.
+        def stretched(t: Array, notes: Any) -> tuple[Array, Array, Any]:
+            return excess(np.sinh(t) * 1e-200), np.full(t.shape, np.nan), notes
+
+        ends = np.arcsinh(np.minimum(near, end) * 1e200), np.arcsinh(np.maximum(near, end) * 1e200)
+        z = np.sinh(find_root(np, stretched, ends, ends[0] / 2 + ends[1] / 2, 1e-9)[0]) * 1e-200
+        z = np.clip(np.round(z) if self.discrete else z, low, high)
+        reached = (np.abs(excess(z)) < 1e-3) | self.discrete
+        if ((np.abs(end) == 1e100) & ~(reached & (np.abs(scores) < 37))).any():
+            raise ConvergenceError(
+                f"The worst case lies further out in a tail of {self.family.name} than its "
+                "quantiles can be computed. Use a larger ξ, or fewer continuous variables."
+            )
+        return z
+
+
+class _Normal:
+    """The commonest family, without SciPy's cost for each call."""
+
+    name = "norm"
+
+    def __reduce__(self) -> str:
+        return "NORMAL"
+
+    def support(self) -> tuple[float, float]:
+        return -np.inf, np.inf
+
+    def logpdf(self, z: Array) -> Array:
+        return -0.5 * z * z - 0.9189385332046727
+
+    def cdf(self, z: Array) -> Array:
+        from scipy.special import ndtr
+
+        return ndtr(z)
+
+    def sf(self, z: Array) -> Array:
+        return self.cdf(-z)
+
+
+NORMAL = _Normal()

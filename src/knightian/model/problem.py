@@ -1,0 +1,227 @@
+"""`Problem`: a prior, a likelihood, the actions and a utility."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+from knightian.backend import arithmetic
+from knightian.errors import InputError
+from knightian.model import tables
+from knightian.model.actions import Action
+from knightian.model.functions import Function, unknown_name
+from knightian.model.layers import Layers, build_layers
+from knightian.model.payoff import Payoff
+from knightian.model.rules import Linear, Rule
+from knightian.model.space import Space
+from knightian.model.tables import Origin
+
+
+class Problem:
+    """A decision problem. Every function takes, by name, the variables that it needs, and is
+    written for one scenario.
+
+    Args:
+        prior, likelihood: each a mapping of name to variable, or a table of joint draws.
+        observed: the names that the rule sees before it acts.
+        actions: name to `Choice`, `Interval` or `Simplex`.
+        prize: an optional function of actions and data, which `utility` then gets as `prize`.
+        utility: a function of any of the names. Larger is better.
+        rule: `Linear()`, `Spline()` or `Rule(...)`. Left out, the best of all rules is sought.
+    """
+
+    layers: Layers
+    observed: tuple[str, ...]
+    actions: Mapping[str, Action]
+    payoff: Payoff
+    rule: Linear | Rule | None
+    origin: Origin
+    # Points and compiled code, kept for the next solve.
+    cache: dict[Any, Any]
+    _arguments: dict[str, Any]
+
+    def __init__(
+        self,
+        *,
+        prior: Any = None,
+        likelihood: Any = None,
+        observed: Iterable[str] = (),
+        actions: Mapping[str, Action] | None = None,
+        prize: Callable[..., Any] | None = None,
+        utility: Callable[..., Any] | Function,
+        rule: Linear | Rule | None = None,
+    ) -> None:
+        if not isinstance(actions, Mapping | None):
+            raise InputError("actions must be a mapping, such as {'order': kn.Interval(0, 100)}.")
+        actions = dict(actions or {})
+        observed = (
+            (observed,) if isinstance(observed, str) else tuple(dict.fromkeys(observed or ()))
+        )
+        with arithmetic():
+            layers = build_layers(prior, likelihood, list(actions))
+        for name in observed:
+            if name not in layers.names:
+                raise unknown_name("observed lists", name, layers.names)
+            if name in layers.acted:
+                raise InputError(f"{name!r} depends on an action, so it cannot be observed first.")
+        space = Space(actions)
+        if layers.acted and space.lottery.any():
+            raise InputError(
+                "A lottery cannot be combined with a likelihood that names an action. Give each "
+                "option its own variable, and pick among them in the utility."
+            )
+        if not isinstance(rule, Linear | Rule | None):
+            raise InputError("rule must be kn.Linear(), kn.Spline(), kn.Rule(...) or left out.")
+        if isinstance(rule, Rule):
+            rule.bind(observed)
+        vars(self).update(
+            layers=layers,
+            observed=observed,
+            actions=MappingProxyType(actions),
+            payoff=Payoff(space, _utility(utility, prize, [*actions, *layers.names])),
+            rule=rule,
+            origin=Origin(),
+            cache={},
+            _arguments={
+                "prior": _frozen(prior),
+                "likelihood": _frozen(likelihood),
+                "observed": observed,
+                "actions": actions,
+                "prize": prize,
+                "utility": utility,
+                "rule": rule,
+            },
+        )
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A Problem is immutable. Use problem.replace(...) for a changed copy.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in {"prior", "likelihood", "prize", "utility"}:
+            return self._arguments[name]
+        raise AttributeError(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}, "actions": dict(self.actions)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, actions=MappingProxyType(state["actions"]))
+
+    def __repr__(self) -> str:
+        prior, likelihood = ([n for v in layer for n in v.names] for layer in self.layers.both)
+        return (
+            f"Problem(prior={prior}, likelihood={likelihood}, observed={list(self.observed)}, "
+            f"actions={list(self.actions)})"
+        )
+
+    def _with(self, **attributes: Any) -> "Problem":
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def with_layers(self, layers: Layers, observed: tuple[str, ...] | None = None) -> "Problem":
+        """The same decision over other variables of the same names."""
+        return self._with(layers=layers, observed=self.observed if observed is None else observed)
+
+    def replace(self, **arguments: Any) -> "Problem":
+        """A copy with these of the constructor's arguments changed."""
+        for name in arguments:
+            if name not in self._arguments:
+                raise unknown_name("replace got", name, list(self._arguments))
+        other = Problem(**self._arguments | arguments)
+        origin = self.origin if {"utility", "prize"}.isdisjoint(arguments) else Origin()
+        return other._with(origin=origin).given(**self.layers.evidence)
+
+    def given(self, /, **values: Any) -> "Problem":
+        """The problem after seeing these values: the prior becomes the posterior."""
+        if not values:
+            return self
+        observed = tuple(name for name in self.observed if name not in values)
+        return self._with(
+            layers=self.layers.given(values),
+            observed=observed,
+            _arguments=self._arguments | {"observed": observed},
+        )
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        actions: Sequence[str] | None = None,
+        model: str | None = None,
+        signal: str | None = None,
+        weight: str | None = None,
+        prior: str | None = None,
+        minimize: bool = False,
+        mixed: bool = False,
+        exact: bool = False,
+        relative_to: str | None = None,
+    ) -> "Problem":
+        """A problem from a frame or a file with a row for each scenario and a column of payoffs
+        for each action. Its action is called "action".
+
+        Args:
+            actions: the payoff columns. By default, all that are not named below or a leading id.
+            model: the column that labels θ. Without it the rows are one layer.
+            signal: the column that is seen before acting.
+            weight, prior: the columns of each row's weight within its model, and of the model's.
+            minimize: the payoffs are losses. Results keep the table's sign.
+            mixed: allow lotteries.
+            exact: the rows are the whole distribution, not draws from one.
+            relative_to: an action to measure payoffs against, or "best" for regret.
+        """
+        from knightian.readers import payoff_table
+
+        read = payoff_table(
+            table, actions=actions, model=model, signal=signal, weight=weight, prior=prior
+        )
+        arguments, origin = tables.from_payoffs(read, minimize, mixed, exact, relative_to)
+        return cls(**arguments)._with(origin=origin)
+
+    @classmethod
+    def from_psa(
+        cls,
+        costs: Any,
+        effects: Any,
+        wtp: float,
+        parameters: Any = None,
+        relative_to: str | None = None,
+    ) -> "Problem":
+        """A problem from a probabilistic sensitivity analysis, with utility wtp·effect − cost.
+
+        The tables are frames or files with a row for each draw and a column for each strategy.
+        """
+        from knightian.readers import psa_tables
+
+        arguments, origin = tables.from_psa(
+            psa_tables(costs, effects, parameters), wtp, relative_to
+        )
+        return cls(**arguments)._with(origin=origin)
+
+    def at_wtp(self, wtp: float) -> "Problem":
+        """A problem from `from_psa`, at another willingness to pay."""
+        if self.origin.psa is None:
+            raise InputError("Only a problem from Problem.from_psa has a willingness to pay.")
+        arguments, origin = tables.from_psa(self.origin.psa, wtp, self.origin.relative_to)
+        return Problem(**arguments)._with(origin=origin)
+
+
+def _frozen(layer: Any) -> Any:
+    return dict(layer) if type(layer) is dict else layer
+
+
+def _utility(utility: Any, prize: Any, known: list[str]) -> Function:
+    """The utility, with the prize folded in."""
+    if isinstance(utility, Function):
+        return utility
+    if prize is None:
+        return Function.bind(utility, known, "The utility")
+    inner = Function.bind(prize, known, "The prize")
+    outer = Function.bind(utility, [*known, "prize"], "The utility")
+
+    def composed(**values: Any) -> Any:
+        values["prize"] = inner.call(**{name: values[name] for name in inner.names})
+        return outer.call(**{name: values[name] for name in outer.names})
+
+    names = dict.fromkeys(name for name in inner.names + outer.names if name != "prize")
+    return Function(composed, list(names), "The utility or the prize", parts=(prize, utility))

@@ -1,0 +1,190 @@
+"""All of a problem's actions as one vector."""
+
+import itertools
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts.roots import find_root
+from knightian.errors import InputError
+from knightian.model.actions import Action, Choice, Simplex
+from knightian.model.functions import unknown_name
+
+
+class Space:
+    """The feasible set: `low ≤ x ≤ high`, `lower ≤ matrix·x ≤ upper`, and some x whole."""
+
+    def __init__(self, actions: Mapping[str, Action]) -> None:
+        for name, action in actions.items():
+            if not isinstance(action, Action):
+                raise InputError(f"Action {name!r} must be a kn.Choice, kn.Interval or kn.Simplex.")
+        self.actions = dict(actions)
+        parts = list(actions.values())
+        ends = np.cumsum([0, *(len(part.low) for part in parts)])
+        self.slices = {name: slice(*ends[i : i + 2]) for i, name in enumerate(actions)}
+        self.size = int(ends[-1])
+        self.low, self.high, self.lower, self.upper = (
+            np.hstack([[], *(getattr(part, key) for part in parts)])
+            for key in ("low", "high", "lower", "upper")
+        )
+        padded = (
+            np.pad(part.matrix, ((0, 0), (where.start, self.size - where.stop)))
+            for part, where in zip(parts, self.slices.values(), strict=True)
+        )
+        self.matrix = np.vstack([np.empty((0, self.size)), *padded])
+        self.integer = self._mask(lambda part: part.integer)
+        self.lottery = self._mask(lambda part: isinstance(part, Choice) and part.mixed)
+        self.unordered = self._mask(lambda part: isinstance(part, Choice) and not part.mixed)
+        self._plain = all(len(part.matrix) <= _is_shares(part) for part in parts)
+        self.centre = self._find_centre()
+
+    def _mask(self, test: Any) -> Array:
+        return np.array([test(p) for p in self.actions.values() for _ in p.low], dtype=bool)
+
+    @cached_property
+    def width(self) -> Array:
+        """A natural length for each coordinate."""
+        span = self.high - self.low
+        return np.where(np.isfinite(span) & (span > 0), span, np.maximum(np.abs(self.centre), 1))
+
+    def _find_centre(self) -> Array:
+        """A feasible point, well inside if there is room."""
+        low, high = self.low, self.high
+        with np.errstate(invalid="ignore"):
+            middle = np.where(
+                np.isfinite(high - low), low / 2 + high / 2, np.clip(0, low + 1, high - 1)
+            )
+        if self._plain:
+            return self.repair(middle)
+        from scipy.optimize import Bounds, LinearConstraint, milp
+
+        # Maximise the share of each inequality's range that is kept free on both sides.
+        matrix = np.vstack([self.matrix, np.eye(self.size)])
+        lower, upper = np.r_[self.lower, low], np.r_[self.upper, high]
+        reach = np.abs(matrix) @ np.where(np.isfinite(high - low), high - low, 1.0)
+        room = np.minimum(upper - lower, reach)[:, None]
+        found = milp(
+            np.r_[np.zeros(self.size), -1],
+            integrality=np.r_[self.integer, False],
+            bounds=Bounds(np.r_[low, 0], np.r_[high, 0.5]),
+            constraints=[
+                LinearConstraint(np.hstack([matrix, -room]), lower, np.inf),
+                LinearConstraint(np.hstack([matrix, room]), -np.inf, upper),
+            ],
+        )
+        if found.x is None:
+            raise InputError("The constraints are infeasible: no action meets them and its bounds.")
+        return np.clip(np.where(self.integer, np.round(found.x[:-1]), found.x[:-1]), low, high)
+
+    def feasible(self, x: Array, slack: float = 1e-9) -> Array:
+        margin = slack * np.minimum(self.width, 1 + np.abs(x))
+        inside = (x >= self.low - margin) & (x <= self.high + margin)
+        whole = ~self.integer | (x == np.round(x))
+        product, give = x @ self.matrix.T, slack * (np.abs(x) @ np.abs(self.matrix.T)) + 1e-300
+        met = (product >= self.lower - give) & (product <= self.upper + give)
+        return (inside & whole).all(-1) & met.all(-1)
+
+    def repair(self, x: Array, whole: bool = True) -> Array:
+        """A feasible point near x, which is x itself if that is feasible."""
+        fixed = np.clip(x, self.low, self.high)
+        for name, action in self.actions.items():
+            where = self.slices[name]
+            if _is_shares(action):
+                fixed[..., where] = _shares(x[..., where], action.high)
+            if len(action.matrix) > _is_shares(action):
+                fixed[..., where] = _pulled_in(fixed[..., where], action, self.centre[where])
+        if not (whole and self.integer.any()):
+            return fixed
+        rounded = np.where(self.integer, np.round(fixed), fixed)
+        if self._plain:
+            return rounded
+        inward = np.where(self.integer, self.centre + np.trunc(fixed - self.centre), fixed)
+        inward = np.where(self.feasible(inward)[..., None], inward, self.centre)
+        return np.where(self.feasible(rounded)[..., None], rounded, inward)
+
+    def options(self, most: int) -> Array | None:
+        """Every action, if there are no more than `most`."""
+        if not self.integer.all() or np.prod(self.high - self.low + 1) > most:
+            return None
+        ranges = (np.arange(a, b + 1) for a, b in zip(self.low, self.high, strict=True))
+        every = np.array(list(itertools.product(*ranges)))
+        return every[self.feasible(every)]
+
+    def scatter(self, unit: Array) -> Array:
+        """Actions from points of the unit cube. An unbounded side is covered over many decades."""
+        low, high, pad = self.low, self.high, self.integer * 0.499
+        far = self.width * np.sinh(14 * np.abs(2 * unit - 1) ** 2) * np.sign(unit - 0.5)
+        side = self.width * 10 ** (5 * np.sign(unit - 0.5) * np.abs(2 * unit - 1) ** 2)
+        open_ = np.where(low > -np.inf, low + side, np.where(high < np.inf, high - side, far))
+        x = np.where(np.isfinite(high - low), low - pad + unit * (high - low + 2 * pad), open_)
+        for name, action in self.actions.items():
+            if _is_shares(action):
+                gaps = -np.log(np.maximum(unit[..., self.slices[name]], 1e-12))
+                x[..., self.slices[name]] = gaps / gaps.sum(-1, keepdims=True)
+        return self.repair(x)
+
+    def present(self, x: Array) -> dict[str, Any]:
+        return {name: a.present(x[..., self.slices[name]]) for name, a in self.actions.items()}
+
+    def vector(self, decision: Any) -> Array:
+        """The inverse of `present`. A lone action need not be named."""
+        names = list(self.actions)
+        lone = self.actions[names[0]] if len(names) == 1 else None
+        labels = getattr(lone, "options", None) or getattr(lone, "names", None) or ()
+        named = isinstance(decision, Mapping) and (
+            not decision or any(key in names or key not in labels for key in decision)
+        )
+        if not named and lone is None:
+            raise InputError(f"A decision is a mapping with a value for each of {names}.")
+        given = decision if named else {names[0]: decision}
+        for name in given:
+            if name not in names:
+                raise unknown_name("The decision sets", name, names)
+        if missing := [name for name in names if name not in given]:
+            raise InputError(f"The decision gives no value for {missing[0]!r}.")
+        return np.hstack([[], *(self.actions[name].coordinates(given[name]) for name in names)])
+
+    def check(self, x: Array) -> Array:
+        """x, which the user chose, if all of it is feasible."""
+        bad = ~self.feasible(x, 1e-7)
+        if bad.any():
+            first = x[np.unravel_index(bad.argmax(), bad.shape)]
+            shown = {name: first[where].squeeze().tolist() for name, where in self.slices.items()}
+            raise InputError(f"The decision {shown} is not feasible: it is outside the actions.")
+        return x
+
+
+def _is_shares(action: Action) -> bool:
+    return isinstance(action, Simplex) or (isinstance(action, Choice) and action.mixed)
+
+
+def _shares(x: Array, caps: Array) -> Array:
+    """The nearest shares that sum to 1."""
+    x = x - np.maximum(x.max(-1, keepdims=True) - 1, 0)
+
+    def probe(shift: Array, notes: Any) -> tuple[Array, Array, Any]:
+        moved = x + shift
+        excess = np.clip(moved, 0, caps).sum(-1, keepdims=True) - 1
+        return excess, shift - excess / ((moved > 0) & (moved < caps)).sum(-1, keepdims=True), notes
+
+    bracket = -x.max(-1, keepdims=True), 1 - x.min(-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        return np.clip(x + find_root(np, probe, bracket, 0 * bracket[0], 1e-14)[0], 0, caps)
+
+
+def _pulled_in(x: Array, action: Action, centre: Array) -> Array:
+    """x moved onto the equalities, and then toward the centre until it is feasible."""
+    matrix = np.vstack([action.matrix, np.eye(len(centre))])
+    lower, upper = np.r_[action.lower, action.low], np.r_[action.upper, action.high]
+    equal = matrix[lower == upper]
+    step = x - centre
+    step = step - step @ np.linalg.pinv(equal) @ equal
+    move, start = step @ matrix.T, matrix @ centre
+    with np.errstate(all="ignore"):
+        room = np.where(move > 0, upper - start, lower - start) / move
+    still = (lower == upper) | (np.abs(move) <= 1e-13 * (np.abs(x) @ np.abs(matrix.T)))
+    share = np.clip(np.where(still, 1, room).min(-1, keepdims=True), 0, 1)
+    return np.clip(centre + share * step, action.low, action.high)

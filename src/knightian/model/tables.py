@@ -1,0 +1,101 @@
+"""Payoff tables and sensitivity analyses as the arguments of an ordinary problem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from knightian.backend import Array
+from knightian.doubts import log_weights
+from knightian.errors import InputError
+from knightian.model.actions import Choice
+from knightian.model.functions import Function
+from knightian.model.laws import Table
+from knightian.model.variables import Joined, Variable, as_array
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a result must say of a problem that came from a table.
+
+    Attributes:
+        sign: −1 if the payoffs are losses, so that results are turned back to the table's sign.
+        pooled: whether the rows are one layer, which takes either doubt.
+    """
+
+    sign: float = 1.0
+    pooled: bool = False
+    relative_to: str | None = None
+    notes: tuple[str, ...] = ()
+    psa: Any = None
+    wtp: float | None = None
+
+
+def from_payoffs(
+    table: Any, minimize: bool, mixed: bool, exact: bool, relative_to: str | None
+) -> tuple[dict[str, Any], Origin]:
+    columns = dict(table.payoffs)
+    if table.signal is not None:
+        columns[table.signal[0]] = as_array(table.signal[1])
+    sign = -1.0 if minimize else 1.0
+    # Rows that are grouped by a label would look like a chain that mixes slowly.
+    chains = 0 if exact else 1 if table.signal is None and table.model is None else -1
+    arguments, relative_to = _decision(list(table.payoffs), sign, mixed, relative_to)
+    arguments["observed"] = [] if table.signal is None else [table.signal[0]]
+    if table.model is None:
+        arguments["prior"] = _layer(columns, table.weight, chains)
+    else:
+        name, labels = table.model[0], as_array(table.model[1])
+        first = np.flatnonzero(~pd.Index(labels).duplicated())
+        chances = None if table.prior is None else table.prior[first]
+        arguments["prior"] = _layer({name: labels[first]}, chances, 0)
+        rows = Joined({name: labels}, list(columns.values()), table.weight, chains)
+        arguments["likelihood"] = {tuple(columns): Variable(tuple(columns), rows)}
+    return arguments, Origin(sign, table.model is None, relative_to, tuple(table.notes))
+
+
+def from_psa(psa: Any, wtp: float, relative_to: str | None) -> tuple[dict[str, Any], Origin]:
+    if not isinstance(wtp, int | float | np.number) or not 0 <= wtp < np.inf:
+        raise InputError(f"The willingness to pay must be a number, 0 or more, not {wtp!r}.")
+    if shared := set(psa.costs) & set(psa.parameters):
+        raise InputError(f"{min(shared)!r} names both a strategy and a parameter. Rename one.")
+    benefits = {name: wtp * psa.effects[name] - cost for name, cost in psa.costs.items()}
+    arguments, relative_to = _decision(list(benefits), 1.0, False, relative_to)
+    parameters = {name: as_array(values) for name, values in psa.parameters.items()}
+    arguments["prior"] = _layer(benefits | parameters, None, 1)
+    return arguments, Origin(1.0, True, relative_to, tuple(psa.notes), psa, float(wtp))
+
+
+def _layer(columns: Mapping[str, Array], weights: Array, chains: int) -> dict[Any, Variable]:
+    logw = log_weights(weights, len(next(iter(columns.values()))))
+    table = Table((logw[None], *(values[None] for values in columns.values())), chains)
+    return {tuple(columns): Variable(tuple(columns), table)}
+
+
+def _decision(
+    options: list[str], sign: float, mixed: bool, relative_to: str | None
+) -> tuple[dict[str, Any], str | None]:
+    if relative_to is not None and relative_to not in options:
+        alike = [name for name in options if name.casefold() == str(relative_to).casefold()]
+        alike = alike or ["best"] * (str(relative_to).casefold() == "best")
+        if len(alike) != 1:
+            raise InputError(
+                f"relative_to is {relative_to!r}, but it must be 'best' or one of {options}."
+            )
+        relative_to = alike[0]
+
+    def utility(action: str, **payoffs: Array) -> Array:
+        payoff = payoffs[action]
+        if relative_to in options:
+            payoff = payoff - payoffs[relative_to]
+        elif relative_to is not None:
+            payoff = payoff - reduce(np.maximum if sign > 0 else np.minimum, payoffs.values())
+        return payoff if sign > 0 else -payoff
+
+    return {
+        "actions": {"action": Choice(options, mixed)},
+        "utility": Function(utility, ["action", *options], "The payoff"),
+    }, relative_to

@@ -1,0 +1,1 @@
+"""V over blocks of θ, with its slope, curvature and error."""

@@ -1,0 +1,128 @@
+"""How a rule's parameters reach the scenarios of a block, and how derivatives come back.
+
+Parameters have the shape (cells, size). Per-scenario arrays start with (θ, x), where either axis
+may have length 1, and weights have both in full.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knightian.backend import Array
+
+
+def _summed(weights: Array, *arrays: Array) -> tuple[Array, ...]:
+    """The weights, summed along any axis on which all the arrays are constant, and all flat."""
+    shape = np.broadcast_shapes(*(array.shape[:2] for array in arrays))
+    weights = weights.sum(tuple(i for i in (0, 1) if shape[i] == 1))
+    flat = (np.broadcast_to(a, shape + a.shape[2:]).reshape(-1, *a.shape[2:]) for a in arrays)
+    return np.ravel(weights), *flat
+
+
+class Design:
+    """The same parameters in every scenario."""
+
+    def spread(self, params: Array) -> Array:
+        """What each scenario gets, for parameters with any leading axes."""
+        return params[..., None, :]
+
+    def steps(self, steps: Array) -> Array:
+        return self.spread(steps)
+
+    def total(self, weights: Array, terms: Array) -> Array:
+        """Σ weight·term for each cell."""
+        weights, terms = _summed(weights, terms)
+        return (weights @ terms)[None]
+
+    def rows(self, weights: Array, terms: Array) -> Array:
+        """`total` for each θ, flattened."""
+        if terms.shape[1] == 1:
+            return weights.sum(1, keepdims=True) * terms[:, 0]
+        return weights @ terms[0] if len(terms) == 1 else (weights[:, None] @ terms)[:, 0]
+
+    def gram(self, weights: Array, matrices: Array) -> Array:
+        """Σ weight·matrix for each cell."""
+        size = matrices.shape[-1]
+        return self.total(weights, matrices.reshape(*matrices.shape[:2], -1)).reshape(
+            -1, size, size
+        )
+
+    def squares(self, weights: Array, terms: Array) -> Array:
+        """Σ weight·term·termᵀ for each cell."""
+        weights, terms = _summed(weights, terms)
+        return ((terms.T * weights) @ terms)[None]
+
+    def mass(self, weights: Array) -> Array:
+        return weights.sum(keepdims=True)[0]
+
+
+@dataclass(frozen=True)
+class ByCell(Design):
+    """Each scenario has the parameters of its own cell."""
+
+    cell: Array
+    count: int
+
+    def spread(self, params: Array) -> Array:
+        return params[..., self.cell, :]
+
+    def total(self, weights: Array, terms: Array) -> Array:
+        weights, terms, cell = _summed(weights, terms, self.cell)
+        return np.stack([np.bincount(cell, weights * term, self.count) for term in terms.T], -1)
+
+    def rows(self, weights: Array, terms: Array) -> Array:
+        count = len(weights)
+        place = np.broadcast_to(
+            np.arange(count)[:, None] * self.count + self.cell, weights.shape
+        ).ravel()
+        sums = [
+            np.bincount(place, (weights * term).ravel(), count * self.count)
+            for term in np.moveaxis(terms, -1, 0)
+        ]
+        return np.stack(sums, -1).reshape(count, -1)
+
+    def squares(self, weights: Array, terms: Array) -> Array:
+        return self.gram(weights, terms[..., None] * terms[..., None, :])
+
+    def mass(self, weights: Array) -> Array:
+        return self.total(weights, np.ones((1, 1, 1)))[:, 0]
+
+
+@dataclass(frozen=True)
+class ByFeature(Design):
+    """Features times coefficients. The coefficients are one cell, a feature at a time."""
+
+    features: Array
+
+    def spread(self, params: Array) -> Array:
+        count = self.features.shape[-1]
+        coefficients = params.reshape(*params.shape[:-2], count, -1)
+        flat = self.features.reshape(-1, count) @ coefficients
+        return flat.reshape(*params.shape[:-2], *self.features.shape[:2], -1)
+
+    def steps(self, steps: Array) -> Array:
+        return np.linalg.norm(steps.reshape(self.features.shape[-1], -1), axis=0)[None, None]
+
+    def total(self, weights: Array, terms: Array) -> Array:
+        weights, terms, features = _summed(weights, terms, self.features)
+        return (features.T @ (weights[:, None] * terms)).reshape(1, -1)
+
+    def rows(self, weights: Array, terms: Array) -> Array:
+        features = np.broadcast_to(self.features, weights.shape + self.features.shape[2:])
+        return (features.mT @ (weights[..., None] * terms)).reshape(len(weights), -1)
+
+    def gram(self, weights: Array, matrices: Array) -> Array:
+        weights, matrices, features = _summed(weights, matrices, self.features)
+        count, size = features.shape[-1], matrices.shape[-1]
+        gram = np.empty((count, size, count, size))
+        for a, b in zip(*np.triu_indices(size), strict=True):
+            # Most scenarios of a kinked utility have no curvature.
+            own = np.flatnonzero(scaled := weights * matrices[:, a, b])
+            used, scaled = (
+                (features, scaled) if 2 * len(own) > len(scaled) else (features[own], scaled[own])
+            )
+            gram[:, a, :, b] = gram[:, b, :, a] = (used.T * scaled) @ used
+        return gram.reshape(1, count * size, -1)
+
+    def squares(self, weights: Array, terms: Array) -> Array:
+        return self.gram(weights, terms[..., None] * terms[..., None, :])

@@ -1,0 +1,189 @@
+"""The families of rules that a solver searches, each as parameters of shape (cells, size)."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.integration.plan import Block
+from knightian.model.actions import Choice, Interval, Simplex
+from knightian.model.payoff import Payoff
+from knightian.model.policies import Additive, Coded, Constant, Curve, Lookup, Policy
+from knightian.model.signals import Basis, Cells
+from knightian.model.space import Space
+from knightian.objective.designs import ByCell, ByFeature, Design
+
+
+class Form:
+    """Attributes:
+    space: the feasible set of one cell's parameters.
+    limits: the bounds within which `utility` may be called.
+    linear: whether the utility is linear in the parameters, as it is for a lottery.
+    """
+
+    space: Space
+    cells: Cells | None = None
+    linear = False
+
+    def __init__(self) -> None:
+        # Names this form in a block's memo, on whichever machine the block is.
+        self.token = uuid.uuid4()
+
+    @property
+    def count(self) -> int:
+        return 1 if self.cells is None else self.cells.count
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        return self.space.low, self.space.high
+
+    def design(self, block: Block) -> Design:
+        if block.memo.get("form") != self.token:
+            block.memo.update(design=self._design(block), form=self.token)
+        design: Design = block.memo["design"]
+        return design
+
+    def _design(self, block: Block) -> Design:
+        if self.cells is None:
+            return Design()
+        return ByCell(self.cells.locate(block.columns, 2), self.count)
+
+    def inputs(self, block: Block, params: Array) -> Array:
+        """What `utility` takes in each scenario."""
+        if self.cells is not None and (params == params[..., :1, :]).all():
+            return Design().spread(params[..., :1, :])
+        return self.design(block).spread(params)
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        return payoff(inputs, columns)
+
+    def policy(self, params: Array) -> Policy:
+        raise NotImplementedError
+
+
+class Given(Form):
+    """One decision, with nothing to choose."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.given, self.space = policy, Space({})
+
+    def inputs(self, block: Block, params: Array) -> Array:
+        return self.given.actions(block.columns, 2)[None]
+
+    def policy(self, params: Array) -> Policy:
+        return self.given
+
+
+class Free(Form):
+    """An action for each cell of the signals, or just one if there are none."""
+
+    def __init__(self, space: Space, cells: Cells | None) -> None:
+        super().__init__()
+        self.space, self.cells = space, cells
+        self.linear = bool(space.lottery.all()) and len(space.actions) == 1
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        # The space may be a relaxation of the problem's own.
+        return replace(payoff, space=self.space)(inputs, columns)
+
+    def policy(self, params: Array) -> Policy:
+        if self.cells is None:
+            return Constant(self.space, params[0])
+        return (Curve if self.cells.axes else Lookup)(self.space, self.cells, params)
+
+
+class Lottery(Form):
+    """In each cell, a chance for each of a list of actions."""
+
+    linear = True
+
+    def __init__(self, options: Array, cells: Cells | None) -> None:
+        super().__init__()
+        self.options, self.cells = options, cells
+        self.space = Space({"chances": Simplex(len(options))})
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        total = 0.0
+        for chance, option in zip(np.moveaxis(inputs, -1, 0), self.options, strict=True):
+            if chance.any():
+                total = total + np.where(
+                    chance != 0, chance * payoff(option[None, None, None], columns), 0
+                )
+        return total
+
+
+def _unbounded(size: int) -> Space:
+    return Space({"params": Interval(np.full(size, -np.inf), np.inf)})
+
+
+class Featured(Form):
+    """`Linear` or `Spline`. While it is fitted, whole numbers are relaxed, and a choice is a
+    lottery that favours the higher scores."""
+
+    def __init__(self, space: Space, basis: Basis) -> None:
+        super().__init__()
+        self.actions, self.basis = space, basis
+        self.relaxed = Space(
+            {
+                name: Choice(action.options, True)
+                if isinstance(action, Choice)
+                else action.relaxed()
+                for name, action in space.actions.items()
+            }
+        )
+        self.scores = np.array(
+            [
+                isinstance(a, Choice) and not a.mixed
+                for k, a in space.actions.items()
+                for _ in self.relaxed.actions[k].low
+            ]
+        )
+        self.space = _unbounded(basis.whitening.shape[1] * self.relaxed.size)
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        return np.full(self.relaxed.size, -np.inf), np.full(self.relaxed.size, np.inf)
+
+    def _design(self, block: Block) -> Design:
+        return ByFeature(self.basis.features(block.columns, 2))
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        if self.scores.any():
+            inputs = inputs.copy()
+            for where in self.relaxed.slices.values():
+                if self.scores[where].all():
+                    odds = np.exp(inputs[..., where] - inputs[..., where].max(-1, keepdims=True))
+                    inputs[..., where] = odds / odds.sum(-1, keepdims=True)
+        return replace(payoff, space=self.relaxed)(self.relaxed.repair(inputs), columns)
+
+    def constant(self, action: Array) -> Array:
+        """The parameters that always take this action, with its choices left open."""
+        coefficients = np.zeros((self.basis.whitening.shape[1], self.relaxed.size))
+        for name, where in self.relaxed.slices.items():
+            if not self.scores[where].any():
+                coefficients[0, where] = action[self.actions.slices[name]]
+        return coefficients.reshape(1, -1)
+
+    def policy(self, params: Array) -> Policy:
+        return Additive(self.actions, self.basis, params.reshape(-1, self.relaxed.size))
+
+
+class Parametric(Form):
+    """The user's `Rule`. Its parameters play the part of one action."""
+
+    def __init__(self, start: Coded) -> None:
+        super().__init__()
+        self.start = start
+        self.space = _unbounded(np.size(start.params))
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        rule = self.start
+        arguments = {name: columns[name][None] for name in rule.function.names if name != "params"}
+        arguments["params"] = inputs.reshape(inputs.shape[:3] + np.shape(rule.params))
+        return payoff(rule.space.repair(rule.raw(arguments, 3)), columns)
+
+    def policy(self, params: Array) -> Policy:
+        return replace(self.start, params=params.reshape(np.shape(self.start.params)))

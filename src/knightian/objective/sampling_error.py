@@ -1,0 +1,90 @@
+"""The error that comes from having only some draws, and the signs that it cannot be known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+
+
+class Tail(NamedTuple):
+    """How well some draws carry the worst case.
+
+    Attributes:
+        effective: the effective sample size under the worst case.
+        pareto_k: the shape of the upper tail of the worst case's ratios. Above 0.7 they are
+            too heavy for an average to settle.
+        reliable: whether an error can be put on the value.
+    """
+
+    layer: str
+    draws: int
+    effective: float
+    pareto_k: float
+    reliable: bool
+
+
+def pareto_k(values: Array) -> float:
+    """The shape of a generalised Pareto fit to the largest values, by Zhang and Stephens's (2009)
+    posterior mean. It is 0 where there is no tail to fit."""
+    size = int(min(len(values) / 5, 3 * np.sqrt(len(values))))
+    if size < 10:
+        return 0.0
+    top = np.sort(np.partition(values, -size - 1)[-size - 1 :])
+    excess = top[1:] - top[0]
+    quartile = excess[size // 4]
+    if not quartile > 1e-9 * top[-1] or len(np.unique(excess)) < size / 3:
+        return 0.0
+    grid = 30 + int(np.sqrt(size))
+    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-rates[:, None] * excess).mean(-1)
+    fit = size * (np.log(-rates / shapes) - shapes - 1)
+    rate = np.average(rates, weights=np.nan_to_num(np.exp(fit - np.nanmax(fit))))
+    return float(np.log1p(-rate * excess).mean())
+
+
+def examine(layer: str, weights: Array, baseline: Array, influence: Array, atom: bool) -> Tail:
+    """Judge rows of draws by their weights under the worst case and under the baseline."""
+    live = baseline > 0
+    effective, full = (float(np.mean(1 / (w**2).sum(-1))) for w in (weights, baseline))
+    ratios = weights[live] / baseline[live]
+    k = pareto_k(ratios)
+    tilted = effective < 0.5 * full
+    doubtful = (tilted and (effective < 20 or (k > 0.5 and effective < 200))) or (
+        k > 0.7 and effective < 0.9 * full
+    )
+    # An adversary who can load the worst point would use a worse one, which no sample shows.
+    doubtful |= atom and ratios.max() > 10 and (ratios > ratios.max() / 2).sum() < 5 * len(weights)
+    doubtful |= live.sum() > 500 and pareto_k(np.abs(influence[live] / baseline[live])) > 0.9
+    return Tail(layer, int(live.sum(-1).max()), effective, k, not doubtful)
+
+
+def variance(influence: Array, chains: int) -> float:
+    """The variance of a sum of centred terms that were drawn in this many chains, one after the
+    other. A negative number of chains means that their order says nothing."""
+    count = len(influence)
+    if count < 2:
+        return 0.0
+    plain = float(influence @ influence) * count / (count - 1)
+    steps = np.diff(influence)
+    in_order = (steps >= 0).all() or (steps <= 0).all()
+    if (
+        chains < 0
+        or count % chains
+        or in_order
+        or not influence[1:] @ influence[:-1] > 3 * plain / np.sqrt(count)
+    ):
+        return plain
+    # Chains are not centred on their own means, so those that disagree count as correlated.
+    series = influence.reshape(chains, -1)
+    spectrum = np.abs(np.fft.rfft(series, 2 * series.shape[1])) ** 2
+    covariances = np.fft.irfft(spectrum.sum(0))[: series.shape[1] // 2 * 2]
+    # Geyer's (1992) estimate sums pairs of lags while they stay positive and falling.
+    pairs = np.maximum(np.minimum.accumulate(covariances.reshape(-1, 2).sum(-1)), 0)
+    return max(float(2 * pairs.sum() - covariances[0]), plain)
+
+
+def critical(freedom: float) -> float:
+    """Student's 97.5% point, by Cornish and Fisher's expansion. SciPy is slow to import."""
+    z, freedom = 1.959964, max(freedom, 1)
+    return 12.71 if freedom < 2 else z + 2.3723 / freedom + 2.8225 / freedom**2 + 4.0 / freedom**3

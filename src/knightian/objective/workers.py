@@ -1,0 +1,171 @@
+"""Runs a pass over a plan's blocks: here, on this machine's threads, or on a Dask cluster."""
+
+import os
+import sys
+import time
+import uuid
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from knightian.backend import arithmetic
+from knightian.errors import InputError
+from knightian.integration.plan import Block, Plan
+
+Result = TypeVar("Result")
+
+# Blocks are kept if they all fit in this many bytes. Otherwise each pass rebuilds them.
+_KEPT_BYTES = 4 * 2**30
+_QUIET_SECONDS = 2.0
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, because a forked child inherits no threads."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(min(cores or 1, 16))
+
+
+def _run(function: Callable[..., Result], *arguments: Any) -> Result:
+    with arithmetic():
+        return function(*arguments)
+
+
+def _same(value: Result) -> Result:
+    return value
+
+
+class Workers:
+    def __init__(self, client: Any = None) -> None:
+        if client is not None and not hasattr(client, "submit"):
+            raise InputError(f"client must be a dask.distributed.Client, not {client!r}.")
+        self._client = client
+        self._started, self._depth, self._done = 0.0, 0, 0
+        self._bar: Any = None
+
+    @property
+    def client(self) -> Any:
+        """Results are worked out on demand, which may be after the cluster has closed."""
+        return self._client if getattr(self._client, "status", None) == "running" else None
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """The scope of one call: its arithmetic, and its progress bar if it runs long."""
+        if not self._depth:
+            self._started, self._done = time.monotonic(), 0
+        self._depth += 1
+        try:
+            with arithmetic(), warnings.catch_warnings():
+                # SciPy warns of lost precision in far tails, where its results are checked anyway.
+                warnings.filterwarnings("ignore", module=r"scipy\.")
+                yield
+        finally:
+            self._depth -= 1
+            if not self._depth and self._bar is not None:
+                self._bar.close()
+                self._bar = None
+
+    def _tick(self) -> None:
+        self._done += 1
+        if self._bar is not None:
+            self._bar.update()
+        elif self._depth and time.monotonic() - self._started > _QUIET_SECONDS:
+            if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+                from tqdm.auto import tqdm
+
+                self._bar = tqdm(desc="knightian", unit=" blocks", initial=self._done, leave=False)
+
+    def _collect(self, results: Iterable[Result]) -> list[Result]:
+        collected = []
+        for result in results:
+            collected.append(result)
+            self._tick()
+        return collected
+
+    def _gather(self, futures: Sequence[Any]) -> list[Any]:
+        try:
+            return self._collect(future.result() for future in futures)
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+
+    def map(self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+        """Like the built-in, for the work of placing a plan's points."""
+        calls = list(zip(*arguments, strict=True))
+        if self.client is None or len(calls) == 1:
+            return self._collect(function(*call) for call in calls)
+        shared = self._send(function)
+        return self._gather([self.client.submit(_run, shared, *call, pure=False) for call in calls])
+
+    def _send(self, value: Any) -> Any:
+        """A task and not scattered data, so that it outlives the worker that holds it."""
+        return self.client.submit(_same, value, key=f"knightian-{uuid.uuid4().hex}")
+
+    def over(
+        self,
+        plan: Plan,
+        function: Callable[..., Result],
+        *shared: Any,
+        each: Callable[[slice], tuple[Any, ...]] = lambda rows: (),
+        only: Sequence[int] | None = None,
+        parallel: bool | None = None,
+    ) -> list[Result]:
+        """`function(block, *shared, *each(block.rows))` for every block, or `only` these."""
+        numbers = range(plan.count) if only is None else only
+        if self.client is not None:
+            return self._gather(
+                [
+                    self.client.submit(
+                        _run, function, block, *shared, *each(plan.rows(i)), pure=False
+                    )
+                    for i, block in zip(numbers, self._remote_blocks(plan, numbers), strict=True)
+                ]
+            )
+
+        def task(number: int) -> Result:
+            return _run(function, self._block(plan, number), *shared, *each(plan.rows(number)))
+
+        if not numbers or parallel is not None:
+            first = []
+        else:
+            first, numbers = self._collect([task(numbers[0])]), numbers[1:]
+        # Only code that has been seen to run in batches is shared between threads. Anything else
+        # holds the interpreter's lock, and may have state of its own.
+        if len(numbers) < 2 or not (plan.recipe.batches if parallel is None else parallel):
+            return first + self._collect(map(task, numbers))
+        pool = _threads(os.getpid())
+        return first + self._gather([pool.submit(task, number) for number in numbers])
+
+    def _block(self, plan: Plan, number: int) -> Block:
+        block: Block | None = plan.memo.get(number)
+        if block is None:
+            block = plan.block(number)
+            if _fits(block, plan, _KEPT_BYTES):
+                plan.memo[number] = block
+        return block
+
+    def _remote_blocks(self, plan: Plan, numbers: Sequence[int]) -> list[Any]:
+        """Blocks are built on the workers from their seeds, and stay there while they fit."""
+        client = self.client
+        kept = plan.memo.setdefault("remote", weakref.WeakKeyDictionary()).setdefault(client, {})
+        if not kept:
+            kept["plan"] = self._send(plan)
+        blocks = [
+            kept.get(i) or client.submit(Plan.block, kept["plan"], i, pure=False) for i in numbers
+        ]
+        if "fits" not in kept and blocks:
+            budget = _KEPT_BYTES // 4 * len(client.nthreads())
+            kept["fits"] = client.submit(_fits, blocks[0], kept["plan"], budget, pure=False)
+        if "fits" in kept and (kept["fits"].result() or plan.recipe.simulates):
+            kept.update(zip(numbers, blocks, strict=True))
+        return blocks
+
+
+def _fits(block: Block, plan: Plan, budget: int) -> bool:
+    arrays = [block.points.logp, *block.points.columns.values()]
+    return sum(array.nbytes for array in arrays) * plan.count <= budget

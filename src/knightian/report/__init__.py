@@ -1,0 +1,1 @@
+"""Solutions as text, plots, HTML and saved files."""

@@ -1,0 +1,144 @@
+"""`Solution`: a decision rule, its value, and its worst case."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array, arithmetic
+from knightian.doubts import Doubt
+from knightian.errors import InputError
+from knightian.model.functions import unknown_name
+from knightian.model.policies import Policy
+from knightian.model.problem import Problem
+from knightian.model.tables import Origin
+from knightian.model.variables import as_array
+from knightian.objective.sampling_error import Tail
+from knightian.results.worst_case import WorstCase
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """What `solve` and `evaluate` return. Whatever takes further work is done when it is asked for.
+
+    Attributes:
+        value: V of the rule, with the penalties included.
+        ambiguity, misspecification: the doubts, or `None` for full trust.
+        observed: each name that the rule sees, with the shape of one of its values.
+        optimised: whether the rule was solved for, and not given.
+    """
+
+    value: float
+    ambiguity: Doubt | None
+    misspecification: Doubt | None
+    policy: Policy
+    observed: Mapping[str, tuple[int, ...]]
+    origin: Origin
+    optimised: bool
+    problem: Problem | None
+    deferred: Mapping[str, Callable[..., Any]]
+    _known: dict[str, Any] = field(default_factory=dict)
+
+    def _get(self, name: str) -> Any:
+        if name not in self._known:
+            self._known[name] = self.deferred[name]()
+        return self._known[name]
+
+    @property
+    def error(self) -> float:
+        """How far `value` may be from the rule's true value, at about 95%. It is 0 for exact
+        sums, and ∞ where too few draws carry the worst case to tell."""
+        return float(self._get("error"))
+
+    @property
+    def gap(self) -> float | None:
+        """A proved bound on how much better any allowed rule does on the same points."""
+        gap: float | None = self._get("gap")
+        return gap
+
+    @property
+    def tails(self) -> tuple[Tail, ...]:
+        """For each set of draws, the worst case's effective sample size and Pareto k."""
+        return tuple(self._get("tails"))
+
+    @property
+    def bayes(self) -> "Solution":
+        """The solution at full trust."""
+        bayes: Solution = self._get("bayes") or self
+        return bayes
+
+    @property
+    def ambiguity_only(self) -> "Solution":
+        """The solution that doubts the prior alone, which splits the cost between the doubts."""
+        if self.ambiguity is None or self.misspecification is None:
+            return self.bayes if self.ambiguity is None else self
+        solution: Solution = self._get("ambiguity_only")
+        return solution
+
+    @property
+    def cross_validated(self) -> float | None:
+        """For a rule fitted to draws, the value on draws that it was not fitted to."""
+        value: float | None = self._get("cross_validated")
+        return value
+
+    @property
+    def lottery_gain(self) -> float | None:
+        """For a pure rule over a few options, how much the best lottery would add."""
+        gain: float | None = self._get("lottery_gain")
+        return gain
+
+    @property
+    def worst_case(self) -> WorstCase:
+        worst: WorstCase = self._get("worst_case")
+        return worst
+
+    def risk(self, /, **theta: Any) -> Any:
+        """v(θ): the rule's value if these are the prior's variables. Arrays in, arrays out."""
+        return self.deferred["risk"](theta)
+
+    def decide(self, /, **observed: Any) -> dict[str, Any]:
+        """The action for these signals. Arrays in, arrays out."""
+        columns, depth = lined_up(observed, self.observed, "decide")
+        with arithmetic():
+            actions = self.policy.actions(columns, depth or 1, strict=True)
+        shape = np.broadcast_shapes(
+            (1,), *(values.shape[: depth or 1] for values in columns.values())
+        )
+        actions = np.broadcast_to(actions, shape + actions.shape[-1:]).copy()
+        return self.policy.space.present(actions if depth else actions[0])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON, which `load` reads back as a rule that still decides."""
+        from knightian.report.storage import save
+
+        save(self, path)
+
+
+def lined_up(
+    given: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], verb: str
+) -> tuple[dict[str, Array], int]:
+    """The user's values as columns with the same leading axes, and how many of those they gave."""
+    for name in given:
+        if name not in shapes:
+            raise unknown_name(f"{verb} got", name, list(shapes))
+    if missing := [name for name in shapes if name not in given]:
+        raise InputError(f"{verb} needs a value for {', '.join(map(repr, missing))}.")
+    arrays, leading = {name: as_array(value) for name, value in given.items()}, {}
+    for name, array in arrays.items():
+        cut = array.ndim - len(shapes[name])
+        if cut < 0 or array.shape[cut:] != shapes[name]:
+            raise InputError(f"Each value of {name!r} has shape {shapes[name]}, not {array.shape}.")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise InputError(
+                f"{name!r} must be finite, but it holds {array[~np.isfinite(array)].flat[0]}."
+            )
+        leading[name] = array.shape[:cut]
+    try:
+        shape = np.broadcast_shapes(*leading.values())
+    except ValueError:
+        raise InputError(f"The arrays do not have one length: {leading}.") from None
+    return {
+        name: np.broadcast_to(a, (shape or (1,)) + shapes[name]) for name, a in arrays.items()
+    }, len(shape)

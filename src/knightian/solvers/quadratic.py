@@ -1,0 +1,119 @@
+"""The step that maximises a quadratic model within a box and the actions' constraints."""
+
+import daqp
+import numpy as np
+
+from knightian.backend import Array
+from knightian.model.space import Space
+
+
+def dense(blocks: Array, across: Array | None) -> Array:
+    """One matrix from a block for each cell and what lies between the cells."""
+    count, size, _ = blocks.shape
+    matrix = np.zeros((count, size, count, size))
+    matrix[np.arange(count), :, np.arange(count)] = blocks
+    return matrix.reshape(count * size, -1) + (0 if across is None else across)
+
+
+def constraint_rows(space: Space, x: Array) -> tuple[Array, Array, Array]:
+    """The linear constraints on a step from x, for every cell."""
+    product = x @ space.matrix.T
+    lower, upper = (space.lower - product).ravel(), (space.upper - product).ravel()
+    # Rounding may have left x a hair outside, which must not make staying put infeasible.
+    equal = np.tile(space.lower == space.upper, len(x))
+    lower, upper = (
+        np.where(equal, 0, np.minimum(lower, 0)),
+        np.where(equal, 0, np.maximum(upper, 0)),
+    )
+    return np.kron(np.eye(len(x)), space.matrix), lower, upper
+
+
+def best_step(
+    space: Space,
+    x: Array,
+    slope: Array,
+    blocks: Array,
+    across: Array | None,
+    low: Array,
+    high: Array,
+) -> Array:
+    """The s between `low` and `high` that maximises slope·s − ½·sᵀHs, with x + s feasible."""
+    if across is None and len(x) > 1:
+        if space.size == 1 and not len(space.matrix):
+            step = np.nan_to_num(slope / np.maximum(blocks[:, 0], 0), posinf=1e300, neginf=-1e300)
+            return np.clip(step, low, high)
+        cells = (slice(k, k + 1) for k in range(len(x)))
+        return np.vstack(
+            [best_step(space, x[k], slope[k], blocks[k], None, low[k], high[k]) for k in cells]
+        )
+    equalities = space.matrix[space.lower == space.upper]
+    if len(equalities):
+        # A slope across the equalities cannot be followed, and would only drown the rest.
+        slope = slope - slope @ np.linalg.pinv(equalities) @ equalities
+    free = np.flatnonzero(high > low)
+    step = np.zeros(x.size)
+    if not len(free):
+        return step.reshape(x.shape)
+    hessian, g = dense(blocks, across)[np.ix_(free, free)], slope.ravel()[free]
+    low, high = low.ravel()[free], high.ravel()[free]
+    pull = np.abs(slope).max(-1).repeat(space.size)[free] / (high - low)
+    diagonal = np.maximum(np.diag(hessian), 0)
+    hessian[np.diag_indices(len(g))] = diagonal * (1 + 1e-11) + 1e-7 * pull + 1e-290
+    unit = np.diag(hessian) ** -0.5
+    hessian = _positive(hessian * unit * unit[:, None])
+    # Scaled so that a typical step is about 1, because the solver's tolerances are absolute.
+    size = np.minimum(np.abs(g) * unit, (high - low) / unit).max() or 1.0
+    g, unit = g * unit / size, unit * size
+    low, high = low / unit, high / unit
+    found = None if len(space.matrix) else _in_box(hessian, g, low, high)
+    if found is None:
+        matrix, lower, upper = constraint_rows(space, x)
+        found = solve(hessian, g, low, high, matrix[:, free] * unit, lower, upper)
+    step[free] = 0.0 if found is None else np.clip(found, low, high) * unit
+    return step.reshape(x.shape)
+
+
+def _positive(hessian: Array) -> Array:
+    """The matrix, lifted just enough to undo the rounding that makes it indefinite."""
+    for lift in 10.0 ** np.arange(-12, 5):
+        try:
+            np.linalg.cholesky(lifted := hessian + lift * np.eye(len(hessian)))
+        except np.linalg.LinAlgError:
+            continue
+        return lifted + 3 * lift * np.eye(len(hessian))
+    return np.eye(len(hessian))
+
+
+def _in_box(hessian: Array, slope: Array, low: Array, high: Array) -> Array | None:
+    """Guess which bounds bind, solve, and guess again. It seldom fails to settle."""
+    side = np.where((low >= 0) & (slope < 0), -1, np.where((high <= 0) & (slope > 0), 1, 0))
+    for _ in range(25):
+        step, free = np.where(side < 0, low, np.where(side > 0, high, 0.0)), side == 0
+        step[free] = np.linalg.solve(hessian[np.ix_(free, free)], (slope - hessian @ step)[free])
+        released = ~free & ((slope - hessian @ step) * side < 0)
+        following = np.where(released, 0, np.where(step < low, -1, np.where(step > high, 1, side)))
+        if (following == side).all():
+            return step
+        side = following
+    return None
+
+
+def solve(
+    hessian: Array, slope: Array, low: Array, high: Array, matrix: Array, lower: Array, upper: Array
+) -> Array | None:
+    """max slope·s − ½·sᵀHs, with low ≤ s ≤ high and lower ≤ matrix·s ≤ upper."""
+    norms = np.linalg.norm(matrix, axis=-1)
+    kept = norms > 0
+    matrix, lower, upper = (
+        (matrix[kept].T / norms[kept]).T,
+        lower[kept] / norms[kept],
+        upper[kept] / norms[kept],
+    )
+    sense = np.r_[np.zeros(len(low)), np.where(lower == upper, 5, 0)].astype(np.intc)
+    bounds = (np.clip(np.r_[a, b], -1e30, 1e30) for a, b in ((high, upper), (low, lower)))
+    arguments = (np.ascontiguousarray(hessian), -slope, np.ascontiguousarray(matrix), *bounds)
+    for options in ({"primal_tol": 1e-10}, {"primal_tol": 1e-8, "eps_prox": 1e-4}):
+        step, _, status, _ = daqp.solve(*arguments, sense.copy(), **options)
+        if status > 0 and np.isfinite(step).all():
+            return step
+    return None

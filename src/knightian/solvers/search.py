@@ -1,0 +1,158 @@
+"""Searches that use values alone: for jumps, whole numbers, black boxes and many peaks."""
+
+import itertools
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.objective.objective import Objective
+from knightian.solvers.newton import check_bounded
+
+
+def allowance(objective: Objective, effort: float, least: int, most: int) -> int:
+    """How many candidates `effort` pays for."""
+    return int(np.clip(effort / objective.cost, least, most))
+
+
+def scattered(objective: Objective, count: int, around: Array | None = None) -> Array:
+    """Actions spread through the space, with its corners and centre among them."""
+    space = objective.space
+    if space.size == 1:
+        unit = np.linspace(0, 1, count + 1)[:, None]
+    else:
+        from scipy.stats import qmc
+
+        unit = qmc.Sobol(space.size, rng=0).random_base2(max(count - 1, 1).bit_length())[:count]
+        # Optima often lie on faces, which points in the interior never touch.
+        unit[::4] = np.clip(1.4 * unit[::4] - 0.2, 0, 1)
+    points = space.scatter(unit)
+    if around is not None:
+        points = around + points * np.maximum(np.abs(around), 1)
+    return np.unique(np.vstack([space.centre, points]), axis=0)
+
+
+def peaks(objective: Objective, points: Array, count: int) -> Array:
+    """Up to `count` promising points that lie apart, best first, for a rule of one cell."""
+    space, rng = objective.space, np.random.default_rng(0)
+    values = objective.values(points[:, None])
+    spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
+    first, first_values = points, values
+    if objective.proof.jumps and space.size <= 3 and len(points) > 200:
+        # A staircase has a peak at every step, so the best region is searched ever more finely.
+        for shrink in 8.0 ** (-np.arange(4) / space.size):
+            best = points[np.argsort(-values)[: len(first) // 16]].repeat(8, 0)
+            moves = rng.uniform(-1, 1, best.shape) * spacing * shrink * ~space.unordered
+            children = space.repair(best + moves * _lengths(objective, best))
+            points, values = (
+                np.vstack([points, children]),
+                np.r_[values, objective.values(children[:, None])],
+            )
+    chosen = [points[values.argmax()]]
+    remaining = first[np.argsort(-first_values)][: (first_values > -np.inf).sum()]
+    # A point with a better one beside it is on the slope of a peak that is already in hand.
+    for place, point in enumerate(remaining[:400]):
+        better = np.vstack([chosen[0], remaining[:place]])
+        apart = np.abs(better - point) / _lengths(objective, point) > min(2 * spacing, 0.25)
+        if np.where(space.unordered, better != point, apart).any(-1).all():
+            chosen.append(point)
+            if len(chosen) == count:
+                break
+    return np.array(chosen[:count])
+
+
+def _lengths(objective: Objective, x: Array) -> Array:
+    space = objective.space
+    return np.where(
+        np.isfinite(space.high - space.low), space.width, np.maximum(10 * np.abs(x), 1e-3)
+    )
+
+
+def adopt(objective: Objective, x: Array, candidates: Array) -> tuple[Array, Array]:
+    """Give each cell its best candidate, as far as V agrees, and say which cells changed."""
+    gains, value = objective.gains(x, candidates), objective.value(x)
+    best, gain = gains.argmax(0), gains.max(0)
+    proposal = candidates[best, np.arange(len(x))]
+    noise = 4e-16 * abs(value)
+    order = np.argsort(-gain)[: (gain > noise * (len(x) == 1)).sum()]
+    # The cells' gains were each found with the others held still. Together they may overshoot.
+    while len(order):
+        changed = np.isin(np.arange(len(x)), order)
+        trial = np.where(changed[:, None], proposal, x)
+        if objective.value(trial) >= value - noise:
+            return trial, changed
+        order = order[: len(order) // 2]
+    return x, np.zeros(len(x), bool)
+
+
+def _directions(objective: Objective, rng: np.random.Generator) -> Array:
+    size = objective.space.size
+    count = allowance(objective, 3e5 / objective.form.count**0.5, 2, 48 * size)
+    if size == 1:
+        lengths = np.array([1, 0.25, 0.5, 0.75, 0.06, 0.125])[: max(count // 2, 1)]
+        return np.r_[lengths, -lengths][:, None]
+    axes = np.vstack([np.eye(size), -np.eye(size)])
+    pairs = (
+        np.array([a + b for a, b in itertools.combinations(axes, 2) if (a + b).any()])
+        if size <= 24
+        else axes
+    )
+    slanted = rng.standard_normal((count, size))
+    slanted *= 10 ** rng.uniform(-1, 0, (count, 1)) / np.abs(slanted).max(-1, keepdims=True)
+    whole = objective.space.integer.any()
+    return np.vstack(
+        [axes, rng.permutation(pairs)[: max(count, 4 * size) if whole else count // 4], slanted]
+    )
+
+
+def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) -> Array:
+    """A pattern search in every cell at once. `reach` is the first step, as a share of the space."""
+    space, rng = objective.space, np.random.default_rng(0)
+    step, unit = np.full(len(x), reach), objective.scale(x) or 1.0
+    history = [objective.value(x)]
+    for _ in range(60 + 150 * space.size):
+        directions = _directions(objective, rng)
+        length = step[:, None] * _lengths(objective, x)
+        moves = directions[:, None] * np.where(space.integer, np.maximum(length, 1), length)
+        other = (
+            rng.uniform(space.low - 0.5, space.high + 0.5, moves.shape)
+            if space.unordered.all()
+            else 0
+        )
+        candidates = space.repair(
+            np.where(
+                space.unordered, x + np.round(moves) if not np.ndim(other) else other, x + moves
+            )
+        )
+        found, changed = adopt(objective, x, candidates)
+        changed &= (found != x).any(-1)
+        x = found
+        check_bounded(objective, x)
+        shrink = 8 if space.size == 1 and len(directions) > 4 else 2.5
+        step = np.where(changed, np.minimum(step * (1.5 if len(x) == 1 else 0.9), 1), step / shrink)
+        history.append(objective.value(x))
+        coarse = (length > np.where(space.integer, 1, 0))[:, ~space.unordered].any(-1) & (
+            step > finest
+        )
+        stalled = len(history) > 25 and history[-1] - history[-25] <= 1e-12 * unit
+        if stalled or not (coarse | (changed & space.integer.any())).any():
+            break
+    return x
+
+
+def tidy(objective: Objective, x: Array) -> Array:
+    """Round actions that are within a hair of a round number, if that costs nothing.
+
+    Kinks and jumps often sit on one, and then the rounded action is the exact answer.
+    """
+    space, value = objective.space, objective.value(x)
+    size = np.minimum(space.width, np.maximum(np.abs(x), 1e-3 * space.width))
+    for hair in (1e-6, 1e-8):
+        grain = 10.0 ** np.floor(np.log10(size * hair * 1e3))
+        rounded = np.where(
+            grain < 1, np.round(x / grain) / np.round(1 / grain), np.round(x / grain) * grain
+        )
+        trial = np.where(np.abs(rounded - x) <= hair * size, rounded, x) + 0.0
+        trial = np.where(space.feasible(trial, 1e-15)[:, None], trial, x)
+        if (trial != x).any() and objective.value(trial) >= value - 4e-16 * abs(value):
+            return trial
+    return x
