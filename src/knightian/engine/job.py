@@ -1,7 +1,7 @@
 """One call's problem, doubts and settings, and the value of a decision to their tolerance."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,8 @@ class Job:
         return self._tolerance(self.recipe) * valued.assessment.scale
 
     @property
-    def doubts_corner(self) -> bool:
+    def reaches_worst(self) -> bool:
+        """Whether either adversary can put an atom on a single worst point."""
         return any(doubt.operator().kernel.reaches_worst for doubt in self.doubts)
 
     @property
@@ -148,7 +149,7 @@ class Job:
         reusable = recipe.exact and not recipe.axes and not self.problem.layers.acted
         plan: Plan | None = self.problem.cache.get(key) if reusable else None
         if plan is None:
-            plan = recipe.plan(self.workers.map)
+            plan = recipe.plan(partial(self.workers.map, lambda: recipe.batches))
             if reusable:
                 self.problem.cache[key] = plan
         self._check_effect(plan)
@@ -177,6 +178,12 @@ class Job:
             if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
                 return valued
             recipe = larger
+
+    def quadrupled(self, recipe: Recipe) -> Recipe:
+        """The recipe with more points in its outermost sampled layer, as the budget allows."""
+        outer, inner = recipe.draws
+        draws = (4 * outer, inner) if recipe.methods[0] == "sample" else (outer, 4 * inner)
+        return self._within_budget(replace(recipe, draws=draws))
 
     def _grown(self, recipe: Recipe, found: Assessment, allowed: float) -> Recipe:
         def factor(excess: float) -> int:

@@ -11,7 +11,7 @@ from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.model.functions import Columns
-from knightian.model.policies import Curve
+from knightian.model.policies import Curve, Policy
 from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
 from knightian.objective import passes
 from knightian.objective.objective import Objective
@@ -52,6 +52,19 @@ def _scenarios(block: Block, names: Sequence[str], prior: Array) -> tuple[Column
     return {k: a.reshape(-1, *a.shape[2:])[keep] for k, a in columns.items()}, np.ravel(weights)[
         keep
     ]
+
+
+def check_rule(job: Job, plan: Plan, policy: Policy) -> None:
+    """Raise if a given rule is undefined or infeasible for signals that are at all likely."""
+    baseline = np.exp(plan.prior.logp)
+    job.workers.over(plan, _check_rule, policy, each=lambda rows: (baseline[rows],))
+
+
+def _check_rule(block: Block, policy: Policy, prior: Array) -> None:
+    columns, weights = _scenarios(block, block.recipe.problem.observed, prior)
+    likely = weights > (0 if block.recipe.exact else 1e-10)
+    if likely.any():
+        policy.actions({name: values[likely] for name, values in columns.items()}, 1, strict=True)
 
 
 def _distinct(block: Block, signals: Sequence[Signal]) -> pd.Series:

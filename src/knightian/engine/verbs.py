@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knightian.doubts import Doubt
-from knightian.engine import extras
+from knightian.engine import extras, signals
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_rule
 from knightian.errors import InputError
@@ -81,6 +81,8 @@ def solve_job(job: Job, hint: Policy | None = None) -> Solution:
 def evaluate_job(job: Job, policy: Policy) -> Solution:
     with job.workers.session():
         valued = job.accepted(job.value(policy, job.recipe))
+        if job.problem.observed:
+            signals.check_rule(job, valued.plan, policy)
         return _solution(job, Answer(policy, None, valued, lambda: None), False)
 
 
@@ -99,7 +101,7 @@ def _policy(problem: Problem, decision: Any) -> Policy:
                 decision, problem.observed, "The decision, which sees only what is observed,"
             ),
         )
-    return Constant(space, space.check(space.vector(decision)))
+    return Constant(space, space.admit(space.vector(decision)))
 
 
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:

@@ -157,7 +157,7 @@ def _look(
         done.append(x[:, 0] if seen is None else np.full(len(where), seen, x.dtype))
         free, discrete = free + (seen is None), marginal.discrete
         if discrete:
-            spread = np.ptp(marginal.quantile(np.array([[-1.0, 1.0]])), axis=-1).mean()
+            spread = np.ptp(marginal.bulk(), axis=-1).mean()
             width = int(
                 np.fmin(
                     np.fmin(np.max(np.subtract(*marginal.support[::-1])) + 1, 7 * spread + 12), 200

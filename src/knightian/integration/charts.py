@@ -73,7 +73,7 @@ class Chart:
 
     def __init__(self, marginal: Marginal, count: int, reach: float) -> None:
         self.marginal = marginal
-        quantiles = marginal.quantile(np.array([[-1.0, 0.0, 1.0]]))
+        quantiles = marginal.bulk()
         self.low, self.high, *quantiles = (
             np.broadcast_to(column, (count, 1))
             for column in (*marginal.support, *quantiles.T[..., None])
@@ -124,18 +124,22 @@ class Chart:
             stretch = stretch / np.where(below & above, high - low, 1)
         return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
 
-    def start(self, count: int) -> Panels:
+    def start(self, count: int, rough: bool) -> Panels:
+        """The first panels of each row. `rough` asks for as few points as will do."""
         ends = np.clip(self.limits, -_CORE, _CORE)
         return divide(Panels(np.arange(len(ends)), *ends.T), np.full(len(ends), count))
 
     def split(self, panels: Panels, parts: Array) -> Panels:
         return divide(panels, parts)
 
-    def extend(self, rows: Array, ends: Array, side: int) -> Panels:
-        """Panels that carry on from these ends, downward for side 0 and upward for side 1."""
-        further = ends + (2 * side - 1) * np.maximum(0.7, 0.35 * np.abs(ends))
-        further = np.clip(further, *self.limits[rows].T)
-        return Panels(rows, *((ends, further) if side else (further, ends)))
+    def extend(self, rows: Array, ends: Array, side: int, reach: Array) -> Panels:
+        """Panels that carry on from these ends, downward for side 0 and upward for side 1, to
+        at least the distance `reach`."""
+        stride = np.maximum(0.7, 0.35 * np.abs(ends))
+        step = np.maximum(stride, np.arcsinh(1.01 * reach) - np.abs(ends))
+        further = np.clip(ends + (2 * side - 1) * step, *self.limits[rows].T)
+        panels = Panels(rows, *((ends, further) if side else (further, ends)))
+        return divide(panels, np.minimum(np.ceil(step / stride), 12).astype(np.intp))
 
     def distance(self, rows: Array, ends: Array) -> Array:
         """How far from the centre these ends are, in the units of `probe`."""
@@ -179,12 +183,14 @@ class CountChart(Chart):
             [np.fmax(self.low, self.centre - far), np.fmin(self.high, self.centre + far) + 1]
         )
 
-    def start(self, count: int) -> Panels:
+    def start(self, count: int, rough: bool) -> Panels:
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
         small = np.diff(self.limits) <= 4 * NODES
         ends = np.where(small, self.limits, np.clip(window, self.limits[:, :1], self.limits[:, 1:]))
-        wide = np.diff(ends)[:, 0] > _SUMMED
-        return self.split(Panels(np.arange(len(ends)), *ends.T), np.where(wide, count, _SUMMED))
+        wide = np.diff(ends)[:, 0] > (0 if rough else _SUMMED)
+        return self.split(
+            Panels(np.arange(len(ends)), *ends.T), np.where(wide, 1 if rough else count, _SUMMED)
+        )
 
     def split(self, panels: Panels, parts: Array) -> Panels:
         """Widths are powers of two, so that few rules are needed, or else 9: an exact sum."""
@@ -200,12 +206,13 @@ class CountChart(Chart):
             panels, parts = Panels(panels.row[cut.row], np.round(cut.low), high), np.ones(len(high))
         return panels
 
-    def extend(self, rows: Array, ends: Array, side: int) -> Panels:
+    def extend(self, rows: Array, ends: Array, side: int, reach: Array) -> Panels:
         gone = np.abs(ends - self.centre[rows, 0])
-        step = np.ceil(np.where(gone < _SUMMED, np.maximum(gone / 2, NODES), 3 * gone))
+        step = np.where(gone < _SUMMED, np.maximum(gone / 2, NODES), 3 * gone)
+        step = np.ceil(np.clip(reach * self.spread[rows, 0] - gone, step, 7 * gone + NODES))
         further = np.clip(ends + (2 * side - 1) * step, *self.limits[rows].T)
         panels = Panels(rows, *((ends, further) if side else (further, ends)))
-        return self.split(panels, np.where(gone < _SUMMED, _SUMMED, 2))
+        return self.split(panels, np.full(len(rows), 2))
 
     def distance(self, rows: Array, ends: Array) -> Array:
         return np.abs(ends - self.centre[rows, 0]) / self.spread[rows, 0]

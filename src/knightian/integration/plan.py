@@ -37,6 +37,7 @@ class Recipe:
         axes: continuous signals to put on cells.
         strict: whether to follow the worst case into the far tails.
         checked: whether to probe beyond them for a breakdown as well.
+        wide: how many spreads out quadrature must go, whatever it finds there.
     """
 
     problem: Problem
@@ -49,6 +50,7 @@ class Recipe:
     axes: tuple[Axis, ...] = ()
     strict: bool = True
     checked: bool = True
+    wide: float = 0.0
 
     @cached_property
     def _cells(self) -> dict[str, int]:
@@ -74,9 +76,9 @@ class Recipe:
     def batches(self) -> bool:
         """Whether all of the user's functions have so far run on many scenarios at once."""
         sources = [variable.source for variable in self.census.entries]
-        return not any(
-            isinstance(f, Function) and f.loops for f in [*sources, self.problem.payoff.utility]
-        )
+        functions = [f for f in [*sources, self.problem.payoff.utility] if isinstance(f, Function)]
+        # A simulator that runs a draw at a time may be given too few at once for that to be noted.
+        return not any(f.loops or ("rng" in f.names and not f.tried) for f in functions)
 
     def size(self, layer: int) -> float:
         """About how many points a layer has."""
@@ -189,7 +191,7 @@ class Recipe:
                     "A variable is a table in most scenarios and a distribution in a few. Use "
                     "one kind throughout."
                 ) from None
-        return quadrature.integrate(task, tolerance, self._panels)
+        return quadrature.integrate(task, tolerance, self._panels, self.wide)
 
     def likelihood(
         self,

@@ -10,7 +10,7 @@ from knightian.backend import Array
 from knightian.doubts import Doubt, Rows
 from knightian.errors import InputError
 from knightian.model.functions import Columns, describe
-from knightian.model.laws import Density, Law, Table
+from knightian.model.laws import Density, Law, Laws, Table
 from knightian.model.marginals import Marginal
 from knightian.model.policies import Policy
 from knightian.model.signals import Axis
@@ -70,6 +70,17 @@ class Task:
     # How far out the tails are probed: a value, and a count.
     reach: tuple[float, float] = (1e100, 1e15)
     map: Callable[..., Iterable[Any]] = map
+
+    # Laws that depend on the context alone, which every walk over the layer would rebuild.
+    known: dict[Variable, Laws] = field(default_factory=dict)
+
+    def laws(self, variable: Variable, parents: Columns, count: int) -> Laws:
+        arguments = self.arguments(variable, parents)
+        if not parents.keys() <= self.context.keys():
+            return variable.laws(arguments, count)
+        if variable not in self.known:
+            self.known[variable] = variable.laws(arguments, count)
+        return self.known[variable]
 
     def parents(self, variable: Variable) -> list[str]:
         """The names that a variable's law needs, with the signals in place of any action."""

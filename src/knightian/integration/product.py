@@ -115,9 +115,10 @@ class _Walk:
             shape: tuple[int, ...] = (task.count, self.logw.shape[1])
         else:
             shape = np.broadcast_shapes((1, 1), *(self.columns[name].shape[:2] for name in names))
-        count, parents = shape[0] * shape[1], task.arguments(variable, self._flat(names, shape))
+        count, parents = shape[0] * shape[1], self._flat(names, shape)
         if not variable.simulated:
-            return variable.laws(parents, count), shape
+            return task.laws(variable, parents, count), shape
+        parents = task.arguments(variable, parents)
         # The chunks are the same on any number of workers, and so are their draws.
         chunks = np.array_split(
             np.arange(count), min(count, _SIMULATION_CHUNKS) if task.layer == "prior" else 1

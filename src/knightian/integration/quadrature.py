@@ -15,22 +15,25 @@ from knightian.integration.charts import NODES, rule
 from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task, size_of
 from knightian.integration.tree import Level, Tree
 
-_MOST_ROUNDS, _MOST_LEAVES = 70, 6_000_000
+_MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
+_MOST_LEAVES = 6_000_000
+# A point with less weight than this, under the baseline and every worst case, is left out.
+_NEGLIGIBLE = 1e-19
 # Tilted mass that is still at the edge this many spreads out is running away.
 _RUNAWAY = 1e9
 
 
-def integrate(task: Task, tolerance: float, panels: int) -> Points:
+def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
-    tree = Tree(task, panels)
+    tree = Tree(task, 4 if task.lenient else panels)
     state = _State(tree)
-    reach = np.zeros((len(tree.levels), 2))
+    reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
     if task.checked and len(state.leaves):
         probes = tails.probe(task)
         ruined, ruin = probes.ruined, probes.ruin
         reach = _reach(state, probes, tolerance)
-    rounds = _MOST_ROUNDS if task.strict and not task.lenient else 14
+    rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
     for remaining in reversed(range(rounds)):
         ruined |= state.ruined
         if ruined.any() and not task.lenient:
@@ -38,13 +41,15 @@ def integrate(task: Task, tolerance: float, panels: int) -> Points:
             break
         review = _Review(tree, state, tolerance, reach)
         error = review.error
-        if review.ruin is not None and task.strict:
+        if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
         busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < _MOST_LEAVES)
+        if task.lenient:
+            busy &= np.bincount(state.row, minlength=task.count) < 3000
         if not review.refine(busy):
             break
         state = _State(tree)
-    points = state.points()
+    points = state.points(0.0 if wide else _NEGLIGIBLE)
     points.error = error * state.scale
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
@@ -101,15 +106,38 @@ class _State:
         padded[self.row, self.place] = values
         return padded
 
-    def points(self) -> Points:
+    def points(self, negligible: float) -> Points:
         tree, draws = self.tree, []
-        # Padding repeats a real scenario of its row, so that the utility is defined there.
-        nodes = np.zeros(self.logp.shape, np.intp)
-        nodes[self.row[::-1], 0] = self.node[::-1]
-        nodes[:] = nodes[:, :1]
-        nodes[self.row, self.place] = self.node
+        kept = np.exp(self.logp) + self.rows.weights.max(0) > negligible
+        kept |= (self.logp > -np.inf) & (self.operator.kernel.reaches_worst or not negligible)
+        kept = kept[self.row, self.place] | (self.ruined | self.undefined)[self.row]
+        row, node, logp = self.row[kept], self.node[kept], self.logp[self.row, self.place][kept]
+        if tree.task.count == 1 and len(row):
+            # In order of the first variable, so that a block's θ are alike and plots are easy.
+            first = tree.task.variables[0].names[0]
+            values = tree.gather(len(tree.levels), node, [first])[first].reshape(len(node), -1)[
+                :, 0
+            ]
+            order = (
+                np.argsort(values, kind="stable") if tree.levels[0].panels.count else slice(None)
+            )
+            node, logp = node[order], logp[order]
+        counts = np.bincount(row, minlength=tree.task.count)
+        starts = np.cumsum(counts) - counts
+        place = np.arange(max(counts.max(), 1))
+        # Padding repeats a real scenario, so that the utility is defined there.
+        index = np.minimum(
+            starts[:, None] + np.where(place < counts[:, None], place, 0), len(row) - 1
+        )
+        if len(row):
+            nodes, logp = (
+                node[index],
+                np.where(place < np.maximum(counts, 1)[:, None], logp[index], -np.inf),
+            )
+        else:
+            nodes, logp = index, np.zeros(index.shape)
         names = [name for variable in tree.task.variables for name in variable.names]
-        if len(self.leaves):
+        if len(row):
             flat = tree.gather(len(tree.levels), nodes.ravel(), names)
             for level in reversed(tree.levels):
                 if level.chains:
@@ -117,34 +145,32 @@ class _State:
                 nodes = level.nodes["parent"][nodes]
         else:
             flat = dict.fromkeys(names, np.zeros(nodes.size))
-        columns = {name: a.reshape(*self.logp.shape, *a.shape[1:]) for name, a in flat.items()}
+        columns = {name: a.reshape(*logp.shape, *a.shape[1:]) for name, a in flat.items()}
         values = self.rows.value[..., 0]
-        return Points(columns, self.logp, self.log_mass, draws, values=values, scale=self.scale)
+        return Points(columns, logp, self.log_mass, draws, values=values, scale=self.scale)
 
 
 def _reach(state: _State, probes: tails.Probes, tolerance: float) -> Array:
-    """How far each coordinate must go, down and up, to meet every probe that could matter."""
-    count = len(probes.u)
-    # Between two probes, the density is at most the nearer one's.
-    logp = (probes.logp[..., :-1] - state.log_mass[:, None, None]).reshape(count, -1)
+    """How far each coordinate must go in each row, down and up, to meet every probe that could
+    matter."""
+    count, rise = len(probes.u), -np.diff(probes.u)
+    # A loss that comes on suddenly may begin anywhere after the probe before, where more is at stake.
+    sudden = (rise > 6 * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= 1024)
+    logp = np.where(sudden, probes.logp[..., :-1], probes.logp[..., 1:])
+    logp = (logp - state.log_mass[:, None, None]).reshape(count, -1)
     u = probes.u[..., 1:].reshape(count, -1)
-    own = state.rows._make(field[0] for field in state.rows)
-    effect = state.operator.influence(own, u, logp)
+    least = 0.1 * tolerance * state.scale[:, None]
     if state.operator.kernel.reaches_worst:
-        effect = np.minimum(
-            u - np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1)[:, None], 0
-        )
-    matters = np.isfinite(u) & (np.abs(effect) > 0.1 * tolerance * state.scale[:, None])
-    matters &= ~probes.ruined[:, None]
-    matters = matters.reshape(*probes.u.shape[:2], -1)
-    if state.operator.kernel.reaches_worst:
-        # Only as far as u is still falling.
-        matters &= np.diff(probes.u) < -0.1 * tolerance * state.scale[:, None, None]
-    furthest = (matters.any(0) * tails.DISTANCES[1:]).max(-1, initial=0)
-    along = (
-        (np.abs(probes.directions).sum(-1) == 1)[:, None] * probes.directions * furthest[:, None]
-    )
-    return np.stack([-along.min(0, initial=0), along.max(0, initial=0)], -1)
+        lowest = np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1, keepdims=True)
+        matters = (u < lowest - least) & (rise.reshape(count, -1) > least)
+    else:
+        own = state.rows._make(field[0] for field in state.rows)
+        matters = np.abs(state.operator.influence(own, u, logp)) > least
+    matters = (matters & np.isfinite(u)).reshape(rise.shape)
+    furthest = (matters * tails.DISTANCES[1:]).max(-1, initial=0)
+    axial = probes.directions * (np.abs(probes.directions).sum(-1, keepdims=True) == 1)
+    along = axial.T[:, None] * furthest
+    return np.stack([-along.min(-1, initial=0), along.max(-1, initial=0)], -1)
 
 
 @dataclass
@@ -158,7 +184,8 @@ class _Findings:
     smooth: Array
     splittable: Array
     beyond: Array
-    short: Array
+    movable: Array
+    reach: Array
 
 
 class _Review:
@@ -227,7 +254,7 @@ class _Review:
             records["ends"][panels],
             records["discrete"][panels],
         )
-        width = ends[:, 1] - ends[:, 0]
+        width, reach = ends[:, 1] - ends[:, 0], reach[row]
         values, noise = (
             terms[:-1, nodes] * (1 - level.nodes["lump"][nodes]),
             terms[-1, nodes].sum(-1),
@@ -271,7 +298,8 @@ class _Review:
             decay < 0.2,
             splittable & ((error > 4 * noise) | (dip > 0)),
             beyond,
-            np.where(movable, np.where(distance < reach, 2, 1), 0),
+            movable,
+            np.where(distance < reach, reach, 0),
         )
 
     def _check_edges(
@@ -301,10 +329,11 @@ class _Review:
         failing = busy & ~(self.error <= self.tolerance)
         for depth, found in self.findings.items():
             limit = np.where(failing, share, np.inf)[found.row]
-            wanted = (found.beyond > limit[:, None]) & (found.short > 0)
-            wanted |= (found.short == 2) & busy[found.row, None]
+            short = (found.reach > 0) & busy[found.row, None]
+            wanted = found.movable & (short | (found.beyond > limit[:, None]))
             for side in np.flatnonzero(wanted.any(0)):
-                self.tree.extend(depth, found.panels[wanted[:, side]], int(side))
+                own = wanted[:, side]
+                self.tree.extend(depth, found.panels[own], int(side), found.reach[own, side])
             chosen = found.splittable & (
                 (found.error > limit) | (failing[found.row] & (found.dip > self.tolerance / 4))
             )

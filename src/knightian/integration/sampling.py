@@ -41,6 +41,8 @@ class _Sobol:
     def __init__(self, task: Task, size: int, replicates: int, proposal: Proposal | None) -> None:
         self.task, self.size, self.copies, self.proposal = task, size, 2 * replicates, proposal
         self.scores: Array = None
+        # The log-weights that would make the points a sample of the proposal.
+        self.log_proposal: Array = None
 
     def open(self, rows: int, before: int) -> tuple[Array, Array]:
         from scipy.special import ndtri
@@ -65,7 +67,9 @@ class _Sobol:
         log_ratio = (np.vecdot(scores, scores) - np.vecdot(own, own)) / 2
         if root is not None:
             log_ratio -= np.linalg.slogdet(root)[1][:, None]
-        return (np.log(2) - np.logaddexp(0, log_ratio)).reshape(shape), scores.reshape(*shape, -1)
+        logw = _mixed(log_ratio.reshape(rows, -1, self.copies // 2, 2))
+        self.log_proposal = logw.reshape(rows, -1) + log_ratio
+        return logw.reshape(shape), scores.reshape(*shape, -1)
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
@@ -75,18 +79,30 @@ class _Sobol:
         return law.from_scores(scores)
 
 
-def draw(task: Task, size: int, replicates: int, proposal: Proposal | None) -> tuple[Points, Array]:
-    """About `size` points for each row, and their scores."""
+def _mixed(log_ratio: Array) -> Array:
+    """Log-weights for points from the baseline and the proposal, whose density is this much higher.
+
+    Each replicate takes the mixing share that makes both densities integrate to exactly 1 (Owen
+    and Zhou, 2000). What noise is left comes only from how the worst case differs from the proposal.
+    """
+    lead = np.tanh(log_ratio / 2)
+    tilt = np.zeros((len(lead), 1, lead.shape[2], 1))
+    for _ in range(4):
+        pull = lead / (1 + tilt * lead)
+        step = pull.sum((1, 3), keepdims=True) / ((pull**2).sum((1, 3), keepdims=True) + 1e-300)
+        tilt = np.clip(tilt + step, -0.7, 0.7)
+    return np.log(2) - np.logaddexp(0, log_ratio) - np.log1p(tilt * lead)
+
+
+def draw(
+    task: Task, size: int, replicates: int, proposal: Proposal | None
+) -> tuple[Points, _Sobol]:
+    """About `size` points for each row, and their source."""
     source = _Sobol(task, size, replicates, proposal)
     points = multiply(task, source)
     if points.replicate is not None:
         points.replicate = points.replicate[0] % source.copies // 2
-        each = points.logp.shape[1] // max(
-            len(source.scores[0]) if source.scores is not None else 1, 1
-        )
-        if source.scores is not None and each > 1:
-            source.scores = np.repeat(source.scores, each, axis=1)
-    return points, source.scores
+    return points, source
 
 
 def outcomes(task: Task, points: Points) -> tuple[Outcome, Array]:
@@ -124,10 +140,7 @@ def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Po
     """The layer's points: moved toward the worst case if `aim`, with the tails probed if `check`."""
     proposal = None
     if aim and any(task.sizes):
-        if task.count > 8:
-            # The rows' worst cases are usually alike, so one of them goes first to show the way.
-            proposal = _aim(_rows(task, np.zeros(1, np.intp)), None)
-        proposal = _aim(task, proposal)
+        proposal = _aim_rows(task)
     points = draw(task, size, replicates, proposal)[0]
     if check and any(task.sizes):
         rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
@@ -142,48 +155,85 @@ def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Po
 
 def _rows(task: Task, rows: Array) -> Task:
     context = {name: values[rows % len(values)] for name, values in task.context.items()}
-    return replace(task, context=context, count=len(rows))
+    return replace(task, context=context, count=len(rows), known={})
+
+
+def _aim_rows(task: Task) -> Proposal | None:
+    """The rows' worst cases are usually alike, so one goes first, and a few more check on it."""
+    if task.count <= 16:
+        return _aim(task, None)
+    lead = _aim(_rows(task, np.zeros(1, np.intp)), None)
+    numeric = [
+        v.reshape(len(v), -1)[:, :4] for v in task.context.values() if v.dtype.kind in "biuf"
+    ]
+    ends = [end for values in numeric[:4] for end in (*values.argmin(0), *values.argmax(0))]
+    few = np.unique(np.r_[np.linspace(0, task.count - 1, 8), ends].astype(np.intp))
+    others = _aim(_rows(task, few), lead)
+    if others is None:
+        return None
+    if lead is not None and others.root is lead.root:
+        if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25:
+            return lead
+    return _aim(task, lead)
 
 
 def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:
     """Fit the proposal to the tilt, in steps short enough for the points in hand to guide them."""
     dimensions = int(slots(task.sizes)[-1])
-    size = 1 << int(np.ceil(np.log2((64 if task.count == 1 else 12) * max(dimensions, 8))))
+    size = 1 << int(np.ceil(np.log2((24 if task.count == 1 else 10) * max(dimensions, 8))))
     if proposal is not None:
         proposal = Proposal(np.broadcast_to(proposal.mean, (task.count, dimensions)), proposal.root)
-    operator, least = task.doubt.operator(), np.inf
+    searching, least, last = task.doubt.operator().kernel.reaches_worst, np.inf, np.inf
     for move in range(_MOST_MOVES):
         pilot = replace(task, seed=(*task.seed, 1, move))
-        points, scores = draw(pilot, size, 1, proposal)
-        if scores is None:
+        points, source = draw(pilot, size, 1, proposal)
+        if source.scores is None:
             return None
-        found, logp = outcomes(pilot, points)
-        u = np.where(np.isfinite(found.u[0]), found.u[0], 0.0)
-        rows = operator.rows(u, logp)
-        logq = np.log(rows.weights)
-        if task.doubt.moment == np.inf:
-            logq = logp + np.nan_to_num(-(u - rows.centre) / rows.xi)
-        ranked = np.where(logp > -np.inf, -np.argsort(np.argsort(u, -1), -1), -np.inf)
-        scarce = (logq > -np.inf).mean(-1, keepdims=True) < 0.12
-        searching = operator.kernel.reaches_worst
-        weights, tempered = _temper(np.where(scarce | searching, ranked, logq))
-        moved = _fit(scores, weights, proposal, narrowing=searching)
+        logq, u = _target(pilot, points, source.scores.shape[1])
+        # Where the worst case rests on too few points to follow, the lowest utilities lead.
+        blind = ((logq > -np.inf).mean(-1) < 0.12) | searching
+        ranks = -np.argsort(np.argsort(u, -1), -1)
+        weights, far = _temper(np.where(blind[:, None], ranks, logq))
+        moved = _fit(source.scores, weights, proposal, narrowing=searching)
+        if far.all() and move < 8 and not searching:
+            # Flattened weights straddle the baseline and the proposal, which is no true spread.
+            moved = moved._replace(root=None if proposal is None else proposal.root)
         if searching:
-            lowest, spread = u.min(-1), u.std(-1)
-            tempered, least = least - lowest > 1e-5 * spread, np.minimum(least, lowest)
-            tempered |= move < 8
-        elif scarce.any():
-            tempered = scarce
-        elif (
-            proposal is None
-            and moved.root is None
-            and np.vecdot(moved.mean, moved.mean).max() < 0.3
-        ):
-            return None
+            lowest = u.min(-1)
+            far = (least - lowest > 1e-5 * (np.median(u, -1) - lowest)) | (move < 8)
+            least = np.minimum(least, lowest)
+        elif proposal is None:
+            if (
+                not far.any()
+                and moved.root is None
+                and np.vecdot(moved.mean, moved.mean).max() < 0.02
+            ):
+                return None
+            far[:] = True
+        else:
+            # The same points misplace the proposal's own mean, which is known, by much the same.
+            own = np.exp(normalise(source.log_proposal)[0])
+            slip = np.einsum("rs,rsd->rd", own, source.scores) - proposal.mean
+            moved = moved._replace(mean=moved.mean - np.where(far[:, None], 0, slip))
+            shift = float(np.linalg.norm(moved.mean - proposal.mean, axis=-1).mean())
+            closing = (0.01 if task.count == 1 else 0.3) < shift < 0.85 * last
+            far, last = far | closing, np.inf if far.any() else shift
         proposal = moved
-        if not tempered.any():
+        if not far.any():
             break
     return proposal
+
+
+def _target(task: Task, points: Points, count: int) -> tuple[Array, Array]:
+    """The worst case's log-weight at each of `count` scores, and the least utility there."""
+    found, logp = outcomes(task, points)
+    u = np.where(np.isfinite(found.u[0]), found.u[0], 0.0)
+    rows = task.doubt.operator().rows(u, logp)
+    logq = np.log(rows.weights)
+    if task.doubt.moment == np.inf:
+        logq = logp + np.nan_to_num(-(u - rows.centre) / rows.xi)
+    lowest = np.where(logp > -np.inf, u, np.inf).reshape(len(u), count, -1).min(-1)
+    return normalise(logq.reshape(len(u), count, -1))[1], lowest
 
 
 def _temper(logq: Array) -> tuple[Array, Array]:

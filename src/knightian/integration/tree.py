@@ -18,7 +18,7 @@ from knightian.integration.points import (
     table_step,
 )
 from knightian.model.functions import Columns
-from knightian.model.laws import Density, Law, Laws, Table
+from knightian.model.laws import Density, Law, Table
 from knightian.model.marginals import pick
 from knightian.model.variables import Variable
 
@@ -55,7 +55,6 @@ class Level:
         self.nodes, self.values, self.panels = Records(), Records(), Records()
         self.key = f"_coordinate{number}.{coordinate}"
         self.chains = 0
-        self.shared: Laws | None = None
 
 
 class Tree:
@@ -95,16 +94,11 @@ class Tree:
         task, level = self.task, self.levels[depth]
         variable, names = level.variable, task.parents(level.variable)
         if all(name in task.context for name in names):
-            if level.shared is None:
-                own = {name: task.context[name] for name in names}
-                count = max((len(values) for values in own.values()), default=1)
-                laws = variable.laws(task.arguments(variable, own), count)
-                level.shared = laws.take(np.arange(task.count) % count)
-            laws = level.shared.take(self._above(depth, parents)[0])
+            own = {name: task.context[name] for name in names}
+            count = max((len(values) for values in own.values()), default=1)
+            laws = task.laws(variable, own, count).take(self._above(depth, parents)[0] % count)
         else:
-            laws = variable.laws(
-                task.arguments(variable, self.gather(depth, parents, names)), len(parents)
-            )
+            laws = task.laws(variable, self.gather(depth, parents, names), len(parents))
         keys = [above.key for above in self.levels[depth - level.coordinate : depth]]
         for where, law in laws.groups(len(parents)):
             check_law(variable, law, task.sizes[level.number])
@@ -158,7 +152,7 @@ class Tree:
                 raise InputError(f"{variable.title} can only be drawn from in some scenarios.")
             elif is_free(self.task, variable, level.coordinate):
                 mapped = self._chart(depth, own, law, earlier)
-                panels = mapped.start(self.first_panels)
+                panels = mapped.start(self.first_panels, self.task.lenient)
                 outer = np.diff(panels.row, prepend=-1, append=-1) != 0
                 ends = np.stack([outer[:-1], outer[1:]], -1)
                 added.append(self._add_panels(depth, own, law, earlier, mapped, panels, ends))
@@ -252,13 +246,13 @@ class Tree:
 
         self._replace(depth, chosen, make)
 
-    def extend(self, depth: int, chosen: Array, side: int) -> None:
+    def extend(self, depth: int, chosen: Array, side: int, reach: Array) -> None:
         level = self.levels[depth]
         ends = level.panels["ends"][chosen, side]
         level.panels["open"][chosen, side] = False
 
         def make(mapped: Chart, rows: Array, where: Array) -> tuple[Panels, Array]:
-            panels = mapped.extend(rows, ends[where], side)
+            panels = mapped.extend(rows, ends[where], side, reach[where])
             outer = np.diff(panels.row, prepend=-1, append=-1) != 0
             return panels, np.stack([outer[:-1], outer[1:]], -1) & (np.arange(2) == side)
 

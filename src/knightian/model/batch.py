@@ -35,6 +35,8 @@ class Batch(NDArrayOperatorsMixin):
 
     def __init__(self, array: Array, depth: int, proof: Shape | None = None) -> None:
         self.array, self.depth, self.proof = array, depth, proof
+        # Set if this is a vector times a matrix, so that a quadratic form can be recognised.
+        self.factors: tuple[Batch, Array] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,7 +58,7 @@ class Batch(NDArrayOperatorsMixin):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UnbatchableError
 
-    __bool__ = __float__ = __int__ = __index__ = __array__ = __str__ = __format__ = _refuse
+    __bool__ = __float__ = __int__ = __index__ = __str__ = __format__ = _refuse
 
     def __len__(self) -> int:
         if not self.shape:
@@ -67,7 +69,9 @@ class Batch(NDArrayOperatorsMixin):
         return iter([self[i] for i in range(len(self))])
 
     def __getattr__(self, name: str) -> Any:
-        if name in _REDUCTIONS or name in {"dot", "clip", "round", "copy"}:
+        # On an array of objects, np.exp calls each one's `exp`.
+        elementwise = isinstance(vars(np).get(name), np.ufunc)
+        if elementwise or name in _REDUCTIONS or name in {"dot", "clip", "round", "copy"}:
             return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
         raise AttributeError(name)
 
@@ -103,7 +107,7 @@ class Batch(NDArrayOperatorsMixin):
         rebinding = target is None or (isinstance(target, Batch) and not target.shape)
         if method != "__call__" or keywords or not rebinding or ufunc.nout != 1:
             raise UnbatchableError
-        name = ufunc.__name__
+        name, inputs = ufunc.__name__, tuple(map(lift, inputs))
         if name == "matmul":
             return _matmul(*inputs)
         arrays = _aligned(inputs)
@@ -115,7 +119,8 @@ class Batch(NDArrayOperatorsMixin):
             arrays = [a * 1.0 for a in arrays]
         xp = namespace(*arrays)
         if xp is np:
-            return _result(name, ufunc(*arrays), inputs)
+            squaring = name == "multiply" and inputs[0] is inputs[1]
+            return _result("square" if squaring else name, ufunc(*arrays), inputs)
         from jax.scipy import special
 
         function = getattr(xp, name, None) or getattr(special, name)
@@ -139,7 +144,12 @@ class Batch(NDArrayOperatorsMixin):
 
 
 def lift(value: Any) -> Any:
-    """A `Batch` if the value is one or is a nested list that holds one, and otherwise itself."""
+    """A `Batch` if the value is one or is a nested list that holds one, and otherwise itself.
+
+    `np.array([x, y])` is such a list: NumPy makes an array of objects from scalar batches.
+    """
+    if isinstance(value, np.ndarray) and value.dtype == object and value.size < 10_000:
+        return lift(value.tolist()) if any(isinstance(x, Batch) for x in value.flat) else value
     if isinstance(value, list | tuple):
         items = [lift(item) for item in value]
         if any(isinstance(item, Batch) for item in items):
@@ -239,7 +249,23 @@ def _matmul(a: Any, b: Any) -> Batch:
     shared = set(kept[0]) & set(kept[1])
     array = xp.einsum(formula, *squeezed, optimize=xp is not np or not shared)
     scenarios = np.broadcast_shapes(left.shape[:depth], right.shape[:depth])
-    return _result("multiply", array.reshape(scenarios + array.shape[len(out) :]), [a, b])
+    array = array.reshape(scenarios + array.shape[len(out) :])
+    product = _result(_product(a, b), array, [a, b])
+    for vector, other, matrix in ((a, b, right), (b, a, left)):
+        if isinstance(vector, Batch) and vector.proof and matrix.ndim - depth == 2:
+            product.factors = None if getattr(other, "proof", None) else (vector, matrix)
+    return product
+
+
+def _product(a: Any, b: Any) -> str:
+    """What to call a·b in a proof: "square" if it is x·x, or xᵀAx with A positive semidefinite."""
+    for x, other in ((a, b), (b, a)):
+        source, matrix = getattr(other, "factors", None) or (None, None)
+        if source is x and matrix.shape[-1] == matrix.shape[-2] and matrix.size < 1e6:
+            roots = np.linalg.eigvalsh(matrix + matrix.mT)
+            if (roots >= -1e-12 * np.abs(roots).max()).all():
+                return "square"
+    return "square" if a is b and a.ndim < 2 else "multiply"
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,13 @@ from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sample
 from knightian.model.marginals import NORMAL
 
 
-def _ancestry(value: Any) -> set[str]:
-    return {f"{kind.__module__.split('.')[0]}.{kind.__name__}" for kind in type(value).__mro__}
+def _ancestry(value: Any) -> frozenset[str]:
+    return _lineage(type(value))
+
+
+@lru_cache(256)
+def _lineage(kind: Any) -> frozenset[str]:
+    return frozenset(f"{each.__module__.split('.')[0]}.{each.__name__}" for each in kind.__mro__)
 
 
 def is_distribution(value: Any) -> bool:
@@ -69,12 +75,18 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
 
 
 def _elliptical(centre: Any, scatter: Any, freedom: float = np.inf) -> Law:
-    scatter = np.asarray(scatter, float)
+    centre = np.asarray(centre, float)
+    roots = _roots(np.asarray(scatter, float).tobytes(), len(centre))
+    return Elliptical((centre[None], *roots), freedom)
+
+
+@lru_cache(16)
+def _roots(scatter: bytes, size: int) -> tuple[Array, Array]:
+    """Cached, because a function of θ usually returns the same covariance every time."""
+    matrix = np.frombuffer(scatter).reshape(size, size)
     # The nudge lets a singular covariance through.
-    root = np.linalg.cholesky(scatter + np.diag(1e-14 * np.diag(scatter) + 1e-300))
-    return Elliptical(
-        (np.asarray(centre, float)[None], root[None], np.linalg.inv(root)[None]), freedom
-    )
+    root = np.linalg.cholesky(matrix + np.diag(1e-14 * np.diag(matrix) + 1e-300))
+    return root[None], np.linalg.inv(root)[None]
 
 
 @dataclass(frozen=True)

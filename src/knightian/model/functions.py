@@ -66,6 +66,11 @@ class Function:
         """Whether it has had to be run one scenario at a time."""
         return "loop" in self._modes.values()
 
+    @property
+    def tried(self) -> bool:
+        """Whether it has been run on many scenarios, so that `loops` means something."""
+        return bool(self._modes)
+
     def one(self, arguments: Mapping[str, Any]) -> Any:
         """The result for one scenario. An exception comes back with that scenario."""
         try:
@@ -195,6 +200,7 @@ class _Run:
     ) -> None:
         self.function, self.fixed, self.varying = function, fixed, varying
         self.scenarios, self.forgiving = scenarios, forgiving
+        self._plain_groups = False
         self.seed = draws[0] if draws else None
         self.depth, self.count = len(scenarios), int(np.prod(scenarios))
 
@@ -226,7 +232,7 @@ class _Run:
             codes = pd.factorize(codes * len(levels) + own)[0]
         if not keys or (len(keys) < len(flat) and codes.max() > 16 + self.count // 16):
             raise UnbatchableError
-        pieces = []
+        pieces, self._plain_groups = [], len(keys) == len(flat)
         for where in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
             arguments = {
                 name: _item(a[where[0]]) if name in keys else Batch(a[where], 1)
@@ -279,6 +285,10 @@ class _Run:
                         return False
                     if np.isscalar(many) and not _close(many, one):
                         return False
+                    # Some other object may have swallowed a batch, and cannot be looked into.
+                    opaque = not (np.isscalar(many) or hasattr(many, "ndim") or type(many) is range)
+                    if opaque and size > 1 and not self._plain_groups:
+                        return False
         return True
 
 
@@ -299,8 +309,8 @@ def _leaves(result: Any) -> list[Any]:
     if isinstance(result, Mapping):
         result = list(result.values())
     if isinstance(result, list | tuple):
-        return [leaf for item in result for leaf in _leaves(item)]
-    return [result]
+        return [leaf for item in result if item is not None for leaf in _leaves(item)]
+    return [lift(result)]
 
 
 def _at(array: Array, index: Iterable[Any]) -> Any:

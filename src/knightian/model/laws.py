@@ -35,7 +35,11 @@ class Law:
 
 def _concatenate(parts: Sequence[Array], sizes: Sequence[int]) -> Array:
     first = parts[0]
-    if first.size <= 1e5 and len(first) == 1 and all(np.array_equal(p, first) for p in parts[1:]):
+    if (
+        first.size <= 1e5
+        and len(first) == 1
+        and all(p is first or np.array_equal(p, first) for p in parts[1:])
+    ):
         return first
     parts = [np.broadcast_to(p, (n, *p.shape[1:])) for p, n in zip(parts, sizes, strict=True)]
     dtype = np.result_type(*{p.dtype for p in parts})

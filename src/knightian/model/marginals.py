@@ -67,6 +67,15 @@ class Marginal:
         low, high = (np.reshape(end, (-1, 1)) + extra for end in self._call("support"))
         return low, high
 
+    def bulk(self) -> Array:
+        """About the 16%, 50% and 84% points of z, for each row."""
+        scores = np.array([[-1.0, 0.0, 1.0]])
+        if getattr(self.family, "name", None) != "poisson":
+            return self.quantile(scores)
+        # SciPy's own take seconds at the rates that far probes reach.
+        rate = self.shapes[0][:, None]
+        return np.round(np.maximum(rate + scores * np.sqrt(rate), 0))
+
     def quantile(self, scores: Array) -> Array:
         """z at these normal scores."""
         if self.family is NORMAL:

@@ -24,7 +24,8 @@ class Policy:
     space: Space
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        """With `strict`, a label that the rule was not fitted on is an error."""
+        """With `strict`, a label that the rule was not fitted on is an error, and so is an action
+        of the user's that is not feasible. Without it, the nearest stands in for either."""
         raise NotImplementedError
 
     def toward(self, other: "Policy", share: float) -> "Policy | None":
@@ -63,7 +64,7 @@ class Carried(Policy):
                     f"{name!r} has {len(action.low)} numbers here, not {own.shape[-1]}."
                 )
             parts.append(own)
-        return self.space.check(np.concatenate([chosen[..., :0], *parts], -1))
+        return self.space.admit(np.concatenate([chosen[..., :0], *parts], -1), strict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +186,7 @@ class Coded(Policy):
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
         if self.params is None:
-            return self.space.check(self.raw(columns, depth))
+            return self.space.admit(self.raw(columns, depth), strict)
         return self.space.repair(
             self.raw({**columns, "params": self.params[(None,) * depth]}, depth)
         )

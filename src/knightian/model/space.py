@@ -147,9 +147,11 @@ class Space:
             raise InputError(f"The decision gives no value for {missing[0]!r}.")
         return np.hstack([[], *(self.actions[name].coordinates(given[name]) for name in names)])
 
-    def check(self, x: Array) -> Array:
-        """x, which the user chose, if all of it is feasible."""
+    def admit(self, x: Array, strict: bool = True) -> Array:
+        """x, which the user chose. Where it is not feasible it is refused, or else repaired."""
         bad = ~self.feasible(x, 1e-7)
+        if bad.any() and not strict:
+            return np.where(bad[..., None], self.repair(x), x)
         if bad.any():
             first = x[np.unravel_index(bad.argmax(), bad.shape)]
             shown = {name: first[where].squeeze().tolist() for name, where in self.slices.items()}

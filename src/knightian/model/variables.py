@@ -32,7 +32,7 @@ def as_array(values: Any) -> Array:
 
 def read_sample(data: Any) -> Any:
     """The reader's record of a table of draws, or `None` if the data is not a table."""
-    if isinstance(data, np.ndarray | Batch | pd.Series):
+    if isinstance(data, np.ndarray | Batch | pd.Series | range):
         return None
     from knightian.readers import as_sample, read_draws
 

@@ -14,7 +14,7 @@ from knightian.integration.points import size_of
 from knightian.model.shapes import AFFINE, UNKNOWN, Shape
 from knightian.objective import compiled, passes
 from knightian.objective.differences import chunks
-from knightian.objective.forms import Form, Free
+from knightian.objective.forms import Form, Free, Parametric
 from knightian.objective.passes import Partial, Steps
 from knightian.objective.workers import Workers
 
@@ -22,7 +22,7 @@ from knightian.objective.workers import Workers
 _WORTH_COMPILING = 4e6
 # On the compiled path, the likelihood's curvature is estimated from this many scenarios.
 _CURVATURE_SAMPLE = 8000
-_LOOP_COST = 300
+_LOOP_COST = 1000
 
 
 class Survey(NamedTuple):
@@ -31,7 +31,8 @@ class Survey(NamedTuple):
     risks: Array
     rows: Rows
     value: float
-    slopes: Array | None = None
+    slopes: Array | None
+    crowding: Array
 
 
 class Model(NamedTuple):
@@ -56,9 +57,8 @@ class Objective:
         self.plan, self.form, self.doubts, self.workers = plan, form, doubts, workers
         self.space, self.floor = form.space, 0.0
         self.operators = doubts[0].operator(), doubts[1].operator()
-        # Trial points at which the utility was undefined, or which the sample cannot vouch for.
+        # Trial points at which the utility was undefined.
         self.undefined: list[Array] = []
-        self.strays: list[Array] = []
         self._crowding: Array | None = None
         self._surveys: list[tuple[bytes, Survey]] = []
         self._compiles: bool | None = None
@@ -96,9 +96,10 @@ class Objective:
         problem = self.plan.recipe.problem
         rebuilding = 3e5 + 50 * self.scenarios if problem.layers.acted else 0
         solving = 1 if all((d.moment == np.inf and d.xi) or d.trusting for d in self.doubts) else 5
-        return rebuilding + self.scenarios * (
-            _LOOP_COST if problem.payoff.utility.loops else solving
+        loops = problem.payoff.utility.loops or (
+            isinstance(self.form, Parametric) and self.form.start.function.loops
         )
+        return rebuilding + self.scenarios * (_LOOP_COST if loops else solving)
 
     @cached_property
     def proof(self) -> Shape:
@@ -122,8 +123,14 @@ class Objective:
         return shape
 
     def trust_near(self, params: Array) -> None:
-        """Treat as out of bounds whatever has a worst case that few of the points reach."""
-        self._crowding = 6 * self._tilt(self._risks(params[None], True))[1][:, 0]
+        """Treat as out of bounds whatever has a worst case that far fewer of the points reach."""
+        self._crowding = 12 * self._tilt(self._risks(params[None], True))[1][:, 0]
+
+    def strayed(self, params: Array) -> bool:
+        """Whether these parameters are near the limit that `trust_near` set."""
+        if self._crowding is None:
+            return False
+        return bool((self.survey(params).crowding > self._crowding / 2).any())
 
     def _risks(self, candidates: Array, watch: bool) -> Array:
         found = self._over(passes.risks, self.form, self.operators[1], candidates, watch)
@@ -146,9 +153,7 @@ class Objective:
             self.undefined.append(first)
             values[np.isnan(values)] = -np.inf
         if crowding is not None and self._crowding is not None:
-            strayed = (crowding > self._crowding[:, None]).any(0)
-            self.strays.extend(candidates[strayed][:1])
-            values[strayed] = -np.inf
+            values[(crowding > self._crowding[:, None]).any(0)] = -np.inf
         return values
 
     def fault(self, params: Array) -> InputError:
@@ -184,7 +189,9 @@ class Objective:
             found = self._risks(params[None], self._crowding is not None)
         rows, crowding = self._tilt(found)
         value = float(self._judge(params[None], rows, crowding)[0])
-        survey = Survey(found[0, 0], Rows(*(field[0] for field in rows)), value, slopes)
+        survey = Survey(
+            found[0, 0], Rows(*(field[0] for field in rows)), value, slopes, np.ravel(crowding)
+        )
         self._surveys = [(key, survey), *self._surveys[: 2 if len(self.plan) < 1e6 else 1]]
         return survey
 

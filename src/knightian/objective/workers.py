@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from knightian.backend import arithmetic
@@ -94,13 +94,30 @@ class Workers:
                 future.cancel()
             raise
 
-    def map(self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    def map(
+        self,
+        threaded: Callable[[], bool],
+        function: Callable[..., Result],
+        *arguments: Iterable[Any],
+    ) -> list[Result]:
         """Like the built-in, for the work of placing a plan's points."""
         calls = list(zip(*arguments, strict=True))
         if self.client is None or len(calls) == 1:
-            return self._collect(function(*call) for call in calls)
+            return self._here([partial(function, *call) for call in calls], threaded)
         shared = self._send(function)
         return self._gather([self.client.submit(_run, shared, *call, pure=False) for call in calls])
+
+    def _here(
+        self, tasks: Sequence[Callable[[], Result]], threaded: Callable[[], bool] | bool
+    ) -> list[Result]:
+        """Only code that has been seen to run in batches is shared between threads. Anything else
+        holds the interpreter's lock, and may have state of its own."""
+        first = self._collect(map(_run, tasks[:1])) if callable(threaded) else []
+        rest = tasks[len(first) :]
+        if len(rest) < 2 or not (threaded() if callable(threaded) else threaded):
+            return first + self._collect(map(_run, rest))
+        pool = _threads(os.getpid())
+        return first + self._gather([pool.submit(_run, task) for task in rest])
 
     def _send(self, value: Any) -> Any:
         """A task and not scattered data, so that it outlives the worker that holds it."""
@@ -128,18 +145,12 @@ class Workers:
             )
 
         def task(number: int) -> Result:
-            return _run(function, self._block(plan, number), *shared, *each(plan.rows(number)))
+            return function(self._block(plan, number), *shared, *each(plan.rows(number)))
 
-        if not numbers or parallel is not None:
-            first = []
-        else:
-            first, numbers = self._collect([task(numbers[0])]), numbers[1:]
-        # Only code that has been seen to run in batches is shared between threads. Anything else
-        # holds the interpreter's lock, and may have state of its own.
-        if len(numbers) < 2 or not (plan.recipe.batches if parallel is None else parallel):
-            return first + self._collect(map(task, numbers))
-        pool = _threads(os.getpid())
-        return first + self._gather([pool.submit(task, number) for number in numbers])
+        if parallel is None and plan.recipe.problem.payoff.utility.tried:
+            parallel = plan.recipe.batches
+        tasks = [partial(task, number) for number in numbers]
+        return self._here(tasks, (lambda: plan.recipe.batches) if parallel is None else parallel)
 
     def _block(self, plan: Plan, number: int) -> Block:
         block: Block | None = plan.memo.get(number)

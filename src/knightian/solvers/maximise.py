@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
-    """The best parameters. With `warm`, `start` is the answer to a problem very like this one."""
+    """The best parameters. With `warm`, `start` is the same problem's answer on other points."""
     form, space = objective.form, objective.space
     if isinstance(form, Featured):
         found = _featured(objective, form, start, warm)
@@ -55,7 +55,13 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
 
 def _precision(objective: Objective) -> float:
     """A value within this share of the scale. The last Newton step does far better than it."""
-    return 1e-11 if objective.proof.kinks else 1e-13 if objective.scenarios < 2e5 else 1e-9
+    return (
+        (1e-11 if objective.scenarios < 1e5 else 1e-9)
+        if objective.proof.kinks
+        else 1e-13
+        if objective.scenarios < 2e5
+        else 1e-9
+    )
 
 
 def _enumerate(objective: Objective, options: Array) -> Found:
@@ -83,7 +89,8 @@ def _local(objective: Objective, x: Array, smooth_only: bool = False) -> Found:
     if last.floor:
         # Less rounding than this would leave the worst case's weights to rounding error.
         unit = objective.scale(x) or unit
-        saddle = next((stage for stage in stages if stage[0].floor < 2e-6 * unit), stages[-1])
+        rounded, near = next((each for each in stages if each[0].floor < 3e-7 * unit), stages[-1])
+        saddle = rounded, newton.climb(rounded, near, 1e-17, 1e-5 * objective.space.width, most=8)
     if (
         objective.proof.kinks
         and not smooth_only
@@ -124,7 +131,7 @@ def _concave_bound(objective: Objective, x: Array) -> float | None:
             from scipy.optimize import Bounds, LinearConstraint, milp
 
             limits = LinearConstraint(space.matrix, space.lower, space.upper)
-            cost = -own / (np.ptp(own) or np.abs(own).max())
+            cost = -own / np.abs(own).max()
             best = milp(1e3 * cost, bounds=Bounds(space.low, space.high), constraints=limits).x
         rise += max(float(own @ (best - point)), 0.0)
     return objective.ceiling(x) + rise
@@ -241,12 +248,14 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 def _anything(objective: Objective, start: Array, warm: bool) -> Found:
     space, count = objective.space, len(start)
     effort = 3e6 if objective.plan.recipe.problem.layers.acted else 0
+    objective.value(start)  # What a candidate costs is known once the utility has run.
     size = search.allowance(
         objective,
         (3e7 + 5 * effort) / count**0.5,
         16 if count == 1 else 32,
         4096 if space.size == 1 else 16384,
     )
+    size = max(size // 24, 16) if warm else size
     points = search.scattered(
         objective, size, start[0] if isinstance(objective.form, Parametric) else None
     )
@@ -255,12 +264,14 @@ def _anything(objective: Objective, start: Array, warm: bool) -> Found:
         found = _cell_by_cell(objective, _defined(objective, start), points, reach)
     else:
         most = (
-            search.allowance(objective, 2e6 / space.size, 2, 12)
+            search.allowance(objective, 3e5 / space.size, 3, 12)
             + int(np.prod(space.width[space.unordered] + 1).clip(1, 24))
             - 1
         )
         starts = search.peaks(objective, points, 1 if warm and not space.unordered.any() else most)
-        if objective.value(start) > -np.inf and (warm or isinstance(objective.form, Parametric)):
+        if objective.value(start) > -np.inf and (start != space.centre).any() | isinstance(
+            objective.form, Parametric
+        ):
             starts = np.vstack([start, starts])
         tries = [_polish(objective, point[None], reach) for point in starts]
         found = max(tries, key=lambda each: objective.value(each.params))

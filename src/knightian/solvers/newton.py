@@ -50,7 +50,7 @@ def climb(
         + 0 * x
     )
     length, stride = np.minimum(np.maximum(space.width, np.abs(x)), widest) + 0 * x, box / 4
-    model, strays, idle, unit = None, len(objective.strays), 0, 0.0
+    model, idle, unit = None, 0, 0.0
     for count in range(most or _MOST_STEPS):
         if model is None:
             if count < 3 or objective.scenarios < 1e5 or count % 4 == 0:
@@ -98,7 +98,7 @@ def climb(
                 gain = objective.value(trial) - value
                 sound = gain >= -noise
         used = np.where(box > 0, np.abs(step) / np.where(box > 0, box, 1), 0)
-        box = np.where(blamed[:, None], 0.3 * used.max(-1, keepdims=True) * box, box)
+        box = np.where(blamed[:, None], 0.2 * used.max(-1, keepdims=True) * box, box)
         if sound:
             box = np.where(
                 (used > 0.9) & ~blamed[:, None], np.minimum(box * (2 if kinks else 4), widest), box
@@ -123,11 +123,7 @@ def climb(
             check_bounded(objective, x)
         elif (steps.wide > 4 * box).any():
             model = None
-        if (
-            settled
-            or idle > (25 if len(x) > 1 and kinks else 4)
-            or len(objective.strays) > strays + 3
-        ):
+        if settled or idle > (25 if len(x) > 1 and kinks else 4) or objective.strayed(x):
             return x
     if most is None and gain > 1e-8 * unit:
         raise ConvergenceError(
@@ -207,13 +203,13 @@ def roundings(
         )
         moved, x = np.abs(found - x).max(), found
         unit = max(objective.scale(x), 1e-3 * unit) or 1.0
-        if not objective.strays and abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
+        if abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
             x = climb(soft, x, precision)
             if abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
                 yield soft, x
                 return
         yield soft, x
-        if last or objective.strays:
+        if last or objective.strayed(x):
             return
         reach = np.maximum(moved, 10 * floor / unit * objective.space.width)
         floor = min(floor / 8, 0.02 * unit)

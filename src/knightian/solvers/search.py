@@ -37,7 +37,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     values = objective.values(points[:, None])
     spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
     first, first_values = points, values
-    if objective.proof.jumps and space.size <= 3 and len(points) > 200:
+    if objective.proof.jumps and space.size <= 3 and len(points) > 700:
         # A staircase has a peak at every step, so the best region is searched ever more finely.
         for shrink in 8.0 ** (-np.arange(4) / space.size):
             best = points[np.argsort(-values)[: len(first) // 16]].repeat(8, 0)

@@ -1,0 +1,75 @@
+"""The best rule on one plan's points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.engine import signals
+from knightian.engine.job import Job
+from knightian.integration.plan import Plan
+from knightian.model.policies import Coded, Constant, Curve, Policy
+from knightian.model.rules import Linear, Rule
+from knightian.objective.forms import Featured, Form, Free, Parametric
+from knightian.objective.objective import Objective
+from knightian.solvers.maximise import Found, maximise
+
+
+@dataclass(frozen=True)
+class Fit:
+    objective: Objective
+    found: Found
+    policy: Policy
+    # How much better it is than the starting rule, on those points.
+    promised: float = np.inf
+    tabulation: signals.Tabulation | None = None
+
+    def gap(self) -> float | None:
+        bound = self.found.bound()
+        return None if bound is None else max(bound - self.value, 0.0)
+
+    @property
+    def value(self) -> float:
+        return self.objective.value(self.found.params)
+
+
+def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tuple[Form, Array]:
+    """The form to fit, and where to start."""
+    problem, space = job.problem, job.problem.payoff.space
+    rule = problem.rule
+    if isinstance(rule, Rule):
+        fitted = isinstance(hint, Coded) and hint.params is not None
+        start = (
+            hint
+            if isinstance(hint, Coded) and fitted
+            else Coded(space, rule.bind(problem.observed), rule.start)
+        )
+        return Parametric(start), np.reshape(start.params, (1, -1))
+    if isinstance(rule, Linear) and problem.observed:
+        if previous is not None:
+            return previous.objective.form, previous.found.params
+        form = Featured(space, signals.basis(job, plan, rule.knots))
+        return form, form.constant(space.centre)
+    cells = signals.cells(job, plan)
+    start = (hint or Constant(space, space.centre)).actions(
+        {} if cells is None else cells.columns(), 1
+    )
+    free = Free(space, cells)
+    return free, space.repair(np.broadcast_to(start, (free.count, space.size)))
+
+
+def fit_rule(
+    job: Job, plan: Plan, previous: Fit | None, hint: Policy | None, near: bool = False
+) -> Fit:
+    """`previous` is a fit on other points. With `near`, stay where the sample can vouch for V."""
+    form, start = _form(job, plan, previous, hint)
+    objective = Objective(plan, form, job.doubts, job.workers)
+    if near:
+        objective.trust_near(start)
+    found = maximise(objective, start, warm=previous is not None)
+    policy, table = form.policy(found.params), None
+    if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
+        table = signals.Tabulation.of(objective, found.params, policy)
+        policy = table.trimmed()
+    promised = objective.value(found.params) - objective.value(start) if previous else np.inf
+    return Fit(objective, found, policy, promised, table)
