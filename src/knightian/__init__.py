@@ -1,5 +1,6 @@
 """Decide when you trust neither your prior nor your likelihood."""
 
+from knightian.analysis import tipping_point
 from knightian.doubts import (
     KL,
     Burg,
@@ -45,4 +46,5 @@ __all__ = [
     "TotalVariation",
     "evaluate",
     "solve",
+    "tipping_point",
 ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,18 @@ from knightian.model.tables import Origin
 from knightian.model.variables import as_array
 from knightian.objective.sampling_error import Tail
 from knightian.results.worst_case import WorstCase
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Split(NamedTuple):
+    """The value at full trust, the cost of doubting the prior, and the further cost of doubting
+    the likelihood too. Costs come off a value, and add to a loss."""
+
+    bayes: float
+    ambiguity: float
+    misspecification: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +90,12 @@ class Solution:
         return solution
 
     @property
+    def split(self) -> Split:
+        """The value as Bayes's, and what each doubt takes from it."""
+        bayes, between, sign = self.bayes.value, self.ambiguity_only.value, self.origin.sign
+        return Split(bayes, sign * (bayes - between) + 0.0, sign * (between - self.value) + 0.0)
+
+    @property
     def cross_validated(self) -> float | None:
         """For a rule fitted to draws, the value on draws that it was not fitted to."""
         value: float | None = self._get("cross_validated")
@@ -114,6 +132,49 @@ class Solution:
         from knightian.report.storage import save
 
         save(self, path)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """A Matplotlib figure: the "rule" beside Bayes's, the "worst case" against the baseline, the
+        "ranking" of the variables by how far they move, or by default all three."""
+        from knightian.report.plots import solution_figure
+
+        return solution_figure(self, kind)
+
+    def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
+        """Write one HTML file that needs no network: the recommendation in plain words, with
+        sliders for the doubts. That solves the problem again for each position of the sliders."""
+        from knightian.report.page import write_report
+
+        write_report(self, path, title)
+
+    def with_model(self, verb: str) -> Problem:
+        """The problem, for work that a loaded solution cannot do."""
+        if self.problem is None:
+            raise InputError(
+                f"A loaded solution holds its rule but not its model, which {verb} needs. Use "
+                "kn.evaluate(problem, solution, ambiguity=..., misspecification=...) first."
+            )
+        return self.problem
+
+    def __str__(self) -> str:
+        if "summary" in self.deferred:
+            return str(self._get("summary"))
+        from knightian.report.summary import summarise
+        from knightian.report.text import as_text
+
+        return as_text(summarise(self))
+
+    def __repr__(self) -> str:
+        return (
+            f"Solution(value={self.value:.6g}, ambiguity={self.ambiguity}, "
+            f"misspecification={self.misspecification})"
+        )
+
+    def _repr_html_(self) -> str:
+        from knightian.report.markup import as_html, verbatim
+        from knightian.report.summary import summarise
+
+        return verbatim(str(self)) if self.problem is None else as_html(summarise(self))
 
 
 def lined_up(

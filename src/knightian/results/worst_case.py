@@ -1,22 +1,39 @@
 """The worst case of a decision: n* and m*, rebuilt on demand from the plan's points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from knightian.backend import Array
+from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt, Operator, Rows, Tilt
 from knightian.errors import InputError
+from knightian.extras import require
 from knightian.integration.plan import Block
 from knightian.model.functions import Columns, unknown_name
+from knightian.model.signals import is_label
 from knightian.objective import passes
 from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
+from knightian.results.detection import error_rates, observations_needed, separation
+from knightian.results.marginals import (
+    Marginal,
+    Sample,
+    parts,
+    ranking,
+    stratified,
+    tally,
+    thinned,
+    weighted_sum,
+)
 
 Result = TypeVar("Result")
+
+# Quantiles come from no more than this many scenarios, and this many numbers in all.
+_MOST_SCENARIOS, _MOST_VALUES = 200_000, 2_000_000
 
 
 class Scenarios(NamedTuple):
@@ -30,6 +47,21 @@ class Scenarios(NamedTuple):
     # The likelihood's own weights, which sum to 1 for each θ.
     likelihood: Array
     worst_likelihood: Array
+    # The likelihood's ξ for each θ, which a radius leaves to be found.
+    xi: Array
+
+
+class Distortion(NamedTuple):
+    """How far one layer's worst case is from its baseline.
+
+    Attributes:
+        xi: the penalty, or the (median) one that a radius implies.
+        observations: about how many it takes to tell the two apart nine times in ten.
+    """
+
+    divergence: float
+    xi: float
+    observations: float
 
 
 class WorstCase:
@@ -37,7 +69,8 @@ class WorstCase:
 
     def __init__(self, objective: Objective, params: Array) -> None:
         self._objective, self._params = objective, params
-        self._problem = objective.plan.recipe.problem
+        self._problem, self._census = objective.plan.recipe.problem, objective.plan.recipe.census
+        self._names = [name for name in self._problem.layers.names if not name.startswith("_")]
 
     def _describe(self, doubt: Doubt, rows: Rows, u: Array, logp: Array, points: Columns) -> Tilt:
         # At a corner the weights come from a slightly rounded T, but the value is the exact one.
@@ -87,22 +120,169 @@ class WorstCase:
 
     def mean(self, name: str) -> Any:
         """A variable's mean under the worst case."""
-        if name not in self._problem.layers.names:
-            raise unknown_name("mean got", name, self._problem.layers.names)
-
-        def share(block: Scenarios) -> Array:
-            values = block.columns[name]
-            if values.dtype.kind not in "biuf":
-                raise InputError(f"{name!r} is a label and has no mean. See to_frame().")
-            full = np.broadcast_to(values, block.worst.shape + values.shape[2:])
-            return block.worst[block.worst > 0] @ full[block.worst > 0].reshape(
-                (block.worst > 0).sum(), -1
-            )
-
-        mean = sum(self.map(share)).reshape(
-            self._objective.plan.recipe.census.pilot[name].shape[1:]
-        )
+        if name not in self._names:
+            raise unknown_name("mean got", name, self._names)
+        if is_label(self._census.pilot[name]):
+            raise InputError(f"{name!r} is a label and has no mean. See to_frame().")
+        mean = self._means([name])[name][1]
         return mean if mean.ndim else float(mean)
+
+    def _means(self, names: Sequence[str]) -> dict[str, Array]:
+        """Each variable's means under the baseline and the worst case, from every scenario."""
+        prior = self.prior
+        if all(name in prior.points for name in names):
+            columns = {name: prior.points[name][:, None] for name in names}
+            with arithmetic():
+                return _sums(columns, prior.baseline[:, None], prior.weights[:, None])
+        found = self.map(lambda b: _sums({k: b.columns[k] for k in names}, b.baseline, b.worst))
+        return {name: sum(each[name] for each in found) for name in names}
+
+    def sample(self, names: Sequence[str] | None = None, most: int | None = None) -> Sample:
+        """The scenarios with their two weights, thinned to about `most` if there are more."""
+        names, prior = self._names if names is None else names, self.prior
+        if all(name in prior.points for name in names):
+            columns = {name: prior.points[name][:, None] for name in names}
+            most = most if most and len(prior.weights) > most else None
+            with arithmetic():
+                return thinned(columns, prior.baseline[:, None], prior.weights[:, None], most)
+        most = most if most and self.scenarios > most else None
+        return Sample.joined(
+            self.map(lambda b: thinned({k: b.columns[k] for k in names}, b.baseline, b.worst, most))
+        )
+
+    @property
+    def scenarios(self) -> int:
+        """How many points the worst case was computed on."""
+        return self._objective.scenarios
+
+    @cached_property
+    def marginals(self) -> list[Marginal]:
+        """Each scalar of the model under the baseline and the worst case, the most moved first."""
+        layers = self._problem.layers
+        titles = ("rows" if self._problem.origin.pooled else "prior", "likelihood")
+        found: list[Marginal] = []
+        with arithmetic():
+            for title, layer in zip(titles, layers.both, strict=True):
+                if names := [name for v in layer for name in v.names if name in self._names]:
+                    found += self._marginals(title, names)
+            return sorted(found, key=lambda marginal: -marginal.shift)
+
+    def _marginals(self, layer: str, names: list[str]) -> Iterator[Marginal]:
+        pilot, labels = self._census.pilot, self._problem.layers.labels
+        size = sum(pilot[name][:1].size for name in names)
+        sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
+        means = self._means([name for name in names if not is_label(pilot[name])])
+        for name in names:
+            continuous = self._census.kind(name) == "continuous"
+            for j, (title, values) in enumerate(
+                parts(name, sample.columns[name], labels.get(name))
+            ):
+                own = means[name].reshape(2, -1)[:, j] if name in means else None
+                yield Marginal(title, layer, *tally(values, sample), continuous, own)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Where uncertainty bites: a row for each variable, with its mean and its 5% and 95% points
+        under the baseline and the worst case, in order of `shift`.
+
+        `shift` is how far the distribution moves, in baseline standard deviations. For a label,
+        `level` is the value that gains the most weight, and the means are that value's chance.
+        """
+        return ranking(self.marginals)
+
+    def weights(self, most: int | None = 1_000_000) -> pd.DataFrame:
+        """A row for each scenario, with its `baseline_weight` and `worst_weight`. More than `most`
+        scenarios are thinned to that many, and `None` keeps them all."""
+        sample, labels = self.sample(most=most), self._problem.layers.labels
+        columns = [p for k, a in sample.columns.items() for p in parts(k, a, labels.get(k))]
+        weights = {"baseline_weight": sample.baseline, "worst_weight": sample.worst}
+        return pd.concat([pd.DataFrame(dict(columns)), pd.DataFrame(weights)], axis=1)
+
+    def draws(self, count: int = 4000, seed: int = 0) -> Any:
+        """Equally weighted draws from the worst case, as an xarray `Dataset` with the dimensions
+        `chain` and `draw`, which ArviZ reads. They are resampled from the scenarios."""
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"count must be a whole number, 1 or more, not {count!r}.")
+        xarray, rng = require("xarray", "netcdf"), np.random.default_rng(seed)
+        sample = self.sample(most=max(10 * count, _MOST_SCENARIOS))
+        chosen = rng.permutation(stratified(sample.worst, count, rng))
+        variables, coordinates = {}, {"chain": [0], "draw": list(range(count))}
+        for name, values in sample.columns.items():
+            own = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
+            variables[name] = (["chain", "draw", *own], values[chosen][None])
+            if len(own) == 1 and (labels := self._problem.layers.labels.get(name)) is not None:
+                coordinates[own[0]] = list(labels)
+        return xarray.Dataset(variables, coordinates)
+
+    @cached_property
+    def distortions(self) -> tuple[Distortion, Distortion]:
+        """How far the prior and the likelihood are bent. The latter is averaged over θ."""
+        prior, doubt = self.prior, self._objective.doubts[1]
+        with arithmetic():
+            apart = separation(prior.baseline[None], prior.weights[None])
+            outer = Distortion(prior.divergence, prior.xi, observations_needed(apart, np.ones(1)))
+            if doubt.trusting:
+                return outer, Distortion(0.0, np.inf, np.inf)
+            divergence, xi, apart = np.concatenate(self.map(partial(_bent, doubt)), -1)
+            needed = observations_needed(apart, prior.baseline + prior.weights)
+            typical = np.argsort(xi)[passes.resample(prior.weights[np.argsort(xi)], 1)[0]]
+            return outer, Distortion(float(prior.weights @ divergence), float(xi[typical]), needed)
+
+    def detection_error(self, observations: int) -> float:
+        """The mean of the two error rates of a likelihood-ratio test between the likelihood and
+        its worst case, given θ and this many observations. Pooled rows count as the likelihood."""
+        if not isinstance(observations, int | float | np.number) or not (
+            1 <= observations < np.inf and observations == int(observations)
+        ):
+            raise InputError(
+                f"observations must be a whole number, 1 or more, not {observations!r}."
+            )
+        prior, count = self.prior, int(observations)
+        effort = int(np.clip(1e7 / self.scenarios, 8, 4000))
+        if self._problem.origin.pooled:
+            with arithmetic():
+                return float(
+                    error_rates(prior.baseline[None], prior.weights[None], count, effort)[0]
+                )
+
+        def share(block: Scenarios) -> float:
+            chance = (block.baseline + block.worst).sum(-1) / 2
+            rows = chance > 1e-12
+            rates = error_rates(block.likelihood[rows], block.worst_likelihood[rows], count, effort)
+            return float(chance[rows] @ rates)
+
+        return sum(self.map(share))
+
+    @cached_property
+    def spreads(self) -> tuple[float, float]:
+        """The baseline standard deviation of the utility between values of θ, and within one.
+        These are the natural units of the two ξ."""
+        chances = self.prior.baseline
+        means, variances = np.concatenate(self.map(_moments), -1)
+        with arithmetic():
+            between, within = _mean_and_variance(means, chances)[1], chances @ variances
+        return float(np.sqrt(between)), float(np.sqrt(within))
+
+
+def _sums(columns: Columns, baseline: Array, worst: Array) -> dict[str, Array]:
+    return {
+        k: np.array([weighted_sum(a, w) for w in (baseline, worst)]) for k, a in columns.items()
+    }
+
+
+def _bent(doubt: Doubt, block: Scenarios) -> Array:
+    before, after = block.likelihood, block.worst_likelihood
+    divergence = np.nan_to_num(doubt.distance(after, np.log(before)), posinf=0.0)
+    return np.array([np.maximum(divergence, 0), block.xi, separation(before, after)])
+
+
+def _mean_and_variance(values: Array, weights: Array) -> Array:
+    values = np.where(weights > 0, values, 0.0)
+    mean = np.vecdot(weights, values)
+    return np.array([mean, ((np.sqrt(weights) * (values - mean[..., None])) ** 2).sum(-1)])
+
+
+def _moments(block: Scenarios) -> Array:
+    return _mean_and_variance(block.utility, block.likelihood)
 
 
 def _one_row(
@@ -139,5 +319,6 @@ def _summarise(
             worst[:, None] * rows.weights,
             likelihood,
             rows.weights,
+            np.broadcast_to(rows.xi, (len(u), 1))[:, 0],
         )
     )

@@ -1,0 +1,181 @@
+"""One problem under many doubts, each solve starting from those before it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from knightian.analysis.menu import Menu, options_of
+from knightian.backend import Array
+from knightian.doubts import Doubt
+from knightian.engine.job import Job
+from knightian.engine.verbs import evaluate_job, solve_job
+from knightian.errors import BreakdownError, ConvergenceError, InputError
+from knightian.model.policies import Constant, Policy
+from knightian.results.solution import Solution
+
+LAYERS = ("ambiguity", "misspecification")
+Doubts: TypeAlias = tuple[Doubt | None, Doubt | None]
+TRUSTING: Doubts = (None, None)
+
+# A solution holds on to its points, so along a path only small ones are kept.
+_KEPT_POINTS = 100_000
+
+
+class Point(NamedTuple):
+    """The best rule under some doubts. Its value is a utility, whatever the table's sign."""
+
+    policy: Policy
+    value: float
+    solution: Solution | None = None
+
+
+class Path:
+    """With a `fixed` rule nothing is solved for, and the path follows that rule's value."""
+
+    def __init__(self, job: Job, fixed: Policy | None = None) -> None:
+        self.job, self.fixed, self.problem = job, fixed, job.problem
+        self.sign = job.problem.origin.sign
+        self._last: Policy | None = None
+        self._menu: tuple[Doubt, Menu] | None = None
+        self._values: dict[tuple[Any, Doubts], float] = {}
+
+    def under(self, doubts: Doubts) -> Job:
+        return replace(self.job, ambiguity=doubts[0], misspecification=doubts[1])
+
+    @cached_property
+    def options(self) -> Array | None:
+        with self.job.workers.session():
+            return None if self.fixed is not None else options_of(self.under(TRUSTING))
+
+    def menu(self, doubts: Doubts) -> tuple[Menu, Doubt]:
+        """For a problem with `options`, their menu and the doubt to put to it."""
+        job = self.under(doubts)
+        if self._menu is None or self._menu[0] != job.doubts[1]:
+            self._menu = job.doubts[1], Menu(job, self.options)
+        return self._menu[1], job.doubts[0]
+
+    def solve(self, doubts: Doubts, hint: Policy | None = None) -> Solution:
+        if self.fixed is not None:
+            return evaluate_job(self.under(doubts), self.fixed)
+        solution = solve_job(self.under(doubts), hint or self._last)
+        self._last = solution.policy
+        return solution
+
+    def best(self, doubts: Doubts, hint: Policy | None = None) -> Point:
+        if self.options is not None:
+            with self.job.workers.session():
+                menu, doubt = self.menu(doubts)
+                option, value = menu.best(doubt)
+            if value > -np.inf:
+                return Point(Constant(self.problem.payoff.space, self.options[option]), value)
+        solution, recipe = self.solve(doubts, hint), self.job.recipe
+        # Exact points are shared by every solution, and cost nothing more to keep.
+        held = recipe.size(0) * (1 if recipe.exact else recipe.size(1))
+        kept = solution if held <= _KEPT_POINTS and not self.job.sampled else None
+        return Point(solution.policy, self.sign * solution.value, kept)
+
+    def solution(self, doubts: Doubts, point: Point) -> Solution:
+        return point.solution or self.solve(doubts, point.policy)
+
+    def value(self, policy: Policy, doubts: Doubts) -> float:
+        """A rule's value as a utility, which is −∞ if it breaks down."""
+        key = policy.action.tobytes() if isinstance(policy, Constant) else policy, doubts
+        if key not in self._values:
+            self._values[key] = self._value(policy, doubts)
+        return self._values[key]
+
+    def _value(self, policy: Policy, doubts: Doubts) -> float:
+        if self.options is not None and isinstance(policy, Constant):
+            with self.job.workers.session():
+                menu, doubt = self.menu(doubts)
+                return menu.value(int((self.options == policy.action).all(-1).argmax()), doubt)
+        try:
+            return self.sign * evaluate_job(self.under(doubts), policy).value
+        except BreakdownError:
+            return -np.inf
+
+    @cached_property
+    def bayes(self) -> Point:
+        return self.best(TRUSTING)
+
+    @cached_property
+    def scales(self) -> tuple[float, float]:
+        """For each layer, the ξ at which KL moves the utility by about one standard deviation."""
+        space = self.problem.payoff.space
+        try:
+            found = [self.bayes.policy]
+        except (BreakdownError, ConvergenceError):  # Doubt can bound what trust leaves unbounded.
+            found = [] if self._last is None else [self._last]
+        # A riskless decision has no spread to go by, but its rivals may.
+        corner = space.repair(np.where(np.isfinite(space.high), space.high, space.centre))
+        scales = np.zeros(2)
+        for policy in [*found, Constant(space, space.centre), Constant(space, corner)]:
+            try:
+                solution = evaluate_job(self.under(TRUSTING), policy)
+            except (BreakdownError, ConvergenceError):
+                continue
+            spreads = np.array(solution.worst_case.spreads)
+            spreads[~np.isfinite(spreads) | (spreads < 1e-10 * abs(solution.value))] = 0
+            if (scales := spreads).any():
+                break
+        if self.problem.origin.pooled:
+            scales[1] = scales[0]
+        between, within = np.where(scales > 0, scales, scales.max() or 1.0).tolist()
+        return between, within
+
+
+def job_of(solution: Solution) -> Job:
+    """The call that gave a solution, to repeat under other doubts on as many draws."""
+    problem, draws = solution.with_model("solving again"), max(solution.worst_case.scenarios, 1024)
+    doubts = solution.ambiguity, solution.misspecification
+    return Job.checked(problem, *doubts, None, draws, 0, None)
+
+
+def in_layer(layer: str, doubt: Doubt | None, other: Doubt | None = None) -> Doubts:
+    if layer not in LAYERS:
+        raise InputError(f"layer must be 'ambiguity' or 'misspecification', not {layer!r}.")
+    return (doubt, other) if layer == LAYERS[0] else (other, doubt)
+
+
+def family_of(divergence: Doubt | Callable[..., Doubt]) -> Doubt:
+    """A doubt to copy at each ξ, from a class such as `kn.KL` or from any doubt of the kind."""
+    if isinstance(divergence, Doubt):
+        return divergence.at(xi=1)
+    try:
+        doubt = divergence(xi=1)
+    except TypeError:
+        doubt = None
+    if not isinstance(doubt, Doubt):
+        raise InputError(
+            "divergence must have a ξ to vary: a class such as kn.KL, or an example such as "
+            f"kn.CressieRead(power=3, xi=1), not {getattr(divergence, '__name__', divergence)!r}."
+        )
+    return doubt
+
+
+def crossing(
+    excess: Callable[[float], float], inside: float, outside: float, precision: float
+) -> tuple[float, float]:
+    """Narrow two positive levels, where `excess` is at most 0 and above 0, to a relative
+    `precision`. This is the Illinois method in the logarithm; SciPy is slow to import."""
+    ends, values, last = np.log([inside, outside]), [excess(inside), excess(outside)], -1
+    levels = [inside, outside]
+    for step in range(200):
+        width = abs(ends[1] - ends[0])
+        if width <= precision:
+            break
+        share = 0.5
+        if np.isfinite(values).all() and values[0] < values[1] and (step < 12 or step % 2):
+            share = values[0] / (values[0] - values[1])
+        margin = 0.4 * precision / width
+        place = ends[0] + np.clip(share, margin, 1 - margin) * (ends[1] - ends[0])
+        level = float(np.exp(place))
+        value = excess(level)
+        side = int(value > 0)
+        if side == last:
+            values[1 - side] /= 2
+        ends[side], values[side], levels[side], last = place, value, level, side
+    return levels[0], levels[1]

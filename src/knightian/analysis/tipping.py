@@ -1,0 +1,228 @@
+"""`tipping_point`: the least doubt that changes a discrete Bayes decision."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, crossing, family_of, in_layer
+from knightian.doubts import KL, Doubt
+from knightian.engine.job import Job
+from knightian.engine.verbs import evaluate_job
+from knightian.errors import BreakdownError, ConvergenceError, InputError
+from knightian.model.policies import Constant, Lookup, Policy
+from knightian.model.problem import Problem
+from knightian.results import decisions
+from knightian.results.solution import Solution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TippingPoint:
+    """Where the Bayes decision stops being the best.
+
+    Attributes:
+        xi: the largest penalty at which another decision is as good. It is ∞ if any doubt will do.
+        policy: the rule that takes over.
+    """
+
+    layer: str
+    xi: float
+    policy: Policy
+    _search: "_Search"
+
+    @property
+    def doubt(self) -> Doubt:
+        return self._search.family.at(xi=self.xi)
+
+    @cached_property
+    def radius(self) -> float | None:
+        """The least radius that changes the decision, or `None` if none does. A ball gives each
+        decision its own ξ, so this is not the divergence of the worst case at `xi`."""
+        search = _Search(self._search.path, self.layer, self._search.family, ball=True)
+        found = search.run()
+        return None if found is None else search.doubt(found[0]).radius
+
+    @property
+    def decision(self) -> dict[Any, Any]:
+        """The decision that takes over. With signals, a mapping from their values to that."""
+        policy = self.policy
+        if not isinstance(policy, Lookup):
+            return policy.space.present(decisions.coordinates(policy, {})[0])
+        seen = [tuple(each.values()) for each in decisions.signals(policy.cells.columns())]
+        keys = [tuple(x.item() if isinstance(x, np.number) else x for x in key) for key in seen]
+        return {
+            key if len(key) > 1 else key[0]: policy.space.present(action)
+            for key, action in zip(keys, policy.table, strict=True)
+        }
+
+    @property
+    def bayes_policy(self) -> Policy:
+        return self._search.bayes
+
+    @cached_property
+    def bayes(self) -> Solution:
+        """The Bayes decision under the tipping doubt. Its worst case is the world that tips it."""
+        path = self._search.path
+        return evaluate_job(path.under(in_layer(self.layer, self.doubt)), path.bayes.policy)
+
+    def __repr__(self) -> str:
+        return f"TippingPoint(layer={self.layer!r}, xi={self.xi:.6g})"
+
+    def __str__(self) -> str:
+        from knightian.report.findings import tipping_blocks
+        from knightian.report.text import as_text
+
+        return as_text(tipping_blocks(self))
+
+
+def tipping_point(
+    problem: Problem,
+    layer: str = "ambiguity",
+    divergence: Doubt | Callable[..., Doubt] = KL,
+    *,
+    tolerance: float | None = None,
+    max_draws: int | None = None,
+    seed: int = 0,
+    client: Any = None,
+) -> TippingPoint | None:
+    """The least doubt about one layer that changes a discrete Bayes decision, or `None` if the
+    decision stands even at ξ = 0. The other layer is trusted.
+
+    Args:
+        layer: "ambiguity" or "misspecification".
+        divergence: a class such as `kn.KL`, or any doubt of the kind wanted.
+
+    The other arguments are those of `solve`.
+    """
+    family = family_of(divergence)
+    job = Job.checked(problem, *in_layer(layer, family), tolerance, max_draws, seed, client)
+    with job.workers.session():
+        if not is_discrete(job):
+            raise InputError(
+                "A tipping point needs a discrete decision, and this one moves a little with any "
+                "doubt. Use kn.frontier to see how, or problem.given(...) to fix the signals."
+            )
+        return find_tipping_point(Path(job), layer, family)
+
+
+def is_discrete(job: Job) -> bool:
+    problem, space = job.problem, job.problem.payoff.space
+    if not space.size or not (space.integer | space.lottery).all() or problem.rule is not None:
+        return False
+    return all(job.recipe.census.kind(name) != "continuous" for name in problem.observed)
+
+
+def find_tipping_point(path: Path, layer: str, family: Doubt) -> TippingPoint | None:
+    search = _Search(path, layer, family, ball=False)
+    found = search.run()
+    return None if found is None else TippingPoint(layer, *found, search)
+
+
+class _Search:
+    """Walks from trust toward max-min. `level` is ξ, or for a ball what a normal's ξ would be."""
+
+    def __init__(self, path: Path, layer: str, family: Doubt, ball: bool) -> None:
+        self.path, self.layer, self.family, self.ball = path, layer, family, ball
+        self.bayes, self.scale = path.bayes.policy, path.scales[LAYERS.index(layer)]
+        recipe = path.job.recipe
+        if path.options is not None or (recipe.exact and not self.bayes.space.lottery.any()):
+            self.precision = 1e-12
+        else:
+            self.precision = 1e-4 if path.job.sampled else 1e-8
+        # A gain below this is rounding, or the integrals' error.
+        self.slack = 1e-14 * (self.scale + abs(path.bayes.value))
+        self.slack += 0 if recipe.exact else 1e-7 * self.scale
+
+    def doubt(self, level: float) -> Doubt:
+        if not self.ball:
+            return self.family.at(xi=level)
+        return self.family.at(radius=(self.scale / level) ** 2 / 2 if level else math.inf)
+
+    def _doubts(self, level: float) -> Doubts:
+        return in_layer(self.layer, self.doubt(level))
+
+    def _lead(self, rival: Policy, doubts: Doubts) -> float:
+        return self.path.value(rival, doubts) - self.path.value(self.bayes, doubts)
+
+    def _rival(self, level: float) -> Policy | None:
+        """A decision that beats Bayes's at this level."""
+        doubts = self._doubts(level)
+        best = self.path.best(doubts).policy
+        if isinstance(best, Constant) and decisions.alike(best, self.bayes, {}):
+            return None
+        return best if self._lead(best, doubts) > self.slack else None
+
+    def _levels(self, top: float) -> Iterator[float]:
+        """The decision may change and change back, so the steps are short where that is likely."""
+        cheap, level = self.path.options is not None, top
+        while level > self.scale * (1e-6 if self.path.job.recipe.exact else 1e-2):
+            busy = 0.03 < level / self.scale < 30
+            level /= (1.25 if cheap else 1.6) if busy else 3
+            yield level
+        yield 0.0
+
+    def _top(self) -> float:
+        """A level above which nothing happens. No rival is worth more than its plain mean."""
+        path, level = self.path, 30 * self.scale
+        if path.options is None:
+            return level
+        runner_up = np.sort(np.r_[-np.inf, path.menu(TRUSTING)[0].means])[-2]
+        level = self.scale / 4
+        while level < 1e7 * self.scale and path.value(self.bayes, self._doubts(level)) < runner_up:
+            level *= 2
+        return level
+
+    def run(self) -> tuple[float, Policy] | None:
+        safe = self._top()
+        rival = self._rival(safe)
+        if rival is not None:
+            tipped = safe
+            while (above := self._rival(safe := tipped * 8)) is not None:
+                if safe > 1e9 * self.scale:
+                    return math.inf, above
+                tipped, rival = safe, above
+            return self._narrow(safe, tipped, rival)
+        for level in self._levels(safe):
+            try:
+                rival = self._rival(level)
+            except BreakdownError:  # Every decision is worth −∞ here, so none has overtaken.
+                return self._before_breakdown(safe, level)
+            if rival is not None:
+                return self._narrow(safe, level, rival)
+            safe = level
+        return None
+
+    def _before_breakdown(self, safe: float, broken: float) -> tuple[float, Policy] | None:
+        """The Bayes decision may break down first, and leave a short stretch to a rival."""
+        for _ in range(6 if broken else 0):
+            level = math.sqrt(safe * broken)
+            try:
+                if (rival := self._rival(level)) is not None:
+                    return self._narrow(safe, level, rival)
+                safe = level
+            except (BreakdownError, ConvergenceError):
+                broken = level
+        return None
+
+    def _narrow(self, safe: float, tipped: float, rival: Policy) -> tuple[float, Policy]:
+        """Find where this rival draws level. If another is ahead there, go on with that one."""
+        if self._lead(rival, TRUSTING) >= -self.slack and safe > 1e3 * self.scale:
+            return math.inf, rival
+        if not tipped:
+            tipped = 1e-9 * safe
+            if self._lead(rival, self._doubts(tipped)) <= 0:
+                return 0.0, rival
+        for _ in range(60):
+            level, tipped = crossing(
+                lambda x, rival=rival: self._lead(rival, self._doubts(x)),  # type: ignore[misc]
+                safe,
+                tipped,
+                self.precision,
+            )
+            if level == safe or (other := self._rival(level)) is None:
+                break
+            tipped, rival = level, other
+        return tipped, rival

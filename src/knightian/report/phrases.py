@@ -1,0 +1,185 @@
+"""Decisions, doubts and worst cases in everyday words, for every kind of report."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import CVaR, Doubt
+from knightian.errors import BreakdownError, ConvergenceError
+from knightian.model.actions import Simplex
+from knightian.model.functions import Columns
+from knightian.model.policies import Policy
+from knightian.model.signals import is_label
+from knightian.report.text import (
+    Block,
+    Paragraph,
+    Table,
+    aligned,
+    label,
+    listed,
+    number,
+    percent,
+    rough,
+)
+from knightian.results import decisions
+from knightian.results.marginals import INTERVAL, Marginal
+from knightian.results.solution import Solution
+
+MOST_ROWS = 12
+# A variable that moves by less than this many standard deviations has not visibly moved.
+STILL = 0.005
+
+
+def doubted(solution: Solution) -> list[tuple[str, Doubt, int]]:
+    """Each doubt that has an effect: its name, itself, and the layer that it was computed in."""
+    given = {"ambiguity": solution.ambiguity, "misspecification": solution.misspecification}
+    return [
+        (name, doubt, 0 if solution.origin.pooled else layer)
+        for layer, (name, doubt) in enumerate(given.items())
+        if doubt is not None and not doubt.trusting
+    ]
+
+
+def bayes_of(solution: Solution) -> Solution | None:
+    """The solution at full trust, unless there is none: doubt can bound an unbounded problem."""
+    try:
+        return solution.bayes
+    except (BreakdownError, ConvergenceError):
+        return None
+
+
+def value_word(solution: Solution) -> str:
+    origin = solution.origin
+    return "loss" if origin.sign < 0 else "value" if origin.psa is None else "net benefit"
+
+
+def subject(solution: Solution, layer: int) -> str:
+    if solution.origin.pooled:
+        return "the rows' weights"
+    posterior = solution.with_model("a summary").layers.posterior
+    return "the likelihood" if layer else "the posterior" if posterior else "the prior"
+
+
+def situation(signals: Mapping[str, object]) -> str:
+    return listed([f"{label(k)} = {label(v)}" for k, v in signals.items()], 4).replace(" and", ",")
+
+
+def _shown(columns: Sequence[Array], shares: bool) -> list[list[str]]:
+    """One action under several rules, in a common format."""
+    if is_label(columns[0]) or columns[0].dtype.kind != "f":
+        return [[label(value) for value in column] for column in columns]
+    flat = np.concatenate(columns).tolist()
+    texts = [f"{x:z.1%}" for x in flat] if shares else aligned(flat)
+    return [texts[i : i + len(columns[0])] for i in range(0, len(texts), len(columns[0]))]
+
+
+def shares_of(policy: Policy) -> Array:
+    """For each title in `decisions.actions`, whether it is a share or a chance."""
+    space = policy.space
+    simplex = [isinstance(a, Simplex) for a in space.actions.values() for _ in a.low]
+    return space.lottery | np.array(simplex, bool)
+
+
+def rule_rows(rules: Sequence[Policy], columns: Columns) -> list[tuple[str, list[str]]]:
+    """For each situation and scalar of the action, its title and its value under each rule. Of a
+    long vector, the largest entries are kept."""
+    found = [decisions.actions(rule, columns) for rule in rules]
+    seen, titles, shares = decisions.signals(columns), list(found[0]), shares_of(rules[0])
+    sizes = np.max([np.abs(decisions.coordinates(rule, columns)) for rule in rules], (0, 1))
+    sizes[rules[0].space.unordered] = np.inf
+    room = max(MOST_ROWS * (2 if columns else 1) // len(seen), 2)
+    kept = np.arange(len(titles))
+    if len(titles) > room:
+        kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
+        kept = kept[~shares[kept] | (sizes[kept] >= 5e-4)]
+    texts = {j: _shown([own[titles[j]] for own in found], shares[j]) for j in kept.tolist()}
+    rows = []
+    for i, signals in enumerate(seen):
+        for j, own in texts.items():
+            names = [situation(signals)] if signals else []
+            names += [label(titles[j])] if len(titles) > 1 or not signals else []
+            rows.append((": ".join(names), [column[i] for column in own]))
+    return rows
+
+
+def rule_blocks(rules: Mapping[str, Policy], columns: Columns, complete: bool) -> Iterator[Block]:
+    first = next(iter(rules.values()))
+    rows, titles = rule_rows(list(rules.values()), columns), list(decisions.actions(first, columns))
+    corner = label(titles[0]) if columns and len(titles) == 1 else ""
+    yield Table([corner, *rules], [[title, *cells] for title, cells in rows])
+    if hidden := len(titles) - len(rows) // len(decisions.signals(columns)):
+        yield Paragraph(f"{hidden:,} smaller entries of the action are not shown.")
+    if not complete:
+        yield Paragraph("These are typical signals. The rule has an answer for the others too.")
+
+
+def decision_phrase(policy: Policy) -> str:
+    """A decision that sees no signal, as part of a sentence."""
+    rows = rule_rows([policy], {})
+    if len(rows) == 1 and rows[0][0] == "action":
+        return rows[0][1][0]
+    return listed([f"{title} = {cells[0]}" for title, cells in rows if cells[0] != "0.0%"])
+
+
+def detectability(solution: Solution, layer: int) -> str:
+    observations = solution.worst_case.distortions[layer].observations
+    what = "observations" if layer else "fresh draws of the parameters"
+    what = "new rows" if solution.origin.pooled else what
+    if observations == math.inf:
+        return "No amount of data would tell the worst case from the baseline nine times in ten."
+    if observations < 1.5:
+        return f"A single one of the {what} would usually tell the worst case from the baseline."
+    return (
+        f"It would take about {rough(round(observations))} {what} to tell the worst case from the "
+        "baseline nine times in ten."
+    )
+
+
+def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
+    for name, doubt, layer in doubted(solution):
+        found = solution.worst_case.distortions[layer]
+        if isinstance(doubt, CVaR):
+            size = f"only the worst {percent(doubt.tail)} counts"
+        elif doubt.xi == 0 or doubt.radius == math.inf:
+            size = "only the very worst that can happen counts"
+        else:
+            size = f"the worst case is at a divergence of {number(found.divergence, 3)}"
+            size += " on average" * (layer and len(solution.worst_case.prior.values) > 1)
+            if doubt.radius is not None:
+                size += f", as it would be with the penalty ξ = {number(found.xi, 3)}"
+        yield Paragraph(
+            f"{name.capitalize()}, {doubt!r}, is doubt about {subject(solution, layer)}: {size}. "
+            + detectability(solution, layer)
+        )
+
+
+def marginal_cells(marginal: Marginal) -> list[str]:
+    """A variable's title, its figures under the baseline and the worst case, and its shift."""
+    shift = f"{marginal.shift:.2f}" if math.isfinite(marginal.shift) else "–"
+    if marginal.labelled:
+        title = f"chance that {label(marginal.name)} = {label(marginal.level)}"
+        return [title, *map(percent, marginal.means), shift]
+    ends = marginal.quantiles(INTERVAL)
+    size = float(np.ptp(ends)) or None
+    means, limits = (
+        aligned(marginal.means.tolist(), size, 3),
+        aligned(ends.ravel().tolist(), size, 3),
+    )
+    cells = [f"{means[i]} ({limits[2 * i]} to {limits[2 * i + 1]})" for i in (0, 1)]
+    return [label(marginal.name), *cells, shift]
+
+
+def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:
+    marginals = solution.worst_case.marginals
+    if not any(marginal.shift > 1e-9 for marginal in marginals):
+        yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
+        return
+    rows = [marginal_cells(marginal) for marginal in marginals[:most]]
+    yield Table(["", "baseline", "worst case", "shift"], rows)
+    rest = f" {len(marginals) - most:,} more move less." * (len(marginals) > most)
+    yield Paragraph(
+        "Means, with 5% to 95% in brackets. The shift is how far the worst case for this decision "
+        f"moves the variable, in standard deviations.{rest}"
+    )

@@ -1,0 +1,157 @@
+"""What `print(solution)` says."""
+
+import math
+from collections.abc import Iterator
+
+from knightian.analysis import psa
+from knightian.analysis.path import TRUSTING, job_of
+from knightian.errors import BreakdownError, ConvergenceError
+from knightian.report import phrases
+from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, number, rough
+from knightian.results import decisions
+from knightian.results.solution import Solution
+
+
+def summarise(solution: Solution) -> list[Block]:
+    blocks = [
+        *source_blocks(solution),
+        *psa_blocks(solution),
+        *_decision_blocks(solution),
+        *value_blocks(solution),
+        *cautions(solution),
+    ]
+    if phrases.doubted(solution):
+        blocks += [Heading("How much doubt this is"), *phrases.doubt_paragraphs(solution)]
+        blocks += [Heading("Where uncertainty bites"), *phrases.bite_blocks(solution)]
+    return [*blocks, *_wtp_blocks(solution)]
+
+
+def source_blocks(solution: Solution) -> Iterator[Block]:
+    layers, origin = solution.with_model("a summary").layers, solution.origin
+    notes = [*origin.notes, *layers.notes]
+    if layers.evidence:
+        notes.append(f"The model is conditioned on {phrases.situation(layers.evidence)}.")
+    if layers.posterior:
+        notes.append(
+            'The "prior" here is a posterior: ambiguity doubts what was concluded from the data, '
+            "not what was believed before them."
+        )
+    if origin.relative_to is not None:
+        regret = origin.relative_to == "best" and "best" not in layers.names
+        against = "the best action in each row (regret)" if regret else label(origin.relative_to)
+        notes.append(
+            f"Payoffs are measured relative to {against}. Under doubt, another baseline can give "
+            "another decision."
+        )
+    if notes:
+        yield Heading("What was read" if origin.notes or layers.notes else "The model")
+        yield Paragraph(" ".join(notes))
+
+
+def psa_blocks(solution: Solution) -> Iterator[Block]:
+    origin = solution.origin
+    if origin.psa is None or origin.wtp is None:
+        return
+    frame = psa.strategies(origin)
+    columns = [
+        map(label, frame.index),
+        *(aligned(frame[name].tolist(), digits=6) for name in ("cost", "effect")),
+        (status or number(icer, 6) for icer, status in zip(frame.icer, frame.status, strict=True)),
+        aligned(frame["net_benefit"].tolist(), digits=6),
+        (f"{chance:.1%}" for chance in frame["chance_best"]),
+    ]
+    yield Heading(
+        f"Cost-effectiveness at full trust, paying {number(origin.wtp, 6)} a unit of effect"
+    )
+    header = ["", "cost", "effect", "ICER", "net benefit", "chance best"]
+    yield Table(header, list(zip(*columns, strict=True)))
+    evpi = number(psa.perfect_information(origin), 6)
+    yield Paragraph(f"The expected value of perfect information (EVPI) is {evpi}.")
+
+
+def _decision_blocks(solution: Solution) -> Iterator[Block]:
+    if not solution.policy.space.size:
+        return
+    columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
+    yield Heading("Decision")
+    if not solution.optimised or not phrases.doubted(solution):
+        title = "Bayes" if solution.optimised else "as given"
+        yield from phrases.rule_blocks({title: solution.policy}, columns, complete)
+    elif (bayes := phrases.bayes_of(solution)) is None:
+        yield from phrases.rule_blocks({"robust": solution.policy}, columns, complete)
+        yield Paragraph("At full trust no best decision was found, so there is none to compare.")
+    else:
+        rules = {"robust": solution.policy, "Bayes": bayes.policy}
+        yield from phrases.rule_blocks(rules, columns, complete)
+        if complete and decisions.alike(solution.policy, bayes.policy, columns):
+            yield Paragraph("This much doubt does not change the decision.")
+
+
+def value_blocks(solution: Solution) -> Iterator[Block]:
+    word, doubts, error = phrases.value_word(solution), phrases.doubted(solution), solution.error
+    rows = []
+    if doubts and (bayes := phrases.bayes_of(solution)) is not None:
+        rows.append((f"{word} at full trust", bayes.value))
+        try:
+            costs = {name: getattr(solution.split, name) for name, _, _ in doubts}
+        except (BreakdownError, ConvergenceError):
+            costs = {"the doubts": solution.origin.sign * (bayes.value - solution.value)}
+        rows += [(f"cost of {name}", cost) for name, cost in costs.items()]
+    rows.append((f"robust {word}" if doubts else f"expected {word}", solution.value))
+    largest = max(abs(value) for _, value in rows)
+    # Six digits, or as far as the error's second.
+    size = max(largest, 1e4 * error if error < math.inf else 0)
+    texts = aligned([value for _, value in rows], size, 6)
+    margin = "" if error == 0 else "± unknown" if error == math.inf else f"± {rough(error)}"
+    yield Heading(word.capitalize())
+    notes = [""] * (len(rows) - 1) + [margin]
+    yield Table([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
+    if doubts:
+        yield Paragraph(
+            f"The robust {word} is the sure amount that this decision is worth to someone with "
+            "these doubts." + " The ± is its error, at about 95%." * (0 < error < math.inf)
+        )
+
+
+def cautions(solution: Solution) -> Iterator[Paragraph]:
+    """Whatever should lower the reader's trust in the figures, or could improve on them."""
+    word, doubts = phrases.value_word(solution), phrases.doubted(solution)
+    unreliable = [tail for tail in solution.tails if not tail.reliable]
+    for tail in unreliable:
+        draws = "rows" if solution.origin.pooled else f"draws of the {tail.layer}"
+        if doubts and tail.effective < 0.9 * tail.draws:
+            text = (
+                f"the worst case rests on about {rough(max(round(tail.effective), 1))} of the "
+                f"{tail.draws:,} {draws}. The {word} is exact for these, but more could make it "
+                "much worse. Use more draws, less doubt or the chi-square divergence."
+            )
+        else:
+            text = f"a few extreme {draws} sway the {word}, so no error can be put on it."
+        yield Paragraph(text, warning=True)
+    if solution.error == math.inf and not unreliable:
+        yield Paragraph(f"too few draws carry the worst case to put an error on the {word}.", True)
+    if (held_out := solution.cross_validated) is not None:
+        yield Paragraph(
+            f"The rule was fitted to draws. On draws that it had not seen, its {word} is "
+            f"{number(held_out, 5)} (cross-validated), which is the fairer figure."
+        )
+    if gain := solution.lottery_gain:
+        yield Paragraph(
+            f"A lottery over the options would do better by {number(gain, 3)}, because it hedges "
+            "against the doubt. Allow one with mixed=True (--mixed on the command line)."
+        )
+    gap = solution.gap if solution.policy.space.integer.any() else None
+    if gap and gap > 1e-4 * (abs(solution.value) + sum(solution.worst_case.spreads)):
+        yield Paragraph(f"The search did not rule out a rule that is up to {rough(gap)} better.")
+
+
+def _wtp_blocks(solution: Solution) -> Iterator[Block]:
+    if solution.origin.psa is None or not solution.optimised:
+        return
+    wtps, rows = psa.wtp_range(solution.origin, 4).tolist(), {"Bayes": TRUSTING}
+    if phrases.doubted(solution):
+        rows = {"robust": (solution.ambiguity, solution.misspecification)} | rows
+    best = psa.best_strategies(job_of(solution), wtps, list(rows.values()))
+    yield Heading("Best strategy by willingness to pay")
+    cells = [[number(wtp, 6), *map(label, own)] for wtp, *own in zip(wtps, *best, strict=True)]
+    yield Table(["", *rows], cells)

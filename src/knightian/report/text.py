@@ -1,0 +1,132 @@
+"""The pieces that a summary is made of, and how they look on a terminal."""
+
+import math
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+_WIDTH = 88
+_LONGEST_LABEL = 48
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Paragraph(NamedTuple):
+    text: str
+    warning: bool = False
+
+
+class Table(NamedTuple):
+    """The first column is aligned left, and the rest right. `header` may be empty."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block: TypeAlias = Heading | Paragraph | Table
+
+
+def harmless(text: str) -> str:
+    """Text that cannot move a terminal's cursor or reverse the line: such characters are spelt out."""
+    return "".join(
+        c.encode("unicode_escape").decode()
+        if unicodedata.category(c) in {"Cc", "Cf", "Cs", "Zl", "Zp"} and c not in "\u200c\u200d"
+        else c
+        for c in text
+    )
+
+
+def label(value: Any) -> str:
+    """A name, an option or a signal's value, short enough for a table."""
+    if isinstance(value, float | np.floating):
+        return number(float(value), 4)
+    text = harmless(
+        " ".join(str(value).split("\n")) if isinstance(value, np.ndarray) else str(value)
+    )
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Rounded to significant digits, but never in the whole part."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if value and not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{min(digits, 4)}g}"
+    text = f"{value + 0.0:,.{_places(abs(value), digits)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def _places(size: float, digits: int) -> int:
+    return max(digits - 1 - math.floor(math.log10(size)), 0) if size else 0
+
+
+def aligned(values: Sequence[float], size: float | None = None, digits: int = 4) -> list[str]:
+    """Numbers with the same decimal places: enough for `digits` of `size`, or of the largest."""
+    finite = [abs(value) for value in values if math.isfinite(value)]
+    largest = max(finite, default=0.0)
+    size = max(size, 1e-9 * largest) if size and math.isfinite(size) else largest
+    if size and not (size >= 1e-6 and largest < 1e12):
+        return [number(value, digits) for value in values]
+    places = 0 if all(x == round(x) for x in finite) else _places(size, digits)
+    return [f"{v:z,.{places}f}" if math.isfinite(v) else number(v) for v in values]
+
+
+def rough(value: float) -> str:
+    """Two significant digits, for a figure that is only a guide."""
+    return number(float(f"{value:.2g}"))
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if 0.095 < share < 0.99 or share in {0, 1} else f"{share:.1%}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    shown = [*items[: most - 1], f"{len(items) - most + 1} more"] if len(items) > most else items
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    lines: list[str] = []
+    indent, tight = "", True
+    for block in blocks:
+        lines += [] if tight else [""]
+        tight = isinstance(block, Heading)
+        if isinstance(block, Heading):
+            lines.append(harmless(block.text))
+            indent = "  "
+        elif isinstance(block, Paragraph):
+            lines += textwrap.wrap(
+                "Warning: " * block.warning + harmless(block.text),
+                _WIDTH,
+                initial_indent=indent,
+                subsequent_indent=indent,
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        else:
+            lines += [indent + line for line in _laid_out(block)]
+    return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def _laid_out(table: Table) -> list[str]:
+    rows = [list(map(harmless, row)) for row in [table.header, *table.rows] if row]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
+        lines.append("   ".join([row[0] + gaps[0], *rest]).rstrip())
+    return lines

@@ -1,0 +1,73 @@
+"""Rules laid out as tables: the action in each of a few telling situations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from knightian.backend import Array, arithmetic
+from knightian.model.actions import Choice
+from knightian.model.functions import Columns
+from knightian.model.policies import Lookup, Policy
+from knightian.model.signals import is_label
+from knightian.objective.passes import resample
+from knightian.results.marginals import parts
+from knightian.results.solution import Solution
+
+
+def situations(solution: Solution, most: int, typical: int) -> tuple[Columns, bool]:
+    """Values of the observed names to show a rule at, and whether those are all that there are.
+    If there are more than `most`, a `typical` number are spread through their distribution."""
+    if not solution.observed:
+        return {}, True
+    sample = solution.worst_case.sample(list(solution.observed), 20_000)
+    signals = [values for name, a in sample.columns.items() for _, values in parts(name, a)]
+    # Labels keep the order in which the user gave them, such as Monday to Sunday.
+    codes = [pd.factorize(a, sort=not is_label(a), use_na_sentinel=False)[0] for a in signals]
+    _, first, group = np.unique(np.stack(codes, -1), axis=0, return_index=True, return_inverse=True)
+    chances, policy = np.bincount(group.ravel(), sample.baseline), solution.policy
+    complete = len(first) <= most and not (isinstance(policy, Lookup) and policy.cells.axes)
+    if complete:
+        chosen = np.arange(len(first))
+    elif len(signals) == 1 and is_label(signals[0]):
+        chosen = np.sort(np.argsort(-chances, kind="stable")[:most])
+    else:
+        order = np.arange(len(first))
+        if len(signals) > 1:
+            own = {name: a[first] for name, a in sample.columns.items()}
+            order = np.argsort(coordinates(policy, own)[:, 0], kind="stable")
+        chosen = order[np.unique(resample(chances[order], typical))]
+    return {name: a[first[chosen]] for name, a in sample.columns.items()}, complete
+
+
+def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
+    """The action vector in each situation."""
+    count = max(map(len, columns.values()), default=1)
+    with arithmetic():
+        return np.broadcast_to(policy.actions(columns, 1), (count, policy.space.size))
+
+
+def actions(policy: Policy, columns: Mapping[str, Array]) -> dict[str, Array]:
+    """Each scalar of the action in each situation. A lottery gives a chance for each option."""
+    vectors, space, found = coordinates(policy, columns), policy.space, {}
+    for name, action in space.actions.items():
+        own = vectors[:, space.slices[name]]
+        if isinstance(action, Choice) and action.mixed:
+            found.update(parts(name, own, action.options))
+        else:
+            found.update(parts(name, action.column(own), action.names))
+    return found
+
+
+def signals(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
+    """Each situation as its signals' titles and values."""
+    flat = dict(part for name, values in columns.items() for part in parts(name, values))
+    return [dict(zip(flat, row, strict=True)) for row in zip(*flat.values(), strict=True)] or [{}]
+
+
+def alike(first: Policy, second: Policy, columns: Mapping[str, Array]) -> bool:
+    """Whether two rules act the same in these situations, to the digits that are shown."""
+    ours, theirs = coordinates(first, columns), coordinates(second, columns)
+    slack = np.where(first.space.integer, 0, 1e-4 * np.abs(ours).max(0) + 1e-9 * first.space.width)
+    return bool((np.abs(ours - theirs) <= slack).all())

@@ -1,0 +1,166 @@
+"""Each variable on its own, under the baseline and under the worst case."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from knightian.backend import Array
+from knightian.model.functions import Columns
+from knightian.model.signals import is_label
+
+INTERVAL = (0.05, 0.95)
+
+
+class Sample(NamedTuple):
+    """Scenarios along the first axis, with their weights under the baseline and the worst case."""
+
+    columns: Columns
+    baseline: Array
+    worst: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        columns = {k: np.concatenate([p.columns[k] for p in parts]) for k in parts[0].columns}
+        return cls(columns, *(np.concatenate([part[i] for part in parts]) for i in (1, 2)))
+
+
+def stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Positions in proportion to the weights. Even steps would keep time with a grid's rows."""
+    cumulative = np.cumsum(weights)
+    marks = (np.arange(count) + rng.random(count)) / count * cumulative[-1]
+    return np.minimum(np.searchsorted(cumulative, marks, "right"), np.flatnonzero(weights)[-1])
+
+
+def thinned(columns: Columns, baseline: Array, worst: Array, most: int | None) -> Sample:
+    """A block's scenarios, or its share of `most` that stand for both sets of weights at once.
+
+    The weights have the shape (θ, x), and the columns broadcast against that.
+    """
+    shape, baseline, worst = baseline.shape, baseline.ravel(), worst.ravel()
+    blend = (baseline + worst) / 2
+    chosen, factor = np.flatnonzero(blend > 0), 1.0
+    if most is not None and len(chosen):
+        count = int(np.ceil(most * blend.sum()))
+        picks = stratified(blend, count, np.random.default_rng(len(chosen)))
+        chosen, repeats = np.unique(picks, return_counts=True)
+        factor = repeats / count * blend.sum() / blend[chosen]
+    row, place = np.unravel_index(chosen, shape)
+    own = {name: a[row % len(a), place % a.shape[1]] for name, a in columns.items()}
+    return Sample(own, baseline[chosen] * factor, worst[chosen] * factor)
+
+
+def weighted_sum(values: Array, weights: Array) -> Array:
+    """Σ weights·values over (θ, x), where the values may have length 1 along either axis."""
+    shared = tuple(axis for axis in (0, 1) if values.shape[axis] == 1)
+    weights = weights.sum(shared, keepdims=True).ravel()
+    flat = values.reshape(len(weights), -1)
+    total = weights @ flat
+    if not np.isfinite(total).all():  # Padding has no weight, and may hold anything.
+        total = weights[weights > 0] @ flat[weights > 0]
+    return total.reshape(values.shape[2:])
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """One number or label of the model. Pairs are (baseline, worst case).
+
+    Attributes:
+        values: its distinct values, in order.
+        weights: their chances.
+        continuous: whether the values are quadrature nodes, which stand for those between them.
+        exact_means: from every scenario, where `values` came from only some.
+    """
+
+    name: str
+    layer: str
+    values: Array
+    weights: Array
+    continuous: bool
+    exact_means: Array | None
+
+    @property
+    def labelled(self) -> bool:
+        return is_label(self.values)
+
+    @cached_property
+    def _gainer(self) -> int:
+        return int((self.weights[1] - self.weights[0]).argmax())
+
+    @property
+    def level(self) -> Any:
+        """For a label, the value that gains the most weight. Its chance stands in for the mean."""
+        return self.values[self._gainer] if self.labelled else None
+
+    @property
+    def means(self) -> Array:
+        if self.labelled:
+            return self.weights[:, self._gainer]
+        return self.weights @ self.values if self.exact_means is None else self.exact_means
+
+    def quantiles(self, shares: Any) -> Array:
+        if self.labelled:
+            return np.full((2, len(shares)), np.nan)
+        totals = np.cumsum(self.weights, -1)
+        if self.continuous:
+            return np.array([np.interp(shares, t, self.values) for t in totals - self.weights / 2])
+        places = [np.searchsorted(t, np.asarray(shares) - 1e-12) for t in totals]
+        return self.values[np.minimum(places, len(self.values) - 1)]
+
+    @cached_property
+    def shift(self) -> float:
+        """The earth mover's distance, in baseline standard deviations. For a plain move that is
+        the change in the mean, but it also sees a change in spread."""
+        before, after = self.means
+        if self.labelled:
+            distance, variance = after - before, before * (1 - before)
+        elif len(self.values) == 1:
+            return 0.0
+        else:
+            moved = np.cumsum(self.weights[1] - self.weights[0])[:-1]
+            # Past the last of the mass the sum holds only rounding, and nodes are far apart.
+            moved = np.where(np.abs(moved) > 1e-13, np.abs(moved), 0.0)
+            distance = max(moved @ np.diff(self.values), abs(after - before))
+            variance = np.sum((np.sqrt(self.weights[0]) * (self.values - before)) ** 2)
+        return float(distance / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def parts(name: str, values: Array, labels: Any = None) -> Iterator[tuple[str, Array]]:
+    """A column's scalar components, each with its title. Scenarios are along the first axis."""
+    shape = values.shape[1:]
+    if not shape:
+        yield name, values
+        return
+    flat = values.reshape(len(values), -1)
+    if labels is None or len(labels) != flat.shape[1]:
+        labels = [",".join(map(str, index)) for index in np.ndindex(shape)]
+    for label, column in zip(labels, flat.T, strict=True):
+        yield f"{name}[{label}]", column
+
+
+def tally(values: Array, sample: Sample) -> tuple[Array, Array]:
+    """The distinct values, and their chances under the baseline and the worst case."""
+    if is_label(values):
+        try:
+            codes, distinct = pd.factorize(values, use_na_sentinel=False)
+        except TypeError:  # Objects that cannot be hashed are told apart by how they print.
+            codes, distinct = pd.factorize(np.array(list(map(str, values)), object))
+    else:
+        distinct, codes = np.unique(values.astype(float), return_inverse=True)
+    weights = np.array([np.bincount(codes, w, len(distinct)) for w in sample[1:]])
+    return distinct, weights / weights.sum(-1, keepdims=True)
+
+
+def ranking(marginals: Sequence[Marginal]) -> pd.DataFrame:
+    """The rows of `WorstCase.to_frame`."""
+    columns = ["layer", "level"]
+    columns += [f"{w}_{x}" for w in ("baseline", "worst") for x in ("mean", "low", "high")]
+    rows = [
+        (m.layer, m.level, *np.column_stack([m.means, m.quantiles(INTERVAL)]).ravel(), m.shift)
+        for m in marginals
+    ]
+    names = pd.Index([m.name for m in marginals], name="variable")
+    return pd.DataFrame(rows, names, [*columns, "shift"])
