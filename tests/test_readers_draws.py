@@ -74,7 +74,7 @@ def test_dimensions_go_by_name(obj):
     sample = as_sample(obj)
     np.testing.assert_array_equal(sample.columns["theta"], THETA.reshape(8, 3))
     assert (sample.chains, sample.labels) == (2, {"theta": ("a", "b", "c")})
-    assert sample.posterior == isinstance(obj, xr.DataTree)
+    assert sample.posterior == isinstance(obj, xr.DataTree | xr.Dataset)
 
 
 @pytest.mark.parametrize("library", [pd, pl])

@@ -12,7 +12,8 @@ import polars as pl
 import pytest
 
 from knightian.errors import InputError
-from knightian.readers import delimited, limits, payoff_table, read_table, write_csv
+from knightian.readers import delimited, limits, payoff_table, read_table
+from knightian.readers.export import csv_text
 
 CLEAN = "m,A,Thé\nlow,1200.5,-3\nhigh,0.25,4000\n"
 PAYOFFS = {"A": [1200.5, 0.25], "Thé": [-3, 4000]}
@@ -230,15 +231,14 @@ def test_read_table(save):
     np.testing.assert_equal(frame["x"].to_numpy(), [2.5, np.nan])
 
 
-def test_write_csv_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
-    frame = pd.DataFrame({"=a": ["=1+1", "@x", "plain"], "b": [-1.5, 0.1 + 0.2, 3]})
-    write_csv(frame, tmp_path / "out.csv")
-    lines = (tmp_path / "out.csv").read_text().splitlines()
-    assert list(csv.reader(lines, quoting=csv.QUOTE_NONNUMERIC)) == [
+def test_exported_csv_holds_no_formula():
+    frame = pd.DataFrame({"=a": ["=1+1", "@x", "-3", "a\r=b"], "b": [-1.5, 0.1 + 0.2, 3, 0]})
+    assert list(csv.reader(io.StringIO(csv_text(frame), newline=""))) == [
         ["'=a", "b"],
-        ["'=1+1", -1.5],
-        ["'@x", 0.1 + 0.2],
-        ["plain", 3],
+        ["'=1+1", "-1.5"],
+        ["'@x", repr(0.1 + 0.2)],
+        ["-3", "3.0"],
+        ["a\n=b", "0.0"],
     ]
     assert frame.iloc[0, 0] == "=1+1"
 

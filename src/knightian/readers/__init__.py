@@ -1,7 +1,6 @@
 """Files and frames, as people have them, into clean arrays."""
 
 from knightian.readers.draws import as_sample, read_draws
-from knightian.readers.export import write_csv
 from knightian.readers.payoffs import PayoffTable, payoff_table
 from knightian.readers.psa import Psa, psa_tables
 from knightian.readers.sample import Sample
@@ -16,5 +15,4 @@ __all__ = [
     "psa_tables",
     "read_draws",
     "read_table",
-    "write_csv",
 ]

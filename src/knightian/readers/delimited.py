@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 
 import pandas as pd
@@ -40,9 +41,9 @@ def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
 
 
 def read_delimited(
-    name: str, data: bytes, labels: Collection[str], wanted: Collection[str]
+    name: str, data: bytes, labels: Collection[str] | None, wanted: Collection[str]
 ) -> Table:
-    """Read UTF-8 text. The `labels` columns keep their spelling."""
+    """Read UTF-8 text. The `labels` columns, or with `None` all, keep their spelling."""
     lines = data.count(b"\n")
     check_size(name, rows=lines - 1)
     delimiter = _delimiter(name, data)
@@ -55,14 +56,15 @@ def read_delimited(
     # Spreadsheets write semicolons where the comma is the decimal mark, so 1.234 may be 1234.
     trust_point = delimiter != ";" or b"." not in data
     settled = len(layout.marks) == 1 or (trust_point and not layout.marks)
-    text = _text_columns(layout, width, labels, settled=settled)
+    text = _text_columns(layout, width, labels or (), settled=settled and labels is not None)
     while True:
         stream.seek(offsets[layout.start])
         body = _read_body(name, stream, delimiter, layout, width, text)
         # Text far down a column of numbers: only their spelling can settle how to read them.
         mixed = {j for j in body if body[j].dtype.kind not in "iuf"} - text
         if not mixed:
-            return build_table(name, layout, body, trust_point=trust_point)
+            table = build_table(name, layout, body, trust_point=trust_point)
+            return replace(table, delimiter=delimiter) if delimiter in ";\t|" else table
         text |= mixed
 
 
@@ -92,11 +94,15 @@ def _read_body(
 
 
 def _delimiter(name: str, data: bytes) -> str:
-    from clevercsv import Detector
-
     sample = b"".join(islice(io.BytesIO(data), HEAD_ROWS))
     sample = sample[: sample.find(b"\n", _DIALECT_SAMPLE) + 1 or None][: 50 * _DIALECT_SAMPLE]
     delimiters = [",", ";", "\t", "|"] + ([] if name.lower().endswith((".csv", ".tsv")) else [" "])
+    # CleverCSV takes half as long as pandas to import, so it is asked only if there is a choice.
+    present = [mark for mark in delimiters if mark.encode() in sample]
+    if len(present) < 2 and " " not in present:
+        return present[0] if present else _ONE_COLUMN
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample.decode(errors="ignore"), delimiters=delimiters)
     if dialect is None and sample.strip():
         raise InputError(

@@ -13,6 +13,7 @@ from knightian.readers.sources import comes_from
 from knightian.readers.table import listed
 
 _DRAW_DIMS = (("chain", "draw"), ("sample",), ("__sample__",), ("draw",))
+_POSTERIOR_GROUPS = ("posterior", "posterior_predictive", "predictions")
 
 
 def is_labelled(obj: object) -> bool:
@@ -73,14 +74,15 @@ def _dataset(source: str, obj: Any) -> tuple[Any, bool]:
             raise InputError("The DataArray has no name. Give it one with .rename('theta').")
         return obj.to_dataset(), False
     if comes_from(obj, "xarray", "Dataset"):
-        # A prior group has the same shape, but no sampler has tuned on it.
-        return obj, "tuning_steps" in obj.attrs or "sampling_time" in obj.attrs
+        # A prior group has the same dimensions, but one chain, and no sampler has tuned on it.
+        tuned = "tuning_steps" in obj.attrs or "sampling_time" in obj.attrs
+        return obj, tuned or obj.sizes.get("chain", 1) > 1
     is_tree = comes_from(obj, "xarray", "DataTree")
     groups = list(obj.children if is_tree else obj.groups())
     if "posterior" in groups:
         return (obj["posterior"].to_dataset() if is_tree else obj["posterior"]), True
     if is_tree and obj.data_vars:
-        return obj.to_dataset(), obj.name == "posterior"
+        return obj.to_dataset(), obj.name in _POSTERIOR_GROUPS
     raise InputError(
         f"There is no posterior group in {source}, only {listed(groups) or 'nothing'}. "
         "Pass the group that holds the draws."

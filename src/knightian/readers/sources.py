@@ -35,12 +35,13 @@ def load(
     source: object,
     role: str = "the table",
     *,
-    labels: Collection[str] = (),
+    labels: Collection[str] | None = (),
     wanted: Collection[str] = (),
 ) -> Table:
     """Read `source`, which messages call `role` if it has no name of its own.
 
-    `labels` are columns that keep their spelling, and `wanted` others that the header should hold.
+    `labels` are columns that keep their spelling (`None`: all), and `wanted` others that the
+    header should hold.
     """
     if is_frame(source):
         return _from_frame(role, source)
@@ -53,15 +54,16 @@ def load(
 
 
 def parse(
-    name: str, data: bytes, *, labels: Collection[str] = (), wanted: Collection[str] = ()
+    name: str, data: bytes, *, labels: Collection[str] | None = (), wanted: Collection[str] = ()
 ) -> Table:
     """Read a file's bytes. They show its format, which standard input has no name to give."""
+    wanted = [*(labels or ()), *wanted]
     if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
         return _from_frame(name, _read_parquet(name, data))
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _with_rows(read_workbook(name, data, [*labels, *wanted]))
+        return _with_rows(read_workbook(name, data, wanted))
     data, notes = decode(name, data)
-    table = read_delimited(name, data, labels, [*labels, *wanted])
+    table = read_delimited(name, data, labels, wanted)
     return _with_rows(replace(table, notes=notes + table.notes))
 
 

@@ -27,6 +27,7 @@ class Table:
     typed: bool = False  # The source has types of its own, so its text is meant as text.
     marks: frozenset[str] = frozenset()
     trust_point: bool = True
+    delimiter: str = ","  # For writing the table back as it came.
 
     @property
     def names(self) -> list[str]:
