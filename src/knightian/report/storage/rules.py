@@ -1,0 +1,217 @@
+"""A fitted rule and its actions, to and from a saved file."""
+
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array, arithmetic
+from knightian.errors import InputError
+from knightian.model.actions import Action, Choice, Interval, Simplex
+from knightian.model.functions import Columns, Function
+from knightian.model.policies import Additive, Carried, Coded, Constant, Curve, Lookup, Policy
+from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
+from knightian.model.space import Space
+from knightian.report.storage.values import (
+    expect,
+    read_array,
+    read_labels,
+    read_number,
+    require,
+    write_array,
+    write_labels,
+)
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class FunctionError(Exception):
+    """The file is sound, but the caller's function is missing, unwanted or another one."""
+
+
+def write_rule(policy: Policy, examples: Callable[[], Columns]) -> dict[str, Any]:
+    """`examples` gives some values of the observed names."""
+    space = policy.space
+    return {
+        **_write_form(policy, examples),
+        "actions": {name: _write_action(action) for name, action in space.actions.items()},
+        # Under constraints a solver finds this point, and another release may find another.
+        "centre": write_array(space.centre),
+    }
+
+
+def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, Any]:
+    match policy:
+        case Constant():
+            return {"kind": "constant", "action": write_array(policy.action)}
+        case Lookup(cells=cells):
+            return {
+                "kind": "curve" if isinstance(policy, Curve) else "table",
+                "levels": list(map(_write_levels, cells.levels)),
+                "combinations": write_array(cells.seen),
+                "axes": [_place(axis) | {"edges": write_array(axis.edges)} for axis in cells.axes],
+                "table": write_array(policy.table),
+            }
+        case Additive(basis=basis):
+            return {
+                "kind": "additive",
+                "trends": [
+                    _place(t) | {"mean": t.mean, "sd": t.sd, "knots": write_array(t.knots)}
+                    for t in basis.trends
+                ],
+                "levels": list(map(_write_levels, basis.levels)),
+                "means": write_array(basis.means),
+                "whitening": write_array(basis.whitening),
+                "coefficients": write_array(policy.coefficients),
+            }
+        case Coded():
+            columns = examples()
+            with arithmetic():
+                decided = policy.actions(columns, 1)
+            return {
+                "kind": "function",
+                "params": None if policy.params is None else write_array(policy.params),
+                "examples": {name: write_array(values) for name, values in columns.items()},
+                "decided": write_array(decided),
+            }
+        case Carried():
+            return {"kind": "carried", "source": write_rule(policy.source, examples)}
+    raise InputError(f"Cannot save a rule of the kind {type(policy).__name__}.")
+
+
+def _place(signal: Signal) -> dict[str, Any]:
+    return {"name": signal.name, "component": int(signal.component)}
+
+
+def _write_levels(levels: Levels) -> dict[str, Any]:
+    return _place(levels) | {"values": write_array(levels.values), "open": bool(levels.open)}
+
+
+def _write_action(action: Action) -> dict[str, Any]:
+    if isinstance(action, Choice):
+        return {"kind": "choice", "options": write_labels(action.options), "mixed": action.mixed}
+    shares = isinstance(action, Simplex)
+    bounds = {"low": action.low, "high": action.high}
+    rows = {"matrix": action.matrix, "lower": action.lower, "upper": action.upper}
+    return {
+        "kind": "shares" if shares else "interval",
+        "integer": action.integer,
+        "names": None if action.names is None else write_labels(action.names),
+        **{key: write_array(end[0] if action.scalar else end) for key, end in bounds.items()},
+        # The first row of shares says that they sum to 1, which their kind says already.
+        **{key: write_array(part[int(shares) :]) for key, part in rows.items()},
+    }
+
+
+def _read_action(stored: Any) -> Action:
+    if stored["kind"] == "choice":
+        return Choice(read_labels(stored["options"]), expect(stored["mixed"], bool))
+    names = None if stored["names"] is None else read_labels(stored["names"])
+    low, high, matrix, lower, upper = (
+        read_array(stored[key]) for key in ("low", "high", "matrix", "lower", "upper")
+    )
+    constraint = SimpleNamespace(A=matrix, lb=lower, ub=upper)
+    if stored["kind"] == "shares":
+        return Simplex(names or len(low), high, constraint)
+    require(stored["kind"] == "interval", "an action is of no known kind")
+    return Interval(low, high, expect(stored["integer"], bool), names, constraint)
+
+
+def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None) -> Policy:
+    space = Space({name: _read_action(action) for name, action in stored["actions"].items()})
+    space.centre = _finite(stored["centre"], space.size)
+    kind = stored["kind"]
+    if kind == "carried":
+        return Carried(space, read_rule(stored["source"], observed, function))
+    if kind == "function":
+        return _read_function(stored, space, observed, function)
+    if function is not None:
+        raise FunctionError("its rule needs no function. Load it without one.")
+    if kind == "constant":
+        return Constant(space, _feasible(stored["action"], space))
+    levels = tuple(
+        Levels(*_read_place(s, observed), read_array(s["values"]), expect(s["open"], bool))
+        for s in stored["levels"]
+    )
+    require(all(s.values.ndim == 1 and len(s.values) for s in levels), "a signal has no values")
+    if kind == "additive":
+        return _read_additive(stored, space, observed, levels)
+    form = {"table": Lookup, "curve": Curve}[kind]
+    axes = tuple(Axis(*_read_place(s, observed), _finite(s["edges"], None)) for s in stored["axes"])
+    require(all((np.diff(axis.edges) >= 0).all() for axis in axes), "edges are out of order")
+    seen = _finite(stored["combinations"], None, len(levels)).astype(np.intp)
+    inside = (seen >= 0) & (seen < [len(level.values) for level in levels])
+    require(len(seen) and inside.all(), "a combination of signals is not among their values")
+    cells = Cells(levels, seen, axes)
+    return form(space, cells, _feasible(stored["table"], space, cells.count))
+
+
+def _read_additive(
+    stored: Any, space: Space, observed: Shapes, levels: tuple[Levels, ...]
+) -> Additive:
+    trends = tuple(
+        Trend(
+            *_read_place(s, observed),
+            read_number(s["mean"]),
+            read_number(s["sd"]),
+            _finite(s["knots"], None),
+        )
+        for s in stored["trends"]
+    )
+    require(all(np.isfinite(t.mean) and 0 < t.sd < np.inf for t in trends), "a trend has no scale")
+    terms = 1 + sum(max(len(t.knots) - 1, 1) for t in trends)
+    terms += sum(len(level.values) - 1 for level in levels)
+    scores = sum(len(getattr(action, "options", action.low)) for action in space.actions.values())
+    whitening = _finite(stored["whitening"], terms, None)
+    basis = Basis(trends, levels, _finite(stored["means"], terms), whitening)
+    return Additive(space, basis, _finite(stored["coefficients"], whitening.shape[1], scores))
+
+
+def _read_function(
+    stored: Any, space: Space, observed: Shapes, function: Callable[..., Any] | None
+) -> Coded:
+    params = None if stored["params"] is None else read_array(stored["params"])
+    examples = {name: read_array(stored["examples"][name]) for name in observed}
+    decided = _finite(stored["decided"], None, space.size)
+    if function is None:
+        raise FunctionError(
+            "its rule is a function of yours, and a saved file holds no code. Give it again, with "
+            "kn.load(path, rule=function) or knightian decide --rule FILE.py."
+        )
+    known = [*observed] if params is None else ["params", *observed]
+    try:
+        policy = Coded(space, Function.bind(function, known, "The rule"), params)
+        with arithmetic():
+            again = policy.actions(examples, 1)
+    except InputError as error:
+        raise FunctionError(str(error)) from error
+    if not np.allclose(again, decided, rtol=1e-6, atol=1e-9 * np.abs(decided).max()):
+        raise FunctionError(
+            "this function decides otherwise than the one that was saved. Give the same "
+            "function, or solve again with the new one."
+        )
+    return policy
+
+
+def _read_place(stored: Any, observed: Shapes) -> tuple[str, int]:
+    name, component = stored["name"], expect(stored["component"], int)
+    require(0 <= component < np.prod(observed[name]), f"{name!r} has no such component")
+    return name, component
+
+
+def _feasible(stored: Any, space: Space, *rows: int) -> Array:
+    vectors = _finite(stored, *rows, space.size)
+    # The slack is wide, so that no solver's rounding can pass for damage.
+    require(space.feasible(vectors, 1e-4).all(), "the rule has an action that is not feasible")
+    return vectors
+
+
+def _finite(stored: Any, *shape: int | None) -> Array:
+    """An array of finite numbers with this shape, in which `None` is any length."""
+    array = read_array(stored)
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    )
+    require(fits and np.isfinite(array).all(), "the rule's numbers do not fit together")
+    return array
