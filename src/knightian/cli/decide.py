@@ -1,0 +1,109 @@
+"""`knightian decide`: the user's rows, with a saved rule's decision beside each."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from knightian.backend import Array
+from knightian.cli import terminal
+from knightian.cli.files import check_paths, run_problem
+from knightian.errors import InputError
+from knightian.model.functions import Columns
+from knightian.model.policies import Additive, Carried, Lookup, Policy
+from knightian.model.rules import Rule
+from knightian.model.signals import Signal
+from knightian.readers.export import csv_text, write_text
+from knightian.readers.observations import observations
+from knightian.readers.sources import load
+from knightian.readers.table import Table
+from knightian.report import storage
+from knightian.results.solution import Solution
+
+
+def run(options: Namespace) -> None:
+    check_paths([options.solution, options.file, options.rule], {"--output": options.output})
+    with redirect_stdout(sys.stderr):
+        solution = storage.load(options.solution, _rule(options.rule))
+        table = load(options.file, labels=None, wanted=list(solution.observed))
+        columns = observations(table, solution.observed, _known(solution.policy))
+        decision = _decide(solution, table, columns)
+    rows = table.frame.reset_index(drop=True)
+    for name, values in _columns(decision).items():
+        while name in rows:
+            name = f"decided_{name}"
+        rows[name] = values
+    unnamed = {name: "" for name in table.row_names if name.startswith("column ")}
+    comma = table.marks == {","} and table.delimiter != ","
+    text = csv_text(rows.rename(columns=unnamed), table.delimiter, "," if comma else ".")
+    for note in table.notes:
+        terminal.say(note, sys.stderr)
+    if options.output is None:
+        terminal.emit(text)
+    else:
+        write_text(options.output, text)
+
+
+def _rule(path: str | None) -> Rule | None:
+    if path is None:
+        return None
+    rule = run_problem(path).rule
+    if not isinstance(rule, Rule):
+        raise InputError(f"The problem in {path} has no kn.Rule. Leave out --rule.")
+    return rule
+
+
+def _known(policy: Policy) -> dict[tuple[str, int], Array]:
+    """The values that the rule has seen of each signal. A continuous one lists none."""
+    if isinstance(policy, Carried):
+        return _known(policy.source)
+    signals: tuple[Signal, ...] = ()
+    if isinstance(policy, Lookup):
+        signals = policy.cells.levels + policy.cells.axes
+    elif isinstance(policy, Additive):
+        signals = policy.basis.levels + policy.basis.trends
+    return {(s.name, s.component): getattr(s, "values", np.empty(0)) for s in signals}
+
+
+def _decide(solution: Solution, table: Table, columns: Columns) -> dict[str, Any]:
+    def rows(start: int, stop: int) -> dict[str, Any]:
+        if not columns:
+            policy = solution.policy
+            return policy.space.present(policy.actions({}, 1).repeat(stop - start, 0))
+        return solution.decide(**{name: a[start:stop] for name, a in columns.items()})
+
+    try:
+        return rows(0, len(table))
+    except InputError as error:
+        fault = error
+    # The rule knows what it cannot take but not where that is, so halve toward the first.
+    start, stop = 0, len(table)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            rows(start, middle)
+            start = middle
+        except InputError:
+            stop = middle
+    try:
+        rows(start, stop)
+    except InputError as error:
+        raise InputError(f"{table.name}, row {table.frame.index[start]}: {error}") from None
+    raise fault
+
+
+def _columns(decision: Mapping[str, Any]) -> dict[str, Any]:
+    """A column for each action, or for each part of a vector or a lottery."""
+    columns: dict[str, Any] = {}
+    for name, value in decision.items():
+        if isinstance(value, pd.DataFrame | dict):
+            columns |= {f"{name}[{key}]": np.asarray(part) for key, part in value.items()}
+        elif value.ndim > 1:
+            columns |= {f"{name}[{i}]": part for i, part in enumerate(value.T, 1)}
+        else:
+            columns[name] = value
+    return columns

@@ -1,0 +1,114 @@
+"""A solution as text, as JSON and as files."""
+
+import json
+import math
+import textwrap
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from knightian.analysis.tipping import TippingPoint
+from knightian.errors import InputError, KnightianError
+from knightian.model.policies import Lookup, Policy
+from knightian.report.storage.solutions import write_doubt
+from knightian.results import decisions
+from knightian.results.solution import Solution
+
+# For each layer its tipping point, `None` if there is none, or the error in looking for it.
+Points: TypeAlias = dict[str, TippingPoint | KnightianError | None]
+
+_LAYERS = {"ambiguity": 1, "misspecification": 2}
+_MOST_CASES, _TYPICAL_CASES = 10_000, 21
+
+
+def write_files(solution: Solution, options: Namespace) -> None:
+    if options.save is not None:
+        solution.save(options.save)
+    if options.report is not None:
+        try:
+            solution.report(options.report)
+        except OSError as error:
+            raise InputError(f"Cannot write {options.report}: {error.strerror}.") from None
+
+
+def as_text(solution: Solution, points: Points | None = None) -> str:
+    parts = [str(solution), *(_tipping(layer, point) for layer, point in (points or {}).items())]
+    if points:
+        flags = ", or ".join(f"--xi{_LAYERS[key]} or --radius{_LAYERS[key]}" for key in points)
+        parts.append(f"No doubt was given. For a robust decision, add {flags}.")
+    return "\n\n".join(parts)
+
+
+def _tipping(layer: str, point: TippingPoint | KnightianError | None) -> str:
+    if isinstance(point, TippingPoint):
+        return str(point)
+    reason = point or "This decision is the best under any amount of it, even in the worst case."
+    return textwrap.fill(f"No tipping point in {layer}. {reason}", 96)
+
+
+def as_json(solution: Solution, points: Points | None = None) -> str:
+    try:
+        bayes = _figures(solution.bayes)
+    except KnightianError as error:  # Doubt can bound a problem that has no optimum without it.
+        bayes = {"value": None, "decision": None, "failure": str(error)}
+    found = _figures(solution) | {
+        "bayes": bayes,
+        "ambiguity": write_doubt(solution.ambiguity),
+        "misspecification": write_doubt(solution.misspecification),
+        "cross_validated": solution.cross_validated,
+        "minimize": solution.origin.sign < 0,
+        "relative_to": solution.origin.relative_to,
+        "notes": [*solution.origin.notes, *solution.with_model("--json").layers.notes],
+    }
+    if points is not None:
+        found["tipping_point"] = {layer: _point(solution, p) for layer, p in points.items()}
+    return json.dumps(_plain(found), allow_nan=False, indent=2)
+
+
+def _figures(solution: Solution) -> dict[str, Any]:
+    return {
+        "value": solution.value,
+        "error": solution.error,
+        "gap": solution.gap,
+        "decision": _decision(solution, solution.policy),
+    }
+
+
+def _point(solution: Solution, point: TippingPoint | KnightianError | None) -> Any:
+    if isinstance(point, KnightianError):
+        return {"xi": None, "radius": None, "decision": None, "failure": str(point)}
+    if point is None:
+        return None
+    return {"xi": point.xi, "radius": point.radius, "decision": _decision(solution, point.policy)}
+
+
+def _decision(solution: Solution, policy: Policy) -> Any:
+    """The actions. For a rule that sees something, a list of its cases or of typical ones."""
+    if type(policy) is Lookup and policy.cells.count <= _MOST_CASES:
+        cells = policy.cells.columns()
+        columns = {name: a.reshape(-1, *solution.observed[name]) for name, a in cells.items()}
+    else:
+        columns, _ = decisions.situations(solution, _TYPICAL_CASES, _TYPICAL_CASES)
+    actions = list(map(policy.space.present, decisions.coordinates(policy, columns)))
+    if not solution.observed:
+        return actions[0]
+    return [
+        {"observed": {name: values[i] for name, values in columns.items()}, "decision": action}
+        for i, action in enumerate(actions)
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """What strict JSON can hold: null for a number that is not finite, and text for an object."""
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return list(map(_plain, value))
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)

@@ -1,0 +1,104 @@
+"""`knightian solve`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import knightian as kn
+from knightian.cli import output, terminal
+from knightian.cli.doubts import doubt
+from knightian.cli.files import check_paths, run_problem
+from knightian.errors import InputError
+from knightian.extras import require
+
+_TABLE = ("actions", "model", "signal", "weight", "prior", "minimize", "mixed", "exact")
+_PSA = ("costs", "effects", "wtp", "parameters")
+_SETTINGS = ("tolerance", "max_draws", "seed")
+_CONNECT_SECONDS = 10
+
+
+def run(options: Namespace) -> None:
+    doubts = doubt(options, 1), doubt(options, 2)
+    inputs = options.file, options.costs, options.effects, options.parameters
+    check_paths(inputs, {"--save": options.save, "--report": options.report})
+    # Whatever the user's own code prints must not get into the JSON.
+    with redirect_stdout(sys.stderr):
+        problem = _problem(options)
+        with _cluster(options.scheduler) as client:
+            settings = _given(options, _SETTINGS) | {"client": client}
+            solution = kn.solve(problem, *doubts, **settings)
+            points = _tipping_points(problem, settings) if doubts == (None, None) else None
+            text = (
+                output.as_json(solution, points)
+                if options.json
+                else output.as_text(solution, points)
+            )
+            output.write_files(solution, options)
+    terminal.say(text)
+
+
+def _given(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    values = {name: getattr(options, name) for name in names}
+    return {name: v for name, v in values.items() if v is not None and v is not False}
+
+
+def _refuse(options: Namespace, names: Iterable[str], where: str) -> None:
+    for name in _given(options, names):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {where}. Leave it out.")
+
+
+def _problem(options: Namespace) -> kn.Problem:
+    if options.file is not None and options.file.lower().endswith(".py"):
+        _refuse(options, [*_TABLE, *_PSA, "relative_to"], "a .py file, which defines its problem")
+        return run_problem(options.file)
+    _refuse(options, ["max_draws"], "a table, whose rows are all used")
+    if options.file is not None:
+        _refuse(options, _PSA, "a table of payoffs")
+        return kn.Problem.from_table(options.file, **_given(options, [*_TABLE, "relative_to"]))
+    given = _given(options, _PSA)
+    if not given:
+        raise InputError("Give a FILE to solve, or --costs, --effects and --wtp.")
+    if missing := [f"--{name}" for name in _PSA[:3] if name not in given]:
+        raise InputError(f"A sensitivity analysis also needs {' and '.join(missing)}.")
+    _refuse(options, _TABLE, "--costs and --effects")
+    return kn.Problem.from_psa(**given, relative_to=options.relative_to)
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    distributed = require("distributed", "dask")
+    try:
+        if not address:  # Dask would start a cluster of its own.
+            raise ValueError("the address is empty")
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). Give the address that it "
+            "prints when it starts, such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise InputError(
+                f"The scheduler at {address} has no workers. Start one: dask worker {address}"
+            ) from None
+        yield client
+
+
+def _tipping_points(problem: kn.Problem, settings: dict[str, Any]) -> output.Points:
+    """For each layer, the least doubt that changes the decision, or why there is no telling."""
+    layers = problem.layers
+    present = {"ambiguity": layers.prior, "misspecification": layers.likelihood}
+    points: output.Points = {}
+    for layer in filter(present.get, present):
+        try:
+            points[layer] = kn.tipping_point(problem, layer, **settings)
+        except kn.KnightianError as error:
+            points[layer] = error
+    return points
