@@ -1,5 +1,6 @@
 """`Problem.from_table` and `Problem.from_psa`, against closed forms."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -180,3 +181,24 @@ def test_rows_are_draws_unless_exact():
     assert kn.solve(kn.Problem.from_table(table, exact=True)).error == 0
     expected = 1.96 * table["A"].std() / np.sqrt(4000)
     assert kn.solve(kn.Problem.from_table(table)).error == approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[True, False], pd.to_datetime(["2024-01-01", "2024-01-02"]), [date(2024, 1, 1), date.min]],
+)
+def test_a_frames_labels_keep_their_types(labels):
+    solution = kn.solve(kn.Problem.from_table(RISKY.assign(z=labels), signal="z", exact=True))
+    assert [solution.decide(z=label)["action"] for label in labels] == ["B", "A"]
+
+
+@pytest.mark.parametrize("slip", ["NORD", "Nord.", "Ｎｏｒｄ"])
+def test_labels_that_look_alike_are_pointed_out(slip):
+    solution = kn.solve(kn.Problem.from_table(RISKY.assign(m=["Nord", slip]), model="m"))
+    assert f"'Nord' and '{slip}' look alike" in " ".join(str(solution).split())
+
+
+def test_decimal_commas_with_spaces_for_thousands(tmp_path):
+    rows = ["A;B", *["1 144,9554456238;1 675,1875", "1 000,5;998,8125"] * 8]
+    (path := tmp_path / "t.csv").write_text("\n".join(rows))
+    assert outcome(kn.Problem.from_table(path)) == ("B", 1337)

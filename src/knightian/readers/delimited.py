@@ -99,11 +99,14 @@ def _delimiter(name: str, data: bytes) -> str:
     delimiters = [",", ";", "\t", "|"] + ([] if name.lower().endswith((".csv", ".tsv")) else [" "])
     # CleverCSV takes half as long as pandas to import, so it is asked only if there is a choice.
     present = [mark for mark in delimiters if mark.encode() in sample]
+    # Beside another separator, commas that all stand between digits belong to numbers.
+    if set(present) - {",", " "} and not re.search(rb"(?<!\d),|,(?!\d)", sample):
+        present = [mark for mark in present if mark != ","]
     if len(present) < 2 and " " not in present:
         return present[0] if present else _ONE_COLUMN
     from clevercsv import Detector
 
-    dialect = Detector().detect(sample.decode(errors="ignore"), delimiters=delimiters)
+    dialect = Detector().detect(sample.decode(errors="ignore"), delimiters=present)
     if dialect is None and sample.strip():
         raise InputError(
             f"Cannot tell what separates the columns of {name}. Save it as CSV, with a header "

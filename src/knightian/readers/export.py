@@ -1,6 +1,7 @@
 """Files that are written whole or not at all, and CSV that a spreadsheet opens without running."""
 
 import os
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -9,6 +10,9 @@ import pandas as pd
 
 from knightian.errors import InputError
 from knightian.readers.numbers import possible_marks
+
+# Plain negative numbers are ruled out here, which is far quicker than reading them.
+_FORMULA = re.compile(r"(?!-[0-9.,]*\Z)\s*[-+=@]")
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
@@ -58,6 +62,6 @@ def _as_text(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     # Python quotes a bare carriage return only from 3.13, and unquoted it starts a new row.
-    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    runs = cell.lstrip().startswith(tuple("=+-@")) and cell.strip() != "-"
-    return "'" + cell if runs and not possible_marks(cell) else cell
+    if "\r" in cell:
+        cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return "'" + cell if _FORMULA.match(cell) and not possible_marks(cell) else cell

@@ -1,6 +1,7 @@
 """A payoff table: a row a scenario, a column an action."""
 
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from knightian.errors import InputError
 from knightian.readers.ids import counts_rows, id_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sources import load
-from knightian.readers.table import Array, Floats, Table, counted, listed
+from knightian.readers.table import Array, Floats, Table, counted, fold, listed
 
 _NOT_A_PAYOFF = (
     "Correct it or delete the row. If the column is not an action, list the actions, or name it "
@@ -70,6 +71,7 @@ def payoff_table(
         f"{counted(len(chosen), 'action')}: {listed(chosen)}.",
         *table.notes,
     ]
+    notes += dict.fromkeys(note for column in labels.values() for note in _lookalikes(*column))
     used = {*chosen, *roles.values()}
     if left_out := [name for name in table.names if name not in used]:
         notes.append(f"Columns left out: {listed(left_out)}.")
@@ -113,6 +115,21 @@ def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> 
             )
         seen[name] = role
     return chosen
+
+
+def _lookalikes(column: str, labels: Array) -> Iterator[str]:
+    """Nord and NORD are likely a slip, but the genotypes Aa and aa are not, so none is merged."""
+    if labels.dtype.kind != "O":
+        return
+    seen: dict[str, str] = {}
+    for label in map(str, pd.unique(labels)):
+        first = seen.setdefault(fold(unicodedata.normalize("NFKC", label)).rstrip(".,;:"), label)
+        if first != label:
+            yield (
+                f"Check the column {quoted(column)}: {quoted(first)} and {quoted(label)} look "
+                "alike, but were kept as two labels."
+            )
+            return
 
 
 def _weights(table: Table, column: str) -> Floats:

@@ -92,9 +92,10 @@ def _match(
     ours, theirs = _stems(names), _stems(others)
     crossed = ours != theirs and set(ours) == set(theirs)
     if any(found) or crossed or len(names) != len(others):
+        why = " Matching by position would cross them." if crossed else ""
         raise InputError(
             f"The strategies do not match: {listed(names)} in {costs.name}, but {listed(others)} "
-            f"in {effects.name}. Give them the same names in both."
+            f"in {effects.name}.{why} Give them the same names in both."
         )
     pairs = ", ".join(f"{quoted(a)} with {quoted(b)}" for a, b in zip(names, others, strict=True))
     return others, [f"The tables share no name, so strategies were matched by position: {pairs}."]

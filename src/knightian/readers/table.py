@@ -15,6 +15,8 @@ from knightian.readers.numbers import NumberError, is_plain, quoted, read_number
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
+_KEPT = ("boolean", "date", "datetime", "datetime64")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -73,10 +75,12 @@ class Table:
         return values
 
     def labels(self, column: str) -> Array:
-        """The column as numbers if it is plainly numbers, else as text."""
-        if self.frame[column].dtype.kind in "iuf":
-            self.refuse(self.frame[column].isna().to_numpy(), column, MISSING)
-            return plain_array(self.frame[column])
+        """The column as numbers if it is plainly numbers, else as text. A frame's truth values
+        and dates stay what they are."""
+        series = self.frame[column]
+        if series.dtype.kind in "iuf" or (self.typed and pd.api.types.infer_dtype(series) in _KEPT):
+            self.refuse(series.isna().to_numpy(), column, MISSING)
+            return plain_array(series)
         codes, cells = self._distinct(column)
         self.refuse((cells == "")[codes], column, MISSING)
         if not self.typed and all(map(is_plain, cells)):
