@@ -1,6 +1,6 @@
 """Decide when you trust neither your prior nor your likelihood."""
 
-from knightian.analysis import tipping_point
+from knightian.analysis import calibrate, frontier, tipping_point, value_of_information
 from knightian.doubts import (
     KL,
     Burg,
@@ -18,6 +18,7 @@ from knightian.model.actions import Choice, Interval, Simplex
 from knightian.model.problem import Problem
 from knightian.model.rules import Linear, Rule, Spline
 from knightian.model.variables import Draws, Finite
+from knightian.report.storage import load
 from knightian.results.solution import Solution
 
 __all__ = [
@@ -44,7 +45,11 @@ __all__ = [
     "Spline",
     "Tilt",
     "TotalVariation",
+    "calibrate",
     "evaluate",
+    "frontier",
+    "load",
     "solve",
     "tipping_point",
+    "value_of_information",
 ]

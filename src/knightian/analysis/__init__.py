@@ -1,5 +1,16 @@
 """How the decision depends on the doubt, and how to choose one."""
 
-from knightian.analysis.tipping import tipping_point
+from knightian.analysis.calibration import calibrate
+from knightian.analysis.grid import Frontier, frontier
+from knightian.analysis.information import Information, value_of_information
+from knightian.analysis.tipping import TippingPoint, tipping_point
 
-__all__ = ["tipping_point"]
+__all__ = [
+    "Frontier",
+    "Information",
+    "TippingPoint",
+    "calibrate",
+    "frontier",
+    "tipping_point",
+    "value_of_information",
+]

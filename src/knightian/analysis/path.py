@@ -32,6 +32,15 @@ class Point(NamedTuple):
     solution: Solution | None = None
 
 
+class Tradeoff(NamedTuple):
+    """A decision's value if the model is right, what that gives up against Bayes's decision, and
+    what it saves against Bayes's decision under the doubts."""
+
+    baseline: float
+    premium: float
+    protection: float
+
+
 class Path:
     """With a `fixed` rule nothing is solved for, and the path follows that rule's value."""
 
@@ -49,6 +58,12 @@ class Path:
     def options(self) -> Array | None:
         with self.job.workers.session():
             return None if self.fixed is not None else options_of(self.under(TRUSTING))
+
+    @property
+    def costly(self) -> bool:
+        """Whether a solve is slow enough that a grid of them should be coarse."""
+        recipe = self.job.recipe
+        return self.options is None and (not recipe.exact or recipe.size(0) * recipe.size(1) > 1e5)
 
     def menu(self, doubts: Doubts) -> tuple[Menu, Doubt]:
         """For a problem with `options`, their menu and the doubt to put to it."""
@@ -102,13 +117,33 @@ class Path:
         return self.best(TRUSTING)
 
     @cached_property
+    def bayes_or_none(self) -> Point | None:
+        """Doubt can bound a problem that trust leaves unbounded."""
+        try:
+            return self.bayes
+        except (BreakdownError, ConvergenceError):
+            return None
+
+    def tradeoff(self, point: Point, doubts: Doubts) -> Tradeoff:
+        def value(policy: Policy, doubts: Doubts) -> float:
+            try:
+                return self.value(policy, doubts)
+            except ConvergenceError:
+                return np.nan
+
+        baseline, bayes = value(point.policy, TRUSTING), self.bayes_or_none
+        if bayes is None:
+            return Tradeoff(self.sign * baseline, np.nan, np.nan)
+        # Both rules are valued alike, so that the integrals' errors mostly cancel.
+        premium = value(bayes.policy, TRUSTING) - baseline
+        protection = point.value - value(bayes.policy, doubts)
+        return Tradeoff(self.sign * baseline, *np.maximum([premium, protection], 0.0).tolist())
+
+    @cached_property
     def scales(self) -> tuple[float, float]:
         """For each layer, the ξ at which KL moves the utility by about one standard deviation."""
         space = self.problem.payoff.space
-        try:
-            found = [self.bayes.policy]
-        except (BreakdownError, ConvergenceError):  # Doubt can bound what trust leaves unbounded.
-            found = [] if self._last is None else [self._last]
+        found = [] if self.bayes_or_none is None else [self.bayes.policy]
         # A riskless decision has no spread to go by, but its rivals may.
         corner = space.repair(np.where(np.isfinite(space.high), space.high, space.centre))
         scales = np.zeros(2)

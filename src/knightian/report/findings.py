@@ -5,21 +5,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from knightian.analysis.grid import Frontier
+from knightian.analysis.information import Information
+from knightian.analysis.path import LAYERS, Tradeoff
 from knightian.analysis.tipping import TippingPoint
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.policies import Lookup
 from knightian.report import phrases
-from knightian.report.text import Block, Heading, Paragraph, number
+from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, listed, number
 from knightian.results import decisions
 
 
-def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
+def change_blocks(tip: TippingPoint) -> Iterator[Block]:
     yield Heading(f"Tipping point in {tip.layer}")
     kind, rule, before = type(tip.doubt).__name__, tip.policy, tip.bayes_policy
     if tip.xi == math.inf:
         when = f"With any {kind} doubt at all"
     else:
-        when = f"At ξ = {number(tip.xi, 6)}" + " and below" * (tip.xi > 0) + f" ({kind})"
+        when = f"Once the {kind} doubt grows to ξ = {number(tip.xi, 6)}"
     if isinstance(rule, Lookup):
         columns = rule.cells.columns()
         differs = decisions.coordinates(rule, columns) != decisions.coordinates(before, columns)
@@ -33,6 +36,10 @@ def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
     else:
         old, new = phrases.decision_phrase(before), phrases.decision_phrase(rule)
         yield Paragraph(f"{when}, the decision changes from {old} to {new}.")
+
+
+def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
+    yield from change_blocks(tip)
     if tip.xi == math.inf:
         return
     try:
@@ -50,3 +57,36 @@ def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
     yield from phrases.bite_blocks(world, most)
     if not all(tail.reliable for tail in world.tails):
         yield Paragraph("few draws carry that worst case, so more could move this point.", True)
+
+
+def frontier_blocks(frontier: Frontier) -> Iterator[Block]:
+    frame, columns = frontier.tradeoff(), {}
+    for name, doubts in zip(LAYERS, (frontier.ambiguity, frontier.misspecification), strict=True):
+        if any(doubts):
+            unit, texts = phrases.doubt_scale(list(frame[name]))
+            columns[f"{name} {unit}".strip()] = texts
+    actions = list(frame.columns[4 : -1 - len(Tradeoff._fields)])
+    # Of many, the first, the middle and the last show how the rule moves.
+    shown = actions if len(actions) <= 4 else [actions[0], actions[len(actions) // 2], actions[-1]]
+    for name in [*shown, "value", "premium", "protection"]:
+        values = frame[name].tolist()
+        numeric = frame[name].dtype.kind == "f"
+        columns[label(name)] = aligned(values) if numeric else list(map(label, values))
+    yield Table(list(columns), list(zip(*columns.values(), strict=True)))
+    rest = f" to_frame() has all {len(actions):,} parts of the decision." * (shown != actions)
+    yield Paragraph(
+        "Against the Bayes decision, the premium is what this one loses if the model is right, and "
+        f"the protection is what it saves under the doubt.{rest}"
+    )
+    for failure in {type(error): error for error in frontier.failures.values()}.values():
+        yield Paragraph(f"Some doubts have no decision. {failure}")
+
+
+def information_blocks(found: Information) -> Iterator[Block]:
+    worth = f"{number(found.value)} {phrases.margin(found.error)}".strip()
+    text = f"Seeing {listed(list(map(label, found.names)))} before acting is worth {worth}."
+    if found.cross_validated:
+        text += " That is cross-validated: the rule was scored on draws that it was not fitted to."
+    if (problem := found.informed.problem) is not None and problem.rule is not None:
+        text += f" The rule has the form {problem.rule!r}, and a freer one could gain more."
+    yield Paragraph(text)

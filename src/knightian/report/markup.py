@@ -1,4 +1,4 @@
-"""A summary's pieces as HTML. Every string from the user passes through `escaped`."""
+"""A summary's pieces as HTML. Every string from the user passes through `plain`."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -6,18 +6,28 @@ from collections.abc import Iterable, Sequence
 from knightian.report.text import Block, Heading, Paragraph, harmless
 
 
+def plain(text: str) -> str:
+    """Text for an attribute or a title."""
+    return html.escape(harmless(text))
+
+
 def escaped(text: str) -> str:
     # A notebook would read text between dollar signs as mathematics.
-    return html.escape(harmless(text)).replace("$", "<span>$</span>")
+    return plain(text).replace("$", "<span>$</span>")
 
 
 def verbatim(text: str) -> str:
     return "<pre>" + "\n".join(map(escaped, text.split("\n"))) + "</pre>"
 
 
+def _cell(text: str) -> str:
+    """An interval may go on a line of its own, but not be split."""
+    return escaped(text).replace(" to ", "&nbsp;to&nbsp;")
+
+
 def _row(cells: Sequence[str], tag: str) -> str:
     first = f'<th style="text-align:left">{escaped(cells[0])}</th>'
-    return f"<tr>{first}{''.join(f'<{tag}>{escaped(cell)}</{tag}>' for cell in cells[1:])}</tr>"
+    return f"<tr>{first}{''.join(f'<{tag}>{_cell(cell)}</{tag}>' for cell in cells[1:])}</tr>"
 
 
 def as_html(blocks: Iterable[Block], heading: str = "h4") -> str:

@@ -12,6 +12,7 @@ from knightian.model.actions import Simplex
 from knightian.model.functions import Columns
 from knightian.model.policies import Policy
 from knightian.model.signals import is_label
+from knightian.model.tables import Origin
 from knightian.report.text import (
     Block,
     Paragraph,
@@ -50,9 +51,12 @@ def bayes_of(solution: Solution) -> Solution | None:
         return None
 
 
-def value_word(solution: Solution) -> str:
-    origin = solution.origin
+def value_word(origin: Origin) -> str:
     return "loss" if origin.sign < 0 else "value" if origin.psa is None else "net benefit"
+
+
+def margin(error: float) -> str:
+    return "" if error == 0 else "± unknown" if error == math.inf else f"± {rough(error)}"
 
 
 def subject(solution: Solution, layer: int) -> str:
@@ -62,8 +66,18 @@ def subject(solution: Solution, layer: int) -> str:
     return "the likelihood" if layer else "the posterior" if posterior else "the prior"
 
 
+def doubt_scale(doubts: Sequence[Doubt | None]) -> tuple[str, list[str]]:
+    """What a list of doubts is measured in, if it is one thing, and a short text for each."""
+    real = [doubt for doubt in doubts if doubt is not None and not doubt.trusting]
+    units = {(type(doubt), list(doubt.arguments())[-1]) for doubt in real}
+    unit = units.pop()[1] if len(units) == 1 else ""
+    texts = {d: number(d.arguments()[unit], 3) if unit else repr(d) for d in real}
+    return unit.replace("xi", "ξ"), [texts.get(d, "trust") if d else "trust" for d in doubts]
+
+
 def situation(signals: Mapping[str, object]) -> str:
-    return listed([f"{label(k)} = {label(v)}" for k, v in signals.items()], 4).replace(" and", ",")
+    pairs = [f"{label(name)} = {label(value)}" for name, value in signals.items()]
+    return ", ".join(pairs if len(pairs) <= 4 else [*pairs[:3], "…"])
 
 
 def _shown(columns: Sequence[Array], shares: bool) -> list[list[str]]:
@@ -82,18 +96,28 @@ def shares_of(policy: Policy) -> Array:
     return space.lottery | np.array(simplex, bool)
 
 
+def rules_of(solution: Solution) -> dict[str, Policy]:
+    """The rule, and Bayes's where that is something to compare it with."""
+    if not solution.optimised or not doubted(solution):
+        return {"Bayes" if solution.optimised else "as given": solution.policy}
+    bayes = bayes_of(solution)
+    return {"robust": solution.policy} | ({} if bayes is None else {"Bayes": bayes.policy})
+
+
+def shown_parts(rules: Sequence[Policy], columns: Columns) -> Array:
+    """Which scalars of the action there is room for. Of a long vector, the largest are kept."""
+    vectors = np.abs([decisions.coordinates(rule, columns) for rule in rules])
+    sizes = np.where(rules[0].space.unordered, np.inf, vectors.max((0, 1)))
+    room = max(MOST_ROWS * (2 if columns else 1) // vectors.shape[1], 2)
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
+    visible = ~shares_of(rules[0])[kept] | (sizes[kept] >= 5e-4)
+    return kept[visible] if len(sizes) > room and visible.any() else kept
+
+
 def rule_rows(rules: Sequence[Policy], columns: Columns) -> list[tuple[str, list[str]]]:
-    """For each situation and scalar of the action, its title and its value under each rule. Of a
-    long vector, the largest entries are kept."""
-    found = [decisions.actions(rule, columns) for rule in rules]
+    """For each situation and shown scalar of the action, a title and its value under each rule."""
+    found, kept = [decisions.actions(rule, columns) for rule in rules], shown_parts(rules, columns)
     seen, titles, shares = decisions.signals(columns), list(found[0]), shares_of(rules[0])
-    sizes = np.max([np.abs(decisions.coordinates(rule, columns)) for rule in rules], (0, 1))
-    sizes[rules[0].space.unordered] = np.inf
-    room = max(MOST_ROWS * (2 if columns else 1) // len(seen), 2)
-    kept = np.arange(len(titles))
-    if len(titles) > room:
-        kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
-        kept = kept[~shares[kept] | (sizes[kept] >= 5e-4)]
     texts = {j: _shown([own[titles[j]] for own in found], shares[j]) for j in kept.tolist()}
     rows = []
     for i, signals in enumerate(seen):
@@ -120,6 +144,11 @@ def decision_phrase(policy: Policy) -> str:
     rows = rule_rows([policy], {})
     if len(rows) == 1 and rows[0][0] == "action":
         return rows[0][1][0]
+    if len(policy.space.actions) == 1 and shares_of(policy).all():
+        shares = sorted(rows, key=lambda row: -float(row[1][0].rstrip("%")))
+        names = [(title.partition("[")[2][:-1] or title, cells[0]) for title, cells in shares]
+        if not any(name.isdigit() for name, _ in names):
+            return listed([f"{share} {name}" for name, share in names if share != "0.0%"])
     return listed([f"{title} = {cells[0]}" for title, cells in rows if cells[0] != "0.0%"])
 
 
@@ -159,7 +188,7 @@ def marginal_cells(marginal: Marginal) -> list[str]:
     """A variable's title, its figures under the baseline and the worst case, and its shift."""
     shift = f"{marginal.shift:.2f}" if math.isfinite(marginal.shift) else "–"
     if marginal.labelled:
-        title = f"chance that {label(marginal.name)} = {label(marginal.level)}"
+        title = f"chance that {label(marginal.title)} = {label(marginal.level)}"
         return [title, *map(percent, marginal.means), shift]
     ends = marginal.quantiles(INTERVAL)
     size = float(np.ptp(ends)) or None
@@ -168,7 +197,7 @@ def marginal_cells(marginal: Marginal) -> list[str]:
         aligned(ends.ravel().tolist(), size, 3),
     )
     cells = [f"{means[i]} ({limits[2 * i]} to {limits[2 * i + 1]})" for i in (0, 1)]
-    return [label(marginal.name), *cells, shift]
+    return [label(marginal.title), *cells, shift]
 
 
 def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:

@@ -18,6 +18,7 @@ def summarise(solution: Solution) -> list[Block]:
         *psa_blocks(solution),
         *_decision_blocks(solution),
         *value_blocks(solution),
+        *thin_tails(solution),
         *cautions(solution),
     ]
     if phrases.doubted(solution):
@@ -55,8 +56,9 @@ def psa_blocks(solution: Solution) -> Iterator[Block]:
     frame = psa.strategies(origin)
     columns = [
         map(label, frame.index),
-        *(aligned(frame[name].tolist(), digits=6) for name in ("cost", "effect")),
-        (status or number(icer, 6) for icer, status in zip(frame.icer, frame.status, strict=True)),
+        aligned(frame["cost"].tolist(), digits=6),
+        aligned(frame["effect"].tolist()),
+        (status or number(icer) for icer, status in zip(frame.icer, frame.status, strict=True)),
         aligned(frame["net_benefit"].tolist(), digits=6),
         (f"{chance:.1%}" for chance in frame["chance_best"]),
     ]
@@ -74,21 +76,20 @@ def _decision_blocks(solution: Solution) -> Iterator[Block]:
         return
     columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
     yield Heading("Decision")
-    if not solution.optimised or not phrases.doubted(solution):
-        title = "Bayes" if solution.optimised else "as given"
-        yield from phrases.rule_blocks({title: solution.policy}, columns, complete)
-    elif (bayes := phrases.bayes_of(solution)) is None:
-        yield from phrases.rule_blocks({"robust": solution.policy}, columns, complete)
+    rules = phrases.rules_of(solution)
+    yield from phrases.rule_blocks(rules, columns, complete)
+    if list(rules) == ["robust"]:
         yield Paragraph("At full trust no best decision was found, so there is none to compare.")
-    else:
-        rules = {"robust": solution.policy, "Bayes": bayes.policy}
-        yield from phrases.rule_blocks(rules, columns, complete)
-        if complete and decisions.alike(solution.policy, bayes.policy, columns):
-            yield Paragraph("This much doubt does not change the decision.")
+    elif len(rules) == 2 and complete and decisions.alike(rules["robust"], rules["Bayes"], columns):
+        yield Paragraph("This much doubt does not change the decision.")
 
 
 def value_blocks(solution: Solution) -> Iterator[Block]:
-    word, doubts, error = phrases.value_word(solution), phrases.doubted(solution), solution.error
+    word, doubts, error = (
+        phrases.value_word(solution.origin),
+        phrases.doubted(solution),
+        solution.error,
+    )
     rows = []
     if doubts and (bayes := phrases.bayes_of(solution)) is not None:
         rows.append((f"{word} at full trust", bayes.value))
@@ -102,7 +103,7 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
     # Six digits, or as far as the error's second.
     size = max(largest, 1e4 * error if error < math.inf else 0)
     texts = aligned([value for _, value in rows], size, 6)
-    margin = "" if error == 0 else "± unknown" if error == math.inf else f"± {rough(error)}"
+    margin = phrases.margin(error)
     yield Heading(word.capitalize())
     notes = [""] * (len(rows) - 1) + [margin]
     yield Table([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
@@ -113,9 +114,8 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
         )
 
 
-def cautions(solution: Solution) -> Iterator[Paragraph]:
-    """Whatever should lower the reader's trust in the figures, or could improve on them."""
-    word, doubts = phrases.value_word(solution), phrases.doubted(solution)
+def thin_tails(solution: Solution) -> Iterator[Paragraph]:
+    word, doubts = phrases.value_word(solution.origin), phrases.doubted(solution)
     unreliable = [tail for tail in solution.tails if not tail.reliable]
     for tail in unreliable:
         draws = "rows" if solution.origin.pooled else f"draws of the {tail.layer}"
@@ -130,12 +130,17 @@ def cautions(solution: Solution) -> Iterator[Paragraph]:
         yield Paragraph(text, warning=True)
     if solution.error == math.inf and not unreliable:
         yield Paragraph(f"too few draws carry the worst case to put an error on the {word}.", True)
+
+
+def cautions(solution: Solution) -> Iterator[Paragraph]:
+    """How the figures would fare on new data, and what could improve on them."""
+    word = phrases.value_word(solution.origin)
     if (held_out := solution.cross_validated) is not None:
         yield Paragraph(
             f"The rule was fitted to draws. On draws that it had not seen, its {word} is "
             f"{number(held_out, 5)} (cross-validated), which is the fairer figure."
         )
-    if gain := solution.lottery_gain:
+    if solution.policy.space.unordered.any() and (gain := solution.lottery_gain):
         yield Paragraph(
             f"A lottery over the options would do better by {number(gain, 3)}, because it hedges "
             "against the doubt. Allow one with mixed=True (--mixed on the command line)."

@@ -32,7 +32,7 @@ Block: TypeAlias = Heading | Paragraph | Table
 
 
 def harmless(text: str) -> str:
-    """Text that cannot move a terminal's cursor or reverse the line: such characters are spelt out."""
+    """Text with the characters spelt out that would move a cursor or reverse the line."""
     return "".join(
         c.encode("unicode_escape").decode()
         if unicodedata.category(c) in {"Cc", "Cf", "Cs", "Zl", "Zp"} and c not in "\u200c\u200d"

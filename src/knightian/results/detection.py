@@ -2,15 +2,26 @@
 
 import math
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from knightian.backend import Array
+from knightian.errors import InputError
 from knightian.objective.passes import resample
 
 # The trapezoid rule with this step in frequency is within exp(−π/step) of the integral.
 _STEP = 0.2
 _MOST_STEPS = 2**14
+
+
+def checked_count(observations: Any) -> int:
+    whole = isinstance(observations, int | float | np.integer) and float(observations).is_integer()
+    if not whole or observations < 1:
+        raise InputError(
+            f"observations must be how many the test has, such as 200, not {observations!r}."
+        )
+    return int(observations)
 
 
 def separation(baseline: Array, worst: Array) -> Array:

@@ -69,17 +69,19 @@ class Marginal:
     """One number or label of the model. Pairs are (baseline, worst case).
 
     Attributes:
+        title: what a reader would call it.
         values: its distinct values, in order.
         weights: their chances.
-        continuous: whether the values are quadrature nodes, which stand for those between them.
+        kind: as in the census. A "continuous" variable's values stand for those between them.
         exact_means: from every scenario, where `values` came from only some.
     """
 
     name: str
+    title: str
     layer: str
     values: Array
     weights: Array
-    continuous: bool
+    kind: str
     exact_means: Array | None
 
     @property
@@ -105,7 +107,7 @@ class Marginal:
         if self.labelled:
             return np.full((2, len(shares)), np.nan)
         totals = np.cumsum(self.weights, -1)
-        if self.continuous:
+        if self.kind == "continuous":
             return np.array([np.interp(shares, t, self.values) for t in totals - self.weights / 2])
         places = [np.searchsorted(t, np.asarray(shares) - 1e-12) for t in totals]
         return self.values[np.minimum(places, len(self.values) - 1)]
@@ -114,18 +116,22 @@ class Marginal:
     def shift(self) -> float:
         """The earth mover's distance, in baseline standard deviations. For a plain move that is
         the change in the mean, but it also sees a change in spread."""
-        before, after = self.means
-        if self.labelled:
-            distance, variance = after - before, before * (1 - before)
-        elif len(self.values) == 1:
-            return 0.0
-        else:
-            moved = np.cumsum(self.weights[1] - self.weights[0])[:-1]
+        distance = abs(self.means[1] - self.means[0])
+        if not self.labelled:
+            moved = np.abs(np.cumsum(self.weights[1] - self.weights[0])[:-1])
             # Past the last of the mass the sum holds only rounding, and nodes are far apart.
-            moved = np.where(np.abs(moved) > 1e-13, np.abs(moved), 0.0)
-            distance = max(moved @ np.diff(self.values), abs(after - before))
-            variance = np.sum((np.sqrt(self.weights[0]) * (self.values - before)) ** 2)
-        return float(distance / np.sqrt(variance)) if variance > 0 else 0.0
+            distance = max(distance, moved[moved > 1e-13] @ np.diff(self.values)[moved > 1e-13])
+        return float(distance / self.deviation) if self.deviation > 0 else 0.0
+
+    @cached_property
+    def deviation(self) -> float:
+        """The standard deviation under the baseline."""
+        mean = self.means[0]
+        if len(self.values) == 1:
+            return 0.0
+        if self.labelled:
+            return float(np.sqrt(mean * (1 - mean)))
+        return float(np.linalg.norm(np.sqrt(self.weights[0]) * (self.values - mean)))
 
 
 def parts(name: str, values: Array, labels: Any = None) -> Iterator[tuple[str, Array]]:

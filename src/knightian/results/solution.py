@@ -134,8 +134,8 @@ class Solution:
         save(self, path)
 
     def plot(self, kind: str | None = None) -> "Figure":
-        """A Matplotlib figure: the "rule" beside Bayes's, the "worst case" against the baseline, the
-        "ranking" of the variables by how far they move, or by default all three."""
+        """A Matplotlib figure: the "rule" beside Bayes's, the "worst case" against the baseline,
+        the "ranking" of the variables by how far they move, or by default all three."""
         from knightian.report.plots import solution_figure
 
         return solution_figure(self, kind)

@@ -18,7 +18,7 @@ from knightian.model.signals import is_label
 from knightian.objective import passes
 from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
-from knightian.results.detection import error_rates, observations_needed, separation
+from knightian.results.detection import checked_count, error_rates, observations_needed, separation
 from knightian.results.marginals import (
     Marginal,
     Sample,
@@ -172,13 +172,15 @@ class WorstCase:
         size = sum(pilot[name][:1].size for name in names)
         sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
         means = self._means([name for name in names if not is_label(pilot[name])])
+        psa = self._problem.origin.psa
         for name in names:
-            continuous = self._census.kind(name) == "continuous"
-            for j, (title, values) in enumerate(
-                parts(name, sample.columns[name], labels.get(name))
-            ):
+            kind, meaning = (
+                self._census.kind(name),
+                "net benefit of " * bool(psa and name in psa.costs),
+            )
+            for j, (part, values) in enumerate(parts(name, sample.columns[name], labels.get(name))):
                 own = means[name].reshape(2, -1)[:, j] if name in means else None
-                yield Marginal(title, layer, *tally(values, sample), continuous, own)
+                yield Marginal(part, meaning + part, layer, *tally(values, sample), kind, own)
 
     def to_frame(self) -> pd.DataFrame:
         """Where uncertainty bites: a row for each variable, with its mean and its 5% and 95% points
@@ -230,13 +232,7 @@ class WorstCase:
     def detection_error(self, observations: int) -> float:
         """The mean of the two error rates of a likelihood-ratio test between the likelihood and
         its worst case, given θ and this many observations. Pooled rows count as the likelihood."""
-        if not isinstance(observations, int | float | np.number) or not (
-            1 <= observations < np.inf and observations == int(observations)
-        ):
-            raise InputError(
-                f"observations must be a whole number, 1 or more, not {observations!r}."
-            )
-        prior, count = self.prior, int(observations)
+        prior, count = self.prior, checked_count(observations)
         effort = int(np.clip(1e7 / self.scenarios, 8, 4000))
         if self._problem.origin.pooled:
             with arithmetic():

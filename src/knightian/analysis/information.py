@@ -1,0 +1,233 @@
+"""`value_of_information`: what it is worth to see more before acting."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import Doubt
+from knightian.engine.extras import cross_validated
+from knightian.engine.job import Job
+from knightian.engine.verbs import evaluate_job, solve_job
+from knightian.errors import InputError
+from knightian.model.functions import unknown_name
+from knightian.model.laws import Table
+from knightian.model.payoff import Payoff
+from knightian.model.policies import Policy
+from knightian.model.problem import Problem
+from knightian.model.rules import Rule, Spline
+from knightian.model.variables import Joined, Variable
+from knightian.objective.sampling_error import critical, variance
+from knightian.results.solution import Solution
+
+_MOST_OPTIONS = 500
+_MARK = "_mark"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Information:
+    """Attributes:
+    value: V when the names are seen, less V when they are not. It is never negative.
+    error: how far `value` may be from the truth, at about 95%.
+    informed, uninformed: the two solutions.
+    cross_validated: whether a rule was fitted to draws, and so was scored on others.
+    """
+
+    names: tuple[str, ...]
+    value: float
+    error: float
+    informed: Solution
+    uninformed: Solution
+    cross_validated: bool
+
+    def __repr__(self) -> str:
+        return f"Information(value={self.value:.6g}, error={self.error:.2g})"
+
+    def __str__(self) -> str:
+        from knightian.report.findings import information_blocks
+        from knightian.report.text import as_text
+
+        return as_text(information_blocks(self))
+
+
+def value_of_information(
+    problem: Problem,
+    names: str | Iterable[str] | None = None,
+    ambiguity: Doubt | None = None,
+    misspecification: Doubt | None = None,
+    *,
+    tolerance: float | None = None,
+    max_draws: int | None = None,
+    seed: int = 0,
+    client: Any = None,
+) -> Information:
+    """V when `names` are seen before acting, less V when they are not.
+
+    Args:
+        names: by default all of the prior's variables (EVPI). Some of them give EVPPI, and a
+            variable of the likelihood, such as a trial's result, gives EVSI.
+
+    The other arguments are those of `solve`.
+    """
+    job = Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
+    layers = problem.layers
+    if names is None:
+        seen, without = [n for v in layers.prior for n in v.names], problem.observed
+    else:
+        seen = [names] if isinstance(names, str) else list(names)
+        without = tuple(name for name in problem.observed if name not in seen)
+    for name in seen:
+        if name not in layers.names:
+            raise unknown_name("value_of_information got", name, layers.names)
+        if name in layers.acted:
+            raise InputError(f"{name!r} depends on an action, so it cannot be seen first.")
+    if not seen:
+        raise InputError(f"Name the variables to be seen, from among {layers.names}.")
+    if isinstance(problem.rule, Rule):
+        raise InputError(
+            "A kn.Rule fixes what the rule sees, so it cannot use more or less information. Use "
+            "problem.replace(rule=None) or problem.replace(rule=kn.Spline())."
+        )
+    with job.workers.session():
+        before = _seeing(job, without)
+        after = _seeing(job, tuple(dict.fromkeys([*without, *seen])))
+        gain = problem.origin.sign * (after.fair - before.fair)
+        # The best rule's true value is, but for noise, between its held-out and fitted values.
+        optimism = sum(abs(side.solution.value - side.fair) for side in (before, after))
+        error = _paired_error(job, before.solution, after.solution) + optimism
+    return Information(
+        tuple(name for name in seen if not name.startswith("_")),
+        max(gain, 0.0),
+        error,
+        after.solution,
+        before.solution,
+        before.validated or after.validated,
+    )
+
+
+class _Side(NamedTuple):
+    solution: Solution
+    fair: float
+    validated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Clairvoyant(Policy):
+    """The best option in each scenario. T is monotone, so no rule does better under any doubt."""
+
+    payoff: Payoff
+    options: Array
+
+    def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
+        own = {name: columns[name] for name in self.payoff.names}
+        shape = np.broadcast_shapes((1,) * depth, *(a.shape[:depth] for a in own.values()))
+        flat = {
+            name: np.broadcast_to(a, shape + a.shape[depth:]).reshape(1, -1, *a.shape[depth:])
+            for name, a in own.items()
+        }
+        best, chosen = np.full(math.prod(shape), -np.inf), np.zeros(math.prod(shape), np.intp)
+        for number, option in enumerate(self.options):
+            u = self.payoff(option[None, None, None], flat)[0, 0]
+            best, chosen = np.fmax(best, u), np.where(u > best, number, chosen)
+        return self.options[chosen.reshape(shape)]
+
+
+def _drawn(variable: Variable) -> bool:
+    return isinstance(variable.source, Table | Joined) and bool(variable.source.chains)
+
+
+def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
+    """The best rule that sees these names, and its value free of overfitting."""
+    layers, payoff = job.problem.layers, job.problem.payoff
+    job = replace(job, problem=job.problem.with_layers(layers, observed))
+    lottery = payoff.space.lottery.all() and len(payoff.space.actions) == 1
+    options = np.eye(payoff.space.size) if lottery else payoff.space.options(_MOST_OPTIONS)
+    if observed and options is not None and set(payoff.names) <= set(observed):
+        solution = evaluate_job(job, _Clairvoyant(payoff.space, payoff, options))
+        return _Side(solution, solution.value)
+    # A rule can overfit only draws that it does not see in full.
+    unseen = [v for v in layers.prior + layers.likelihood if not set(v.names) <= set(observed)]
+    risky = [v for v in unseen if _drawn(v) and observed]
+    if risky:
+        return _validated(job, max(risky, key=lambda v: not set(v.names).isdisjoint(observed)))
+    if observed and job.problem.rule is None and not set(unseen) & set(layers.prior):
+        # Knowing θ, the best rule makes each v(θ) as large as it can be, whatever the prior.
+        solution = _fitted(replace(job, ambiguity=None))
+        solution = evaluate_job(job, solution.policy) if job.ambiguity else solution
+    else:
+        solution = _fitted(job)
+    return _Side(solution, solution.value)
+
+
+def _with_spline(job: Job) -> Job:
+    problem = job.problem
+    visible = tuple(n for n in problem.observed if not n.startswith("_"))
+    problem = problem.with_layers(problem.layers, visible)
+    vars(problem)["rule"] = Spline()
+    return replace(job, problem=problem)
+
+
+def _fitted(job: Job) -> Solution:
+    """The best of all rules or, where the signals are too many or too rare for that, a spline."""
+    try:
+        return solve_job(job)
+    except InputError:
+        if job.problem.rule is not None or not job.problem.observed:
+            raise
+    return solve_job(_with_spline(job))
+
+
+def _validated(job: Job, variable: Variable) -> _Side:
+    """Fit, and score on held-out draws of this variable."""
+    solution = _fitted(job)
+    marked = replace(job, problem=_marked(solution.with_model("fitting"), variable))
+    if (fair := cross_validated(marked, solution.policy)) is None:
+        raise InputError(
+            f"There are too few draws of {variable.title} to tell information from overfitting. "
+            "Give more, give a distribution, or say that they are exact (kn.Finite, exact=True)."
+        )
+    return _Side(solution, fair, True)
+
+
+def _marked(problem: Problem, variable: Variable) -> Problem:
+    """Cross-validation deals out the draws of the first variable that is observed. Where the rule
+    sees nothing of this one, it is shown a constant that rides on it."""
+    if own := [name for name in problem.observed if name in variable.names]:
+        return problem.with_layers(problem.layers, tuple(dict.fromkeys([*own, *problem.observed])))
+    source = variable.source
+    if isinstance(source, Table):
+        source = replace(source, arrays=(*source.arrays, np.zeros(source.logw.shape, np.int64)))
+    else:
+        assert isinstance(source, Joined)
+        source = copy.copy(source)
+        source.values = [*source.values, np.zeros(len(source.order), np.int64)]
+    changed = replace(variable, names=(*variable.names, _MARK), source=source)
+    prior, likelihood = (
+        tuple(changed if v is variable else v for v in layer) for layer in problem.layers.both
+    )
+    layers = replace(problem.layers, prior=prior, likelihood=likelihood)
+    return problem.with_layers(layers, (_MARK, *problem.observed))
+
+
+def _paired_error(job: Job, before: Solution, after: Solution) -> float:
+    """The error of the difference. Two values from the same draws mostly err together."""
+    apart, layers = math.hypot(before.error, after.error), job.problem.layers
+    variables = layers.prior or layers.likelihood
+    others = [v for v in layers.likelihood if v not in variables]
+    noisy = job.sampled or any(job.recipe.census.entries[v].kind == "draws" for v in others)
+    source = variables[0].source
+    if apart == math.inf or noisy or len(variables) > 1 or not _drawn(variables[0]):
+        return apart
+    assert isinstance(source, Table | Joined)
+    operator, influences = job.doubts[not layers.prior].operator(), []
+    for solution in (before, after):
+        tilt = solution.worst_case.prior if layers.prior else solution.worst_case.likelihood()
+        u, logp = job.problem.origin.sign * tilt.values, np.log(tilt.baseline)
+        influence = operator.influence(operator.rows(u, logp), u, logp)
+        influences.append(influence - tilt.baseline * influence.sum())
+    difference = influences[1] - influences[0]
+    return critical(len(difference) - 1) * math.sqrt(variance(difference, source.chains))

@@ -1,0 +1,69 @@
+"""A variable's baseline and worst-case distributions, as shapes to draw."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.report.text import label
+from knightian.results.marginals import Marginal
+
+_MOST_BARS = 12
+_CELLS, _SPARE = 240, 60
+
+
+class Profile(NamedTuple):
+    """Heights (baseline, worst case) at `x`: densities, or chances if there are `labels`."""
+
+    x: Array
+    heights: Array
+    labels: Sequence[str] | None = None
+
+
+def featured(marginals: Sequence[Marginal], count: int) -> list[Marginal]:
+    """The variables that move most, with each layer represented."""
+    varied = [m for m in marginals if len(m.values) > 1] or list(marginals)
+    leaders = list({m.layer: m for m in reversed(varied)}.values())
+    chosen = [*leaders, *(m for m in varied if m not in leaders)][:count]
+    return sorted(chosen, key=lambda m: (m.layer == "likelihood", -m.shift))
+
+
+def span(marginal: Marginal) -> tuple[float, float]:
+    ends = marginal.quantiles([0.002, 0.998])
+    low, high = float(ends.min()), float(ends.max())
+    return (low, high) if low < high else (float(marginal.values[0]), float(marginal.values[-1]))
+
+
+def has_bars(marginal: Marginal) -> bool:
+    return marginal.labelled or len(marginal.values) <= _MOST_BARS
+
+
+def profile(marginal: Marginal, limits: tuple[float, float] | None = None) -> Profile:
+    if has_bars(marginal):
+        shown = np.sort(np.argsort(-marginal.weights.max(0), kind="stable")[:_MOST_BARS])
+        names = [label(value) for value in marginal.values[shown]]
+        return Profile(np.arange(len(shown)), marginal.weights[:, shown], names)
+    values, weights = marginal.values, marginal.weights
+    low, high = limits or span(marginal)
+    # The cells reach past both limits, so that the curve's ends are smoothed like its middle.
+    width = (high - low) / _CELLS
+    edges = low + width * np.arange(-_SPARE, _CELLS + _SPARE + 1)
+    x = edges[:-1] / 2 + edges[1:] / 2
+    # Each point's weight is spread halfway to its neighbours, as a quadrature node's stands for.
+    counts = bool((values == np.round(values)).all())
+    cuts = np.r_[values[0] - counts / 2, values[:-1] / 2 + values[1:] / 2, values[-1] + counts / 2]
+    totals = np.cumsum(np.pad(weights, ((0, 0), (1, 0))), -1)
+    masses = np.diff([np.interp(edges, cuts, total) for total in totals])
+    spread = np.ptp(marginal.quantiles([0.25, 0.75]), axis=-1).mean() / 1.35
+    # Silverman's rule, unless the points are no sample but the distribution itself.
+    sample = marginal.kind == "draws" or not (counts or marginal.kind == "continuous")
+    share = (weights**2).sum(-1).max() ** 0.2 if sample else 0.12
+    shown = slice(_SPARE, -_SPARE)
+    kernel = np.exp(
+        -(((x[:, None] - x[shown]) / max(spread * share, width, 0.6 * counts)) ** 2) / 2
+    )
+    # Smoothing must not leak past the end of the support, nor sag there.
+    inside = (edges[1:] > cuts[0]) & (edges[:-1] < cuts[-1])
+    heights = masses @ kernel / np.maximum(inside @ kernel, 1e-300) * inside[shown]
+    return Profile(x[shown], heights / width)
