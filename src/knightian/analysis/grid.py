@@ -75,7 +75,8 @@ class Frontier:
         return decisions.situations(self[next(iter(self.points))], _MOST_SITUATIONS, 5)[0]
 
     def _actions(self, policy: Policy) -> dict[str, Any]:
-        found, row = decisions.actions(policy, self.situations), {}
+        found = decisions.actions(policy, self.situations)
+        row: dict[str, Any] = {}
         for i, signals in enumerate(decisions.signals(self.situations)):
             at = ", ".join(
                 f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
@@ -130,7 +131,8 @@ class Frontier:
         between premium and protection, a PSA's best strategy by "wtp", or by default all."""
         from knightian.report.frontier_plots import frontier_figure
 
-        return frontier_figure(self, kind)
+        figure: Figure = frontier_figure(self, kind)
+        return figure
 
     def __repr__(self) -> str:
         return f"Frontier({self.shape[0]} × {self.shape[1]} doubts)"
@@ -171,7 +173,8 @@ def frontier(
     with path.job.workers.session():
         if ambiguity is None and misspecification is None:
             return trace(path, *default_grid(path), lenient=True)
-        return trace(path, *map(_listed, LAYERS, (ambiguity, misspecification)))
+        first, second = map(_listed, LAYERS, (ambiguity, misspecification))
+        return trace(path, first, second)
 
 
 def _listed(layer: str, given: Any) -> list[Doubt | None]:
@@ -205,8 +208,7 @@ def ladder(path: Path, layer: int, count: int) -> list[Doubt | None]:
 def default_grid(path: Path) -> tuple[list[Doubt | None], list[Doubt | None]]:
     layers = doubtable(path)
     count = (4 if path.costly else 8) if all(layers) else (10 if path.costly else 24)
-    first, second = (ladder(path, i, count) if own else [None] for i, own in enumerate(layers))
-    return first, second
+    return ladder(path, 0, count * layers[0]), ladder(path, 1, count * layers[1])
 
 
 def _trust(doubt: Doubt | None) -> float:
@@ -229,7 +231,7 @@ def trace(
     found = Frontier(tuple(first), tuple(second), path, {}, {})
     for n, j in enumerate(columns):
         for m, i in enumerate(rows):
-            near = [rows[max(m - 3, 0) : m + 1], columns[max(n - 3, 0) : n + 1]]
+            near = [rows[max(m - 2, 0) : m + 1], columns[max(n - 1, 0) : n + 1]]
             try:
                 found.points[i, j] = _solve_cell(found, near, trust)
             except (BreakdownError, ConvergenceError) as error:
@@ -260,7 +262,8 @@ def _solve_cell(found: Frontier, near: list[list[int]], trust: list[list[float]]
 def _extrapolated(
     found: Frontier, near: list[list[int]], trust: list[list[float]]
 ) -> Policy | None:
-    """The action at which the highest mixed difference over the nearby cells vanishes."""
+    """The action at which the mixed difference over the nearby cells vanishes. Higher orders do
+    worse, since the path has a corner wherever a bound starts to bind."""
     space = found.path.problem.payoff.space
     if space.integer.any() or found.path.fixed is not None:
         return None

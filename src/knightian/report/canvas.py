@@ -70,7 +70,7 @@ def legend_below(axes: Any, handles: Sequence[Any], names: Sequence[str], title:
     below = axes.transAxes + require("matplotlib.transforms", "plot").ScaledTranslation(
         0, -0.55, axes.get_figure().dpi_scale_trans
     )
-    columns = max(min(44 // (max(map(len, names)) + 6), 4), 1)
+    columns = max(min(56 // (max(map(len, names)) + 5), 5), 1)
     axes.legend(
         handles,
         names,

@@ -36,15 +36,18 @@ def frontier_figure(frontier: Frontier, kind: str | None) -> Any:
     kinds = chosen_kinds(kind, list(panels))
     if kind is None and "wtp" in kinds:
         kinds.remove("decision")
-    with canvas(4.3 * len(kinds) + 0.6, 4.3) as figure:
+    with canvas(4.4 * len(kinds) + 0.6, 4.1) as figure:
         for axes, own in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
             panels[own](axes, frontier)
     return figure
 
 
 def _main(frontier: Frontier) -> int:
-    """The layer with more doubts, which goes along the bottom."""
-    return int(frontier.shape[1] > frontier.shape[0])
+    """The layer that goes along the bottom: that with more doubts, or else with more effect."""
+    if frontier.shape[0] != frontier.shape[1]:
+        return int(frontier.shape[1] > frontier.shape[0])
+    values = np.ma.masked_invalid(frontier.to_frame()["value"].to_numpy().reshape(frontier.shape))
+    return int(values.std(1).mean() > values.std(0).mean())
 
 
 def _doubts(frontier: Frontier, layer: int) -> Sequence[Doubt | None]:
@@ -102,9 +105,7 @@ def _decision(axes: Any, frontier: Frontier) -> None:
     if len(grid) > 1:
         if found.names is None:
             mesh = axes.imshow(grid, origin="lower", aspect="auto", cmap="cividis")
-            axes.get_figure().colorbar(
-                mesh, ax=axes, location="bottom", label=named(found.title, 50)
-            )
+            axes.get_figure().colorbar(mesh, ax=axes, pad=0.02, label=named(found.title, 50))
         else:
             _cells(axes, grid, found.names)
         _axis(axes.yaxis, frontier, 1 - main)

@@ -49,4 +49,4 @@ def decision_map(frontier: Frontier) -> DecisionMap:
     part = int(np.where(space.unordered, -1, np.ptp(means, axis=0) / space.width).argmax())
     values[where] = means[:, part]
     title = label(list(decisions.actions(policies[0], columns))[part])
-    return DecisionMap(values, f"{title}, averaged over the signals" if columns else title, None)
+    return DecisionMap(values, f"mean {title}" if columns else title, None)

@@ -219,7 +219,7 @@ class _Page:
             [paint((row, column) if main else (column, row)) for column in range(len(axes[0][1]))]
             for row in range(len(axes[1][1]))
         ]
-        key = f"<p>{escaped(found.title)}, from {number(low)} (light) to {number(high)} (dark).</p>"
+        key = f"<p>The shade shows the {escaped(found.title)}. Darker is more.</p>"
         yield (
             "<section><h2>The decision at every level of doubt</h2>"
             f"{key if found.names is None else sketches.legend(found.names)}"

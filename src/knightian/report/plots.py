@@ -7,6 +7,7 @@ import numpy as np
 
 from knightian.analysis.path import TRUSTING, Path, job_of
 from knightian.backend import Array
+from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import is_label
 from knightian.report import phrases
@@ -82,7 +83,8 @@ def _categories(axes: Any, names: Sequence[Any], room: int) -> None:
 
 def _rows(axes: Any, names: Sequence[str]) -> None:
     axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    room = max(0.6, (4 - len(names)) / 2)
+    axes.set_ylim(len(names) - 1 + room, -room)
     axes.tick_params("y", length=0)
     axes.spines["left"].set_visible(False)
 
@@ -97,14 +99,15 @@ def _ranking(axes: Any, solution: Solution) -> None:
                 for m in marginals
             ]
         ).reshape(-1, 3)
-        y = np.arange(len(marginals)) + (i - 0.5) * min(0.05 * len(marginals) + 0.08, 0.32)
+        y = np.arange(len(marginals)) + (i - 0.5) * min(0.03 * len(marginals) + 0.12, 0.32)
         axes.hlines(y, points[:, 1], points[:, 2], colour, linewidth=1.8)
         axes.plot(points[:, 0], y, "os"[i], color=colour, markersize=5, label=name)
     _rows(axes, [named(f"{m.title} = {m.level}" if m.labelled else m.title) for m in marginals])
     beside = {"transform": axes.get_yaxis_transform(), "color": INK, "va": "center"}
-    for y, marginal in enumerate(marginals):
-        axes.text(1.03, y, f"{marginal.shift:.2f}", **beside)
+    for row, marginal in enumerate(marginals):
+        axes.text(1.03, row, f"{marginal.shift:.2f}", **beside)
     axes.text(1.03, 1.02, "shift", transform=axes.transAxes, color="#555", va="bottom")
+    axes.locator_params("x", nbins=6)
     axes.set_xlabel("mean and 5% to 95%, in baseline standard deviations")
     _title(axes, "Where uncertainty bites")
 
@@ -153,7 +156,7 @@ def _curves(
     axes: Any,
     rules: Mapping[str, Policy],
     styles: Mapping[str, tuple[str, str, str]],
-    columns: Mapping[str, Array],
+    columns: Columns,
     complete: bool,
 ) -> None:
     """One signal across, and up the part of the action that it or the doubt moves most."""
@@ -189,7 +192,7 @@ def _dots(
     axes: Any,
     rules: Mapping[str, Policy],
     styles: Mapping[str, tuple[str, str, str]],
-    columns: Mapping[str, Array],
+    columns: Columns,
 ) -> None:
     policies = list(rules.values())
     kept = phrases.shown_parts(policies, columns)
@@ -202,4 +205,4 @@ def _dots(
     _rows(axes, [named(title, 40) for title, _ in rows])
     axes.spines["bottom"].set_visible(False)
     axes.set_xticks([])
-    axes.margins(x=0.15)
+    axes.margins(x=0.25)

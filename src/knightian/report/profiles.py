@@ -32,7 +32,10 @@ def featured(marginals: Sequence[Marginal], count: int) -> list[Marginal]:
 def span(marginal: Marginal) -> tuple[float, float]:
     ends = marginal.quantiles([0.002, 0.998])
     low, high = float(ends.min()), float(ends.max())
-    return (low, high) if low < high else (float(marginal.values[0]), float(marginal.values[-1]))
+    if low == high:
+        return float(marginal.values[0]), float(marginal.values[-1])
+    room = 0.07 * (high - low) * (marginal.kind == "draws")
+    return low - room, high + room
 
 
 def has_bars(marginal: Marginal) -> bool:
@@ -59,11 +62,13 @@ def profile(marginal: Marginal, limits: tuple[float, float] | None = None) -> Pr
     # Silverman's rule, unless the points are no sample but the distribution itself.
     sample = marginal.kind == "draws" or not (counts or marginal.kind == "continuous")
     share = (weights**2).sum(-1).max() ** 0.2 if sample else 0.12
-    shown = slice(_SPARE, -_SPARE)
-    kernel = np.exp(
-        -(((x[:, None] - x[shown]) / max(spread * share, width, 0.6 * counts)) ** 2) / 2
-    )
-    # Smoothing must not leak past the end of the support, nor sag there.
-    inside = (edges[1:] > cuts[0]) & (edges[:-1] < cuts[-1])
-    heights = masses @ kernel / np.maximum(inside @ kernel, 1e-300) * inside[shown]
-    return Profile(x[shown], heights / width)
+    bandwidth, middle = max(spread * share, width, 0.6 * counts), slice(_SPARE, -_SPARE)
+    kernel = np.exp(-(((x[:, None] - x[middle]) / bandwidth) ** 2) / 2)
+    # Smoothing must not leak past the end of the support, nor sag there. A sample's last value is
+    # such an end only if draws crowd up to it.
+    inside = np.ones(len(x), bool)
+    for end, within in ((cuts[0], edges[1:] > cuts[0]), (cuts[-1], edges[:-1] < cuts[-1])):
+        if not sample or weights[0] @ (np.abs(values - end) < bandwidth) > 0.02:
+            inside &= within
+    heights = masses @ kernel / np.maximum(inside @ kernel, 1e-300) * inside[middle]
+    return Profile(x[middle], heights / width)

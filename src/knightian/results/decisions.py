@@ -38,7 +38,13 @@ def situations(solution: Solution, most: int, typical: int) -> tuple[Columns, bo
             own = {name: a[first] for name, a in sample.columns.items()}
             order = np.argsort(coordinates(policy, own)[:, 0], kind="stable")
         chosen = order[np.unique(resample(chances[order], typical))]
-    return {name: a[first[chosen]] for name, a in sample.columns.items()}, complete
+    found = {name: a[first[chosen]] for name, a in sample.columns.items()}
+    listed = {level.name for level in policy.cells.levels} if isinstance(policy, Lookup) else ()
+    for name, values in found.items():
+        # Where the rule takes any number, round ones read better.
+        if values.dtype.kind == "f" and not complete and name not in listed and np.ptp(values) > 0:
+            found[name] = values.round(int(np.ceil(np.log10(3 * typical / np.ptp(values))))) + 0.0
+    return found, complete
 
 
 def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
@@ -50,7 +56,8 @@ def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
 
 def actions(policy: Policy, columns: Mapping[str, Array]) -> dict[str, Array]:
     """Each scalar of the action in each situation. A lottery gives a chance for each option."""
-    vectors, space, found = coordinates(policy, columns), policy.space, {}
+    vectors, space = coordinates(policy, columns), policy.space
+    found: dict[str, Array] = {}
     for name, action in space.actions.items():
         own = vectors[:, space.slices[name]]
         if isinstance(action, Choice) and action.mixed:

@@ -138,7 +138,8 @@ class Solution:
         the "ranking" of the variables by how far they move, or by default all three."""
         from knightian.report.plots import solution_figure
 
-        return solution_figure(self, kind)
+        figure: Figure = solution_figure(self, kind)
+        return figure
 
     def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
         """Write one HTML file that needs no network: the recommendation in plain words, with

@@ -207,7 +207,8 @@ class WorstCase:
         xarray, rng = require("xarray", "netcdf"), np.random.default_rng(seed)
         sample = self.sample(most=max(10 * count, _MOST_SCENARIOS))
         chosen = rng.permutation(stratified(sample.worst, count, rng))
-        variables, coordinates = {}, {"chain": [0], "draw": list(range(count))}
+        variables = {}
+        coordinates: dict[str, list[Any]] = {"chain": [0], "draw": list(range(count))}
         for name, values in sample.columns.items():
             own = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
             variables[name] = (["chain", "draw", *own], values[chosen][None])
