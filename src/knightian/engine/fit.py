@@ -13,6 +13,7 @@ from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.solvers.maximise import Found, maximise
+from knightian.solvers.newton import EscapeError
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,13 @@ def fit_rule(
     objective = Objective(plan, form, job.doubts, job.workers)
     if near:
         objective.trust_near(start)
-    found = maximise(objective, start, warm=previous is not None)
+    if not plan.recipe.exact and isinstance(form, Free) and form.cells is None:
+        # Points that stop short of the tails can make a bounded problem look unbounded.
+        objective.fence = 1e3 * max(np.abs(start).max(), form.space.width.max())
+    try:
+        found = maximise(objective, start, warm=previous is not None)
+    except EscapeError as escape:
+        found = Found(escape.args[0])
     policy, table = form.policy(found.params), None
     if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
         table = signals.Tabulation.of(objective, found.params, policy)

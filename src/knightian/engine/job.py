@@ -108,14 +108,21 @@ class Job:
         cache, key = self.problem.cache, ("census", forced())
         if key not in cache:
             cache[key] = take_census(self.problem)
-        recipe = Recipe(self.problem, cache[key], self.doubts, seed=(self.seed,))
+        recipe = Recipe(
+            self.problem,
+            cache[key],
+            self.doubts,
+            seed=(self.seed,),
+            exacting=(self.tolerance or 1) <= 1e-4,
+        )
         sampled = [method == "sample" for method in recipe.methods]
         quadrature = (
-            0.1 * self._tolerance(recipe) if any(sampled) else 0.5 * self._tolerance(recipe)
+            0.1 * self._tolerance(recipe) if any(sampled) else 0.7 * self._tolerance(recipe)
         )
-        draws = (
-            (512, 64) if all(sampled) else (2048, max(64, min(2048, int(2**15 / recipe.size(0)))))
-        )
+        # Sobol points are cheap, so a first look at them may as well be a good one.
+        effort = 2**11 if recipe.simulates else 2**15
+        lone = 1 << int(np.log2(max(effort / recipe.size(int(sampled[0])), 1)))
+        draws = (512, 64) if all(sampled) else (max(lone, 512), max(lone, 64))
         return self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
 
     def _kind(self, recipe: Recipe) -> str:
@@ -192,9 +199,12 @@ class Job:
         share = 0.7 if found.bias else 1.0
         rate = 2 if recipe.simulates else 1.3
         outer, inner = (factor((noise / (share * allowed)) ** rate) for noise in found.noise)
+        if recipe.simulates and recipe.methods[0] == "sample":
+            # A draw costs the same in either layer, and a new θ lessens both kinds of noise.
+            outer, inner = factor((np.hypot(*found.noise) / (share * allowed)) ** 2), 1
         inner = max(inner, factor(found.bias / (0.3 * allowed)))
         if outer == inner == 1:
-            outer = inner = 2
+            outer, inner = (2, 1) if found.noise[0] > found.noise[1] + found.bias else (1, 2)
         # New points at each size, so that stopping on a lucky estimate does not stay lucky.
         draws = min(recipe.draws[0] * outer, _MOST_PRIOR_POINTS), recipe.draws[1] * inner
         return replace(recipe, draws=draws, seed=(*recipe.seed, 1))

@@ -21,7 +21,7 @@ _MOST_ROUNDS = 30
 # Up to this many options are each valued on their own points.
 _FEW_OPTIONS = 24
 # After a breakdown, the points are carried out this many spreads, so that the solver sees it too.
-_WIDTHS = (4096.0, 1e60)
+_WIDTHS = (4096.0, 1e7, 1e60)
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,10 @@ class _Loop:
         self.job, self.continuous = job, signals.continuous(job)
         self.axes: tuple[Axis, ...] = ()
         self.breakdowns = 0
+        # Each finer grid costs as much as all before it and adds a quarter as much, so a rule in
+        # a continuous signal is sought less finely than it is valued.
+        self.slack = 15 if self.continuous and not job.sampled else 1
+        self.interim = replace(job.recipe, tolerance=job.recipe.tolerance * self.slack)
         # Sobol points vouch only for decisions whose worst case they reach.
         self.near = job.sampled and not (
             job.recipe.simulates or job.reaches_worst or self.continuous
@@ -102,7 +106,6 @@ class _Loop:
         job = self.job
         if self.continuous:
             self.axes = signals.grid(job, known or job.plan(recipe), self.continuous, self.axes)
-            # The rule is a staircase on these cells, so v(θ) ripples far above the tolerance.
             tolerance = max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3)
             recipe = replace(recipe, axes=self.axes, tolerance=tolerance, checked=False)
         elif self.breakdowns and not job.sampled:
@@ -123,7 +126,7 @@ class _Loop:
         with suppress(ConvergenceError):
             fit = fit_rule(job, self._plan(rough), None, hint, self.near and hint is None)
         try:
-            return job.value(fit.policy if fit else anchor, job.recipe, grow=False), fit
+            return job.value(fit.policy if fit else anchor, self.interim, grow=False), fit
         except BreakdownError as error:
             self.breakdowns, failure = 1, error
 
@@ -138,14 +141,16 @@ class _Loop:
 
     def _steer(self, policy: Policy, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value or, if that is −∞, that of one on the way to it from a safe one."""
-        for share in (1, 0.5, 0.2, 0.03, 1e-3):
-            between = policy if share == 1 else policy.toward(safe.policy, 1 - share)
-            if between is None or (share < 1 and self.job.problem.payoff.space.unordered.all()):
-                break
-            try:
-                return self.job.value(between, recipe, grow)
-            except BreakdownError:
-                self.breakdowns += share == 1
+        try:
+            return self.job.value(policy, recipe, grow)
+        except BreakdownError:
+            self.breakdowns += 1
+        if not self.job.problem.payoff.space.unordered.all():
+            # Often only none at all of something is safe, and the solver has come near that.
+            backs = (policy.toward(safe.policy, back) for back in (0.5, 0.8, 0.97, 0.999))
+            for other in filter(None, [policy.snapped(), *backs]):
+                with suppress(BreakdownError):
+                    return self.job.value(other, recipe, grow)
         return safe
 
     def sample(self, best: Valued, fit: Fit | None) -> tuple[Valued, Fit | None]:
@@ -176,14 +181,14 @@ class _Loop:
         for _ in range(_MOST_ROUNDS):
             recipe = replace(job.recipe, anchors=(best.policy, *others[-2:]))
             fit = fit_rule(job, self._plan(recipe, best.plan), best_fit or fit, best.policy)
-            allowed, breakdowns = job.allowed(best), self.breakdowns
+            allowed, breakdowns = job.allowed(best) * self.slack, self.breakdowns
             if (
                 fit.promised <= 1e-4 * allowed
                 and fit.tabulation is None
                 and fit.objective.scenarios > 1e5
             ):
                 return best, fit
-            valued = self._steer(fit.policy, best, job.recipe)
+            valued = self._steer(fit.policy, best, self.interim)
             gain = valued.value - best.value
             if gain > -1e-3 * allowed and valued.policy is fit.policy:
                 others += [best.policy] * bool(others or job.reaches_worst)
@@ -191,19 +196,26 @@ class _Loop:
             else:
                 others += [fit.policy] * (valued.policy is fit.policy)
                 best = max(best, valued, key=lambda each: each.value)
-            idle = (
-                0 if gain > allowed or breakdowns < min(self.breakdowns, len(_WIDTHS)) else idle + 1
-            )
+            widened = breakdowns < min(self.breakdowns, len(_WIDTHS))
+            idle = 0 if gain > allowed or widened else idle + 1
             if fit.tabulation is not None:
                 self.axes = fit.tabulation.refined()
                 # A threshold improves only when a finer cell happens to fall across it.
                 settled = (
-                    idle > job.problem.payoff.space.integer.any() and fit.promised <= 100 * allowed
+                    idle > job.problem.payoff.space.integer.any() and fit.promised <= 10 * allowed
                 )
             else:
-                settled = fit.promised <= 0.1 * allowed
-            if settled or idle >= 3:
-                return polish(job, best, fit.objective), best_fit
+                settled = fit.promised <= 0.1 * allowed and gain > -allowed
+            # A sawtooth always promises more, so jumps are left to the polish.
+            sawtooth = (
+                fit.objective.proof.jumps and not self.breakdowns and gain < 3e3 * job.allowed(best)
+            )
+            if idle >= 3 and fit.promised > 0.01 * best.assessment.scale and not self.breakdowns:
+                continue  # The points still mislead the solver badly, and more anchors will mend that.
+            if settled or idle >= 3 or (sawtooth and fit.promised < 2e4 * job.allowed(best)):
+                best = polish(job, best, fit)
+                interim = best.plan.recipe.tolerance > job.recipe.tolerance
+                return job.value(best.policy, job.recipe) if interim else best, best_fit
         raise _unsettled()
 
     def _confirmed(self, fit: Fit, valued: Valued) -> bool:

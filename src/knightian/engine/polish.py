@@ -5,28 +5,81 @@ from dataclasses import replace
 import numpy as np
 
 from knightian.backend import Array
+from knightian.engine.fit import Fit
 from knightian.engine.job import Job, Valued
+from knightian.engine.signals import Tabulation
 from knightian.errors import BreakdownError
-from knightian.model.policies import Constant, Policy
+from knightian.model.policies import Constant, Curve, Lookup, Policy
+from knightian.model.space import Space
 from knightian.objective.objective import Objective
 
 _REACH = 0.03
 
 
-def polish(job: Job, best: Valued, objective: Objective) -> Valued:
-    """Fixed points turn a jump into a sawtooth and a kink into a polygon. With few actions,
-    finish on values that are each integrated afresh."""
-    policy, space = best.policy, job.problem.payoff.space
+def polish(job: Job, best: Valued, fit: Fit) -> Valued:
+    """Fixed points turn a jump into a sawtooth and a kink into a polygon, so the last steps are
+    taken on points that suit each action tried."""
+    objective, space = fit.objective, job.problem.payoff.space
     free = np.flatnonzero(~space.integer & (space.high > space.low))
-    affordable = objective.scenarios < (3e5 if objective.proof.jumps else 5e3)
-    wanted = objective.proof.kinks and not job.problem.layers.acted and 0 < len(free) <= 3
-    if not (isinstance(policy, Constant) and wanted and affordable):
+    if not objective.proof.kinks or job.problem.layers.acted or not 0 < len(free) <= 3:
         return best
+    if isinstance(best.policy, Constant) and objective.scenarios < (
+        3e5 if objective.proof.jumps else 5e3
+    ):
+        return _one_action(job, best, best.policy, free)
+    if (
+        isinstance(best.policy, Lookup)
+        and objective.proof.jumps
+        and "continuous" in {e.kind for e in job.recipe.census.entries.values()}
+    ):
+        return _each_cell(job, best, fit, free)
+    return best
+
+
+def _length(space: Space, actions: Array) -> Array:
+    size = 3 * np.abs(actions) + 0.03 * space.width
+    return np.where(np.isfinite(space.high - space.low), np.minimum(space.width, size), size / 3)
+
+
+def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
+    """Parabolas through three actions in every cell at once, on points that resolve all three."""
+    form, space = fit.objective.form, fit.objective.space
+    assert form.cells is not None
+    x = space.repair(best.policy.actions(form.cells.columns(), 1))
+    for reach in (_REACH, _REACH / 2, _REACH / 20):
+        for j in free:
+            step = reach * _length(space, x) * (np.arange(space.size) == j)
+            sides = space.repair(np.array([x - step, x + step]))
+            anchors = tuple(Lookup(space, form.cells, own) for own in (x, *sides))
+            recipe = replace(job.recipe, anchors=anchors, axes=form.cells.axes, checked=False)
+            objective = Objective(job.plan(recipe), form, job.doubts, job.workers)
+            (down, up), (below, above) = objective.gains(x, sides), (sides - x)[..., j]
+            bend = (down / below - up / above) / (above - below)
+            vertex = np.clip((up / above + bend * above) / (2 * bend), 3 * below, 3 * above)
+            better = np.where(np.maximum(down, up) > 0, np.where(up > down, above, below), 0)
+            x = x.copy()
+            x[:, j] += np.where(bend > 0, vertex, better)
+            x = space.repair(x)
+    policy = form.policy(x)
+    if isinstance(policy, Curve):
+        policy = Tabulation.of(objective, x, policy).trimmed()
+    return _better(job, best, policy)
+
+
+def _better(job: Job, best: Valued, policy: Policy) -> Valued:
+    try:
+        found = job.value(policy, job.recipe)
+    except BreakdownError:
+        return best
+    return found if found.value > best.value - found.assessment.quadrature else best
+
+
+def _one_action(job: Job, best: Valued, policy: Constant, free: Array) -> Valued:
+    space = policy.space
     from scipy.optimize import minimize, minimize_scalar
 
     recipe = replace(job.recipe, tolerance=job.recipe.tolerance / 100, checked=False)
-    size = 3 * np.abs(policy.action) + 0.03 * space.width
-    length = np.where(np.isfinite(space.high - space.low), np.minimum(space.width, size), size / 3)
+    length = _length(space, policy.action)
 
     def moved(shift: Array) -> Policy:
         action = policy.action.copy()
@@ -46,8 +99,11 @@ def polish(job: Job, best: Valued, objective: Objective) -> Valued:
         shift = minimize(loss, np.zeros(len(free)), method="COBYQA", options=options).x
     if loss(shift) >= loss(0 * shift):
         return best
-    try:
-        found = job.value(moved(shift), job.recipe)
-    except BreakdownError:
-        return best
-    return polish(job, found, objective) if np.abs(shift).max() > 0.95 * _REACH else found
+    found = _better(job, best, moved(shift))
+    if (
+        np.abs(shift).max() > 0.95 * _REACH
+        and found is not best
+        and isinstance(found.policy, Constant)
+    ):
+        return _one_action(job, found, found.policy, free)
+    return found

@@ -18,7 +18,7 @@ Method: TypeAlias = Literal["sum", "quadrature", "sample"]
 
 _PILOTS = 16
 # Roughly the points that quadrature gives a coordinate, and the most that it may need in all.
-_NODES, _MOST_NODES = 90, 4e6
+_NODES, _MOST_NODES = 90, 6e5
 _MOST_TERMS = 5e7
 
 
@@ -71,22 +71,28 @@ class Census:
                 )
         return count, free
 
-    def methods(self, layers: Sequence[Sequence[Variable]], cells: dict[str, int]) -> list[Method]:
-        """Sums where they are exact, quadrature while it is affordable, and otherwise samples."""
+    def methods(
+        self, layers: Sequence[Sequence[Variable]], cells: dict[str, int], exacting: bool
+    ) -> list[Method]:
+        """Sums where they are exact, quadrature while it is affordable, and otherwise samples.
+
+        Three continuous coordinates are affordable only to a user who is `exacting`.
+        """
+        most = _MOST_NODES * (10 if exacting else 1)
         (outer, outer_free), (inner, inner_free) = (self.points(layer, cells) for layer in layers)
         methods: list[Method] = []
         for layer, count, free in zip(
             layers, (outer, inner), (outer_free, inner_free), strict=True
         ):
             several = sum(self.entries[variable].width > 1 for variable in layer) > 1
-            vast = count > (_MOST_NODES if free else _MOST_TERMS) and (several or free)
+            vast = count > (most if free else _MOST_TERMS) and (several or free)
             methods.append(
                 "sample" if vast or self.simulates(layer) else "quadrature" if free else "sum"
             )
-        if methods[1] == "quadrature" and outer * inner > _MOST_NODES and inner > 20 * _NODES:
+        if methods[1] == "quadrature" and outer * inner > most and inner > 20 * _NODES:
             methods[1] = "sample"
         # Quadrature cannot refine an integrand that is noisy.
-        if methods[0] == "quadrature" and (methods[1] == "sample" or outer * inner > _MOST_NODES):
+        if methods[0] == "quadrature" and (methods[1] == "sample" or outer * inner > most):
             methods[0] = "sample"
         return methods
 

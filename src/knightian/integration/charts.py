@@ -94,17 +94,15 @@ class Chart:
         below, above = self.bounded.T[..., None]
         least = np.where(below, near[0], np.where(above, -np.log(reach), -reach))
         most = np.where(above, -near[1], np.where(below, np.log(reach), reach))
-        linked = [
-            np.where(below, np.log(z - low), 0) - np.where(above, np.log(high - z), 0)
-            for z in quantiles
-        ]
-        y = [
-            np.clip(np.where(below | above, a, z), least, most)
-            for a, z in zip(linked, quantiles, strict=True)
-        ]
+        y = [np.clip(self._linked(z), least, most) for z in quantiles]
         self.centre = y[1]
         self.spread = np.where(y[2] > y[0], (y[2] - y[0]) / 2, 1.0)
         self.limits = np.arcsinh((np.hstack([least, most]) - self.centre) / self.spread)
+
+    def _linked(self, z: Array) -> Array:
+        below, above = self.bounded.T[..., None]
+        y = np.where(below, np.log(z - self.low), 0) - np.where(above, np.log(self.high - z), 0)
+        return np.where(below | above, y, z)
 
     def locate(self, s: Array, rows: Array) -> tuple[Array, Array]:
         """z at s, and the log of its density in s."""
@@ -127,6 +125,11 @@ class Chart:
     def start(self, count: int, rough: bool) -> Panels:
         """The first panels of each row. `rough` asks for as few points as will do."""
         ends = np.clip(self.limits, -_CORE, _CORE)
+        if self.bounded.any() and not rough:
+            # A link can squeeze a tail into far less than the core.
+            far = self._linked(self.marginal.quantile(np.array([[-5.5, 5.5]])))
+            far = np.arcsinh((far - self.centre) / self.spread) * 1.1
+            ends = np.where((np.abs(far) > 1) & (np.abs(far) < np.abs(ends)), far, ends)
         return divide(Panels(np.arange(len(ends)), *ends.T), np.full(len(ends), count))
 
     def split(self, panels: Panels, parts: Array) -> Panels:
@@ -142,8 +145,11 @@ class Chart:
         return divide(panels, np.minimum(np.ceil(step / stride), 12).astype(np.intp))
 
     def distance(self, rows: Array, ends: Array) -> Array:
-        """How far from the centre these ends are, in the units of `probe`."""
-        return np.abs(np.sinh(ends))
+        """Where these places on the chart are, in the units of `probe`."""
+        return np.sinh(ends)
+
+    def mass_below(self, rows: Array, ends: Array) -> Array:
+        return self.marginal.take(rows).mass_below(self.locate(ends, rows)[0])
 
     def probe(self, distances: Array) -> tuple[Array, Array]:
         """x and its log-density at a signed number of spreads from the centre."""
@@ -179,9 +185,8 @@ class CountChart(Chart):
         self.spread = np.where(self.valid[:, None], (quantiles[2] - quantiles[0]) / 2 + 0.5, 1)
         self.bounded = np.hstack([self.low > -np.inf, self.high < np.inf])
         far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), 4e15)
-        self.limits = np.hstack(
-            [np.fmax(self.low, self.centre - far), np.fmin(self.high, self.centre + far) + 1]
-        )
+        ends = np.where(self.bounded, np.hstack([self.low, self.high]), self.centre + far * [-1, 1])
+        self.limits = ends + np.array([0, 1])
 
     def start(self, count: int, rough: bool) -> Panels:
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
@@ -215,18 +220,18 @@ class CountChart(Chart):
         return self.split(panels, np.full(len(rows), 2))
 
     def distance(self, rows: Array, ends: Array) -> Array:
-        return np.abs(ends - self.centre[rows, 0]) / self.spread[rows, 0]
+        return (ends - self.centre[rows]) / self.spread[rows]
+
+    def mass_below(self, rows: Array, ends: Array) -> Array:
+        return self.marginal.take(rows).mass_below(ends - 1)
 
     def probe(self, distances: Array) -> tuple[Array, Array]:
         wanted = self.centre + np.round(self.spread * distances)
         z = np.clip(wanted, self.limits[:, :1], self.limits[:, 1:] - 1)
         log_density = self.marginal.log_density(z) + np.log(self.spread * np.hypot(1, distances))
-        # A finite end has no tail to probe.
-        endless = np.where(distances < 0, ~self.bounded[:, :1], ~self.bounded[:, 1:])
-        usable = (z == wanted) & (endless | (np.abs(distances) < 4096))
-        return self.marginal.value(z), np.where(
-            usable | (np.abs(distances) <= 1), log_density, -np.inf
-        )
+        # At a finite end the probes stop moving, which shows that the loss is bounded there.
+        usable = (z == wanted) | (z == self.low) | (z == self.high)
+        return self.marginal.value(z), np.where(usable, log_density, -np.inf)
 
     def nodes(self, panels: Panels) -> Nodes:
         rows, low, span = panels.row, panels.low[:, None], panels.high - panels.low

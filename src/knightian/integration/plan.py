@@ -38,6 +38,7 @@ class Recipe:
         strict: whether to follow the worst case into the far tails.
         checked: whether to probe beyond them for a breakdown as well.
         wide: how many spreads out quadrature must go, whatever it finds there.
+        exacting: whether the tolerance is beyond the easy reach of Sobol points.
     """
 
     problem: Problem
@@ -51,6 +52,7 @@ class Recipe:
     strict: bool = True
     checked: bool = True
     wide: float = 0.0
+    exacting: bool = False
 
     @cached_property
     def _cells(self) -> dict[str, int]:
@@ -61,7 +63,7 @@ class Recipe:
 
     @cached_property
     def methods(self) -> list[Method]:
-        return self.census.methods(self.problem.layers.both, self._cells)
+        return self.census.methods(self.problem.layers.both, self._cells, self.exacting)
 
     @property
     def exact(self) -> bool:
@@ -177,8 +179,7 @@ class Recipe:
 
     def _integrate(self, task: Task, layer: int, tolerance: float) -> Points:
         if self.methods[layer] == "sample":
-            layers = self.problem.layers
-            evidence = any(v.evidence for v in layers.likelihood + layers.prior * (layer == 0))
+            evidence = task.informed or any(variable.evidence for variable in task.variables)
             aim = self.strict and (evidence or not task.doubt.trusting)
             replicates = 2 if layer and self.methods[0] == "sample" else REPLICATES
             check = task.checked and not self.simulates and (not layer or task.seed[-1] == 0)
@@ -204,7 +205,7 @@ class Recipe:
     ) -> Points:
         """The likelihood's points for `count` values of θ. With `valued`, v(θ) comes too."""
         task = replace(self._task(1, theta, count, seed), lenient=probing)
-        share = 1 if self.methods[0] == "sum" else 0.2
+        share = 1 if self.methods[0] == "sum" else 0.4
         points = self._integrate(task, 1, share * self.tolerance)
         return (
             sampling.value(task, points) if valued and self.methods[1] != "quadrature" else points
@@ -218,10 +219,20 @@ class Recipe:
             needs = {*self._needs, *(name for v in layers.likelihood for name in v.parents)}
             names = [name for v in layers.prior for name in v.names if name in needs]
             reach = (1e12, min(task.reach[1], 1e9))
-            task = replace(task, needs=names, outcome=partial(self._risks, mapper), reach=reach)
-        points = self._integrate(task, 0, 0.7 * self.tolerance)
+            informed = any(variable.evidence for variable in layers.likelihood)
+            outcome = partial(self._risks, mapper)
+            task = replace(
+                task, needs=names, outcome=outcome, reach=reach, nested=True, informed=informed
+            )
+            if self.axes:
+                # On cells the rule is a staircase, whose ripples in v(θ) are not worth chasing.
+                task = replace(
+                    task,
+                    most=max(3 * max(len(a.centres) for a in self.axes), 4e5 / self.size(1) / 8),
+                )
+        points = self._integrate(task, 0, 0.6 * self.tolerance)
         raise_ruin(points.ruin, self.doubts, self.strict)
-        if self.methods[0] != "quadrature" and any(v.evidence for v in layers.likelihood):
+        if self.methods[0] != "quadrature" and task.informed:
             points.logp = sampling.outcomes(task, points)[1]
         if not (points.log_mass > -np.inf).all() or not (points.logp > -np.inf).any():
             raise InputError(

@@ -50,6 +50,9 @@ class Task:
         policy: the decision, for variables that name an action.
         strict, checked: as in `Recipe`.
         lenient: whether the rows are probes, whose faults are to be NaN and not errors.
+        most: the points at which quadrature stops refining.
+        nested: whether `outcome` is itself an integral, and so is dear.
+        informed: whether `outcome` weights the points by the likelihood of some evidence.
     """
 
     layer: str
@@ -67,6 +70,9 @@ class Task:
     strict: bool = True
     checked: bool = True
     lenient: bool = False
+    nested: bool = False
+    most: float = 6e6
+    informed: bool = False
     # How far out the tails are probed: a value, and a count.
     reach: tuple[float, float] = (1e100, 1e15)
     map: Callable[..., Iterable[Any]] = map

@@ -89,14 +89,16 @@ class _Walk:
         first = self.logw.shape == (1, 1) and self.logw[0, 0] == 0
         self.logw = merged(logw if first else self.logw[:, :, None] + logw)
 
-    def _open(self) -> None:
+    def _open(self) -> bool:
+        """Bring in the source's points, unless that has been done."""
         if self.source is None:
             raise NotFiniteError
-        if "_scores" not in self.columns:
+        if fresh := "_scores" not in self.columns:
             logw, scores = self.source.open(self.task.count, self.logw.shape[1])
             point = np.arange(logw.shape[2])[None, None]
             self._grow(logw, {"_scores": scores, "_point": point})
             self.reweighted, self.summed = True, 1
+        return fresh
 
     def _flat(self, names: Sequence[str], shape: tuple[int, ...]) -> Columns:
         arrays = {name: self.columns[name] for name in names}
@@ -148,7 +150,10 @@ class _Walk:
         size = max(self.task.sizes[number], 1)
         free = [is_free(self.task, variable, j) for j in range(size)]
         if any(free) or not all(isinstance(law, Density) for law in laws.parts):
-            self._open()
+            before = self.logw.shape[1]
+            if self._open() and shape[1] > 1:
+                own = np.arange(shape[0] * before).repeat(self.logw.shape[1] // before)
+                laws, shape = laws.take(own), (shape[0], self.logw.shape[1])
         if all(free) or not all(isinstance(law, Density) for law in laws.parts):
             self._add_sampled(number, variable, laws, shape)
         else:

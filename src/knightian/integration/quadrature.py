@@ -11,13 +11,13 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.integration import tails
-from knightian.integration.charts import NODES, rule
+from knightian.integration.charts import LOBATTO, NODES, rule
 from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task, size_of
 from knightian.integration.tree import Level, Tree
 
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
-_MOST_LEAVES = 6_000_000
-# A point with less weight than this, under the baseline and every worst case, is left out.
+# A point with less weight than this, under the baseline and every worst case, is left out of a
+# large tree. In a small one it stays, in case a solver moves the worst case there.
 _NEGLIGIBLE = 1e-19
 # Tilted mass that is still at the edge this many spreads out is running away.
 _RUNAWAY = 1e9
@@ -25,7 +25,17 @@ _RUNAWAY = 1e9
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
-    tree = Tree(task, 4 if task.lenient else panels)
+    points = _integrate(Tree(task, 4 if task.lenient else panels, False), tolerance, wide)
+    normalised = not any(variable.evidence for variable in task.variables) and not task.informed
+    if normalised and task.strict and not task.lenient and points.ruin is None:
+        # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
+        if np.abs(points.log_mass).max() > 3 * tolerance:
+            return _integrate(Tree(task, panels, True), tolerance, wide)
+    return points
+
+
+def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
+    task = tree.task
     state = _State(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
@@ -43,13 +53,22 @@ def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
         error = review.error
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
-        busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < _MOST_LEAVES)
+        busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
+        if task.checked and not task.lenient and len(review.findings) > 1 and remaining % 4 == 0:
+            # A ridge between the rays shows itself by drawing the worst case out along it.
+            heaviest = state.rows.weights[0, state.row, state.place] * (
+                error[state.row] > tolerance
+            )
+            direction = tree.direction(state.node[heaviest.argmax()])
+            if heaviest.any() and np.abs(direction).max() > 15:
+                probes = tails.probe(task, direction / np.abs(direction).max())
+                ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
         if task.lenient:
             busy &= np.bincount(state.row, minlength=task.count) < 3000
         if not review.refine(busy):
             break
         state = _State(tree)
-    points = state.points(0.0 if wide else _NEGLIGIBLE)
+    points = state.points(0.0 if wide or len(state.leaves) < 2e4 else _NEGLIGIBLE)
     points.error = error * state.scale
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
@@ -208,17 +227,25 @@ class _Review:
         influence = (influence - p * influence.sum(-1, keepdims=True)) / unit
         # The baseline's mass and the worst case's are checked too: both are results, and an error
         # in T means little while either is still a spike.
-        masses = [0.1 * p[None], *([] if self.floor else [0.01 * state.rows.weights])]
         at = (slice(None), state.row, state.place)
-        terms, lowest = np.concatenate([influence, *masses])[at], (state.u / unit)[at]
-        self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
+        tilted = not self.floor and not tree.task.doubt.trusting
+        terms = [
+            *influence[at],
+            0.1 * p[at[1:]],
+            *(0.01 * state.rows.weights[at] if tilted else ()),
+        ]
+        # The last term is noise, which no split can remove. Far out, logarithms lose digits.
+        terms.append(2e-16 * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
+        lowest = None
+        if self.floor:
+            lowest = (state.u / unit)[at]
+            self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
         self.hidden = self._hidden()
         nodes, dips = state.node, np.zeros(count)
-        terms = np.vstack([terms, np.zeros(len(nodes))])
         for depth, level in reversed(list(enumerate(tree.levels))):
             size = level.nodes.count
-            terms = np.array([np.bincount(nodes, term, size) for term in terms])
-            if self.floor:
+            terms = [np.bincount(nodes, term, size) for term in terms]
+            if lowest is not None:
                 below, lowest = lowest, np.full((len(lowest), size), np.inf)
                 for own, values in zip(lowest, below, strict=True):
                     np.minimum.at(own, nodes, values)
@@ -229,7 +256,7 @@ class _Review:
                 own = found.error + found.beyond.sum(-1)
                 self.error += np.bincount(found.row, own, count)
                 np.maximum.at(dips, found.row, found.dip)
-                terms[-1, level.panels["first"][found.panels]] += own
+                terms[-1][level.panels["first"][found.panels]] += own
             nodes = level.nodes["parent"]
         self.error += dips
 
@@ -240,11 +267,13 @@ class _Review:
             return None
         logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
         tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
+        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < 10:
+            return None
         logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
         return logs
 
     def _inspect(
-        self, depth: int, level: Level, terms: Array, lowest: Array, reach: Array
+        self, depth: int, level: Level, terms: list[Array], lowest: Array, reach: Array
     ) -> _Findings:
         records = level.panels
         panels = np.flatnonzero(level.nodes["alive"][records["first"]])
@@ -255,37 +284,43 @@ class _Review:
             records["discrete"][panels],
         )
         width, reach = ends[:, 1] - ends[:, 0], reach[row]
-        values, noise = (
-            terms[:-1, nodes] * (1 - level.nodes["lump"][nodes]),
-            terms[-1, nodes].sum(-1),
-        )
+        values, noise = np.empty((len(terms) - 1, *nodes.shape)), terms[-1][nodes] @ np.ones(NODES)
+        for term, own in zip(terms, values, strict=False):
+            term.take(nodes, out=own)
+        if level.nodes["lump"].any():
+            values *= 1 - level.nodes["lump"][nodes]
         exact = discrete & (width <= NODES)
         error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
         splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)
 
-        # What lies beyond an open end is taken to be the density there times a generous length.
-        opened, distance = records["open"][panels], records["distance"][panels]
+        opened, distance = records["open"][panels], np.abs(records["distance"][panels])
         inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
-        edge = np.abs(
-            np.stack([values[..., 0], values[:, np.arange(len(panels)), inward]], -1)
-        ).sum(0)
-        length = np.where(
-            discrete[:, None],
-            np.where(exact[:, None], 10, 200),
-            200 / np.minimum(width, 3)[:, None],
+        missed = records["missed"][panels]
+        error += missed[:, 2] * splittable
+        beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])
+        past = _beyond(
+            np.abs(values[:, outer]).sum(0), inward[outer], width[outer], discrete[outer]
         )
-        beyond = np.where(opened, edge * length, 0.0)
+        beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
         dip = np.zeros(len(panels))
         if self.floor:
             dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
             dip *= splittable & (width > 1e-10)
             beyond += np.where(opened, falling, 0.0)
         if self.hidden is not None and level is self.tree.levels[-1]:
-            # A loss that starts between two nodes meets a density as high as the nearer one's.
             logp, tilt = self.hidden[:, nodes]
+            # A loss that starts between two nodes meets a density as high as the nearer one's.
             bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
-            seen = np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
-            dip = np.where(splittable & (bound.max(-1) > seen), 2 * self.tolerance, dip)
+            unseen = bound.max(-1) > np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
+            if depth:
+                spiked, rising = _unresolved(
+                    logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
+                )
+                unseen, beyond = (
+                    unseen | spiked,
+                    np.where(opened & rising, beyond + 2 * self.tolerance, beyond),
+                )
+            dip = np.where(splittable & unseen, 2 * self.tolerance, dip)
         self._check_edges(
             depth, level, nodes, row, values[-1], opened & (distance > np.maximum(_RUNAWAY, reach))
         )
@@ -313,7 +348,8 @@ class _Review:
             self.runaway[row[running.any(-1)]] = True
             direction = np.eye(len(self.tree.levels))[depth] * (1 if running[:, 1].any() else -1)
             self.ruin = Ruin(self.tree.task.layer, tails.blame(self.tree.task, direction))
-        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance)
+        dead = level.nodes["logw"] == -np.inf
+        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance) if dead.any() else row[:0]
         logw = level.nodes["logw"][nodes[heavy]]
         faint = (logw > -800) & (logw < -650)
         cut = (faint[:, 1:] & (logw[:, :-1] == -np.inf)) | (
@@ -346,15 +382,45 @@ class _Review:
 
 def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
     """Each panel's error, and the rate at which its Legendre coefficients decay."""
-    pairs = np.zeros((*values.shape[:2], 3))
+    pairs = np.zeros((3, *values.shape[:2]))
     for count in np.unique(counts[~exact]):
         own = np.flatnonzero((counts == count) & ~exact)
-        coefficients = np.abs(values[:, own] @ rule(float(count))[2].T)
-        pairs[:, own] = coefficients[..., ::2] + coefficients[..., 1::2]
-    decay = np.nan_to_num(np.fmax(pairs[..., 2] / pairs[..., 1], pairs[..., 1] / pairs[..., 0]))
+        own = slice(None) if len(own) == len(counts) else own
+        coefficients = np.abs(
+            np.einsum("cn,tpn->ctp", rule(float(count))[2], values[:, own], optimize=True)
+        )
+        pairs[:, :, own] = coefficients[::2] + coefficients[1::2]
+    pairs += 1e-300
+    decay = np.maximum(pairs[2] / pairs[1], pairs[1] / pairs[0])
     # The rule is exact to degree 15, far beyond the last coefficient, if the decay goes on.
-    errors = pairs[..., 2] * np.where(counts == np.inf, np.minimum(decay / 0.25, 1) ** 3, 1)
-    return errors.sum(0), decay[errors.argmax(0), np.arange(values.shape[1])]
+    onward = np.where(counts == np.inf, np.minimum(decay / 0.3, 1), 1) ** 2
+    errors = np.where(exact, 0, pairs[2] * onward * onward)
+    return errors.sum(0), (errors * decay).sum(0) / (errors.sum(0) + 1e-300)
+
+
+def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array:
+    """What lies past each end of a panel, if the terms go on falling as they do there."""
+    every, weights = np.arange(len(terms)), rule(np.inf)[1]
+    edge = np.stack([terms[:, 0], terms[every, inward]], -1)
+    inner = np.stack([terms[:, 1], terms[every, inward - 1]], -1) * (weights[0] / weights[1])
+    # In units of the panel's width.
+    length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
+    length = np.minimum(length, 3 / np.minimum(width, 3)[:, None]) / weights[0]
+    return edge * np.where(discrete[:, None], np.where(width <= NODES, 10, 200)[:, None], length)
+
+
+def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:
+    """Panels whose parent's own peak is a spike between nodes, or lies past their ends.
+
+    Such a parent looks light, so no error is charged to it, but it may carry the worst case.
+    """
+    peak = np.full(parents.max() + 1, -np.inf)
+    np.maximum.at(peak, parents, logq.max(-1))
+    at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
+    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > 40
+    return (at_peak.any(-1) & steep.all(-1)), np.stack(
+        [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
+    )
 
 
 def _dips(lowest: Array, least: Array, inward: Array) -> tuple[Array, Array]:

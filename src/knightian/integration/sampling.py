@@ -138,16 +138,19 @@ def value(task: Task, points: Points) -> Points:
 
 def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Points:
     """The layer's points: moved toward the worst case if `aim`, with the tails probed if `check`."""
-    proposal = None
-    if aim and any(task.sizes):
+    rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
+    check, proposal = check and any(task.sizes), None
+    probes = tails.probe(_rows(task, rows)) if check else None
+    if aim and any(task.sizes) and (probes is None or probes.ruin is None):
         proposal = _aim_rows(task)
+        if check and proposal is not None:
+            # A breakdown that lies between the rays draws the proposal toward it.
+            lead = proposal.mean[0]
+            if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
+                lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
+            probes = tails.probe(_rows(task, rows), lead / (np.abs(lead).max() or 1))
     points = draw(task, size, replicates, proposal)[0]
-    if check and any(task.sizes):
-        rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
-        lead = (
-            None if proposal is None else proposal.mean[0] / (np.abs(proposal.mean[0]).max() or 1)
-        )
-        probes = tails.probe(_rows(task, rows), lead)
+    if probes is not None:
         points.ruin, points.values = probes.ruin, np.zeros((1, task.count))
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
@@ -180,44 +183,33 @@ def _aim_rows(task: Task) -> Proposal | None:
 def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:
     """Fit the proposal to the tilt, in steps short enough for the points in hand to guide them."""
     dimensions = int(slots(task.sizes)[-1])
-    size = 1 << int(np.ceil(np.log2((24 if task.count == 1 else 10) * max(dimensions, 8))))
-    if proposal is not None:
-        proposal = Proposal(np.broadcast_to(proposal.mean, (task.count, dimensions)), proposal.root)
-    searching, least, last = task.doubt.operator().kernel.reaches_worst, np.inf, np.inf
+    each = 10 if task.count > 1 else 24 if task.nested else 100
+    size = 1 << int(np.ceil(np.log2(each * max(dimensions, 8))))
+    searching, last = task.doubt.operator().kernel.reaches_worst, np.inf
     for move in range(_MOST_MOVES):
         pilot = replace(task, seed=(*task.seed, 1, move))
         points, source = draw(pilot, size, 1, proposal)
         if source.scores is None:
             return None
         logq, u = _target(pilot, points, source.scores.shape[1])
+        logg = normalise(np.zeros(logq.shape) if proposal is None else source.log_proposal)[0]
         # Where the worst case rests on too few points to follow, the lowest utilities lead.
         blind = ((logq > -np.inf).mean(-1) < 0.12) | searching
         ranks = -np.argsort(np.argsort(u, -1), -1)
-        weights, far = _temper(np.where(blind[:, None], ranks, logq))
-        moved = _fit(source.scores, weights, proposal, narrowing=searching)
-        if far.all() and move < 8 and not searching:
-            # Flattened weights straddle the baseline and the proposal, which is no true spread.
-            moved = moved._replace(root=None if proposal is None else proposal.root)
+        weights, far = _temper(logg, np.where(blind[:, None], ranks, logq - logg))
+        moved = _fit(source.scores, weights, np.exp(logg), proposal, searching)
+        # How far the proposal is from the tilt, as the variance of the ratio between them.
+        misfit = float(((weights - np.exp(logg)) ** 2).sum(-1).mean() * size)
         if searching:
             lowest = u.min(-1)
-            far = (least - lowest > 1e-5 * (np.median(u, -1) - lowest)) | (move < 8)
-            least = np.minimum(least, lowest)
-        elif proposal is None:
-            if (
-                not far.any()
-                and moved.root is None
-                and np.vecdot(moved.mean, moved.mean).max() < 0.02
-            ):
+            far = np.quantile(u, 0.2, axis=-1) - lowest > 1e-6 * (
+                np.quantile(u, 0.8, axis=-1) - lowest
+            )
+        elif not far.any():
+            if proposal is None and misfit < 0.02:
                 return None
-            far[:] = True
-        else:
-            # The same points misplace the proposal's own mean, which is known, by much the same.
-            own = np.exp(normalise(source.log_proposal)[0])
-            slip = np.einsum("rs,rsd->rd", own, source.scores) - proposal.mean
-            moved = moved._replace(mean=moved.mean - np.where(far[:, None], 0, slip))
-            shift = float(np.linalg.norm(moved.mean - proposal.mean, axis=-1).mean())
-            closing = (0.01 if task.count == 1 else 0.3) < shift < 0.85 * last
-            far, last = far | closing, np.inf if far.any() else shift
+            far[:] = (1e-4 if task.count == 1 else 0.2) < misfit < 0.85 * last
+            last = misfit
         proposal = moved
         if not far.any():
             break
@@ -236,39 +228,47 @@ def _target(task: Task, points: Points, count: int) -> tuple[Array, Array]:
     return normalise(logq.reshape(len(u), count, -1))[1], lowest
 
 
-def _temper(logq: Array) -> tuple[Array, Array]:
-    """The weights, flattened just enough for a tenth of the points to count, and where that was
-    needed."""
-    logq = logq - logq.max(-1, keepdims=True)
+def _temper(logg: Array, log_ratio: Array) -> tuple[Array, Array]:
+    """Weights on the way from the proposal's to the target's, as far along as leaves a tenth of
+    the points counting, and the rows in which that is short of the target."""
+    log_ratio = np.where(logg > -np.inf, log_ratio, -np.inf)
 
     def weights(power: Array) -> Array:
-        return np.exp(normalise(power * logq)[0])
+        return np.exp(normalise(logg + power * log_ratio)[0])
 
     def probe(power: Array, notes: tuple[()]) -> tuple[Array, Array, tuple[()]]:
-        crowding = np.log((weights(power) ** 2).sum(-1, keepdims=True) * logq.shape[-1] / 10)
+        crowding = np.log((weights(power) ** 2).sum(-1, keepdims=True) * logg.shape[-1] / 10)
         return crowding, np.where(crowding < 0, 2.0, np.nan), notes
 
-    ones = np.ones((len(logq), 1))
+    ones = np.ones((len(logg), 1))
     power = find_root(np, probe, (1e-30 * ones, ones), ones, 0.2)[0]
     return weights(power), power[:, 0] < 1
 
 
-def _fit(scores: Array, weights: Array, old: Proposal | None, narrowing: bool) -> Proposal:
-    """The weighted points' mean and spread, keeping the old spread wherever noise could explain
-    the difference."""
-    mean = np.einsum("rs,rsd->rd", weights, scores)
-    dimensions, root = scores.shape[-1], None if old is None else old.root
-    deviations = (scores - mean[:, None]) * np.sqrt(weights)[..., None]
-    if root is not None:
-        deviations = deviations @ np.linalg.inv(root)
-    variances, axes = np.linalg.eigh(deviations.mT @ deviations)
-    # Marchenko and Pastur's limits for the eigenvalues of pure noise, with a margin.
-    noise = (np.sqrt(dimensions) + 2) * np.sqrt((weights**2).sum(-1, keepdims=True))
-    real = (
-        narrowing | (variances > (1 + noise) ** 2) | (variances < np.maximum(1 - noise, 0) ** 2 / 2)
+def _fit(
+    scores: Array, weights: Array, own: Array, old: Proposal | None, searching: bool
+) -> Proposal:
+    """The proposal, moved by how much the points' moments under `weights` differ from those under
+    its `own` weights. Their noise largely cancels, and a spread that noise explains is ignored."""
+    dimensions = scores.shape[-1]
+    mean, root = Proposal(np.zeros((1, dimensions))) if old is None else old
+    white = (
+        scores - mean[:, None] if root is None else (scores - mean[:, None]) @ np.linalg.inv(root)
     )
-    if not real.any():
+    difference = weights - own * (not searching)
+    shift = np.einsum("rs,rsd->rd", difference, white)
+    change = (white.mT * difference[:, None]) @ white - shift[..., None] * shift[:, None]
+    changes, axes = np.linalg.eigh(change - np.eye(dimensions) * searching)
+    noise = np.linalg.norm(difference, axis=-1, keepdims=True)
+    # Marchenko and Pastur's limit for the eigenvalues of pure noise, with a margin.
+    limit = (np.sqrt(dimensions) + 1.5) * noise
+    real = searching | (changes > limit * (2 + limit)) | (changes < -np.minimum(2 * limit, 0.8))
+    common = np.where(real, 0, changes).mean(-1, keepdims=True)
+    common *= np.abs(common) > 6 * noise / np.sqrt(dimensions)
+    mean = mean + (shift if root is None else (shift[:, None] @ root)[:, 0])
+    if not real.any() and not common.any():
         return Proposal(mean, root)
-    change = (axes * np.where(real, np.clip(1.3 * variances, 0.05, 25), 1)[:, None]) @ axes.mT
+    variances = np.clip(1 + np.where(real, changes, common), 0.1, 25) * (1.5 if searching else 1)
+    change = (axes * variances[:, None]) @ axes.mT
     variances, axes = np.linalg.eigh(change if root is None else root @ change @ root)
     return Proposal(mean, (axes * np.sqrt(np.clip(variances, 1e-14, 1e6))[:, None]) @ axes.mT)

@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.integration.charts import NODES, Chart, Panels, chart
+from knightian.integration.charts import LOBATTO, NODES, Chart, Panels, chart
 from knightian.integration.points import (
     Ruin,
     Task,
@@ -58,8 +58,9 @@ class Level:
 
 
 class Tree:
-    def __init__(self, task: Task, panels: int) -> None:
-        self.task, self.first_panels = task, panels
+    def __init__(self, task: Task, panels: int, audited: bool) -> None:
+        """If `audited`, each panel's mass is checked against the distribution function."""
+        self.task, self.first_panels, self.audited = task, panels, audited
         self.levels = [
             Level(number, variable, j, j == max(size, 1) - 1)
             for number, (variable, size) in enumerate(zip(task.variables, task.sizes, strict=True))
@@ -208,13 +209,20 @@ class Tree:
         values = self._columns(level, law, [e[rows] for e in earlier], nodes.x)
         added = self._add(depth, parents[rows], nodes.logw, values, nodes.lump)
         ends = np.stack([panels.low, panels.high], -1)
+        missed = np.zeros((len(rows), 3))
+        if self.audited:
+            below = mapped.mass_below(rows, ends)
+            within = np.diff(below)[:, 0] - (np.exp(nodes.logw) * (1 - nodes.lump)).sum(-1)
+            missed = np.abs(np.nan_to_num(np.stack([below[:, 0], 1 - below[:, 1], within], -1)))
+            missed *= np.exp(self._above(depth, parents[rows])[1])[:, None] * (missed > 1e-13)
         level.panels.append(
             len(rows),
+            missed=missed,
             first=added[::NODES],
             ends=ends,
             open=outermost & nodes.open,
             limited=ends == mapped.limits[rows],
-            distance=np.stack([mapped.distance(rows, end) for end in ends.T], -1),
+            distance=mapped.distance(rows, ends),
             discrete=np.full(len(rows), mapped.marginal.discrete),
         )
         return added
@@ -257,6 +265,19 @@ class Tree:
             return panels, np.stack([outer[:-1], outer[1:]], -1) & (np.arange(2) == side)
 
         self._replace(depth, chosen, make)
+
+    def direction(self, node: int) -> Array:
+        """Where a leaf lies, in the units of the probes along each coordinate."""
+        direction = np.zeros(len(self.levels))
+        for depth, level in reversed(list(enumerate(self.levels))):
+            if level.panels.count:
+                panel = np.searchsorted(level.panels["first"], node, "right") - 1
+                if 0 <= (place := node - level.panels["first"][panel]) < NODES:
+                    direction[depth] = np.interp(
+                        LOBATTO[place], [-1, 1], level.panels["distance"][panel]
+                    )
+            node = level.nodes["parent"][node]
+        return direction
 
     def living(self) -> Array:
         """The leaves that no split has replaced."""

@@ -5,6 +5,8 @@ It holds a NumPy or a JAX array. Whatever it cannot follow raises, and the calle
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any, NoReturn
 
@@ -26,6 +28,23 @@ _ELEMENTWISE = {"where", "isclose", "nan_to_num", "zeros_like", "ones_like", "co
 
 class UnbatchableError(TypeError):
     """The code needs one scenario at a time."""
+
+
+class BranchError(UnbatchableError):
+    """An `if` goes one way in the scenarios that the argument marks, and the other in the rest."""
+
+
+# A proof must not lean on a branch that happens to go one way at the action in hand.
+_proving = ContextVar("proving", default=False)
+
+
+@contextmanager
+def proving() -> Iterator[None]:
+    token = _proving.set(True)
+    try:
+        yield
+    finally:
+        _proving.reset(token)
 
 
 class Batch(NDArrayOperatorsMixin):
@@ -58,7 +77,15 @@ class Batch(NDArrayOperatorsMixin):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UnbatchableError
 
-    __bool__ = __float__ = __int__ = __index__ = __str__ = __format__ = _refuse
+    def __bool__(self) -> bool:
+        if self.size != 1 or _proving.get():
+            raise UnbatchableError
+        taken = self.array.reshape(self.array.shape[: self.depth]).astype(bool)
+        if taken.any() != taken.all():
+            raise BranchError(taken)
+        return bool(taken.all())
+
+    __float__ = __int__ = __index__ = __str__ = __format__ = _refuse
 
     def __len__(self) -> int:
         if not self.shape:

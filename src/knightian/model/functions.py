@@ -12,14 +12,23 @@ import pandas as pd
 
 from knightian.backend import Array, forced, namespace
 from knightian.errors import InputError, KnightianError
-from knightian.model.batch import Batch, Generator, UnbatchableError, lift, spread
+from knightian.model.batch import (
+    Batch,
+    BranchError,
+    Generator,
+    UnbatchableError,
+    lift,
+    proving,
+    spread,
+)
 from knightian.model.shapes import AFFINE, UNKNOWN, Shape
 
 Columns: TypeAlias = dict[str, Array]
-# How a function runs on many scenarios, fastest first. "grouped" makes one batched call for each
-# distinct label or whole number, which lets the code use those in an `if` or as a key.
-_Mode: TypeAlias = Literal["batched", "grouped", "traced", "loop"]
-_MODES: tuple[_Mode, ...] = ("batched", "grouped", "traced", "loop")
+# How a function runs on many scenarios, fastest first. "branched" makes one batched call for each
+# path through its `if`s, and "grouped" one for each label or whole number, which may be a key.
+_Mode: TypeAlias = Literal["batched", "branched", "grouped", "traced", "loop"]
+_MODES: tuple[_Mode, ...] = ("batched", "branched", "grouped", "traced", "loop")
+_MOST_BRANCHES = 64
 
 
 class Piece(NamedTuple):
@@ -27,6 +36,19 @@ class Piece(NamedTuple):
 
     where: Array | None
     result: Any
+
+
+class _Looped(Sequence[Piece]):
+    """A piece for each scenario, made only if it is asked for."""
+
+    def __init__(self, results: list[Any]) -> None:
+        self.results = results
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Piece(index, self.results[index])
 
 
 class Function:
@@ -40,7 +62,7 @@ class Function:
         self._modes: dict[tuple[Any, ...], _Mode] = {}
         codes = [part.__code__ for part in parts or [call] if hasattr(part, "__code__")]
         # `~` negates NumPy's booleans, but turns Python's into −1 and −2.
-        self._inverts = any(
+        self.inverts = any(
             step.opname == "UNARY_INVERT" for code in codes for step in dis.get_instructions(code)
         )
 
@@ -84,7 +106,7 @@ class Function:
 
     def _attempt(self, arguments: Mapping[str, Any]) -> Any:
         """Python's numbers first, and NumPy's for code that needs their methods or their ∞."""
-        if not self._inverts:
+        if not self.inverts:
             try:
                 result = self.call(**arguments)
                 if not isinstance(result, complex):
@@ -104,8 +126,8 @@ class Function:
         pieces = self.pieces(columns, depth, forgiving=True)
         if pieces[0].where is None:
             return self._numeric(spread(pieces[0].result, depth))
-        if all(type(piece.where) is int for piece in pieces):
-            flat = self._numeric([piece.result for piece in pieces])
+        if isinstance(pieces, _Looped):
+            flat = self._numeric(pieces.results)
         else:
             parts = [self._numeric(spread(piece.result, 1)) for piece in pieces]
             flat = np.empty((int(np.prod(scenarios)), *parts[0].shape[1:]))
@@ -136,7 +158,7 @@ class Function:
         *,
         forgiving: bool = False,
         draws: tuple[np.random.SeedSequence, int] | None = None,
-    ) -> list[Piece]:
+    ) -> Sequence[Piece]:
         """Run every scenario, in the fastest way that gives what a loop would.
 
         A simulator also gets `draws`: its seed and the number of scenarios.
@@ -179,7 +201,8 @@ class Function:
             for name, array in self._own(columns).items()
         }
         try:
-            result = lift(self.call(**arguments))
+            with proving():
+                result = lift(self.call(**arguments))
         except Exception:
             return UNKNOWN
         proof = result.proof if isinstance(result, Batch) else None
@@ -232,13 +255,28 @@ class _Run:
             codes = pd.factorize(codes * len(levels) + own)[0]
         if not keys or (len(keys) < len(flat) and codes.max() > 16 + self.count // 16):
             raise UnbatchableError
-        pieces, self._plain_groups = [], len(keys) == len(flat)
-        for where in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+        self._plain_groups = len(keys) == len(flat)
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return [piece for where in groups for piece in self._paths(flat, keys, where, rng)]
+
+    def branched(self) -> list[Piece]:
+        return self._paths(self._flat(), [], np.arange(self.count), self._rng())
+
+    def _paths(self, flat: Columns, keys: list[str], where: Array, rng: Any) -> list[Piece]:
+        pieces, waiting = [], [where]
+        while waiting:
+            where = waiting.pop()
+            own = slice(None) if len(where) == self.count and not keys else where
             arguments = {
-                name: _item(a[where[0]]) if name in keys else Batch(a[where], 1)
-                for name, a in flat.items()
+                k: _item(a[where[0]]) if k in keys else Batch(a[own], 1) for k, a in flat.items()
             }
-            pieces.append(Piece(where, self._call(arguments, rng, len(where))))
+            try:
+                pieces.append(Piece(where, self._call(arguments, rng, len(where))))
+            except BranchError as branch:
+                # A simulator would draw afresh, and so forget why it took the branch.
+                if rng is not None or len(pieces) + len(waiting) > _MOST_BRANCHES:
+                    raise
+                waiting += [where[branch.args[0]], where[~branch.args[0]]]
         return pieces
 
     def traced(self) -> list[Piece]:
@@ -248,17 +286,22 @@ class _Run:
         result = _vmap(lambda **own: self._call(own, None, 0), self.varying, self.depth)
         return [Piece(None, Batch(np.asarray(result), self.depth))]
 
-    def loop(self) -> list[Piece]:
+    def loop(self) -> Sequence[Piece]:
         flat, rng = self._flat(), self._rng()
         fixed = self.fixed if rng is None else {**self.fixed, "rng": rng}
-        rows = zip(
-            range(self.count),
-            *(a.tolist() if a.ndim == 1 else map(_item, a) for a in flat.values()),
-            strict=True,
-        )
-        return [
-            Piece(i, self._one({**fixed, **dict(zip(flat, row, strict=True))})) for i, *row in rows
-        ]
+        columns = [a.tolist() if a.ndim == 1 else map(_item, a) for a in flat.values()]
+        call, names, results = self.function.call, tuple(flat), []
+        careful = self.function.inverts or rng is not None
+        for row in zip(*columns, strict=True) if columns else [()] * self.count:
+            arguments = dict(zip(names, row, strict=True), **fixed)
+            try:
+                result = None if careful else call(**arguments)
+            except Exception:
+                result = None
+            results.append(
+                self._one(arguments) if result is None or type(result) is complex else result
+            )
+        return _Looped(results)
 
     def _one(self, arguments: dict[str, Any]) -> Any:
         try:

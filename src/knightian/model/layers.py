@@ -69,9 +69,10 @@ def build_layers(prior: Any, likelihood: Any, actions: Sequence[str]) -> Layers:
         _table(layer, title) for layer, title in ((prior, "prior"), (likelihood, "likelihood"))
     ]
     samples = [table.sample for table in tables if table is not None]
+    # Predictions that are as many as a posterior's draws were made from them, one each.
     paired = (
         len(samples) == 2
-        and all(sample.posterior for sample in samples)
+        and any(sample.posterior or sample.chains > 1 for sample in samples)
         and len({len(next(iter(sample.columns.values()))) for sample in samples}) == 1
     )
     known: list[str] = []

@@ -89,26 +89,40 @@ class Marginal:
         return z
 
     def _far_quantile(self, scores: Array, near: Array) -> Array:
-        """SciPy's far quantiles are often wrong or missing, so these invert the tail's mass."""
+        """SciPy's far quantiles are often wrong or missing, so they are checked against the
+        tail's mass, and found from it where they fail."""
         from scipy.special import log_ndtr
 
-        up, wanted = scores > 0, log_ndtr(-np.minimum(np.abs(scores), 37))
-        low, high = self.support
-        end = np.clip(np.where(up, high, low), -1e100, 1e100)
+        z = np.empty(scores.shape)
+        for up in (False, True):
+            rows = np.flatnonzero((scores[:, 0] > 0) == up)
+            if not len(rows):
+                continue
+            own, wanted = self.take(rows), log_ndtr(-np.abs(scores[rows]))
+            z[rows] = own._call("isf" if up else "ppf", np.exp(wanted))
+            wrong = np.flatnonzero(~(np.abs(own._excess(z[rows], wanted, up)) < 1e-6))
+            if len(wrong):
+                z[rows[wrong]] = own.take(wrong)._invert(wanted[wrong], near[rows[wrong]], up)
+        return z
 
-        def excess(z: Array) -> Array:
-            above = wanted - np.log(self.mass_above(z))
-            return np.where(up, above, np.log(self.mass_below(z)) - wanted)
+    def _excess(self, z: Array, wanted: Array, up: bool) -> Array:
+        return wanted - np.log(self.mass_above(z)) if up else np.log(self.mass_below(z)) - wanted
+
+    def _invert(self, wanted: Array, near: Array, up: bool) -> Array:
+        end = np.clip(self.support[up], -1e100, 1e100)
 
         # In this measure of distance, halving the bracket is quick at every scale.
-        def stretched(t: Array, notes: Any) -> tuple[Array, Array, Any]:
-            return excess(np.sinh(t) * 1e-200), np.full(t.shape, np.nan), notes
+        def probe(t: Array, notes: Any) -> tuple[Array, Array, Any]:
+            return self._excess(np.sinh(t) * 1e-200, wanted, up), np.full(t.shape, np.nan), notes
 
-        ends = np.arcsinh(np.minimum(near, end) * 1e200), np.arcsinh(np.maximum(near, end) * 1e200)
-        z = np.sinh(find_root(np, stretched, ends, ends[0] / 2 + ends[1] / 2, 1e-9)[0]) * 1e-200
-        z = np.clip(np.round(z) if self.discrete else z, low, high)
-        reached = (np.abs(excess(z)) < 1e-3) | self.discrete
-        if ((np.abs(end) == 1e100) & ~(reached & (np.abs(scores) < 37))).any():
+        low, high = (
+            np.arcsinh(np.minimum(near, end) * 1e200),
+            np.arcsinh(np.maximum(near, end) * 1e200),
+        )
+        z = np.sinh(find_root(np, probe, (low, high), low / 2 + high / 2, 1e-7)[0]) * 1e-200
+        z = np.clip(np.round(z) if self.discrete else z, *self.support)
+        reached = (wanted > -700) & (self.discrete | (np.abs(self._excess(z, wanted, up)) < 1e-3))
+        if ((np.abs(end) == 1e100) & ~reached).any():
             raise ConvergenceError(
                 f"The worst case lies further out in a tail of {self.family.name} than its "
                 "quantiles can be computed. Use a larger ξ, or fewer continuous variables."

@@ -32,6 +32,10 @@ class Policy:
         """This rule, moved a share of the way to another, if its form allows that."""
         return None
 
+    def snapped(self) -> "Policy | None":
+        """This rule, with actions that are nearly 0 or at a bound made exactly so."""
+        return None
+
     def within(self, space: Space) -> "Policy":
         """The rule as a decision in a problem with these actions."""
         return self if space is self.space else Carried(space, self)
@@ -79,6 +83,9 @@ class Constant(Policy):
             self, action=_between(self.space, self.action, other.actions({}, 1)[0], share)
         )
 
+    def snapped(self) -> Policy | None:
+        return replace(self, action=self.space.snap(self.action))
+
 
 def _between(space: Space, start: Array, end: Array, share: float) -> Array:
     return space.repair(np.where(space.unordered, end, start + share * (end - start)))
@@ -99,6 +106,9 @@ class Lookup(Policy):
             self,
             table=_between(self.space, self.table, other.actions(self.cells.columns(), 1), share),
         )
+
+    def snapped(self) -> Policy | None:
+        return replace(self, table=self.space.snap(self.table))
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,6 +105,17 @@ class Space:
         inward = np.where(self.feasible(inward)[..., None], inward, self.centre)
         return np.where(self.feasible(rounded)[..., None], rounded, inward)
 
+    def snap(self, x: Array) -> Array:
+        """x, with each coordinate that is near 0 or a bound moved onto it."""
+        near = 0.01 * self.width
+        x = np.where(np.abs(x) < near, 0, x)
+        # Far past a bound, so that the repair does not hand anything back.
+        return self.repair(
+            np.where(
+                x < self.low + near, self.low - 1, np.where(x > self.high - near, self.high, x)
+            )
+        )
+
     def options(self, most: int) -> Array | None:
         """Every action, if there are no more than `most`."""
         if not self.integer.all() or np.prod(self.high - self.low + 1) > most:

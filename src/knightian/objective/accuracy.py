@@ -161,15 +161,19 @@ def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Wor
         noise[0] = critical(REPLICATES - 1) * np.sqrt(
             variance(np.bincount(prior.replicate, influence), -1)
         )
+        if outer.kernel.reaches_worst:
+            # The worst point of a sample is never the worst of all, and no influence shows that.
+            lowest = [found.risks[prior.replicate == i].min() for i in range(REPLICATES)]
+            noise[0] += 4 * weights[found.risks.argmin()] * (np.mean(lowest) - min(lowest))
+    noise[1] = critical(REPLICATES - 1) * np.sqrt(weights**2 @ found.variance)
     # Where the prior is sampled, its replicates already differ by the likelihood's noise.
-    noise[1] = (
-        critical(REPLICATES - 1) * np.sqrt(weights**2 @ found.variance) * (prior.replicate is None)
-    )
+    noise[0] = np.sqrt(max(noise[0] ** 2 - noise[1] ** 2, 0))
     bias = (
         abs(float(outer.rows(found.halves, prior.logp).value.mean()) - value)
         if drawn or recipe.methods[1] == "sample"
         else 0.0
     )
+    bias *= 10 if inner.kernel.reaches_worst else 1
 
     for index, chains in prior.draws:
         own = [np.bincount(index, array)[None] for array in (weights, baseline, influence)]

@@ -59,6 +59,8 @@ class Objective:
         self.operators = doubts[0].operator(), doubts[1].operator()
         # Trial points at which the utility was undefined.
         self.undefined: list[Array] = []
+        # How far an unbounded action may go before the points have to follow it.
+        self.fence = np.inf
         self._crowding: Array | None = None
         self._surveys: list[tuple[bytes, Survey]] = []
         self._compiles: bool | None = None

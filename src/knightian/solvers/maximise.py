@@ -45,7 +45,7 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
         )
     elif objective.proof.concave and not space.integer.any():
         found = _concave(objective, _defined(objective, start))
-    elif objective.proof.concave and form.count == 1 and np.isfinite(space.high - space.low).all():
+    elif objective.proof.concave and np.isfinite(space.high - space.low).all():
         found = _integer(objective, start)
     else:
         found = _anything(objective, start, warm)
@@ -204,15 +204,19 @@ def _integer(objective: Objective, start: Array) -> Found:
     """A concave utility of many whole numbers: planes from its relaxation close in on the best."""
     space, rng = objective.space, np.random.default_rng(0)
     relaxed = objective.reformed(
-        Free(Space({k: a.relaxed() for k, a in space.actions.items()}), None)
+        Free(Space({k: a.relaxed() for k, a in space.actions.items()}), objective.form.cells)
     )
-    x = _local(relaxed, _defined(relaxed, start)).params
+    loose = _concave(relaxed, _defined(relaxed, start))
+    x = loose.params
+    near = newton.climb(objective, space.repair(x), 1e-11)
+    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max()))
+    if len(x) > 1:
+        return Found(newton.climb(objective, first, 1e-11), loose.bound)
 
     def cut(point: Array) -> cutting.Cut:
         near, height, slope = bundle.plane(relaxed, point[None], space.width[None], rng)
         return objective.value(point[None]), height + np.vdot(slope, point - near), slope[0]
 
-    first = search.poll(objective, newton.climb(objective, space.repair(x), 1e-11), 0.05)
     planes = [
         (height - slope @ p, slope)
         for p in (x[0], first[0])

@@ -19,6 +19,10 @@ _MOST_STEPS = 400
 _FARTHEST = 1e15
 
 
+class EscapeError(Exception):
+    """The search has gone past the objective's fence, to these parameters."""
+
+
 def unbounded() -> ConvergenceError:
     return ConvergenceError(
         "The problem is unbounded: the value keeps rising as the action grows, so there is no "
@@ -28,8 +32,11 @@ def unbounded() -> ConvergenceError:
 
 def check_bounded(objective: Objective, x: Array) -> None:
     space = objective.space
-    if (np.abs(x) > _FARTHEST * space.width)[..., ~np.isfinite(space.high - space.low)].any():
+    free = np.where(np.isfinite(space.high - space.low), 0, np.abs(x))
+    if (free > _FARTHEST * space.width).any():
         raise unbounded()
+    if (free > objective.fence).any():
+        raise EscapeError(x)
 
 
 def climb(
@@ -169,18 +176,20 @@ def _step(objective: Objective, x: Array, model: Model, box: Array) -> Array:
         # Only the options in use and the best one can change, and in most cells they coincide.
         playing = (x > 0) | (model.slope == model.slope.max(-1, keepdims=True))
         idle = idle | ~playing | (playing.sum(-1, keepdims=True) == 1)
-    # A rare signal deserves its best action too, so its cell is not left to rounding.
-    boost = np.maximum(1e-8 / np.maximum(model.mass, 1e-200), 1)[:, None]
-    blocks = model.bend * boost[..., None] + model.within * boost[..., None]
-    return best_step(
-        space,
-        x,
-        model.slope * boost,
-        blocks,
-        model.across,
-        np.where(idle, 0, low),
-        np.where(idle, 0, high),
+    low, high, blocks = np.where(idle, 0, low), np.where(idle, 0, high), model.bend + model.within
+    # A rare signal deserves its best action too. Its cell hardly moves the others, so it is
+    # stepped apart from them and is not left to their rounding.
+    rare, step = model.mass < 1e-9, np.zeros(x.shape)
+    kept = np.flatnonzero(np.repeat(~rare, space.size))
+    across = (
+        model.across if model.across is None or not rare.any() else model.across[np.ix_(kept, kept)]
     )
+    for own, coupling in ((~rare, across), (rare & ~idle.all(-1), None)):
+        if own.any():
+            step[own] = best_step(
+                space, x[own], model.slope[own], blocks[own], coupling, low[own], high[own]
+            )
+    return step
 
 
 def roundings(
@@ -198,9 +207,16 @@ def roundings(
     ):
         soft = objective.softened(floor)
         last = floor < 2e-9 * unit
-        found = climb(
-            soft, x, max(precision, 1e-3 * floor / (unit or 1.0)) if not last else precision, reach
-        )
+        try:
+            found = climb(
+                soft, x, precision if last else max(precision, 1e-3 * floor / (unit or 1.0)), reach
+            )
+        except EscapeError:
+            if last:
+                raise
+            # So much rounding hides the doubt that holds the action back.
+            floor /= 8
+            continue
         moved, x = np.abs(found - x).max(), found
         unit = max(objective.scale(x), 1e-3 * unit) or 1.0
         if abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
