@@ -1,8 +1,10 @@
 """NumPy or JAX: the little that array code needs in order to run on both."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +14,8 @@ Path: TypeAlias = Literal["numpy", "compiled", "loop"]
 State = TypeVar("State")
 
 _forced: list[Path] = []
+_blas_limits: list[Any] = []
+_blas_lock = threading.Lock()
 
 
 @contextmanager
@@ -47,6 +51,32 @@ def arithmetic() -> Iterator[None]:
     enable = getattr(sys.modules.get("jax"), "enable_x64", None)
     with np.errstate(all="ignore"), nullcontext() if enable is None else enable(True):
         yield
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """One thread for each matrix product, until the last caller has left.
+
+    Blocks already keep the cores busy, and on thin products BLAS's own threads can cost 100 times
+    the work whenever they have to wait for a core.
+    """
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _thread_pools().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if (first := _blas_limits.pop()) is not None:
+                first.restore_original_limits()
 
 
 def loop(

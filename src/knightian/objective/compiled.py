@@ -15,8 +15,9 @@ from knightian.model.payoff import Payoff
 from knightian.objective import passes
 from knightian.objective.forms import Form
 
-# Scenarios in one step of the compiled loop: few enough to be read again from cache.
-_STEP = 2**11
+# Numbers in one step of the compiled loop: few enough to be read again from cache. A GPU has no
+# such cache to keep, and is best given a whole block at once.
+_STEP = 2**19
 
 
 def _program(payoff: Payoff, kernel: Kernel, step: int) -> Callable[..., tuple[Array, Array]]:
@@ -61,10 +62,13 @@ def _resident(block: Block) -> tuple[dict[str, Array], dict[str, Array], int]:
     import jax
 
     count, width = block.shape
-    step = max(min(_STEP // width, count), 1)
+    arrays = {name: block.columns[name] for name in block.recipe.problem.payoff.names}
+    each = width * sum(int(np.prod(array.shape[2:])) for array in arrays.values())
+    step = (
+        max(min(_STEP // (each + 4 * width), count), 1) if jax.default_backend() == "cpu" else count
+    )
     step = next((s for s in range(step, step // 2, -1) if count % s == 0), step)
     steps = -(-count // step)
-    arrays = {name: block.columns[name] for name in block.recipe.problem.payoff.names}
     own, shared = {"_row": np.zeros((steps, 1))}, {}
     for name, array in (arrays | {"": block.points.logp}).items():
         if len(array) == 1:

@@ -213,9 +213,17 @@ class Objective:
                     forced() is not None
                     or (recipe.exact and self.scenarios * self.space.size > _WORTH_COMPILING)
                 )
-                and self._over(compiled.works, self.form, self.operators[1], params, only=[0])[0]
+                and self._works(params)
             )
         return self._compiles
+
+    def _works(self, params: Array) -> bool:
+        key = "compiles", self.operators[1].kernel
+        if key not in self.plan.memo:
+            self.plan.memo[key] = self._over(
+                compiled.works, self.form, self.operators[1], params, only=[0]
+            )[0]
+        return bool(self.plan.memo[key])
 
     def scale(self, params: Array) -> float:
         """Roughly the spread of the utility plus the cost of the doubts."""

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from knightian.backend import arithmetic
+from knightian.backend import arithmetic, serial_blas
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 
@@ -59,7 +59,7 @@ class Workers:
             self._started, self._done = time.monotonic(), 0
         self._depth += 1
         try:
-            with arithmetic(), warnings.catch_warnings():
+            with arithmetic(), serial_blas(), warnings.catch_warnings():
                 # SciPy warns of lost precision in far tails, where its results are checked anyway.
                 warnings.filterwarnings("ignore", module=r"scipy\.")
                 yield
