@@ -4,20 +4,22 @@ import copy
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from knightian.analysis.path import Path
 from knightian.backend import Array
 from knightian.doubts import Doubt
 from knightian.engine.extras import cross_validated
 from knightian.engine.job import Job
 from knightian.engine.verbs import evaluate_job, solve_job
-from knightian.errors import InputError
+from knightian.errors import BreakdownError, InputError
 from knightian.model.functions import unknown_name
 from knightian.model.laws import Table
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Policy
+from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule, Spline
 from knightian.model.variables import Joined, Variable
@@ -98,6 +100,7 @@ def value_of_information(
         gain = problem.origin.sign * (after.fair - before.fair)
         # The best rule's true value is, but for noise, between its held-out and fitted values.
         optimism = sum(abs(side.solution.value - side.fair) for side in (before, after))
+        optimism += _luck(job, before.solution)
         error = _paired_error(job, before.solution, after.solution) + optimism
     return Information(
         tuple(name for name in seen if not name.startswith("_")),
@@ -211,6 +214,24 @@ def _marked(problem: Problem, variable: Variable) -> Problem:
     )
     layers = replace(problem.layers, prior=prior, likelihood=likelihood)
     return problem.with_layers(layers, (_MARK, *problem.observed))
+
+
+def _luck(job: Job, chosen: Solution) -> float:
+    """How much of the best option's value on draws may come from winning a close race."""
+    path = Path(replace(job, problem=chosen.with_model("ranking options")))
+    if path.options is None or len(path.options) < 2 or not 0 < chosen.error < math.inf:
+        return 0.0
+    rivals = [Constant(chosen.policy.space, option) for option in path.options]
+    rivals.sort(key=lambda rival: path.value(rival, (job.ambiguity, job.misspecification)))
+    try:
+        second = evaluate_job(path.job, rivals[-2])
+    except BreakdownError:
+        return 0.0
+    noise, normal = _paired_error(job, chosen, second) / 1.96, NormalDist()
+    if not 0 < noise < math.inf:
+        return 0.0
+    lead = abs(chosen.value - second.value) / noise
+    return noise * (normal.pdf(lead) - lead * normal.cdf(-lead))
 
 
 def _paired_error(job: Job, before: Solution, after: Solution) -> float:

@@ -38,7 +38,9 @@ def _curves(title: str, shape: Profile) -> str:
         line = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
         parts.append(f'<path class="{name}" d="M{_MARGIN},{_HEIGHT} {line} V{_HEIGHT}"/>')
     parts.append(f'<path class="axis" d="M{_MARGIN},{_HEIGHT} H{_WIDTH - _MARGIN}"/>')
-    for tick in _ticks(low, high):
+    ticks = _ticks(low, high)
+    crowded = sum(len(number(tick, 6)) + 2 for tick in ticks) > 24
+    for tick in ticks[:: 1 + crowded]:
         x = across(tick)
         parts.append(f'<path class="axis" d="M{x:.1f},{_HEIGHT} v4"/>')
         parts.append(f'<text x="{x:.1f}" y="{_HEIGHT + 21}">{number(tick, 6)}</text>')
