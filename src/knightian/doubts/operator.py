@@ -18,6 +18,9 @@ class Rows(NamedTuple):
     centre: Array
     offset: Array
 
+    def at(self, index: Array) -> "Rows":
+        return Rows(*(field[index] for field in self))
+
 
 class Curvature(NamedTuple):
     """−∂²T/∂u² as diag(`diagonal`) − Σ c·e·eᵀ, over the pairs (c, e) in `corrections`."""

@@ -19,15 +19,10 @@ from knightian.model.variables import Joined, Variable
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.results.solution import lined_up
-from knightian.solvers.maximise import best_lottery
+from knightian.solvers.discrete import best_lottery
 
 _FOLDS = 5
 _FOLD = "_fold"
-
-
-def has_corner(objective: Objective, params: Array) -> bool:
-    """Whether a worst case may be one of many, so that the least favourable must be picked."""
-    return any(not doubt.trusting and not (doubt.smooth and doubt.xi) for doubt in objective.doubts)
 
 
 def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
@@ -120,7 +115,7 @@ class _HeldOut(Policy):
     policies: list[Policy]
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        chosen = 0.0
+        chosen: Array = 0.0
         for fold, policy in enumerate(self.policies):
             chosen = np.where(
                 columns[_FOLD][..., None] == fold, policy.actions(columns, depth), chosen

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine import signals
+from knightian.engine import grids, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.model.policies import Coded, Constant, Curve, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective
-from knightian.solvers.maximise import Found, maximise
+from knightian.solvers.local import Found
+from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
 
 
@@ -23,7 +24,7 @@ class Fit:
     policy: Policy
     # How much better it is than the starting rule, on those points.
     promised: float = np.inf
-    tabulation: signals.Tabulation | None = None
+    tabulation: grids.Tabulation | None = None
 
     def gap(self) -> float | None:
         bound = self.found.bound()
@@ -76,7 +77,7 @@ def fit_rule(
         found = Found(escape.args[0])
     policy, table = form.policy(found.params), None
     if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
-        table = signals.Tabulation.of(objective, found.params, policy)
+        table = grids.Tabulation.of(objective, found.params, policy)
         policy = table.trimmed()
     promised = objective.value(found.params) - objective.value(start) if previous else np.inf
     return Fit(objective, found, policy, promised, table)

@@ -74,7 +74,7 @@ class Job:
             ambiguity,
             misspecification,
             tolerance,
-            max_draws and int(max_draws),
+            None if max_draws is None else int(max_draws),
             int(seed),
             Workers(client),
         )
@@ -244,9 +244,10 @@ class Job:
                 if found.numerical == np.inf
                 else f"the error is still {found.numerical:.3g}"
             )
+            count = valued.plan.recipe.size(0) * valued.plan.recipe.size(1)
             raise ConvergenceError(
-                f"The tolerance is out of reach: after {valued.plan.recipe.size(0) * valued.plan.recipe.size(1):,.0f} "
-                f"scenarios {cause}. Use a larger ξ or kn.ChiSquare, give distributions in place "
+                f"The tolerance is out of reach: after {count:,.0f} scenarios {cause}. "
+                "Use a larger ξ or kn.ChiSquare, give distributions in place "
                 "of simulators, or set max_draws= to accept the error."
             )
         raise ConvergenceError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knightian.doubts import TRUST
-from knightian.engine import signals
+from knightian.engine import grids, signals
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import polish
@@ -105,7 +105,7 @@ class _Loop:
         """The points to fit on. `known` is the plan on which the first anchor was valued."""
         job = self.job
         if self.continuous:
-            self.axes = signals.grid(job, known or job.plan(recipe), self.continuous, self.axes)
+            self.axes = grids.grid(job, known or job.plan(recipe), self.continuous, self.axes)
             tolerance = max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3)
             recipe = replace(recipe, axes=self.axes, tolerance=tolerance, checked=False)
         elif self.breakdowns and not job.sampled:
@@ -211,7 +211,7 @@ class _Loop:
                 fit.objective.proof.jumps and not self.breakdowns and gain < 3e3 * job.allowed(best)
             )
             if idle >= 3 and fit.promised > 0.01 * best.assessment.scale and not self.breakdowns:
-                continue  # The points still mislead the solver badly, and more anchors will mend that.
+                continue  # The points still mislead the solver, and need more anchors.
             if settled or idle >= 3 or (sawtooth and fit.promised < 2e4 * job.allowed(best)):
                 best = polish(job, best, fit)
                 interim = best.plan.recipe.tolerance > job.recipe.tolerance

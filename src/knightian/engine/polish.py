@@ -6,8 +6,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.engine.fit import Fit
+from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job, Valued
-from knightian.engine.signals import Tabulation
 from knightian.errors import BreakdownError
 from knightian.model.policies import Constant, Curve, Lookup, Policy
 from knightian.model.space import Space

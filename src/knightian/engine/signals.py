@@ -1,7 +1,7 @@
 """Lays a rule's form over the signals that a plan's scenarios hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,9 @@ from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.model.functions import Columns
-from knightian.model.policies import Curve, Policy
-from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
-from knightian.objective import passes
-from knightian.objective.objective import Objective
+from knightian.model.policies import Policy
+from knightian.model.signals import Basis, Cells, Levels, Signal, Trend, is_label
 
-_FIRST_CELLS = {1: 96, 2: 32}
-_MOST_CELLS = {1: 512, 2: 44}
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
 
@@ -34,7 +30,8 @@ def continuous(job: Job) -> list[Signal]:
     found = [s for s in _signals(job) if job.recipe.census.kind(s.name) == "continuous"]
     if len(found) > 2:
         raise InputError(
-            f"The best of all rules is found for up to 2 continuous signals, and there are {len(found)}. {_REMEDY}"
+            "The best of all rules is found for up to 2 continuous signals, and there are "
+            f"{len(found)}. {_REMEDY}"
         )
     return found
 
@@ -42,7 +39,7 @@ def continuous(job: Job) -> list[Signal]:
 def _scenarios(block: Block, names: Sequence[str], prior: Array) -> tuple[Columns, Array]:
     """These columns at the block's distinct points, with their baseline weights."""
     shape = np.broadcast_shapes(*(block.columns[name].shape[:2] for name in names))
-    live = np.broadcast_to(block.points.logp > -np.inf, block.shape)
+    live: Array = np.broadcast_to(block.points.logp > -np.inf, block.shape)
     axes = tuple(i for i in (0, 1) if shape[i] == 1)
     weights, live = (prior[:, None] * np.exp(block.points.logp)).sum(axes), live.any(axes)
     keep = slice(None) if live.all() else np.ravel(live)
@@ -159,7 +156,7 @@ def _sampled(
     )
 
 
-def _sample(job: Job, plan: Plan) -> tuple[Columns, Array]:
+def sample(job: Job, plan: Plan) -> tuple[Columns, Array]:
     baseline = np.exp(plan.prior.logp)
     parts = job.workers.over(
         plan,
@@ -175,13 +172,13 @@ def _sample(job: Job, plan: Plan) -> tuple[Columns, Array]:
     return columns, weights / weights.sum()
 
 
-def _quantiles(values: Array, weights: Array, chances: Array) -> Array:
+def quantiles(values: Array, weights: Array, chances: Array) -> Array:
     return np.quantile(values, chances, weights=weights, method="inverted_cdf")
 
 
 def basis(job: Job, plan: Plan, knots: int) -> Basis:
-    """The features of `Linear` or `Spline`, uncorrelated and of unit variance under the baseline."""
-    columns, weights = _sample(job, plan)
+    """The features of `Linear` or `Spline`, whitened under the baseline."""
+    columns, weights = sample(job, plan)
     trends, levels = [], []
     for signal in _signals(job):
         x = signal.read(columns, 1)
@@ -192,7 +189,7 @@ def basis(job: Job, plan: Plan, knots: int) -> Basis:
         mean = float(weights @ x)
         sd = float(np.sqrt(weights @ (x - mean) ** 2)) or 1.0
         places = (
-            np.unique(_quantiles((x - mean) / sd, weights, np.linspace(0.05, 0.95, knots)))
+            np.unique(quantiles((x - mean) / sd, weights, np.linspace(0.05, 0.95, knots)))
             if knots
             else np.empty(0)
         )
@@ -206,117 +203,3 @@ def basis(job: Job, plan: Plan, knots: int) -> Basis:
     whitening = np.zeros((len(means), kept.sum() + 1))
     whitening[0, 0], whitening[1:, 1:] = 1, axes[:, kept] / np.sqrt(variances[kept])
     return replace(plain, means=means, whitening=whitening)
-
-
-def _extent(block: Block, signals: Sequence[Signal]) -> Array:
-    felt = np.broadcast_to(block.points.logp > -25, block.shape)
-    values = [
-        np.broadcast_to(signal.read(block.columns, 2), block.shape)[felt] for signal in signals
-    ]
-    return np.array([[own.min(), own.max()] for own in values])
-
-
-def grid(
-    job: Job, plan: Plan, signals: Sequence[Signal], old: Sequence[Axis] = ()
-) -> tuple[Axis, ...]:
-    """Cells that are even across the bulk of each signal and widen into its tails, as far as any
-    θ sends it. An `old` grid is only widened."""
-    extents = np.array(job.workers.over(plan, _extent, signals))
-    columns, weights = _sample(job, plan)
-    axes = []
-    for number, signal in enumerate(signals):
-        low, middle, high = _quantiles(
-            signal.read(columns, 1), weights, np.array([0.16, 0.5, 0.84])
-        )
-        ends = np.array([extents[:, number, 0].min(), extents[:, number, 1].max()])
-        spread = 0.75 * (high - low) or np.ptp(ends) or 1.0
-        stretched = np.arcsinh(np.arcsinh((ends - middle) / spread) / 2)
-        edges = middle + spread * np.sinh(
-            2 * np.sinh(np.linspace(*stretched, _FIRST_CELLS[len(signals)] + 1))
-        )
-        if old:
-            kept = old[number].edges
-            below, above = (
-                edges[:-1] + np.diff(edges) / 2 < kept[0],
-                edges[1:] - np.diff(edges) / 2 > kept[-1],
-            )
-            edges = np.r_[edges[:-1][below], kept, edges[1:][above]]
-        axes.append(Axis(signal.name, signal.component, edges))
-    return tuple(axes)
-
-
-@dataclass(frozen=True)
-class Tabulation:
-    """A table over continuous signals, with the weight of each cell under the baseline and the
-    worst case together. Both have the shape of the cells."""
-
-    curve: Curve
-    table: Array
-    mass: Array
-
-    @classmethod
-    def of(cls, objective: Objective, params: Array, curve: Curve) -> "Tabulation":
-        baseline, worst = np.exp(objective.plan.prior.logp), objective.survey(params).rows.weights
-        shared = objective.form, objective.operators[1], params
-        mass: Array = sum(
-            objective.workers.over(
-                objective.plan,
-                passes.masses,
-                *shared,
-                each=lambda rows: (baseline[rows], worst[rows]),
-            )
-        )
-        return cls(curve, params.reshape(*curve.cells.shape, -1), mass.reshape(curve.cells.shape))
-
-    def _along(self, array: Array, number: int) -> Array:
-        return array.sum(tuple(i for i in range(self.mass.ndim) if i != number))
-
-    def trimmed(self) -> Curve:
-        """The rule without its farthest cells, whose actions the edge of the prior's grid bends."""
-        from scipy.ndimage import distance_transform_edt
-
-        cells, table, mass, axes = self.curve.cells, self.table, self.mass, []
-        for number, axis in enumerate(cells.axes, start=1):
-            own = self._along(self.mass, number)
-            kept = np.flatnonzero((np.cumsum(own) > 1e-10) & (np.cumsum(own[::-1])[::-1] > 1e-10))
-            kept = kept if len(kept) > 3 else np.arange(len(own))
-            table, mass = table.take(kept, number), mass.take(kept, number)
-            axes.append(replace(axis, edges=axis.edges[kept[0] : kept[-1] + 2]))
-        # A cell that is all but never reached takes its action from the nearest that is.
-        for own, weights in zip(table, mass, strict=True):
-            nearest = distance_transform_edt(
-                weights < 1e-14 * weights.max(), return_distances=False, return_indices=True
-            )
-            own[:] = own[tuple(nearest)]
-        return Curve(
-            self.curve.space, replace(cells, axes=tuple(axes)), table.reshape(-1, table.shape[-1])
-        )
-
-    def refined(self) -> tuple[Axis, ...]:
-        """The grid, cut finer where the rule jumps or bends and the signal is likely."""
-        space, axes = self.curve.space, []
-        stepped = space.integer | space.lottery
-        mean = np.tensordot(self.mass, self.table, self.mass.ndim) / self.mass.sum()
-        spread = np.sqrt(np.tensordot(self.mass, (self.table - mean) ** 2, self.mass.ndim)) + 1e-300
-        for number, axis in enumerate(self.curve.cells.axes, start=1):
-            table, mass = (
-                np.moveaxis(self.table / spread, number, -2),
-                np.moveaxis(self.mass, number, -1),
-            )
-            rise, gaps = np.diff(table, axis=-2), np.diff(axis.centres)[:, None]
-            turn = np.abs(np.diff(rise / gaps, axis=-2)) * np.minimum(gaps[1:], gaps[:-1])
-            rough = np.where(stepped, np.abs(rise[..., 1:, :]) + np.abs(rise[..., :-1, :]), turn)
-            need = np.pad(
-                (mass[..., 1:-1] * (rough**2).sum(-1)).reshape(-1, len(gaps) - 1).sum(0), 1
-            )
-            parts = np.where(need > 0.02 * need.max() + 1e-12, 2, 1)
-            room = _MOST_CELLS[len(self.curve.cells.axes)] - len(parts)
-            parts[np.argsort(-need)[max(room, 0) :]] = 1
-            if 0 < (parts > 1).sum() * 7 <= min(room, 100):
-                parts = np.where(parts > 1, 8, 1)
-            cuts = [
-                np.linspace(a, b, n, endpoint=False)
-                for a, b, n in zip(axis.edges, axis.edges[1:], parts, strict=False)
-            ]
-            axes.append(replace(axis, edges=np.r_[*cuts, axis.edges[-1]]))
-        return tuple(axes)

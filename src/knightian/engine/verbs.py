@@ -125,12 +125,8 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         return valued.assessment
 
     def worst_case() -> WorstCase:
-        if (
-            fit is not None
-            and fit.found.saddle is not None
-            and extras.has_corner(fit.objective, fit.found.params)
-        ):
-            return WorstCase(*fit.found.saddle)
+        if fit is not None and fit.found.saddle is not None:
+            return WorstCase(*fit.found.saddle())
         if (
             answer.valued is None
             and fit is not None

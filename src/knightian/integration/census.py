@@ -18,7 +18,7 @@ Method: TypeAlias = Literal["sum", "quadrature", "sample"]
 
 _PILOTS = 16
 # Roughly the points that quadrature gives a coordinate, and the most that it may need in all.
-_NODES, _MOST_NODES = 90, 6e5
+_NODES, _MOST_NODES = 90, 4e6
 _MOST_TERMS = 5e7
 
 
@@ -78,21 +78,32 @@ class Census:
 
         Three continuous coordinates are affordable only to a user who is `exacting`.
         """
-        most = _MOST_NODES * (10 if exacting else 1)
-        (outer, outer_free), (inner, inner_free) = (self.points(layer, cells) for layer in layers)
-        methods: list[Method] = []
-        for layer, count, free in zip(
-            layers, (outer, inner), (outer_free, inner_free), strict=True
-        ):
-            several = sum(self.entries[variable].width > 1 for variable in layer) > 1
-            vast = count > (most if free else _MOST_TERMS) and (several or free)
-            methods.append(
-                "sample" if vast or self.simulates(layer) else "quadrature" if free else "sum"
+        counts, free = zip(*(self.points(layer, cells) for layer in layers), strict=True)
+        smooth = [
+            sum(
+                self.entries[v].free
+                for v in layer
+                if self.entries[v].kind == "continuous" and v.names[0] not in cells
             )
-        if methods[1] == "quadrature" and outer * inner > most and inner > 20 * _NODES:
+            for layer in layers
+        ]
+        most, dimensions = (2 * _MOST_NODES, 3) if exacting else (_MOST_NODES, 2)
+        methods: list[Method] = []
+        for i, layer in enumerate(layers):
+            several = sum(self.entries[variable].width > 1 for variable in layer) > 1
+            vast = (
+                counts[i] > most or smooth[i] > dimensions
+                if free[i]
+                else several and counts[i] > _MOST_TERMS
+            )
+            methods.append(
+                "sample" if vast or self.simulates(layer) else "quadrature" if free[i] else "sum"
+            )
+        crowded = counts[0] * counts[1] > most or sum(smooth) > dimensions
+        if methods[1] == "quadrature" and crowded and counts[1] > 20 * _NODES:
             methods[1] = "sample"
         # Quadrature cannot refine an integrand that is noisy.
-        if methods[0] == "quadrature" and (methods[1] == "sample" or outer * inner > most):
+        if methods[0] == "quadrature" and (methods[1] == "sample" or crowded):
             methods[0] = "sample"
         return methods
 

@@ -124,10 +124,7 @@ class Recipe:
         rows = np.array_split(np.arange(count), _blocks(count, self.size(1), self.simulates))
         chunks = [{name: pick(values, own) for name, values in theta.items()} for own in rows]
         found = list(mapper(partial(self._risk, probing), chunks, map(len, rows), range(len(rows))))
-        ruins = [each.ruin for each in found if each.ruin is not None]
-        return Outcome(
-            *(np.concatenate([each[i] for each in found], -1) for i in range(3)), worst(ruins)
-        )
+        return _joined(found)
 
     def _risk(self, probing: bool, theta: Columns, count: int, number: int) -> Outcome:
         recipe = replace(self, anchors=self.anchors[:1], tolerance=1e-3) if probing else self
@@ -141,12 +138,13 @@ class Recipe:
                     return Outcome(np.full((1, 1), np.nan), np.zeros(1), np.zeros(1))
                 halves = np.array_split(np.arange(count), 2)
                 parts = [
-                    self._risk(True, {k: pick(v, h) for k, v in theta.items()}, len(h), number)
-                    for h in halves
+                    {name: pick(values, own) for name, values in theta.items()} for own in halves
                 ]
-                return Outcome(
-                    *(np.concatenate([p[i] for p in parts], -1) for i in range(3)),
-                    parts[0].ruin or parts[1].ruin,
+                return _joined(
+                    [
+                        self._risk(True, part, len(own), number)
+                        for part, own in zip(parts, halves, strict=True)
+                    ]
                 )
         zero = np.zeros(count)
         return Outcome(
@@ -321,8 +319,10 @@ def _block(recipe: Recipe, number: int, rows: slice, theta: Columns) -> Block:
     return Block(recipe, number, rows, points, columns)
 
 
-def worst(ruins: Sequence[Ruin]) -> Ruin | None:
-    return max(ruins, key=lambda ruin: ruin.least_xi or np.inf, default=None)
+def _joined(parts: Sequence[Outcome]) -> Outcome:
+    u, log_mass, scale = (np.concatenate([part[i] for part in parts], -1) for i in range(3))
+    ruins = [part.ruin for part in parts if part.ruin is not None]
+    return Outcome(u, log_mass, scale, max(ruins, key=lambda r: r.least_xi or np.inf, default=None))
 
 
 def raise_ruin(ruin: Ruin | None, doubts: Sequence[Doubt], strict: bool = True) -> None:

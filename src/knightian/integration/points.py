@@ -193,7 +193,7 @@ def check_law(variable: Variable, law: Law, size: int) -> None:
         raise InputError(f"{variable.title} must have the same shape in every scenario.")
 
 
-def invalid(variable: Variable, parents: Mapping[str, Array], row: int) -> InputError:
+def invalid(variable: Variable, parents: Mapping[str, Array], row: Array) -> InputError:
     where = describe({name: values[min(row, len(values) - 1)] for name, values in parents.items()})
     return InputError(
         f"The distribution of {variable.title} has parameters that are not valid at {where}. "

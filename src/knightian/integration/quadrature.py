@@ -4,39 +4,35 @@ One mechanism serves kinks, jumps, far tails and narrow posteriors: each round t
 they stand, estimates every panel's error in T, and splits or extends the panels that matter.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import normalise
 from knightian.integration import tails
-from knightian.integration.charts import LOBATTO, NODES, rule
-from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task, size_of
-from knightian.integration.tree import Level, Tree
+from knightian.integration.leaves import Leaves
+from knightian.integration.points import Points, Task
+from knightian.integration.review import Review
+from knightian.integration.tree import Tree
 
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
 # A point with less weight than this, under the baseline and every worst case, is left out of a
 # large tree. In a small one it stays, in case a solver moves the worst case there.
 _NEGLIGIBLE = 1e-19
-# Tilted mass that is still at the edge this many spreads out is running away.
-_RUNAWAY = 1e9
 
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
     points = _integrate(Tree(task, 4 if task.lenient else panels, False), tolerance, wide)
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
-    if normalised and task.strict and not task.lenient and points.ruin is None:
-        # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
-        if np.abs(points.log_mass).max() > 3 * tolerance:
-            return _integrate(Tree(task, panels, True), tolerance, wide)
+    final = task.strict and not task.lenient and points.ruin is None
+    # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
+    if normalised and final and np.abs(points.log_mass).max() > 3 * tolerance:
+        return _integrate(Tree(task, panels, True), tolerance, wide)
     return points
 
 
 def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
     task = tree.task
-    state = _State(tree)
+    state = Leaves(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
     if task.checked and len(state.leaves):
@@ -49,7 +45,7 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
         if ruined.any() and not task.lenient:
             error = np.zeros(task.count)
             break
-        review = _Review(tree, state, tolerance, reach)
+        review = Review(tree, state, tolerance, reach)
         error = review.error
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
@@ -67,7 +63,7 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
             busy &= np.bincount(state.row, minlength=task.count) < 3000
         if not review.refine(busy):
             break
-        state = _State(tree)
+        state = Leaves(tree)
     points = state.points(0.0 if wide or len(state.leaves) < 2e4 else _NEGLIGIBLE)
     points.error = error * state.scale
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
@@ -76,104 +72,11 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
     return points
 
 
-class _State:
-    """The living leaves, padded to one row each, and their tilt under every decision."""
-
-    def __init__(self, tree: Tree) -> None:
-        self.tree, task = tree, tree.task
-        leaves, nodes = tree.living(), tree.levels[-1].nodes
-        self.operator = task.doubt.operator()
-        self.leaves = self.node = self.row = self.place = leaves
-        self.u, logw = np.zeros((1, task.count, 1)), np.full((task.count, 1), -np.inf)
-        inner = np.zeros(logw.shape)
-        if len(leaves):
-            leaves = leaves[np.argsort(nodes["row"][tree.leaves["node"][leaves]], kind="stable")]
-            self.leaves, self.node = leaves, tree.leaves["node"][leaves]
-            self.row = nodes["row"][self.node]
-            counts = np.bincount(self.row, minlength=task.count)
-            self.place = np.arange(len(leaves)) - (np.cumsum(counts) - counts)[self.row]
-            u, own = (
-                tree.leaves["u"][leaves],
-                nodes["logw"][self.node] + tree.leaves["log_mass"][leaves],
-            )
-            logw, inner = self._padded(own, -np.inf), self._padded(tree.leaves["scale"][leaves], 0)
-            self.u = np.moveaxis(self._padded(u, 0), -1, 0)
-        # Overflow far out is no evidence of anything: the probes judge those tails.
-        faulty = ~np.isfinite(self.u).all(0)
-        if faulty.any():
-            genuine = (self.u[0] == -np.inf) & (tree.ruin is not None)
-            possible = normalise(logw)[0] > IMPOSSIBLE
-            self.ruined = ((self.u[0] == -np.inf) & possible | genuine & (logw > -np.inf)).any(-1)
-            self.undefined = (~(self.u[0] < np.inf) & possible).any(-1)
-            logw = np.where(faulty & ~possible, -np.inf, logw)
-            self.u = np.where(faulty, 0.0, self.u)
-        else:
-            self.ruined = self.undefined = np.zeros(task.count, bool)
-        # The caller's own pass over these points reports the NaN, with its scenario.
-        tree.failed |= self.undefined
-        self.logp, self.log_mass = normalise(logw)
-        self.logp[self.log_mass == -np.inf, 0] = 0.0
-        self.rows = self.operator.rows(self.u, self.logp)
-        floor = self.operator.kernel.reaches_worst
-        self.scale = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)[0]
-        self.scale += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
-
-    def _padded(self, values: Array, fill: float) -> Array:
-        padded = np.full(
-            (self.tree.task.count, self.place.max() + 1, *values.shape[1:]), fill, float
-        )
-        padded[self.row, self.place] = values
-        return padded
-
-    def points(self, negligible: float) -> Points:
-        tree, draws = self.tree, []
-        kept = np.exp(self.logp) + self.rows.weights.max(0) > negligible
-        kept |= (self.logp > -np.inf) & (self.operator.kernel.reaches_worst or not negligible)
-        kept = kept[self.row, self.place] | (self.ruined | self.undefined)[self.row]
-        row, node, logp = self.row[kept], self.node[kept], self.logp[self.row, self.place][kept]
-        if tree.task.count == 1 and len(row):
-            # In order of the first variable, so that a block's θ are alike and plots are easy.
-            first = tree.task.variables[0].names[0]
-            values = tree.gather(len(tree.levels), node, [first])[first].reshape(len(node), -1)[
-                :, 0
-            ]
-            order = (
-                np.argsort(values, kind="stable") if tree.levels[0].panels.count else slice(None)
-            )
-            node, logp = node[order], logp[order]
-        counts = np.bincount(row, minlength=tree.task.count)
-        starts = np.cumsum(counts) - counts
-        place = np.arange(max(counts.max(), 1))
-        # Padding repeats a real scenario, so that the utility is defined there.
-        index = np.minimum(
-            starts[:, None] + np.where(place < counts[:, None], place, 0), len(row) - 1
-        )
-        if len(row):
-            nodes, logp = (
-                node[index],
-                np.where(place < np.maximum(counts, 1)[:, None], logp[index], -np.inf),
-            )
-        else:
-            nodes, logp = index, np.zeros(index.shape)
-        names = [name for variable in tree.task.variables for name in variable.names]
-        if len(row):
-            flat = tree.gather(len(tree.levels), nodes.ravel(), names)
-            for level in reversed(tree.levels):
-                if level.chains:
-                    draws.append((level.nodes["place"][nodes], level.chains))
-                nodes = level.nodes["parent"][nodes]
-        else:
-            flat = dict.fromkeys(names, np.zeros(nodes.size))
-        columns = {name: a.reshape(*logp.shape, *a.shape[1:]) for name, a in flat.items()}
-        values = self.rows.value[..., 0]
-        return Points(columns, logp, self.log_mass, draws, values=values, scale=self.scale)
-
-
-def _reach(state: _State, probes: tails.Probes, tolerance: float) -> Array:
+def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
     """How far each coordinate must go in each row, down and up, to meet every probe that could
     matter."""
     count, rise = len(probes.u), -np.diff(probes.u)
-    # A loss that comes on suddenly may begin anywhere after the probe before, where more is at stake.
+    # A sudden loss may begin anywhere after the probe before, where the density is higher.
     sudden = (rise > 6 * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= 1024)
     logp = np.where(sudden, probes.logp[..., :-1], probes.logp[..., 1:])
     logp = (logp - state.log_mass[:, None, None]).reshape(count, -1)
@@ -183,253 +86,10 @@ def _reach(state: _State, probes: tails.Probes, tolerance: float) -> Array:
         lowest = np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1, keepdims=True)
         matters = (u < lowest - least) & (rise.reshape(count, -1) > least)
     else:
-        own = state.rows._make(field[0] for field in state.rows)
+        own = state.rows.at(0)
         matters = np.abs(state.operator.influence(own, u, logp)) > least
     matters = (matters & np.isfinite(u)).reshape(rise.shape)
     furthest = (matters * tails.DISTANCES[1:]).max(-1, initial=0)
     axial = probes.directions * (np.abs(probes.directions).sum(-1, keepdims=True) == 1)
     along = axial.T[:, None] * furthest
     return np.stack([-along.min(-1, initial=0), along.max(-1, initial=0)], -1)
-
-
-@dataclass
-class _Findings:
-    """The errors of one level's living panels, as shares of their rows' scales."""
-
-    panels: Array
-    row: Array
-    error: Array
-    dip: Array
-    smooth: Array
-    splittable: Array
-    beyond: Array
-    movable: Array
-    reach: Array
-
-
-class _Review:
-    """Every panel's error, from the leaves upward."""
-
-    def __init__(self, tree: Tree, state: _State, tolerance: float, reach: Array) -> None:
-        self.tree, self.state, self.tolerance = tree, state, tolerance
-        count = tree.task.count
-        self.error, self.runaway = np.zeros(count), np.zeros(count, bool)
-        self.ruin: Ruin | None = None
-        self.findings: dict[int, _Findings] = {}
-        if not len(state.leaves):
-            return
-        self.floor = state.operator.kernel.reaches_worst
-        unit = np.where(state.scale > 0, state.scale, 1.0)[:, None]
-        p = np.exp(state.logp)
-        influence = state.operator.influence(state.rows, state.u, state.logp)
-        if self.floor and not state.rows.xi.any():
-            influence = 0 * influence
-        influence = (influence - p * influence.sum(-1, keepdims=True)) / unit
-        # The baseline's mass and the worst case's are checked too: both are results, and an error
-        # in T means little while either is still a spike.
-        at = (slice(None), state.row, state.place)
-        tilted = not self.floor and not tree.task.doubt.trusting
-        terms = [
-            *influence[at],
-            0.1 * p[at[1:]],
-            *(0.01 * state.rows.weights[at] if tilted else ()),
-        ]
-        # The last term is noise, which no split can remove. Far out, logarithms lose digits.
-        terms.append(2e-16 * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
-        lowest = None
-        if self.floor:
-            lowest = (state.u / unit)[at]
-            self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
-        self.hidden = self._hidden()
-        nodes, dips = state.node, np.zeros(count)
-        for depth, level in reversed(list(enumerate(tree.levels))):
-            size = level.nodes.count
-            terms = [np.bincount(nodes, term, size) for term in terms]
-            if lowest is not None:
-                below, lowest = lowest, np.full((len(lowest), size), np.inf)
-                for own, values in zip(lowest, below, strict=True):
-                    np.minimum.at(own, nodes, values)
-            if level.panels.count:
-                found = self.findings[depth] = self._inspect(
-                    depth, level, terms, lowest, reach[depth]
-                )
-                own = found.error + found.beyond.sum(-1)
-                self.error += np.bincount(found.row, own, count)
-                np.maximum.at(dips, found.row, found.dip)
-                terms[-1][level.panels["first"][found.panels]] += own
-            nodes = level.nodes["parent"]
-        self.error += dips
-
-    def _hidden(self) -> Array | None:
-        """For KL, the log of each leaf's weight, and of the ratio that tilts it."""
-        state = self.state
-        if self.floor or self.tree.task.doubt.moment < np.inf:
-            return None
-        logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
-        tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
-        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < 10:
-            return None
-        logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
-        return logs
-
-    def _inspect(
-        self, depth: int, level: Level, terms: list[Array], lowest: Array, reach: Array
-    ) -> _Findings:
-        records = level.panels
-        panels = np.flatnonzero(level.nodes["alive"][records["first"]])
-        nodes = records["first"][panels, None] + np.arange(NODES)
-        row, ends, discrete = (
-            level.nodes["row"][nodes[:, 0]],
-            records["ends"][panels],
-            records["discrete"][panels],
-        )
-        width, reach = ends[:, 1] - ends[:, 0], reach[row]
-        values, noise = np.empty((len(terms) - 1, *nodes.shape)), terms[-1][nodes] @ np.ones(NODES)
-        for term, own in zip(terms, values, strict=False):
-            term.take(nodes, out=own)
-        if level.nodes["lump"].any():
-            values *= 1 - level.nodes["lump"][nodes]
-        exact = discrete & (width <= NODES)
-        error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
-        splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)
-
-        opened, distance = records["open"][panels], np.abs(records["distance"][panels])
-        inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
-        missed = records["missed"][panels]
-        error += missed[:, 2] * splittable
-        beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])
-        past = _beyond(
-            np.abs(values[:, outer]).sum(0), inward[outer], width[outer], discrete[outer]
-        )
-        beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
-        dip = np.zeros(len(panels))
-        if self.floor:
-            dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
-            dip *= splittable & (width > 1e-10)
-            beyond += np.where(opened, falling, 0.0)
-        if self.hidden is not None and level is self.tree.levels[-1]:
-            logp, tilt = self.hidden[:, nodes]
-            # A loss that starts between two nodes meets a density as high as the nearer one's.
-            bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
-            unseen = bound.max(-1) > np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
-            if depth:
-                spiked, rising = _unresolved(
-                    logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
-                )
-                unseen, beyond = (
-                    unseen | spiked,
-                    np.where(opened & rising, beyond + 2 * self.tolerance, beyond),
-                )
-            dip = np.where(splittable & unseen, 2 * self.tolerance, dip)
-        self._check_edges(
-            depth, level, nodes, row, values[-1], opened & (distance > np.maximum(_RUNAWAY, reach))
-        )
-        movable = opened & ~records["limited"][panels]
-        return _Findings(
-            panels,
-            row,
-            error,
-            dip,
-            decay < 0.2,
-            splittable & ((error > 4 * noise) | (dip > 0)),
-            beyond,
-            movable,
-            np.where(distance < reach, reach, 0),
-        )
-
-    def _check_edges(
-        self, depth: int, level: Level, nodes: Array, row: Array, mass: Array, far: Array
-    ) -> None:
-        """Notice tilted mass that runs away, or that ends only because a density underflows."""
-        if self.floor:
-            return
-        running = far & (mass[:, [0, -1]] > 0.003)
-        if running.any():
-            self.runaway[row[running.any(-1)]] = True
-            direction = np.eye(len(self.tree.levels))[depth] * (1 if running[:, 1].any() else -1)
-            self.ruin = Ruin(self.tree.task.layer, tails.blame(self.tree.task, direction))
-        dead = level.nodes["logw"] == -np.inf
-        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance) if dead.any() else row[:0]
-        logw = level.nodes["logw"][nodes[heavy]]
-        faint = (logw > -800) & (logw < -650)
-        cut = (faint[:, 1:] & (logw[:, :-1] == -np.inf)) | (
-            faint[:, :-1] & (logw[:, 1:] == -np.inf)
-        )
-        self.error[row[heavy[cut.any(-1) & ~level.panels["discrete"][0]]]] = np.inf
-
-    def refine(self, busy: Array) -> bool:
-        """Split and extend panels in the busy rows, and say whether any needed it."""
-        count, changed = len(busy), False
-        rough = sum(np.bincount(f.row, (f.error > 0) * 1.0, count) for f in self.findings.values())
-        share = self.tolerance / (2 * np.maximum(rough, 4))
-        failing = busy & ~(self.error <= self.tolerance)
-        for depth, found in self.findings.items():
-            limit = np.where(failing, share, np.inf)[found.row]
-            short = (found.reach > 0) & busy[found.row, None]
-            wanted = found.movable & (short | (found.beyond > limit[:, None]))
-            for side in np.flatnonzero(wanted.any(0)):
-                own = wanted[:, side]
-                self.tree.extend(depth, found.panels[own], int(side), found.reach[own, side])
-            chosen = found.splittable & (
-                (found.error > limit) | (failing[found.row] & (found.dip > self.tolerance / 4))
-            )
-            if chosen.any():
-                mild = (found.smooth | (found.error < 30 * limit)) & (found.dip == 0)
-                self.tree.split(depth, found.panels[chosen], np.where(mild, 2, 4)[chosen])
-            changed |= bool(wanted.any() or chosen.any())
-        return changed
-
-
-def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
-    """Each panel's error, and the rate at which its Legendre coefficients decay."""
-    pairs = np.zeros((3, *values.shape[:2]))
-    for count in np.unique(counts[~exact]):
-        own = np.flatnonzero((counts == count) & ~exact)
-        own = slice(None) if len(own) == len(counts) else own
-        coefficients = np.abs(
-            np.einsum("cn,tpn->ctp", rule(float(count))[2], values[:, own], optimize=True)
-        )
-        pairs[:, :, own] = coefficients[::2] + coefficients[1::2]
-    pairs += 1e-300
-    decay = np.maximum(pairs[2] / pairs[1], pairs[1] / pairs[0])
-    # The rule is exact to degree 15, far beyond the last coefficient, if the decay goes on.
-    onward = np.where(counts == np.inf, np.minimum(decay / 0.3, 1), 1) ** 2
-    errors = np.where(exact, 0, pairs[2] * onward * onward)
-    return errors.sum(0), (errors * decay).sum(0) / (errors.sum(0) + 1e-300)
-
-
-def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array:
-    """What lies past each end of a panel, if the terms go on falling as they do there."""
-    every, weights = np.arange(len(terms)), rule(np.inf)[1]
-    edge = np.stack([terms[:, 0], terms[every, inward]], -1)
-    inner = np.stack([terms[:, 1], terms[every, inward - 1]], -1) * (weights[0] / weights[1])
-    # In units of the panel's width.
-    length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
-    length = np.minimum(length, 3 / np.minimum(width, 3)[:, None]) / weights[0]
-    return edge * np.where(discrete[:, None], np.where(width <= NODES, 10, 200)[:, None], length)
-
-
-def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:
-    """Panels whose parent's own peak is a spike between nodes, or lies past their ends.
-
-    Such a parent looks light, so no error is charged to it, but it may carry the worst case.
-    """
-    peak = np.full(parents.max() + 1, -np.inf)
-    np.maximum.at(peak, parents, logq.max(-1))
-    at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
-    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > 40
-    return (at_peak.any(-1) & steep.all(-1)), np.stack(
-        [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
-    )
-
-
-def _dips(lowest: Array, least: Array, inward: Array) -> tuple[Array, Array]:
-    """How far u may fall below its least value so far: within each panel, and beyond its ends."""
-    rise = np.nan_to_num(np.diff(lowest), posinf=0, neginf=0)
-    left, right = (np.pad(r, ((0, 0), (0, 0), pad)) for r, pad in ((-rise, (1, 0)), (rise, (0, 1))))
-    drop = np.where((left >= 0) & (right >= 0), np.maximum(left, right), 0)
-    within = np.maximum(least - (lowest - drop).min(-1), 0).max(0)
-    ends = np.stack([lowest[..., 0], lowest[:, np.arange(len(inward)), inward]], -1)
-    onward = np.nan_to_num(2 * ends - ends[..., ::-1], nan=np.inf, neginf=np.inf)
-    at_least = ends <= least[..., None]
-    return within, np.where(at_least, np.maximum(least[..., None] - onward, 0), 0).max(0)

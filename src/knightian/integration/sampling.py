@@ -83,7 +83,7 @@ def _mixed(log_ratio: Array) -> Array:
     """Log-weights for points from the baseline and the proposal, whose density is this much higher.
 
     Each replicate takes the mixing share that makes both densities integrate to exactly 1 (Owen
-    and Zhou, 2000). What noise is left comes only from how the worst case differs from the proposal.
+    and Zhou, 2000). The only noise left is from how the worst case differs from the proposal.
     """
     lead = np.tanh(log_ratio / 2)
     tilt = np.zeros((len(lead), 1, lead.shape[2], 1))
@@ -137,7 +137,7 @@ def value(task: Task, points: Points) -> Points:
 
 
 def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Points:
-    """The layer's points: moved toward the worst case if `aim`, with the tails probed if `check`."""
+    """The layer's points: moved to the worst case if `aim`, with the tails probed if `check`."""
     rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
     check, proposal = check and any(task.sizes), None
     probes = tails.probe(_rows(task, rows)) if check else None
@@ -174,10 +174,11 @@ def _aim_rows(task: Task) -> Proposal | None:
     others = _aim(_rows(task, few), lead)
     if others is None:
         return None
-    if lead is not None and others.root is lead.root:
-        if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25:
-            return lead
-    return _aim(task, lead)
+    if lead is None or others.root is not lead.root:
+        return _aim(task, lead)
+    return (
+        lead if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25 else _aim(task, lead)
+    )
 
 
 def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:

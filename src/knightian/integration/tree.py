@@ -80,7 +80,7 @@ class Tree:
 
     def gather(self, depth: int, nodes: Array, names: Sequence[str]) -> Columns:
         """These names' values at nodes of the level above `depth`."""
-        found = {}
+        found: Columns = {}
         for level in reversed(self.levels[:depth]):
             found |= {name: level.values[name][nodes] for name in names if name in level.values}
             if len(found) == len(names):

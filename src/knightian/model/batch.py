@@ -287,7 +287,7 @@ def _matmul(a: Any, b: Any) -> Batch:
 def _product(a: Any, b: Any) -> str:
     """What to call a·b in a proof: "square" if it is x·x, or xᵀAx with A positive semidefinite."""
     for x, other in ((a, b), (b, a)):
-        source, matrix = getattr(other, "factors", None) or (None, None)
+        source, matrix = getattr(other, "factors", None) or (None, other)
         if source is x and matrix.shape[-1] == matrix.shape[-2] and matrix.size < 1e6:
             roots = np.linalg.eigvalsh(matrix + matrix.mT)
             if (roots >= -1e-12 * np.abs(roots).max()).all():

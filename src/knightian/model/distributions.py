@@ -15,7 +15,7 @@ from knightian.model.marginals import NORMAL
 
 
 def _ancestry(value: Any) -> frozenset[str]:
-    return _lineage(type(value))
+    return _lineage(value.__class__)
 
 
 @lru_cache(256)

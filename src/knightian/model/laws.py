@@ -25,7 +25,7 @@ class Law:
     @property
     def kind(self) -> Hashable:
         """Laws of one kind differ only in their arrays, so they can be stacked."""
-        return type(self), *(array.shape[1:] for array in self.arrays)
+        return type(self).__name__, *(array.shape[1:] for array in self.arrays)
 
     @classmethod
     def stack(cls, laws: Sequence[Self], sizes: Sequence[int]) -> Self:

@@ -10,7 +10,7 @@ from knightian.model.functions import Function
 
 
 class Linear:
-    """A rule that is linear in the signals, with labels one-hot, moved inside the actions' bounds."""
+    """A rule that is linear in the signals, with labels one-hot, and is kept feasible."""
 
     knots = 0
 
@@ -19,7 +19,7 @@ class Linear:
 
 
 class Spline(Linear):
-    """A sum of natural cubic splines, one for each numeric signal, with `knots` at its quantiles."""
+    """A natural cubic spline in each numeric signal, with `knots` at its quantiles, summed."""
 
     def __init__(self, knots: int = 5) -> None:
         if not isinstance(knots, int) or knots < 3:

@@ -1,6 +1,6 @@
 """How a rule sees the observed names: as cells of a table, or as numeric features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,6 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.errors import InputError
-
-
-def components(values: Array, depth: int) -> Iterator[Array]:
-    """The scalar parts of a column."""
-    return iter(np.moveaxis(values.reshape(*values.shape[:depth], -1), -1, 0))
 
 
 def is_label(values: Array) -> bool:
@@ -63,7 +58,8 @@ class Levels(Signal):
                 len(self.values) > 12
             )
             raise InputError(
-                f"The rule has never seen {self.name}={seen[unseen].tolist()[0]!r}. It knows {shown}."
+                f"The rule has never seen {self.name}={seen[unseen].tolist()[0]!r}. "
+                f"It knows {shown}."
             )
         return codes
 

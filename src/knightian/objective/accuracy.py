@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Doubt, Operator, normalise
+from knightian.doubts import Doubt, Operator, Rows, normalise
 from knightian.integration import tails
 from knightian.integration.plan import REPLICATES, Block, Plan, raise_ruin
 from knightian.integration.points import Ruin, size_of
@@ -95,7 +95,7 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     return found
 
 
-def _influence(operator: Operator, rows: passes.Rows, u: Array, logp: Array) -> Array:
+def _influence(operator: Operator, rows: Rows, u: Array, logp: Array) -> Array:
     influence = operator.influence(rows, u, logp)
     return influence - np.exp(logp) * influence.sum(-1, keepdims=True)
 
@@ -128,7 +128,7 @@ def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> T
             )
             for a in arrays
         ]
-    return examine("likelihood", *arrays, operator.kernel.reaches_worst)
+    return examine("likelihood", arrays, operator.kernel.reaches_worst)
 
 
 def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers) -> Assessment:
@@ -152,7 +152,7 @@ def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Wor
     layers, census = recipe.problem.layers, recipe.census
     drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
     noise, data, checks = [0.0, 0.0], [], []
-    influence = (
+    influence: Array = (
         _influence(outer, rows, found.risks, prior.logp)
         if prior.draws or prior.replicate is not None
         else None
@@ -177,12 +177,14 @@ def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Wor
 
     for index, chains in prior.draws:
         own = [np.bincount(index, array)[None] for array in (weights, baseline, influence)]
-        checks.append(examine("prior", *own, outer.kernel.reaches_worst))
+        checks.append(examine("prior", own, outer.kernel.reaches_worst))
         data.append((variance(own[2][0], chains), checks[-1]))
     if census.simulates(layers.prior):
         checks.append(
             examine(
-                "prior", weights[None], baseline[None], influence[None], outer.kernel.reaches_worst
+                "prior",
+                [weights[None], baseline[None], influence[None]],
+                outer.kernel.reaches_worst,
             )
         )
         noise[0] = noise[0] if checks[-1].reliable else np.inf

@@ -106,7 +106,7 @@ class Lottery(Form):
         self.space = Space({"chances": Simplex(len(options))})
 
     def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
-        total = 0.0
+        total: Array = 0.0
         for chance, option in zip(np.moveaxis(inputs, -1, 0), self.options, strict=True):
             if chance.any():
                 total = total + np.where(

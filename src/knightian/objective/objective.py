@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array, forced
-from knightian.doubts import Curvature, Doubt, Rows
+from knightian.doubts import Curvature, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
@@ -73,6 +73,10 @@ class Objective:
     def softened(self, floor: float) -> "Objective":
         return self._changed(floor=floor, operators=tuple(d.operator(floor) for d in self.doubts))
 
+    def under(self, doubt: Doubt) -> "Objective":
+        """The same points and form, with this doubt in both layers."""
+        return Objective(self.plan, self.form, (doubt, doubt), self.workers)
+
     def reformed(self, form: Form) -> "Objective":
         other = self._changed(form=form, space=form.space, undefined=[])
         vars(other).pop("proof", None)
@@ -113,7 +117,7 @@ class Objective:
         if not isinstance(self.form, Free):
             space = self.plan.recipe.problem.payoff.space
             return self.reformed(Free(space, None)).proof.then(kinks=True)
-        known = self.plan.memo.setdefault("proofs", {})
+        known: dict[bytes, Shape] = self.plan.memo.setdefault("proofs", {})
         if (key := self.space.integer.tobytes()) not in known:
             shape = self._over(passes.proof, self.form, only=[0])[0]
             known[key] = (
@@ -191,9 +195,7 @@ class Objective:
             found = self._risks(params[None], self._crowding is not None)
         rows, crowding = self._tilt(found)
         value = float(self._judge(params[None], rows, crowding)[0])
-        survey = Survey(
-            found[0, 0], Rows(*(field[0] for field in rows)), value, slopes, np.ravel(crowding)
-        )
+        survey = Survey(found[0, 0], rows.at(0), value, slopes, np.ravel(crowding))
         self._surveys = [(key, survey), *self._surveys[: 2 if len(self.plan) < 1e6 else 1]]
         return survey
 
@@ -283,7 +285,7 @@ class Objective:
         slopes: Array,
         weights: Array,
         outer: Curvature | None,
-        shared: tuple[Any, ...],
+        shared: tuple[Form, Operator, Array, Steps],
         samples: int,
     ) -> Partial:
         """The prior's curvature exactly, and the rest from a sample of θ."""

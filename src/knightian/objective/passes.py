@@ -83,9 +83,9 @@ def tilted(
 ) -> tuple[Block, Array, Rows]:
     """u and the likelihood's tilt under one decision, with both axes in full."""
     key = form.token, operator, params.tobytes()
-    for kept, found in block.memo.get("tilts", ()):
+    for kept, (u, rows) in block.memo.get("tilts", ()):
         if kept == key:
-            return block, *found
+            return block, u, rows
     here, u = next(utilities(block, form, params[None]))
     u = np.broadcast_to(u[0], here.shape)
     rows = _tilt(here, operator, u)

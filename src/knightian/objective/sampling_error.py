@@ -1,5 +1,6 @@
 """The error that comes from having only some draws, and the signs that it cannot be known."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,9 @@ def pareto_k(values: Array) -> float:
     return float(np.log1p(-rate * excess).mean())
 
 
-def examine(layer: str, weights: Array, baseline: Array, influence: Array, atom: bool) -> Tail:
-    """Judge rows of draws by their weights under the worst case and under the baseline."""
+def examine(layer: str, draws: Sequence[Array], atom: bool) -> Tail:
+    """Judge rows of draws by their worst-case weights, baseline weights and influence."""
+    weights, baseline, influence = draws
     live = baseline > 0
     effective, full = (float(np.mean(1 / (w**2).sum(-1))) for w in (weights, baseline))
     ratios = weights[live] / baseline[live]

@@ -35,6 +35,10 @@ def _run(function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
 
 
+def _watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 def _same(value: Result) -> Result:
     return value
 
@@ -73,11 +77,10 @@ class Workers:
         self._done += 1
         if self._bar is not None:
             self._bar.update()
-        elif self._depth and time.monotonic() - self._started > _QUIET_SECONDS:
-            if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
-                from tqdm.auto import tqdm
+        elif self._depth and time.monotonic() - self._started > _QUIET_SECONDS and _watched():
+            from tqdm.auto import tqdm
 
-                self._bar = tqdm(desc="knightian", unit=" blocks", initial=self._done, leave=False)
+            self._bar = tqdm(desc="knightian", unit=" blocks", initial=self._done, leave=False)
 
     def _collect(self, results: Iterable[Result]) -> list[Result]:
         collected = []

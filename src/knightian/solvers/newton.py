@@ -1,10 +1,8 @@
 """Newton's method with a trust region for each cell.
 
 V is a sum over cells once its worst case is held fixed, so each cell's own model can be checked
-against its own values. A cell that sits on a kink then closes in on it without holding back the rest.
+against its own values. A cell that sits on a kink then closes in on it, and the rest go on.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -46,98 +44,120 @@ def climb(
 
     `reach` is the first trust region. With `most`, stopping after that many steps is no failure.
     """
-    space, kinks = objective.space, objective.proof.kinks
-    movable = ~space.integer & (space.high > space.low)
-    value = objective.value(x)
-    if value == -np.inf or not movable.any():
+    ascent = _Ascent(objective, x, reach)
+    if ascent.value == -np.inf or not ascent.movable.any():
         return x
-    widest = np.where(np.isfinite(space.high - space.low), space.width, np.inf)
-    box = (
-        np.minimum(np.maximum(space.width, np.abs(x)) if reach is None else reach, widest) * movable
-        + 0 * x
-    )
-    length, stride = np.minimum(np.maximum(space.width, np.abs(x)), widest) + 0 * x, box / 4
-    model, idle, unit = None, 0, 0.0
-    for count in range(most or _MOST_STEPS):
-        if model is None:
-            if count < 3 or objective.scenarios < 1e5 or count % 4 == 0:
-                unit = objective.scale(x) or unit or 1.0
-            noise = 4 * _EPSILON * (abs(value) + unit)
-            steps = _steps(x, length * movable, noise / unit, np.minimum(box, stride), box, kinks)
-            model = _concave(objective.model(x, steps))
-            curving = np.abs(np.diagonal(model.bend, axis1=1, axis2=2)) / (
-                model.mass[:, None] + 1e-300
-            )
-            length = np.minimum(
-                np.sqrt(unit / curving), np.minimum(np.maximum(np.abs(x), box), widest)
-            )
-            length = np.where(
-                np.isfinite(widest),
-                np.maximum(length, np.minimum(np.sqrt(unit / curving), widest)),
-                length,
-            )
-        step = _step(objective, x, model, box)
-        trial = space.repair(x + step)
-        step = trial - x
-        own = np.vecdot(model.slope, step)
-        promised = own.sum() - _curvature(model, step) / 2
-        counted = model.mass > 1e-14
-        settled = (np.abs(own) <= precision * unit * model.mass)[counted].all()
-        if settled and (promised <= noise / 100 or kinks):
-            return (
-                trial
-                if promised > 0
-                and not kinks
-                and objective.scenarios < 1e5
-                and objective.value(trial) >= value - noise
-                else x
-            )
-        gain = objective.value(trial) - value
-        sound = gain >= 0.25 * promised - noise
-        blamed = np.zeros(len(x), bool)
-        if len(x) > 1 and (kinks or not sound):
-            actual = objective.changes(x, trial[None])[0]
-            expected = own - np.einsum("ki,kij,kj->k", step, model.bend, step) / 2
-            blamed = actual < expected - 0.6 * np.abs(expected) - noise * model.mass
-            losing = blamed & (actual < 0)
-            if losing.any() and not losing.all() and (kinks or gain < -noise):
-                trial = np.where(losing[:, None], x, trial)
-                gain = objective.value(trial) - value
-                sound = gain >= -noise
-        used = np.where(box > 0, np.abs(step) / np.where(box > 0, box, 1), 0)
-        box = np.where(blamed[:, None], 0.2 * used.max(-1, keepdims=True) * box, box)
-        if sound:
-            box = np.where(
-                (used > 0.9) & ~blamed[:, None], np.minimum(box * (2 if kinks else 4), widest), box
-            )
-        elif not blamed.any() or gain < -noise:
-            box = np.minimum(
-                box,
-                (0.5 if blamed.any() else 0.25)
-                * (np.abs(step) / length)[:, movable].max()
-                * length,
-            )
-        if gain >= -noise:
-            idle = idle + 1 if gain <= noise else 0
-            stride = np.where(
-                (trial != x).any(-1, keepdims=True),
-                np.abs(step).max(-1, keepdims=True) + 0 * x
-                if space.size == 1
-                else np.abs(step / length)[:, movable].max(-1, keepdims=True) * length,
-                box,
-            )
-            x, value, model = trial, value + gain, None
-            check_bounded(objective, x)
-        elif (steps.wide > 4 * box).any():
-            model = None
-        if settled or idle > (25 if len(x) > 1 and kinks else 4) or objective.strayed(x):
-            return x
-    if most is None and gain > 1e-8 * unit:
+    for _ in range(most or _MOST_STEPS):
+        before = ascent.value
+        if ascent.advance(precision):
+            return ascent.x
+    if most is None and ascent.value - before > 1e-8 * ascent.unit:
         raise ConvergenceError(
             f"The search was still improving after {_MOST_STEPS} steps. Give the actions tighter "
             "bounds, or put them on similar scales."
         )
-    return x
+    return ascent.x
+
+
+class _Ascent:
+    """Each coordinate of each cell has a trust region `box`, the `stride` that it last took, and
+    the `length` over which the utility curves by its own scale, `unit`."""
+
+    def __init__(self, objective: Objective, x: Array, reach: Array) -> None:
+        space = objective.space
+        self.objective, self.x, self.value = objective, x, objective.value(x)
+        self.kinks, self.small = objective.proof.kinks, objective.scenarios < 1e5
+        self.movable = ~space.integer & (space.high > space.low)
+        self.widest = np.where(np.isfinite(space.high - space.low), space.width, np.inf)
+        self.length = np.minimum(np.maximum(space.width, np.abs(x)), self.widest)
+        self.box = self.movable * (
+            self.length if reach is None else np.minimum(reach + 0 * x, self.widest)
+        )
+        self.stride = self.box / 4
+        self.model: Model | None = None
+        # The last model, if its curvature foretold the step so well that it can be used again.
+        self.proven: Model | None = None
+        self.unit, self.idle, self.models = 0.0, 0, 0
+
+    @property
+    def noise(self) -> float:
+        return float(4 * _EPSILON * (abs(self.value) + self.unit))
+
+    def _remodel(self) -> Model:
+        objective, x = self.objective, self.x
+        if self.small or self.models < 2 or self.models % 4 == 0:
+            self.unit = objective.scale(x) or self.unit or 1.0
+        self.models += 1
+        stride = np.minimum(self.box, self.stride)
+        self.steps = _steps(
+            x, self.length * self.movable, self.noise / self.unit, stride, self.box, self.kinks
+        )
+        if self.proven is not None:
+            return self.proven._replace(
+                slope=objective.model(x, self.steps._replace(wide=None)).slope
+            )
+        model = _concave(objective.model(x, self.steps))
+        curving = np.diagonal(model.bend, axis1=1, axis2=2) / (model.mass[:, None] + 1e-300)
+        longest = np.where(self.widest < np.inf, self.widest, np.maximum(np.abs(x), self.box))
+        self.length = np.minimum(np.sqrt(self.unit / np.abs(curving)), longest)
+        return model
+
+    def advance(self, precision: float) -> bool:
+        """Try one step, and say whether the ascent is over."""
+        objective, x = self.objective, self.x
+        model = self.model = self.model or self._remodel()
+        trial = objective.space.repair(x + _step(objective, x, model, self.box))
+        step, noise = trial - x, self.noise
+        own = np.vecdot(model.slope, step)
+        promised = own.sum() - _curvature(model, step) / 2
+        settled = (np.abs(own) <= precision * self.unit * model.mass)[model.mass > 1e-14].all()
+        # A last step that V cannot show still sharpens the action, where it is cheap.
+        if settled and (self.kinks or not promised > (0 if self.small else noise)):
+            return True
+        gain = objective.value(trial) - self.value
+        sound, blamed = gain >= 0.25 * promised - noise, np.zeros((len(x), 1), bool)
+        if len(x) > 1 and (self.kinks or not sound):
+            actual = objective.changes(x, trial[None])[0]
+            expected = own - np.einsum("ki,kij,kj->k", step, model.bend, step) / 2
+            blamed[:, 0] = actual < expected - 0.6 * np.abs(expected) - noise * model.mass
+            losing = blamed & (actual[:, None] < 0)
+            if losing.any() and not losing.all() and (self.kinks or gain < -noise):
+                trial = np.where(losing, x, trial)
+                gain = objective.value(trial) - self.value
+                sound = gain >= -noise
+        self._resize(step, blamed, sound, gain < -noise)
+        exact = (
+            abs(gain - promised) < 0.03 * promised
+            and (np.abs(step) < 0.3 * self.length + 1e-300).all()
+        )
+        reusable = not (self.kinks or objective.floor) and objective.scenarios * x.size > 5e4
+        self.proven = model if exact and reusable else None
+        if gain >= -noise:
+            self.idle = self.idle + 1 if gain <= noise else 0
+            moved = (trial != x).any(-1, keepdims=True)
+            self.stride = np.where(moved, self._share(step) * self.length, self.box)
+            self.x, self.value, self.model = trial, objective.value(trial), None
+            check_bounded(objective, trial)
+        elif (self.steps.wide > 4 * self.box).any():
+            self.model = None
+        patience = 25 if len(x) > 1 and self.kinks else 4
+        return bool(settled or self.idle > patience or objective.strayed(self.x))
+
+    def _share(self, step: Array) -> Array:
+        """Each cell's step, as a share of its lengths."""
+        return np.abs(step / self.length)[:, self.movable].max(-1, keepdims=True)
+
+    def _resize(self, step: Array, blamed: Array, sound: bool, lost: bool) -> None:
+        used = np.abs(step) / np.where(self.box > 0, self.box, np.inf)
+        box = np.where(blamed, 0.2 * used.max(-1, keepdims=True) * self.box, self.box)
+        if sound:
+            grown = np.minimum(box * (2 if self.kinks else 4), self.widest)
+            box = np.where((used > 0.9) & ~blamed, grown, box)
+        elif lost or not blamed.any():
+            box = np.minimum(
+                box, (0.5 if blamed.any() else 0.25) * self._share(step).max() * self.length
+            )
+        self.box = box
 
 
 def _steps(x: Array, length: Array, noise: float, stride: Array, box: Array, kinks: bool) -> Steps:
@@ -190,43 +210,3 @@ def _step(objective: Objective, x: Array, model: Model, box: Array) -> Array:
                 space, x[own], model.slope[own], blocks[own], coupling, low[own], high[own]
             )
     return step
-
-
-def roundings(
-    objective: Objective, x: Array, precision: float
-) -> Iterator[tuple[Objective, Array]]:
-    """Climb V with its corners rounded less and less, and yield each objective with its best point.
-
-    A small ξ is as sharp as a corner, so it is approached in the same way. The last objective is
-    the one given, unless it has a corner at the answer.
-    """
-    unit = objective.scale(x)
-    floor, reach = 0.02 * (unit or 1.0), None
-    while not all(
-        doubt.trusting or ((doubt.xi or 0) >= floor and doubt.smooth) for doubt in objective.doubts
-    ):
-        soft = objective.softened(floor)
-        last = floor < 2e-9 * unit
-        try:
-            found = climb(
-                soft, x, precision if last else max(precision, 1e-3 * floor / (unit or 1.0)), reach
-            )
-        except EscapeError:
-            if last:
-                raise
-            # So much rounding hides the doubt that holds the action back.
-            floor /= 8
-            continue
-        moved, x = np.abs(found - x).max(), found
-        unit = max(objective.scale(x), 1e-3 * unit) or 1.0
-        if abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
-            x = climb(soft, x, precision)
-            if abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit:
-                yield soft, x
-                return
-        yield soft, x
-        if last or objective.strayed(x):
-            return
-        reach = np.maximum(moved, 10 * floor / unit * objective.space.width)
-        floor = min(floor / 8, 0.02 * unit)
-    yield objective, climb(objective, x, precision, reach)

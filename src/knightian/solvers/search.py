@@ -105,7 +105,7 @@ def _directions(objective: Objective, rng: np.random.Generator) -> Array:
 
 
 def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) -> Array:
-    """A pattern search in every cell at once. `reach` is the first step, as a share of the space."""
+    """A pattern search in every cell at once. `reach` is the first step, in widths."""
     space, rng = objective.space, np.random.default_rng(0)
     step, unit = np.full(len(x), reach), objective.scale(x) or 1.0
     history = [objective.value(x)]
@@ -155,4 +155,17 @@ def tidy(objective: Objective, x: Array) -> Array:
         trial = np.where(space.feasible(trial, 1e-15)[:, None], trial, x)
         if (trial != x).any() and objective.value(trial) >= value - 4e-16 * abs(value):
             return trial
+    return x
+
+
+def sweep(objective: Objective, x: Array, points: Array) -> Array:
+    """Offer the same actions to every cell, until none is taken."""
+    candidates = (
+        np.broadcast_to(points[:, None], (len(points), *x.shape)) if points.ndim == 2 else points
+    )
+    for _ in range(12):
+        before = objective.value(x)
+        x = adopt(objective, x, candidates)[0]
+        if not objective.value(x) > before + 1e-12 * abs(before):
+            break
     return x

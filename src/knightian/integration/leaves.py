@@ -1,0 +1,101 @@
+"""A tree's leaves as they stand, tilted."""
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import normalise
+from knightian.integration.points import IMPOSSIBLE, Points, size_of
+from knightian.integration.tree import Tree
+
+
+class Leaves:
+    """The living leaves, padded to one row each, and their tilt under every decision."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree, task = tree, tree.task
+        leaves, nodes = tree.living(), tree.levels[-1].nodes
+        self.operator = task.doubt.operator()
+        self.leaves = self.node = self.row = self.place = leaves
+        self.u, logw = np.zeros((1, task.count, 1)), np.full((task.count, 1), -np.inf)
+        inner = np.zeros(logw.shape)
+        if len(leaves):
+            leaves = leaves[np.argsort(nodes["row"][tree.leaves["node"][leaves]], kind="stable")]
+            self.leaves, self.node = leaves, tree.leaves["node"][leaves]
+            self.row = nodes["row"][self.node]
+            counts = np.bincount(self.row, minlength=task.count)
+            self.place = np.arange(len(leaves)) - (np.cumsum(counts) - counts)[self.row]
+            u, own = (
+                tree.leaves["u"][leaves],
+                nodes["logw"][self.node] + tree.leaves["log_mass"][leaves],
+            )
+            logw, inner = self._padded(own, -np.inf), self._padded(tree.leaves["scale"][leaves], 0)
+            self.u = np.moveaxis(self._padded(u, 0), -1, 0)
+        # Overflow far out is no evidence of anything: the probes judge those tails.
+        faulty = ~np.isfinite(self.u).all(0)
+        if faulty.any():
+            genuine = (self.u[0] == -np.inf) & (tree.ruin is not None)
+            possible = normalise(logw)[0] > IMPOSSIBLE
+            self.ruined = ((self.u[0] == -np.inf) & possible | genuine & (logw > -np.inf)).any(-1)
+            self.undefined = (~(self.u[0] < np.inf) & possible).any(-1)
+            logw = np.where(faulty & ~possible, -np.inf, logw)
+            self.u = np.where(faulty, 0.0, self.u)
+        else:
+            self.ruined = self.undefined = np.zeros(task.count, bool)
+        # The caller's own pass over these points reports the NaN, with its scenario.
+        tree.failed |= self.undefined
+        self.logp, self.log_mass = normalise(logw)
+        self.logp[self.log_mass == -np.inf, 0] = 0.0
+        self.rows = self.operator.rows(self.u, self.logp)
+        floor = self.operator.kernel.reaches_worst
+        self.scale = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)[0]
+        self.scale += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
+
+    def _padded(self, values: Array, fill: float) -> Array:
+        padded = np.full(
+            (self.tree.task.count, self.place.max() + 1, *values.shape[1:]), fill, float
+        )
+        padded[self.row, self.place] = values
+        return padded
+
+    def points(self, negligible: float) -> Points:
+        tree, draws = self.tree, []
+        kept = np.exp(self.logp) + self.rows.weights.max(0) > negligible
+        kept |= (self.logp > -np.inf) & (self.operator.kernel.reaches_worst or not negligible)
+        kept = kept[self.row, self.place] | (self.ruined | self.undefined)[self.row]
+        row, node, logp = self.row[kept], self.node[kept], self.logp[self.row, self.place][kept]
+        if tree.task.count == 1 and len(row):
+            # In order of the first variable, so that a block's θ are alike and plots are easy.
+            first = tree.task.variables[0].names[0]
+            values = tree.gather(len(tree.levels), node, [first])[first].reshape(len(node), -1)[
+                :, 0
+            ]
+            order = (
+                np.argsort(values, kind="stable") if tree.levels[0].panels.count else slice(None)
+            )
+            node, logp = node[order], logp[order]
+        counts = np.bincount(row, minlength=tree.task.count)
+        starts = np.cumsum(counts) - counts
+        place = np.arange(max(counts.max(), 1))
+        # Padding repeats a real scenario, so that the utility is defined there.
+        index = np.minimum(
+            starts[:, None] + np.where(place < counts[:, None], place, 0), len(row) - 1
+        )
+        if len(row):
+            nodes, logp = (
+                node[index],
+                np.where(place < np.maximum(counts, 1)[:, None], logp[index], -np.inf),
+            )
+        else:
+            nodes, logp = index, np.zeros(index.shape)
+        names = [name for variable in tree.task.variables for name in variable.names]
+        if len(row):
+            flat = tree.gather(len(tree.levels), nodes.ravel(), names)
+            for level in reversed(tree.levels):
+                if level.chains:
+                    draws.append((level.nodes["place"][nodes], level.chains))
+                nodes = level.nodes["parent"][nodes]
+        else:
+            flat = dict.fromkeys(names, np.zeros(nodes.size))
+        columns = {name: a.reshape(*logp.shape, *a.shape[1:]) for name, a in flat.items()}
+        values = self.rows.value[..., 0]
+        return Points(columns, logp, self.log_mass, draws, values=values, scale=self.scale)

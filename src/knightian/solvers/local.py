@@ -1,0 +1,151 @@
+"""A local maximum, which is the global one where the utility is concave."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.objective.objective import Objective
+from knightian.objective.passes import Steps
+from knightian.solvers import bundle, newton, search
+
+
+class Found(NamedTuple):
+    """Attributes:
+    bound: works out a proved bound on every rule's value, if there is one.
+    saddle: where V has a corner at the answer, works out a rounded objective and its best point,
+        whose worst case is the least favourable one.
+    """
+
+    params: Array
+    bound: Callable[[], float | None] = lambda: None
+    saddle: Callable[[], tuple[Objective, Array]] | None = None
+
+
+def _precision(objective: Objective) -> float:
+    """A value within this share of the scale. The last Newton step does far better than it."""
+    return (
+        (1e-11 if objective.scenarios < 1e5 else 1e-9)
+        if objective.proof.kinks
+        else 1e-13
+        if objective.scenarios < 2e5
+        else 1e-9
+    )
+
+
+def defined(objective: Objective, start: Array) -> Array:
+    """`start`, or if its value is −∞ the best of some other points."""
+    if objective.value(start) > -np.inf:
+        return start
+    space = objective.space
+    small = space.repair(np.zeros(space.size))
+    toward = space.repair(small + 0.3 ** np.arange(1, 24)[:, None] * (space.centre - small))
+    points = np.vstack([toward, small, search.scattered(objective, 64)])
+    candidates = np.broadcast_to(points[:, None], (len(points), *start.shape))
+    return candidates[objective.values(candidates).argmax()].copy()
+
+
+def ascend(objective: Objective, x: Array, smooth_only: bool = False) -> Found:
+    """Newton's method, and then whatever the utility's kinks need."""
+    saddle, stages = None, list(_roundings(objective, x, _precision(objective)))
+    last, x = stages[-1]
+    if last.floor:
+        # Less rounding than this would leave the worst case's weights to rounding error.
+        unit = objective.scale(x) or 50 * stages[0][0].floor
+        rounded, near = next((each for each in stages if each[0].floor < 3e-7 * unit), stages[-1])
+        saddle = cache(
+            lambda: (
+                rounded,
+                newton.climb(rounded, near, 1e-17, 1e-5 * objective.space.width, most=8),
+            )
+        )
+    if (
+        objective.proof.kinks
+        and not smooth_only
+        and (~objective.space.integer).sum() > 1
+        and x.size <= 200
+    ):
+        x = bundle.follow_ridges(objective, x, 1e-9 if objective.scenarios < 2e4 else 2e-7)
+    return Found(x, saddle=saddle)
+
+
+def _roundings(
+    objective: Objective, x: Array, precision: float
+) -> Iterator[tuple[Objective, Array]]:
+    """Climb V with its corners rounded less and less, and yield each objective with its best point.
+
+    A small ξ is as sharp as a corner, so it is approached in the same way. The last objective is
+    the one given, unless it has a corner at the answer.
+    """
+    unit = objective.scale(x) or 1.0
+    floor, reach = 0.02 * unit, None
+    smooth = all(doubt.trusting or (doubt.smooth and doubt.xi != 0) for doubt in objective.doubts)
+
+    def unrounded(soft: Objective, x: Array) -> bool:
+        """A radius has corners only where it is slack."""
+        return smooth and abs(soft.value(x) - objective.value(x)) <= 1e-13 * unit
+
+    while not all(d.trusting or (d.smooth and (d.xi or 0) >= floor) for d in objective.doubts):
+        soft, last = objective.softened(floor), floor < 2e-9 * unit
+        try:
+            loose = not (last or (smooth and reach is None))
+            found = newton.climb(soft, x, max(precision, 1e-3 * floor / unit * loose), reach)
+        except newton.EscapeError:
+            if last:
+                raise
+            # So much rounding hides the doubt that holds the action back.
+            floor /= 8
+            continue
+        moved, x = np.abs(found - x).max(), found
+        unit = max(objective.scale(x), 1e-3 * unit)
+        if unrounded(soft, x) and (
+            not loose or unrounded(soft, x := newton.climb(soft, x, precision))
+        ):
+            yield objective, x
+            return
+        yield soft, x
+        if last or objective.strayed(x):
+            return
+        reach = np.maximum(moved, 10 * floor / unit * objective.space.width)
+        floor = min(floor / 8, 0.02 * unit)
+    yield objective, newton.climb(objective, x, precision, reach)
+
+
+def concave(objective: Objective, start: Array) -> Found:
+    if objective.value(start) == -np.inf:
+        return Found(start)
+    found = ascend(objective, start)
+    x = (
+        search.tidy(objective, found.params)
+        if objective.proof.kinks or found.saddle
+        else found.params
+    )
+    return Found(
+        x, lambda: _concave_bound(*found.saddle() if found.saddle else (objective, x)), found.saddle
+    )
+
+
+def _concave_bound(objective: Objective, x: Array) -> float | None:
+    """The highest that the tangent plane at x rises over the feasible set."""
+    space = objective.space
+    if not np.isfinite(space.high - space.low).all() or (objective.proof.kinks and space.size > 1):
+        return None
+    if objective.proof.kinks:
+        ends = np.array([space.low, space.high])[:, None] + 0 * x
+        near = space.repair(x + 1e-8 * (ends - x))
+        rises = objective.changes(x, near) / 1e-8
+        return objective.ceiling(x) + float(np.maximum(rises.max(0), 0).sum())
+    slope = objective.model(x, Steps(1e-6 * space.width + 0 * x, None)).slope
+    rise = 0.0
+    for own, point in zip(slope, x, strict=True):
+        best = np.where(own > 0, space.high, space.low)
+        if len(space.matrix) and own.any():
+            from scipy.optimize import Bounds, LinearConstraint, milp
+
+            limits = LinearConstraint(space.matrix, space.lower, space.upper)
+            cost = -own / np.abs(own).max()
+            best = milp(1e3 * cost, bounds=Bounds(space.low, space.high), constraints=limits).x
+        rise += max(float(own @ (best - point)), 0.0)
+    return objective.ceiling(x) + rise
