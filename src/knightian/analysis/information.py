@@ -1,6 +1,5 @@
 """`value_of_information`: what it is worth to see more before acting."""
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,8 +11,8 @@ import numpy as np
 from knightian.analysis.path import Path
 from knightian.backend import Array
 from knightian.doubts import Doubt
-from knightian.engine.extras import cross_validated
 from knightian.engine.job import Job
+from knightian.engine.validation import cross_validated
 from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, InputError
 from knightian.model.functions import unknown_name
@@ -27,7 +26,6 @@ from knightian.objective.sampling_error import critical, variance
 from knightian.results.solution import Solution
 
 _MOST_OPTIONS = 500
-_MARK = "_mark"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,10 +137,6 @@ class _Clairvoyant(Policy):
         return self.options[chosen.reshape(shape)]
 
 
-def _drawn(variable: Variable) -> bool:
-    return isinstance(variable.source, Table | Joined) and bool(variable.source.chains)
-
-
 def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
     """The best rule that sees these names, and its value free of overfitting."""
     layers, payoff = job.problem.layers, job.problem.payoff
@@ -154,7 +148,7 @@ def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
         return _Side(solution, solution.value)
     # A rule can overfit only draws that it does not see in full.
     unseen = [v for v in layers.prior + layers.likelihood if not set(v.names) <= set(observed)]
-    risky = [v for v in unseen if _drawn(v) and observed]
+    risky = [v for v in unseen if v.drawn and observed]
     if risky:
         return _validated(job, max(risky, key=lambda v: not set(v.names).isdisjoint(observed)))
     if observed and job.problem.rule is None and not set(unseen) & set(layers.prior):
@@ -166,14 +160,6 @@ def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
     return _Side(solution, solution.value)
 
 
-def _with_spline(job: Job) -> Job:
-    problem = job.problem
-    visible = tuple(n for n in problem.observed if not n.startswith("_"))
-    problem = problem.with_layers(problem.layers, visible)
-    vars(problem)["rule"] = Spline()
-    return replace(job, problem=problem)
-
-
 def _fitted(job: Job) -> Solution:
     """The best of all rules or, where the signals are too many or too rare for that, a spline."""
     try:
@@ -181,39 +167,20 @@ def _fitted(job: Job) -> Solution:
     except InputError:
         if job.problem.rule is not None or not job.problem.observed:
             raise
-    return solve_job(_with_spline(job))
+    return solve_job(replace(job, problem=job.problem.with_rule(Spline())))
 
 
 def _validated(job: Job, variable: Variable) -> _Side:
     """Fit, and score on held-out draws of this variable."""
     solution = _fitted(job)
-    marked = replace(job, problem=_marked(solution.with_model("fitting"), variable))
-    if (fair := cross_validated(marked, solution.policy)) is None:
+    if (
+        fair := cross_validated(replace(job, problem=solution.with_model("fitting")), variable)
+    ) is None:
         raise InputError(
             f"There are too few draws of {variable.title} to tell information from overfitting. "
             "Give more, give a distribution, or say that they are exact (kn.Finite, exact=True)."
         )
     return _Side(solution, fair, True)
-
-
-def _marked(problem: Problem, variable: Variable) -> Problem:
-    """Cross-validation deals out the draws of the first variable that is observed. Where the rule
-    sees nothing of this one, it is shown a constant that rides on it."""
-    if own := [name for name in problem.observed if name in variable.names]:
-        return problem.with_layers(problem.layers, tuple(dict.fromkeys([*own, *problem.observed])))
-    source = variable.source
-    if isinstance(source, Table):
-        source = replace(source, arrays=(*source.arrays, np.zeros(source.logw.shape, np.int64)))
-    else:
-        assert isinstance(source, Joined)
-        source = copy.copy(source)
-        source.values = [*source.values, np.zeros(len(source.order), np.int64)]
-    changed = replace(variable, names=(*variable.names, _MARK), source=source)
-    prior, likelihood = (
-        tuple(changed if v is variable else v for v in layer) for layer in problem.layers.both
-    )
-    layers = replace(problem.layers, prior=prior, likelihood=likelihood)
-    return problem.with_layers(layers, (_MARK, *problem.observed))
 
 
 def _luck(job: Job, chosen: Solution) -> float:
@@ -241,7 +208,7 @@ def _paired_error(job: Job, before: Solution, after: Solution) -> float:
     others = [v for v in layers.likelihood if v not in variables]
     noisy = job.sampled or any(job.recipe.census.entries[v].kind == "draws" for v in others)
     source = variables[0].source
-    if apart == math.inf or noisy or len(variables) > 1 or not _drawn(variables[0]):
+    if apart == math.inf or noisy or len(variables) > 1 or not variables[0].drawn:
         return apart
     assert isinstance(source, Table | Joined)
     operator, influences = job.doubts[not layers.prior].operator(), []

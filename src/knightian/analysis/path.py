@@ -164,9 +164,9 @@ class Path:
 
 def job_of(solution: Solution) -> Job:
     """The call that gave a solution, to repeat under other doubts on as many draws."""
-    problem, draws = solution.with_model("solving again"), max(solution.worst_case.scenarios, 1024)
-    doubts = solution.ambiguity, solution.misspecification
-    return Job.checked(problem, *doubts, None, draws, 0, None)
+    solution.with_model("solving again")
+    job: Job = solution.deferred["job"]()
+    return replace(job, max_draws=max(solution.worst_case.scenarios, 1024))
 
 
 def in_layer(layer: str, doubt: Doubt | None, other: Doubt | None = None) -> Doubts:

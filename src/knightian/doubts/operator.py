@@ -44,9 +44,12 @@ def most(x: Array) -> Array:
 def softmax(xp: Any, logits: Array) -> tuple[Array, Array]:
     """Weights in proportion to exp(logits), and the log of what they were divided by."""
     peak = most(logits)
-    weights = xp.exp(logits - peak)
+    weights = logits - peak
+    # A fresh array of a million numbers costs more than the arithmetic on it.
+    weights = np.exp(weights, out=weights) if xp is np else xp.exp(weights)
     mass = total(weights)
-    return weights * (1 / mass), peak + xp.log(mass)
+    weights *= 1 / mass
+    return weights, peak + xp.log(mass)
 
 
 def centred(xp: Any, diagonal: Array) -> Curvature:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from knightian.backend import Array, loop
 
 _MOST_STEPS = 200
@@ -15,10 +17,12 @@ def find_root(
     start: Array,
     tolerance: float,
     notes: Any = (),
+    smooth: bool = False,
 ) -> tuple[Array, Any]:
     """Where each residual crosses zero, or the end of the bracket if it does not.
 
     `probe(x, notes)` returns the residual, a proposal for the next x, and notes for its next call.
+    If the functions are `smooth`, a last proposal is taken on trust, which saves a call.
     """
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -28,7 +32,11 @@ def find_root(
         low, high = xp.where(below, x, low), xp.where(below, high, x)
         low_seen, high_seen = low_seen | below, high_seen | ~below
         closed = high - low <= 4e-16 * xp.maximum(xp.abs(low), xp.abs(high))
-        done = done | closed | (xp.abs(residual) <= tolerance)
+        inside = (proposal > low) & (proposal < high)
+        last = ~done & inside & (xp.abs(residual) <= (tolerance**0.5 if smooth else 0))
+        done = done | closed | last | (xp.abs(residual) <= tolerance)
+        if xp is np and done.all():
+            return np.where(last, proposal, x), *state[1:6], done, count, notes
         # A bracket can span hundreds of decades, so it is halved in the logarithm where it can be.
         geometric = xp.sign(low) * xp.sqrt(xp.abs(low)) * xp.sqrt(xp.abs(high))
         middle = xp.where(xp.sign(low) * xp.sign(high) > 0, geometric, (low + high) / 2)
@@ -36,8 +44,8 @@ def find_root(
         middle = xp.where((proposal <= low) & ~low_seen, low, middle)
         middle = xp.where((proposal >= high) & ~high_seen, high, middle)
         hastening = (count < 4) | (xp.abs(proposal - x) < stride / 2)
-        following = xp.where((proposal > low) & (proposal < high) & hastening, proposal, middle)
-        following = xp.where(done, x, following)
+        following = xp.where(inside & hastening, proposal, middle)
+        following = xp.where(last, proposal, xp.where(done, x, following))
         stride = xp.abs(following - x)
         return following, low, high, low_seen, high_seen, stride, done, count + 1, notes
 

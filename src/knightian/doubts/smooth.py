@@ -21,6 +21,8 @@ from knightian.doubts.roots import find_root
 
 # Below this range of u/ξ, three terms of a series are exact to rounding and the dual is not.
 _GENTLE = 1e-4
+# With this many points, the kink that each one makes as its ratio reaches 0 does not show.
+_MANY = 500
 
 
 class _Spread(NamedTuple):
@@ -32,6 +34,14 @@ class _Spread(NamedTuple):
     high: Array
     p: Array
     logp: Array
+
+    @property
+    def worst(self) -> Array:
+        return (self.u <= self.low) & (self.logp > -np.inf)
+
+    @property
+    def worst_mass(self) -> Array:
+        return total(self.p * (self.u <= self.low))
 
 
 class _Dual(NamedTuple):
@@ -46,16 +56,20 @@ class _Dual(NamedTuple):
     stiffness: Array
 
 
-def _spread(xp: Any, family: Family, u: Array, logp: Array) -> _Spread:
-    centre, p = least(u), xp.exp(logp)
-    low = xp.zeros_like(centre)
-    if not family.capped:
-        # A worst point far out in a tail would wipe out the digits of all the others.
+def _spread(xp: Any, family: Family, u: Array, logp: Array, xi: Array = 0.0) -> _Spread:
+    lowest, highest = least(u), most(u)
+    uniform = xp is np and logp.strides[-1] == 0
+    p = np.broadcast_to(np.exp(logp[..., :1]), logp.shape) if uniform else xp.exp(logp)
+
+    def bulk() -> Array:
+        """A worst point far out in a tail would wipe out the digits of all the others."""
         mean = total(p * u)
-        far = mean - centre > 1e4 * total(p * xp.abs(u - mean))
-        low, centre = xp.where(far, centre - mean, 0.0), xp.where(far, mean, centre)
-    u = u - centre
-    return _Spread(centre, u, low, most(u), p, logp)
+        return xp.where(mean - lowest > 1e4 * total(p * xp.abs(u - mean)), mean, lowest)
+
+    centre = (
+        lowest if family.capped else when(xp, (highest - lowest > 1e3 * xi).any(), bulk, lowest)
+    )
+    return _Spread(centre, u - centre, lowest - centre, highest - centre, p, logp)
 
 
 def _unit(xp: Any, family: Family) -> tuple[Array, Array]:
@@ -108,10 +122,11 @@ def _balance(
 ) -> _Dual:
     """Find the multiplier at which the ratios average 1."""
     origin = _unit(xp, family)[0]
-    ceiling = family.slope(xp, xp.asarray(family.largest)) + s.low / xi
     low, high = origin + s.low / xi, origin + s.high / xi
     if family.capped:
-        high = xp.minimum(high, ceiling)
+        # The worst points cannot hold more than all of the mass.
+        most_ratio = xp.minimum(1 / s.worst_mass, family.largest)
+        high = xp.minimum(high, family.slope(xp, most_ratio))
     if start is None:
         start = origin + total(s.p * w)
     start = xp.where(start < high, start, low + 0.9 * (high - low))
@@ -122,14 +137,18 @@ def _balance(
     def probe(offset: Array, notes: Any) -> tuple[Array, Array, Any]:
         r = ratios(offset)
         mass, rate = total(s.p * r), total(s.p * family.bend(xp, r))
+        if family.capped:
+            # Near the cap the mass has a pole in the multiplier, but not in the largest ratio.
+            top = family.ratio(xp, offset)
+            top = top - (mass - 1) * family.bend(xp, top) / rate
+            return mass - 1, family.slope(xp, xp.maximum(top, 1.0)), notes
         # φ′ of the mass is nearly linear in the multiplier; the mass itself is not.
         step = (family.slope(xp, mass) - origin) * family.bend(xp, mass) / rate
         return mass - 1, offset - step, notes
 
-    offset = find_root(xp, probe, (low, high), start, 1e-8)[0]
+    offset = find_root(xp, probe, (low, high), start, 1e-8, smooth=w.shape[-1] >= _MANY)[0]
     r = ratios(offset)
-    worst = (s.u <= s.low) & (s.logp > -xp.inf)
-    h = _mobility(xp, family, r, s.p, worst)
+    h = _mobility(xp, family, r, s.p, s.worst)
     # What is left over goes where weight moves most readily: at a cap, to the worst point.
     left, mobile = 1 - total(s.p * r), total(h)
     share = h * (1 / xp.where(mobile > 0, mobile, 1))
@@ -157,8 +176,8 @@ class Penalty(Kernel):
         return self.family.capped
 
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
-        s = _spread(xp, self.family, u, logp)
-        return self._rows(xp, s, xp.maximum(level, floor), None)
+        xi = xp.maximum(level, floor)
+        return self._rows(xp, _spread(xp, self.family, u, logp, xi), xi, None)
 
     def rows_from(self, xp: Any, u: Array, logp: Array, xi: Array, centre: Array) -> Rows:
         """T at one ξ, for a caller that knows roughly where the multiplier lies."""
@@ -211,9 +230,8 @@ class Ball(Penalty):
         span = xp.where(s.high > s.low, s.high - s.low, 1.0)
         sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), 1e-160)
         # The radius is slack if the ball holds the baseline conditioned on the worst points.
-        worst = (s.u <= s.low) & (logp > -xp.inf)
-        conditioned, log_mass = softmax(xp, xp.where(worst, logp, -xp.inf))
-        slack = (corner_divergence(xp, family, log_mass) <= level) | (s.high <= s.low)
+        mass = s.worst_mass
+        slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | (s.high <= s.low)
         low = xp.maximum(floor, 1e-18 * sd)
         high = xp.where(slack, low, xp.maximum(low, 1e3 * span * xp.sqrt(1 + bend / level)))
 
@@ -229,12 +247,17 @@ class Ball(Penalty):
 
         start = xp.clip(sd * xp.sqrt(bend / (2 * level)), low, high)
         notes = (start, origin + mean / start, mean / start)
-        xi, notes = find_root(xp, probe, (low, high), start, 1e-9, notes)
-        dual = _dual(xp, family, s, xi, predict(xi, notes))
+        xi, notes = find_root(xp, probe, (low, high), start, 1e-9, notes, u.shape[-1] >= _MANY)
+        dual = _dual(xp, family, s, xi, predict(xi, notes), rates=False)
         corner = slack & (floor == 0)
         return Rows(
             s.centre + xp.where(corner, s.low, xi * (dual.value - level)),
-            xp.where(corner, conditioned, dual.weights),
+            when(
+                xp,
+                corner.any(),
+                lambda: xp.where(corner, s.p * s.worst / mass, dual.weights),
+                dual.weights,
+            ),
             xp.where(corner, 0.0, xi),
             s.centre,
             dual.offset,

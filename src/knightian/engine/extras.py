@@ -1,28 +1,21 @@
 """What a solution can say beyond its value, each worked out only when it is asked for."""
 
-import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
-from knightian.doubts import normalise
 from knightian.engine.job import Job
-from knightian.engine.loop import Answer, best_rule
-from knightian.errors import BreakdownError, InputError
+from knightian.engine.loop import Answer
+from knightian.errors import BreakdownError
 from knightian.model.laws import Table
 from knightian.model.policies import Constant, Policy
-from knightian.model.problem import Problem
-from knightian.model.variables import Joined, Variable
+from knightian.model.variables import Variable
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.results.solution import lined_up
 from knightian.solvers.discrete import best_lottery
-
-_FOLDS = 5
-_FOLD = "_fold"
 
 
 def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
@@ -96,86 +89,12 @@ def lottery_gain(job: Job, answer: Answer) -> float | None:
         rule = answer.policy.action[None]
     else:
         return None
-    if len(options) * len(rule) > 3000:
+    if len(rule) > 1000:
         return None
-    value = objective.value(rule)
     rises = objective.changes(rule, np.broadcast_to(options[:, None], (len(options), *rule.shape)))
     if rises.max(0).sum() <= 0:
         return 0.0
     usable = np.isfinite(rises).all(-1) | (options[:, None] == rule).all(-1).any(-1)
-    mixed, found = best_lottery(objective, options[usable], rule)
-    gain = mixed.value(found.params) - value
+    mixed, chances, _ = best_lottery(objective, options[usable], rule)
+    gain = mixed.softened(0.0).value(chances) - objective.value(rule)
     return gain if gain > 1e-9 * objective.scale(rule) else 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class _HeldOut(Policy):
-    """Each draw meets the rule that was fitted without it."""
-
-    policies: list[Policy]
-
-    def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        chosen: Array = 0.0
-        for fold, policy in enumerate(self.policies):
-            chosen = np.where(
-                columns[_FOLD][..., None] == fold, policy.actions(columns, depth), chosen
-            )
-        return chosen
-
-
-def cross_validated(job: Job, policy: Policy) -> float | None:
-    problem = job.problem
-    drawn = [
-        v
-        for v in map(problem.layers.variable, problem.observed)
-        if isinstance(v.source, Table | Joined) and v.source.chains
-    ]
-    if not drawn:
-        return None
-    variable, source = drawn[0], drawn[0].source
-    assert isinstance(source, Table | Joined)
-    count = source.logw.shape[1] if isinstance(source, Table) else len(source.order)
-    if count < 2 * _FOLDS:
-        return None
-    folds = np.random.default_rng(job.seed).permutation(count) % _FOLDS
-    if isinstance(source, Joined):
-        # Dealt out within each model, so that no model is left without rows.
-        folds[
-            np.lexsort(
-                [
-                    folds,
-                    np.repeat(np.arange(len(source.counts)), source.counts)[
-                        np.argsort(source.order)
-                    ],
-                ]
-            )
-        ] = np.arange(count) % _FOLDS
-        if source.counts.min() < 2:
-            return None
-
-    def with_source(keep: Array, extra: bool) -> Problem:
-        if isinstance(source, Table):
-            logw = normalise(np.where(keep, source.logw, -np.inf))[0]
-            own: Table | Joined = replace(
-                source, arrays=(logw, *source.values, *[folds[None]] * extra)
-            )
-        else:
-            own = copy.copy(source)
-            own.weights = keep * (1.0 if source.weights is None else source.weights)
-            own.values = [*source.values, *[folds] * extra]
-        changed = replace(variable, names=variable.names + (_FOLD,) * extra, source=own)
-        prior, likelihood = (
-            tuple(changed if v is variable else v for v in layer) for layer in problem.layers.both
-        )
-        layers = replace(problem.layers, prior=prior, likelihood=likelihood)
-        return problem.with_layers(layers, problem.observed + (_FOLD,) * extra)
-
-    try:
-        policies = [
-            best_rule(replace(job, problem=with_source(folds != fold, False))).policy
-            for fold in range(_FOLDS)
-        ]
-    except InputError:  # Four fifths of the draws are too few to fit on.
-        return None
-    whole = replace(job, problem=with_source(folds >= 0, True))
-    return problem.origin.sign * whole.value(_HeldOut(policy.space, policies), whole.recipe).value

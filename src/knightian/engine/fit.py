@@ -56,7 +56,8 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
     start = (hint or Constant(space, space.centre)).actions(
         {} if cells is None else cells.columns(), 1
     )
-    free = Free(space, cells)
+    # One form for every solve on these points, so that what its blocks have worked out is kept.
+    free = plan.memo.setdefault("form", Free(space, cells))
     return free, space.repair(np.broadcast_to(start, (free.count, space.size)))
 
 

@@ -11,6 +11,7 @@ from knightian.doubts import Doubt
 from knightian.engine import extras, signals
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_rule
+from knightian.engine.validation import cross_validated, memorable
 from knightian.errors import InputError
 from knightian.model.functions import Function
 from knightian.model.policies import Coded, Constant, Policy
@@ -145,10 +146,11 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         "error": lambda: assessment().error,
         "tails": lambda: assessment().tails,
         "gap": answer.gap,
+        "job": lambda: job,
         "worst_case": worst_case,
         "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),
         "ambiguity_only": lambda: under(job.ambiguity),
-        "cross_validated": lambda: extras.cross_validated(job, policy) if optimised else None,
+        "cross_validated": lambda: cross_validated(job, memorable(problem)) if optimised else None,
         "lottery_gain": lambda: extras.lottery_gain(job, answer) if optimised else None,
         "risk": lambda theta: extras.risk(job, policy, theta),
     }

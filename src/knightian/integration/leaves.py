@@ -57,45 +57,44 @@ class Leaves:
         padded[self.row, self.place] = values
         return padded
 
-    def points(self, negligible: float) -> Points:
-        tree, draws = self.tree, []
-        kept = np.exp(self.logp) + self.rows.weights.max(0) > negligible
-        kept |= (self.logp > -np.inf) & (self.operator.kernel.reaches_worst or not negligible)
-        kept = kept[self.row, self.place] | (self.ruined | self.undefined)[self.row]
-        row, node, logp = self.row[kept], self.node[kept], self.logp[self.row, self.place][kept]
-        if tree.task.count == 1 and len(row):
-            # In order of the first variable, so that a block's θ are alike and plots are easy.
-            first = tree.task.variables[0].names[0]
-            values = tree.gather(len(tree.levels), node, [first])[first].reshape(len(node), -1)[
-                :, 0
-            ]
-            order = (
-                np.argsort(values, kind="stable") if tree.levels[0].panels.count else slice(None)
-            )
-            node, logp = node[order], logp[order]
-        counts = np.bincount(row, minlength=tree.task.count)
-        starts = np.cumsum(counts) - counts
-        place = np.arange(max(counts.max(), 1))
-        # Padding repeats a real scenario, so that the utility is defined there.
-        index = np.minimum(
-            starts[:, None] + np.where(place < counts[:, None], place, 0), len(row) - 1
-        )
-        if len(row):
-            nodes, logp = (
-                node[index],
-                np.where(place < np.maximum(counts, 1)[:, None], logp[index], -np.inf),
-            )
-        else:
-            nodes, logp = index, np.zeros(index.shape)
+    def points(self, negligible: Array) -> Points:
+        """The leaves with more weight than `negligible` under the baseline or any worst case."""
+        tree, count = self.tree, self.tree.task.count
         names = [name for variable in tree.task.variables for name in variable.names]
-        if len(row):
-            flat = tree.gather(len(tree.levels), nodes.ravel(), names)
-            for level in reversed(tree.levels):
-                if level.chains:
-                    draws.append((level.nodes["place"][nodes], level.chains))
-                nodes = level.nodes["parent"][nodes]
-        else:
-            flat = dict.fromkeys(names, np.zeros(nodes.size))
-        columns = {name: a.reshape(*logp.shape, *a.shape[1:]) for name, a in flat.items()}
         values = self.rows.value[..., 0]
-        return Points(columns, logp, self.log_mass, draws, values=values, scale=self.scale)
+        if not len(self.leaves):
+            columns = dict.fromkeys(names, np.zeros(self.logp.shape))
+            return Points(columns, self.logp, self.log_mass, values=values, scale=self.scale)
+        importance = (
+            np.exp(self.logp) + self.rows.weights.max(0) + self.operator.kernel.reaches_worst
+        )
+        kept = ((importance >= negligible) & (self.logp > -np.inf))[self.row, self.place]
+        kept = np.flatnonzero(kept | (self.ruined | self.undefined)[self.row])
+        kept = kept if len(kept) else np.zeros(1, np.intp)
+        if count == 1 and tree.levels[0].panels.count:
+            # In order of the first variable, so that a block's θ are alike and plots are easy.
+            first = tree.gather(len(tree.levels), self.node[kept], names[:1])[names[0]]
+            kept = kept[np.argsort(first.reshape(len(kept), -1)[:, 0], kind="stable")]
+        counts = np.bincount(self.row[kept], minlength=count)[:, None]
+        place = np.arange(counts.max())
+        # Padding repeats a real scenario, so that the utility is defined there.
+        index = np.cumsum(counts, 0) - counts + np.where(place < counts, place, 0)
+        leaves = kept[np.minimum(index, len(kept) - 1)]
+        at, nodes, draws = (self.row[leaves], self.place[leaves]), self.node[leaves], []
+        logp = normalise(np.where(place < np.maximum(counts, 1), self.logp[at], -np.inf))[0]
+        logp[counts[:, 0] == 0, 0] = 0.0
+        flat = tree.gather(len(tree.levels), nodes.ravel(), names)
+        for level in reversed(tree.levels):
+            if level.chains:
+                draws.append((level.nodes["place"][nodes], level.chains))
+            nodes = level.nodes["parent"][nodes]
+        columns = {name: a.reshape(*logp.shape, *a.shape[1:]) for name, a in flat.items()}
+        return Points(
+            columns,
+            logp,
+            self.log_mass,
+            draws,
+            values=values,
+            scale=self.scale,
+            importance=importance[at],
+        )

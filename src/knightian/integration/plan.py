@@ -200,9 +200,10 @@ class Recipe:
         *,
         probing: bool = False,
         valued: bool = False,
+        importance: Array = 1.0,
     ) -> Points:
         """The likelihood's points for `count` values of θ. With `valued`, v(θ) comes too."""
-        task = replace(self._task(1, theta, count, seed), lenient=probing)
+        task = replace(self._task(1, theta, count, seed), lenient=probing, importance=importance)
         share = 1 if self.methods[0] == "sum" else 0.4
         points = self._integrate(task, 1, share * self.tolerance)
         return (
@@ -248,6 +249,7 @@ class Recipe:
             points,
             columns={name: flat(values) for name, values in points.columns.items()},
             logp=points.logp[0, keep] if len(live) == count else normalise(points.logp[0, keep])[0],
+            importance=None if points.importance is None else points.importance[0, keep],
             draws=[(flat(index), chains) for index, chains in points.draws],
             replicate=None if points.replicate is None else points.replicate[keep],
         )
@@ -307,14 +309,17 @@ class Plan:
         rows = self.rows(number)
         theta = {name: values[rows] for name, values in self.prior.columns.items()}
         with arithmetic():
-            block = _block(self.recipe, number, rows, theta)
+            importance = 1.0 if self.prior.importance is None else self.prior.importance[rows]
+            block = _block(self.recipe, number, rows, theta, importance)
         if not self.recipe.problem.layers.acted:
             raise_ruin(block.points.ruin, self.recipe.doubts, self.recipe.strict)
         return block
 
 
-def _block(recipe: Recipe, number: int, rows: slice, theta: Columns) -> Block:
-    points = recipe.likelihood(theta, rows.stop - rows.start, (3, number))
+def _block(
+    recipe: Recipe, number: int, rows: slice, theta: Columns, importance: Array = 1.0
+) -> Block:
+    points = recipe.likelihood(theta, rows.stop - rows.start, (3, number), importance=importance)
     columns = {name: values[:, None] for name, values in theta.items()} | points.columns
     return Block(recipe, number, rows, points, columns)
 

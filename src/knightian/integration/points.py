@@ -50,6 +50,7 @@ class Task:
         policy: the decision, for variables that name an action.
         strict, checked: as in `Recipe`.
         lenient: whether the rows are probes, whose faults are to be NaN and not errors.
+        importance: each row's weight in the layer above, under the baseline or the worst case.
         most: the points at which quadrature stops refining.
         nested: whether `outcome` is itself an integral, and so is dear.
         informed: whether `outcome` weights the points by the likelihood of some evidence.
@@ -72,6 +73,7 @@ class Task:
     lenient: bool = False
     nested: bool = False
     most: float = 6e6
+    importance: Array = 1.0
     informed: bool = False
     # How far out the tails are probed: a value, and a count.
     reach: tuple[float, float] = (1e100, 1e15)
@@ -114,6 +116,7 @@ class Points:
         log_mass: each row's log-weight before normalising: the likelihood of the evidence.
         draws: for each `Draws`, which draw each point holds, and the number of chains.
         replicate: for sampled points, which of several independent sets each belongs to.
+        importance: for quadrature, each point's weight under the baseline and the worst cases.
         error: each row's error of quadrature.
         values, scale: T for each decision and row, and the size of u, if they were needed.
     """
@@ -127,6 +130,7 @@ class Points:
     values: Array = None
     scale: Array = 0.0
     ruin: Ruin | None = None
+    importance: Array = None
 
 
 def table_step(variable: Variable, law: Table) -> tuple[Array, Sequence[Array]]:

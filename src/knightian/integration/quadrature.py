@@ -16,7 +16,7 @@ from knightian.integration.tree import Tree
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
 # A point with less weight than this, under the baseline and every worst case, is left out of a
 # large tree. In a small one it stays, in case a solver moves the worst case there.
-_NEGLIGIBLE = 1e-19
+_NEGLIGIBLE = 1e-17
 
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
@@ -64,7 +64,8 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
         if not review.refine(busy):
             break
         state = Leaves(tree)
-    points = state.points(0.0 if wide or len(state.leaves) < 2e4 else _NEGLIGIBLE)
+    negligible = np.minimum(_NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), 1e-7)
+    points = state.points(0.0 if wide or len(state.leaves) < 2e4 else negligible)
     points.error = error * state.scale
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():

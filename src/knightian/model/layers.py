@@ -45,6 +45,10 @@ class Layers:
     def variable(self, name: str) -> Variable:
         return next(each for each in self.prior + self.likelihood if name in each.names)
 
+    def swapped(self, old: Variable, new: Variable) -> "Layers":
+        prior, likelihood = (tuple(new if v is old else v for v in layer) for layer in self.both)
+        return replace(self, prior=prior, likelihood=likelihood)
+
     def given(self, values: Mapping[str, Any]) -> "Layers":
         for name in values:
             if name not in self.names:

@@ -123,6 +123,12 @@ class Problem:
         """The same decision over other variables of the same names."""
         return self._with(layers=layers, observed=self.observed if observed is None else observed)
 
+    def with_rule(self, rule: Linear) -> "Problem":
+        """The same problem, with a form for a rule in those observed names that are not hidden."""
+        return self._with(
+            rule=rule, observed=tuple(n for n in self.observed if not n.startswith("_"))
+        )
+
     def replace(self, **arguments: Any) -> "Problem":
         """A copy with these of the constructor's arguments changed."""
         for name in arguments:

@@ -136,7 +136,7 @@ class Joined:
     def __init__(self, keys: Columns, values: Sequence[Array], weights: Array, chains: int) -> None:
         self.parents = tuple(keys)
         codes, self.index = _index(list(keys.values())).factorize()
-        self.order = np.argsort(codes, kind="stable")
+        self.groups, self.order = codes, np.argsort(codes, kind="stable")
         self.counts = np.bincount(codes)
         self.starts = np.cumsum(self.counts) - self.counts
         self.values, self.weights, self.chains = values, weights, chains
@@ -176,6 +176,11 @@ class Variable:
         if isinstance(self.source, Function):
             return tuple(name for name in self.source.names if name != "rng")
         return self.source.parents if isinstance(self.source, Joined) else ()
+
+    @property
+    def drawn(self) -> bool:
+        """Whether it is a fixed table of draws."""
+        return isinstance(self.source, Table | Joined) and bool(self.source.chains)
 
     @property
     def simulated(self) -> bool:

@@ -20,8 +20,8 @@ from knightian.objective.workers import Workers
 
 # Compiling pays from about this many scenarios times coordinates of the action.
 _WORTH_COMPILING = 4e6
-# On the compiled path, the likelihood's curvature is estimated from this many scenarios.
-_CURVATURE_SAMPLE = 8000
+# On the compiled path, the likelihood's curvature is estimated from about this many numbers.
+_CURVATURE_NUMBERS = 160_000
 _LOOP_COST = 1000
 
 
@@ -219,6 +219,10 @@ class Objective:
             )
         return self._compiles
 
+    @property
+    def samples_curvature(self) -> bool:
+        return bool(self._compiles) and self._shapes[0][1] > 1
+
     def _works(self, params: Array) -> bool:
         key = "compiles", self.operators[1].kernel
         if key not in self.plan.memo:
@@ -249,7 +253,7 @@ class Objective:
         weights, outer = survey.rows.weights, None
         if steps.wide is not None and len(self.plan) > 1 and not self.doubts[0].trusting:
             outer = self.operators[0].curvature(survey.rows, survey.risks, self.plan.prior.logp)
-        affine = isinstance(self.form, Free) and self.proof.concave and self.proof.convex
+        affine = self.proof.concave and self.proof.convex
         samples = 0 if affine else max(int((4e6 if self.proof.kinks else 3e5) / size**2), 128)
         shared = self.form, self.operators[1], params, steps
         # `where` can leak NaN into JAX's slopes, and a square root's is infinite at 0.
@@ -292,7 +296,10 @@ class Objective:
         found = Partial((weights @ slopes)[None], np.ones(1))
         if shared[-1].wide is None:
             return found
-        count = max(_CURVATURE_SAMPLE * (8 if self.floor else 1) // self._shapes[0][1], 1)
+        size = int(np.clip(_CURVATURE_NUMBERS // self.space.size, 2500, 20_000)) * (
+            8 if self.floor else 1
+        )
+        count = max(size // self._shapes[0][1], 1)
         rows, repeats = np.unique(passes.resample(weights, count), return_counts=True)
         share = repeats / count
         if len(weights) <= count:

@@ -176,18 +176,27 @@ def derivatives(
     prior: Array,
     outer: Curvature | None,
 ) -> Partial:
-    """The block's share of V's derivatives, given the prior's tilt and its curvature."""
+    """The block's share of V's derivatives, given the prior's tilt and its curvature.
+
+    `bend_samples` is 0 for a utility that is affine, whose slope is then found only once.
+    """
     _, u, rows = tilted(block, form, operator, params)
     design, utility = form.design(block), _utility(block, form)
     inputs, weights = design.spread(params), prior[:, None] * rows.weights
     narrow = None
-    if form.linear:
+    if not bend_samples and block.memo.get("slope", (None,))[0] == form.token:
+        slope = block.memo["slope"][1]
+    elif form.linear:
         pure = np.eye(form.space.size)[:, None, None, None]
         slope = np.stack(np.broadcast_arrays(*(utility(option)[0] for option in pure)), -1)
         slope = np.where(np.isfinite(slope), slope, 0.0)
     else:
-        narrow = Stencil(utility, inputs, design.steps(steps.narrow), form.limits, u.size)
+        # An affine utility has no error from a long step, and so need have none from rounding.
+        step = steps.narrow if bend_samples else np.where(steps.narrow > 0, form.space.width / 4, 0)
+        narrow = Stencil(utility, inputs, design.steps(step), form.limits, u.size)
         slope = narrow.slope()
+    if not bend_samples and slope.size * block.recipe.size(0) / block.shape[0] < 3e7:
+        block.memo["slope"] = form.token, slope
     found = Partial(design.total(weights, slope), design.mass(weights))
     if steps.wide is None:
         return found

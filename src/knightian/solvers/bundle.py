@@ -31,16 +31,29 @@ def follow_ridges(objective: Objective, x: Array, precision: float) -> Array:
     length *= ~space.integer & (space.high > space.low)
     free = np.flatnonzero(length)
     scale = length.ravel()[free]
-    planes, weight, failures = [plane(objective, x, length, rng)], 10.0, 0
+
+    def cut(at: Array) -> Array:
+        """A plane in units of `length` and `unit`: its height at the start, and then its slope."""
+        point, height, slope = plane(objective, at, length, rng)
+        return (
+            np.r_[height - first + np.vdot(slope, start - point), slope.ravel()[free] * scale]
+            / unit
+        )
+
+    start, first = x, value
+    planes, weight, failures = cut(x)[None], 10.0, 0
+    matrix = quadratic.constraint_rows(space, x)[0]
     for _ in range(
         int(np.clip(3e9 / (objective.cost * (2 * space.size + 2)), 30, 100 + 40 * len(free)))
     ):
-        # In units of `length` and `unit`, with the model's rise as one more variable.
-        slopes = np.array([slope.ravel()[free] * scale / unit for _, _, slope in planes])
-        slack = np.array([abs(v + np.vdot(slope, x - p) - value) / unit for p, v, slope in planes])
+        # The model's rise is one more variable.
+        slopes = planes[:, 1:]
+        slack = np.abs(
+            planes[:, 0] + slopes @ ((x - start).ravel()[free] / scale) - (value - first) / unit
+        )
         size = max(np.abs(slopes).max() / weight, 1e-300)
         rise = size * size * weight
-        matrix, lower, upper = quadratic.constraint_rows(space, x)
+        _, lower, upper = quadratic.constraint_rows(space, x)
         found = quadratic.solve(
             np.diag(np.r_[np.ones(len(free)), 1e-4]),
             np.r_[np.zeros(len(free)), 1.0],
@@ -72,8 +85,8 @@ def follow_ridges(objective: Objective, x: Array, precision: float) -> Array:
             weight *= 10
             continue
         if len(planes) > 3 * len(free) + 20:
-            planes.pop(int(heights.argmax()))
-        planes.append(plane(objective, trial, length, rng))
+            planes = np.delete(planes, heights.argmax(), 0)
+        planes = np.vstack([planes, cut(trial)])
         if gain > 0.1 * promised:
             x, value, failures = trial, value + gain * unit, 0
             weight /= 3 if gain > 0.7 * promised else 1

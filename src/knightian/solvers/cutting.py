@@ -87,12 +87,15 @@ class PureRules:
         if (value := self.objective.value(rule)) >= self.value:
             self.best, self.value = rule, value
 
-    def respond(self, objective: Objective, params: Array, every: Array | None = None) -> Array:
-        """Add the plane from the worst case of `params`, and return the best response to it."""
-        table = objective.changes(params, self.every if every is None else every).T
-        height = objective.ceiling(params)
+    def add_plane(self, height: float, table: Array) -> None:
+        """V is at most `height` plus each cell's entry in `table` for the option that it takes."""
         self.planes.append((height, table))
         self.bound = min(self.bound, height + table.max(-1).sum())
+
+    def respond(self, rule: Array) -> Array:
+        """Add the plane from this rule's worst case, and return the best response to it."""
+        table = self.objective.changes(rule, self.every).T
+        self.add_plane(self.objective.value(rule), table)
         # Where the worst case is indifferent, the rule in hand stands.
         response = np.where(
             np.ptp(table, axis=-1, keepdims=True) > 0, self.options[table.argmax(-1)], self.best
@@ -100,12 +103,20 @@ class PureRules:
         self.offer(response)
         return response
 
-    def finish(self, unit: float, most: int) -> None:
-        """Settle the cells and options that the planes so far have not ruled out."""
+    def _alive(self, unit: float) -> Array:
+        """The options in each cell that no plane has ruled out."""
         alive = np.ones(self.planes[0][1].shape, bool)
         for height, table in self.planes:
             top = table.max(-1, keepdims=True)
             alive &= height + top.sum() + (table - top) >= self.value - 1e-12 * unit
+        return alive
+
+    def undecided(self, unit: float) -> int:
+        return int(np.maximum(self._alive(unit).sum(-1) - 1, 0).sum())
+
+    def finish(self, unit: float, most: int) -> None:
+        """Settle what the planes so far have left open."""
+        alive = self._alive(unit)
         # Among many cells, one that no worst case has felt is not worth a search.
         felt = np.max(
             [np.ptp(np.where(alive, t, t.max(-1, keepdims=True)), axis=-1) for _, t in self.planes],
@@ -115,7 +126,7 @@ class PureRules:
         faint = felt < 1e-12 * unit * (len(felt) > 12)
         alive = np.where(faint[:, None], held, alive | held)
         counts = alive.sum(-1)
-        if np.log(counts).sum() <= np.log(allowance(self.objective, 2e7, 8, 20_000)):
+        if np.log(counts).sum() <= np.log(allowance(self.objective, 1e7, 8, 20_000)):
             every = np.array(list(itertools.product(*(np.flatnonzero(own) for own in alive))))
             self.offer(self.options[every[self.objective.values(self.options[every]).argmax()]])
             self.bound = self.value + felt[faint].sum()
@@ -130,7 +141,7 @@ class PureRules:
             rule = self.best.copy()
             rule[cell[point > 0.5]] = self.options[option[point > 0.5]]
             self.offer(rule)
-            self.respond(self.objective, rule)
+            self.respond(rule)
             height, slope = restricted(*self.planes[-1])
             return self.objective.value(rule), height + slope @ point, slope
 

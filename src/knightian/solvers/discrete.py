@@ -13,10 +13,31 @@ from knightian.solvers.local import Found, ascend, concave, defined
 _MOST_LOTTERY_CHANCES = 3000
 
 
-def best_lottery(objective: Objective, options: Array, rule: Array) -> tuple[Objective, Found]:
-    """The best lottery over these options in each cell, starting from a pure rule."""
-    mixed = objective.reformed(Lottery(options, objective.form.cells))
-    return mixed, ascend(mixed, (options[None] == rule[:, None]).all(-1) * 1.0)
+def best_lottery(
+    objective: Objective, options: Array, rule: Array
+) -> tuple[Objective, Array, Array]:
+    """The best lottery over these options in each cell, from a pure rule. An option joins the
+    search only once it is a best response, so the many that never are cost little.
+
+    Returns an objective over all the options, rounded if V has a corner there, the chances, and
+    what each option would add in each cell against their worst case.
+    """
+    cells, chances = objective.form.cells, (options[None] == rule[:, None]).all(-1) * 1.0
+    full = judge = objective.reformed(Lottery(options, cells))
+    pure = np.broadcast_to(np.eye(len(options))[:, None], (len(options), *chances.shape))
+    playing, solved = chances.any(0), False
+    least = 1e-10 * objective.scale(rule)
+    while True:
+        table = judge.changes(chances, pure)
+        wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > least])
+        if solved and not (wanted & ~playing).any():
+            return judge, chances, table
+        playing, solved = playing | wanted, True
+        found = ascend(objective.reformed(Lottery(options[playing], cells)), chances[:, playing])
+        rounded, best = found.saddle() if found.saddle else (objective, found.params)
+        judge = full.softened(rounded.floor)
+        chances = np.zeros(chances.shape)
+        chances[:, playing] = best
 
 
 def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
@@ -39,24 +60,24 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
 
     for _ in range(4):
         if not settled() or not rules.planes:
-            rule = rules.respond(objective, rule)
-    saddle, ruinous = None, not np.isfinite(bayes).all()
-    if not settled() and not ruinous and len(options) * len(start) <= _MOST_LOTTERY_CHANCES:
-        mixed, found = best_lottery(objective, options, rules.best)
-        pure = np.broadcast_to(np.eye(len(options))[:, None], (len(options), *found.params.shape))
-        saddle = found.saddle
-        rules.respond(*saddle() if saddle else (mixed, found.params), pure)
-        rules.offer(options[found.params.argmax(-1)])
-    if not settled():
+            rule = rules.respond(rule)
+    saddle, cornered = None, not all(d.trusting or (d.smooth and d.xi) for d in objective.doubts)
+    hard = not settled() and (cornered or rules.undecided(unit) > 30)
+    if hard and np.isfinite(bayes).all() and 2 * len(start) <= _MOST_LOTTERY_CHANCES:
+        mixed, chances, table = best_lottery(objective, options, rules.best)
+        rules.add_plane(mixed.ceiling(chances), table.T)
+        rules.offer(options[chances.argmax(-1)])
+        saddle = (mixed, chances) if mixed.floor else None
+    if hard and not settled():
         rules.offer(search.sweep(objective, rules.best, options))
-        rules.respond(objective, rules.best)
+        rules.respond(rules.best)
     if not settled():
         # Finer cells do more for a continuous signal than a long search among these would.
         rules.finish(unit, 3 if objective.form.cells and objective.form.cells.axes else 300)
-    # The lottery's worst case is least favourable to the pure rule only if it does as well.
-    if saddle is not None and saddle()[0].ceiling(saddle()[1]) - rules.value > 1e-4 * unit:
-        saddle = None
-    return Found(rules.best, lambda: max(rules.bound, rules.value), saddle)
+    if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > 1e-4 * unit:
+        return Found(rules.best, lambda: max(rules.bound, rules.value))
+    # The lottery's worst case is least favourable to a pure rule that does as well.
+    return Found(rules.best, lambda: max(rules.bound, rules.value), lambda: saddle)
 
 
 def integer(objective: Objective, start: Array) -> Found:

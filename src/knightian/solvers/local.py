@@ -25,14 +25,10 @@ class Found(NamedTuple):
 
 
 def _precision(objective: Objective) -> float:
-    """A value within this share of the scale. The last Newton step does far better than it."""
-    return (
-        (1e-11 if objective.scenarios < 1e5 else 1e-9)
-        if objective.proof.kinks
-        else 1e-13
-        if objective.scenarios < 2e5
-        else 1e-9
-    )
+    """The share of the scale below which a gain ends the search. That last step is still taken."""
+    if objective.proof.kinks:
+        return 1e-11 if objective.scenarios < 1e5 else 1e-7
+    return 1e-13 if objective.scenarios < 2e5 else 2e-8
 
 
 def defined(objective: Objective, start: Array) -> Array:
@@ -67,7 +63,7 @@ def ascend(objective: Objective, x: Array, smooth_only: bool = False) -> Found:
         and (~objective.space.integer).sum() > 1
         and x.size <= 200
     ):
-        x = bundle.follow_ridges(objective, x, 1e-9 if objective.scenarios < 2e4 else 2e-7)
+        x = bundle.follow_ridges(objective, x, 1e-9 if objective.scenarios * x.size < 2e4 else 2e-7)
     return Found(x, saddle=saddle)
 
 
@@ -79,9 +75,14 @@ def _roundings(
     A small ξ is as sharp as a corner, so it is approached in the same way. The last objective is
     the one given, unless it has a corner at the answer.
     """
+    smooth = all(doubt.trusting or (doubt.smooth and doubt.xi != 0) for doubt in objective.doubts)
+    if smooth and not objective.proof.kinks and objective.value(x) > -np.inf:
+        x, arrived = newton.sprint(objective, x, precision)
+        if arrived:
+            yield objective, x
+            return
     unit = objective.scale(x) or 1.0
     floor, reach = 0.02 * unit, None
-    smooth = all(doubt.trusting or (doubt.smooth and doubt.xi != 0) for doubt in objective.doubts)
 
     def unrounded(soft: Objective, x: Array) -> bool:
         """A radius has corners only where it is slack."""
@@ -90,7 +91,7 @@ def _roundings(
     while not all(d.trusting or (d.smooth and (d.xi or 0) >= floor) for d in objective.doubts):
         soft, last = objective.softened(floor), floor < 2e-9 * unit
         try:
-            loose = not (last or (smooth and reach is None))
+            loose = not last
             found = newton.climb(soft, x, max(precision, 1e-3 * floor / unit * loose), reach)
         except newton.EscapeError:
             if last:

@@ -47,9 +47,14 @@ def climb(
     ascent = _Ascent(objective, x, reach)
     if ascent.value == -np.inf or not ascent.movable.any():
         return x
+    # A crawl along a ridge of kinks is better left to the bundle method.
+    ridged, values = ascent.kinks and len(x) == 1 and ascent.movable.sum() > 1, [ascent.value]
     for _ in range(most or _MOST_STEPS):
         before = ascent.value
         if ascent.advance(precision):
+            return ascent.x
+        values.append(ascent.value)
+        if ridged and len(values) > 20 and values[-1] - values[-15] < 1e-6 * ascent.unit:
             return ascent.x
     if most is None and ascent.value - before > 1e-8 * ascent.unit:
         raise ConvergenceError(
@@ -57,6 +62,16 @@ def climb(
             "bounds, or put them on similar scales."
         )
     return ascent.x
+
+
+def sprint(objective: Objective, x: Array, precision: float) -> tuple[Array, bool]:
+    """Climb for as long as V behaves smoothly, and say whether that reached the top."""
+    ascent = _Ascent(objective, x, None)
+    for _ in range(40 if objective.samples_curvature else 14):
+        over = ascent.advance(precision)
+        if over or ascent.surprises > 2:
+            return ascent.x, over and ascent.surprises <= 2
+    return ascent.x, False
 
 
 class _Ascent:
@@ -77,7 +92,10 @@ class _Ascent:
         self.model: Model | None = None
         # The last model, if its curvature foretold the step so well that it can be used again.
         self.proven: Model | None = None
-        self.unit, self.idle, self.models = 0.0, 0, 0
+        self.unit, self.idle, self.models, self.surprises = 0.0, 0, 0, 0
+        # In a large problem the curvature is sampled, and the changes in slope correct it.
+        self.thrifty = not self.kinks and objective.scenarios * x.size > 5e4
+        self.modelled = x
 
     @property
     def noise(self) -> float:
@@ -93,26 +111,44 @@ class _Ascent:
             x, self.length * self.movable, self.noise / self.unit, stride, self.box, self.kinks
         )
         if self.proven is not None:
-            return self.proven._replace(
-                slope=objective.model(x, self.steps._replace(wide=None)).slope
-            )
+            slope = objective.model(x, self.steps._replace(wide=None)).slope
+            return self._corrected(self.proven, slope)
         model = _concave(objective.model(x, self.steps))
         curving = np.diagonal(model.bend, axis1=1, axis2=2) / (model.mass[:, None] + 1e-300)
         longest = np.where(self.widest < np.inf, self.widest, np.maximum(np.abs(x), self.box))
         self.length = np.minimum(np.sqrt(self.unit / np.abs(curving)), longest)
         return model
 
+    def _corrected(self, model: Model, slope: Array) -> Model:
+        """The last model, with the new slope and BFGS's update for the step that led here."""
+        if len(self.x) > 1:
+            return model._replace(slope=slope)
+        own = model.bend[0] + model.within[0]
+        across = np.zeros(own.shape) if model.across is None else model.across
+        step, change = (self.x - self.modelled)[0], (model.slope - slope)[0]
+        pushed = (own + across) @ step
+        if step @ change > 100 * self.noise and step @ pushed > 0:
+            across = (
+                across
+                + np.outer(change, change) / (step @ change)
+                - np.outer(pushed, pushed) / (step @ pushed)
+            )
+        return model._replace(slope=slope, across=across)
+
     def advance(self, precision: float) -> bool:
         """Try one step, and say whether the ascent is over."""
         objective, x = self.objective, self.x
         model = self.model = self.model or self._remodel()
+        self.modelled = x
         trial = objective.space.repair(x + _step(objective, x, model, self.box))
         step, noise = trial - x, self.noise
         own = np.vecdot(model.slope, step)
         promised = own.sum() - _curvature(model, step) / 2
         settled = (np.abs(own) <= precision * self.unit * model.mass)[model.mass > 1e-14].all()
         # A last step that V cannot show still sharpens the action, where it is cheap.
-        if settled and (self.kinks or not promised > (0 if self.small else noise)):
+        if settled and (
+            self.kinks or not promised > (0 if self.small else 0.05 * precision * self.unit)
+        ):
             return True
         gain = objective.value(trial) - self.value
         sound, blamed = gain >= 0.25 * promised - noise, np.zeros((len(x), 1), bool)
@@ -127,11 +163,15 @@ class _Ascent:
                 sound = gain >= -noise
         self._resize(step, blamed, sound, gain < -noise)
         exact = (
-            abs(gain - promised) < 0.03 * promised
+            abs(gain - promised) < 0.05 * promised
             and (np.abs(step) < 0.3 * self.length + 1e-300).all()
         )
-        reusable = not (self.kinks or objective.floor) and objective.scenarios * x.size > 5e4
-        self.proven = model if exact and reusable else None
+        # If fresh samples of the curvature have not served by now, the corrections must.
+        learning = self.models > 3 and objective.samples_curvature
+        self.proven = (
+            model if (exact or learning) and self.thrifty and not objective.floor else None
+        )
+        self.surprises += not sound and not learning
         if gain >= -noise:
             self.idle = self.idle + 1 if gain <= noise else 0
             moved = (trial != x).any(-1, keepdims=True)
