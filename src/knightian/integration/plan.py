@@ -305,6 +305,9 @@ class Plan:
     def rows(self, number: int) -> slice:
         return slice(number * len(self) // self.count, (number + 1) * len(self) // self.count)
 
+    def block_of(self, row: Array) -> int:
+        return next(number for number in range(self.count) if self.rows(number).stop > row)
+
     def block(self, number: int) -> Block:
         rows = self.rows(number)
         theta = {name: values[rows] for name, values in self.prior.columns.items()}

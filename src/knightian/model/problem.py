@@ -173,7 +173,8 @@ class Problem:
             weight, prior: the columns of each row's weight within its model, and of the model's.
             minimize: the payoffs are losses. Results keep the table's sign.
             mixed: allow lotteries.
-            exact: the rows are the whole distribution, not draws from one.
+            exact: the rows are the whole distribution, not draws from one. Otherwise 20 or more
+                models without a `prior` count as draws too.
             relative_to: an action to measure payoffs against, or "best" for regret.
         """
         from knightian.readers import payoff_table

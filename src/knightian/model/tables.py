@@ -16,6 +16,9 @@ from knightian.model.functions import Function
 from knightian.model.laws import Table
 from knightian.model.variables import Joined, Variable, as_array
 
+# A few models are rivals that the user has listed. So many, with no prior, are a sample.
+_MANY_MODELS = 20
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -45,16 +48,23 @@ def from_payoffs(
     chains = 0 if exact else 1 if table.signal is None and table.model is None else -1
     arguments, relative_to = _decision(list(table.payoffs), sign, mixed, relative_to)
     arguments["observed"] = [] if table.signal is None else [table.signal[0]]
+    notes = tuple(table.notes)
     if table.model is None:
         arguments["prior"] = _layer(columns, table.weight, chains)
     else:
         name, labels = table.model[0], as_array(table.model[1])
         first = np.flatnonzero(~pd.Index(labels).duplicated())
         chances = None if table.prior is None else table.prior[first]
-        arguments["prior"] = _layer({name: labels[first]}, chances, 0)
+        sampled = not exact and chances is None and len(first) >= _MANY_MODELS
+        arguments["prior"] = _layer({name: labels[first]}, chances, int(sampled))
+        if sampled:
+            notes += (
+                f"The error treats the {len(first):,} models as draws too. "
+                "Name a prior column if they are the only ones.",
+            )
         rows = Joined({name: labels}, list(columns.values()), table.weight, chains)
         arguments["likelihood"] = {tuple(columns): Variable(tuple(columns), rows)}
-    return arguments, Origin(sign, table.model is None, relative_to, tuple(table.notes))
+    return arguments, Origin(sign, table.model is None, relative_to, notes)
 
 
 def from_psa(psa: Any, wtp: float, relative_to: str | None) -> tuple[dict[str, Any], Origin]:

@@ -1,7 +1,9 @@
 """A decision's value on a plan, with how far that may be from its true value."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,93 +134,112 @@ def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> T
 
 
 def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers) -> Assessment:
-    recipe, prior, form = plan.recipe, plan.prior, Given(policy)
-    outer, inner = (doubt.operator() for doubt in doubts)
-    parts = workers.over(plan, _measure, form, inner)
-    found = _Rows(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
-    rows = outer.rows(found.risks, prior.logp)
-    value, weights, baseline = float(rows.value[0]), rows.weights, np.exp(prior.logp)
-    if np.isnan(value):
-        raise Objective(plan, form, doubts, workers).fault(NO_PARAMETERS)
-    if value == -np.inf:
-        ruins = [ruin for ruin in workers.over(plan, _ruin) if ruin]
-        layer = "likelihood" if recipe.problem.layers.likelihood else "prior"
-        raise_ruin(ruins[0] if ruins else Ruin(layer, tails.CERTAIN_RUIN), doubts)
-    scale = float(np.hypot(baseline @ found.scale, size_of(found.risks, prior.logp, rows)))
-    quadrature = float(np.sum(prior.error) + weights[weights > 0] @ found.quadrature[weights > 0])
-    if "quadrature" in recipe.methods:
-        quadrature += 1e-13 * (abs(value) + scale)
+    return _Assessor(plan, policy, doubts, workers).assessment()
 
-    layers, census = recipe.problem.layers, recipe.census
-    drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
-    noise, data, checks = [0.0, 0.0], [], []
-    influence: Array = (
-        _influence(outer, rows, found.risks, prior.logp)
-        if prior.draws or prior.replicate is not None
-        else None
-    )
-    if prior.replicate is not None:
-        noise[0] = critical(REPLICATES - 1) * np.sqrt(
-            variance(np.bincount(prior.replicate, influence), -1)
+
+class _Assessor:
+    def __init__(
+        self, plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers
+    ) -> None:
+        self.plan, self.workers, self.form = plan, workers, Given(policy)
+        self.outer, self.inner = (doubt.operator() for doubt in doubts)
+        parts = workers.over(plan, _measure, self.form, self.inner)
+        self.found = _Rows(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
+        self.rows = self.outer.rows(self.found.risks, plan.prior.logp)
+        self.value, self.weights = float(self.rows.value[0]), self.rows.weights
+        self.baseline = np.exp(plan.prior.logp)
+        if np.isnan(self.value):
+            raise Objective(plan, self.form, doubts, workers).fault(NO_PARAMETERS)
+        if self.value == -np.inf:
+            ruins = [ruin for ruin in workers.over(plan, _ruin) if ruin]
+            layer = "likelihood" if plan.recipe.problem.layers.likelihood else "prior"
+            raise_ruin(ruins[0] if ruins else Ruin(layer, tails.CERTAIN_RUIN), doubts)
+
+    @cached_property
+    def influence(self) -> Array:
+        return _influence(self.outer, self.rows, self.found.risks, self.plan.prior.logp)
+
+    def _over(self, function: Callable[..., Any], only: list[int] | None = None) -> list[Any]:
+        return self.workers.over(
+            self.plan,
+            function,
+            self.form,
+            self.inner,
+            each=lambda rows: (self.weights[rows],),
+            only=only,
         )
-        if outer.kernel.reaches_worst:
+
+    def _noise(self) -> list[float]:
+        """The error from each layer's own sampling, by how much its replicates differ."""
+        replicate, risks, outer = self.plan.prior.replicate, self.found.risks, 0.0
+        factor = critical(REPLICATES - 1)
+        inner = factor * np.sqrt(self.weights**2 @ self.found.variance)
+        if replicate is not None:
+            outer = factor * np.sqrt(variance(np.bincount(replicate, self.influence), -1))
+        if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
-            lowest = [found.risks[prior.replicate == i].min() for i in range(REPLICATES)]
-            noise[0] += 4 * weights[found.risks.argmin()] * (np.mean(lowest) - min(lowest))
-    noise[1] = critical(REPLICATES - 1) * np.sqrt(weights**2 @ found.variance)
-    # Where the prior is sampled, its replicates already differ by the likelihood's noise.
-    noise[0] = np.sqrt(max(noise[0] ** 2 - noise[1] ** 2, 0))
-    bias = (
-        abs(float(outer.rows(found.halves, prior.logp).value.mean()) - value)
-        if drawn or recipe.methods[1] == "sample"
-        else 0.0
-    )
-    bias *= 10 if inner.kernel.reaches_worst else 1
+            lowest = [risks[replicate == i].min() for i in range(REPLICATES)]
+            outer += 4 * self.weights[risks.argmin()] * (np.mean(lowest) - min(lowest))
+        # The prior's replicates already differ by the likelihood's noise.
+        return [float(np.sqrt(max(outer**2 - inner**2, 0))), float(inner)]
 
-    for index, chains in prior.draws:
-        own = [np.bincount(index, array)[None] for array in (weights, baseline, influence)]
-        checks.append(examine("prior", own, outer.kernel.reaches_worst))
-        data.append((variance(own[2][0], chains), checks[-1]))
-    if census.simulates(layers.prior):
-        checks.append(
-            examine(
-                "prior",
-                [weights[None], baseline[None], influence[None]],
-                outer.kernel.reaches_worst,
-            )
+    def _bias(self) -> float:
+        """Half the likelihood's points have twice the bias, or for a minimum a little more."""
+        halved = float(self.outer.rows(self.found.halves, self.plan.prior.logp).value.mean())
+        return abs(halved - self.value) * (10 if self.inner.kernel.reaches_worst else 1)
+
+    def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
+        arrays = [self.weights, self.baseline, self.influence]
+        own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
+        return examine("prior", own, self.outer.kernel.reaches_worst), own[2][0]
+
+    def _likelihood_tail(self) -> Tail:
+        tail: Tail = self._over(_inner_tail, [self.plan.block_of(self.weights.argmax())])[0]
+        return tail
+
+    def _fixed_draws(self, inner: bool) -> tuple[float, list[Tail]]:
+        sources = []
+        for index, chains in self.plan.prior.draws:
+            tail, influence = self._prior_tail(index)
+            sources.append((tail, variance(influence, chains)))
+        if inner:
+            tail = self._likelihood_tail()
+            for blocks in zip(*filter(None, self._over(_by_draw)), strict=True):
+                width = max(len(sums) for sums, _ in blocks)
+                total = sum(np.pad(sums, (0, width - len(sums))) for sums, _ in blocks)
+                sources.append((tail, variance(total, blocks[0][1])))
+        error = np.sqrt(sum(critical(tail.effective - 1) ** 2 * spread for tail, spread in sources))
+        known = all(
+            tail.reliable and (tail.draws > 1 or tail.layer != "prior") for tail, _ in sources
         )
-        noise[0] = noise[0] if checks[-1].reliable else np.inf
-    if drawn or census.simulates(layers.likelihood):
-        heaviest = next(i for i in range(plan.count) if plan.rows(i).stop > weights.argmax())
-        checks += workers.over(
-            plan, _inner_tail, form, inner, each=lambda r: (weights[r],), only=[heaviest]
+        return float(error) if known else np.inf, list(dict.fromkeys(tail for tail, _ in sources))
+
+    def assessment(self) -> Assessment:
+        recipe, prior, found, weights = self.plan.recipe, self.plan.prior, self.found, self.weights
+        layers, census = recipe.problem.layers, recipe.census
+        scale = float(
+            np.hypot(self.baseline @ found.scale, size_of(found.risks, prior.logp, self.rows))
         )
-        if not drawn and not checks[-1].reliable:
-            bias = np.inf
-    if drawn:
-        by_block = [
-            own
-            for own in workers.over(plan, _by_draw, form, inner, each=lambda r: (weights[r],))
-            if own
-        ]
-        for sources in zip(*by_block, strict=True):
-            width = max(len(sums) for sums, _ in sources)
-            total = sum(np.pad(sums, (0, width - len(sums))) for sums, _ in sources)
-            data.append((variance(total, sources[0][1]), checks[-1]))
-    fixed = np.sqrt(sum(critical(tail.effective - 1) ** 2 * spread for spread, tail in data))
-    if recipe.methods[1] != "sample":
-        fixed, bias = fixed + bias, 0.0
-    if not all(tail.reliable and (tail.draws > 1 or tail.layer != "prior") for _, tail in data):
-        fixed = np.inf
-    return Assessment(
-        value,
-        scale,
-        quadrature,
-        (float(noise[0]), float(noise[1])),
-        bias,
-        float(fixed),
-        tuple(checks),
-    )
+        quadrature = float(
+            np.sum(prior.error) + weights[weights > 0] @ found.quadrature[weights > 0]
+        )
+        quadrature += 1e-13 * (abs(self.value) + scale) * ("quadrature" in recipe.methods)
+        drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
+        data, checks = self._fixed_draws(drawn)
+        noise, bias = self._noise(), 0.0
+        if recipe.methods[1] == "sample":
+            bias = self._bias()
+        elif drawn:
+            data += self._bias()
+        if census.simulates(layers.prior):
+            checks.append(self._prior_tail()[0])
+            noise[0] = noise[0] if checks[-1].reliable else np.inf
+        if census.simulates(layers.likelihood):
+            checks.append(self._likelihood_tail())
+            bias = bias if checks[-1].reliable else np.inf
+        return Assessment(
+            self.value, scale, quadrature, (noise[0], noise[1]), bias, data, tuple(checks)
+        )
 
 
 def _ruin(block: Block) -> Ruin | None:

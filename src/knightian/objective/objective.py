@@ -234,16 +234,13 @@ class Objective:
     def scale(self, params: Array) -> float:
         """Roughly the spread of the utility plus the cost of the doubts."""
         survey, logp = self.survey(params), self.plan.prior.logp
-        likeliest = np.searchsorted(
-            [self.plan.rows(i).stop for i in range(self.plan.count)], logp.argmax(), "right"
-        )
         (inner,) = self._over(
             passes.inner_scale,
             self.form,
             self.operators[1],
             params,
             each=lambda rows: (np.exp(logp[rows] - logp.max()),),
-            only=[int(likeliest)],
+            only=[self.plan.block_of(logp.argmax())],
         )
         scale = inner + float(size_of(survey.risks, logp, survey.rows))
         return scale if 0 < scale < np.inf else 0.0
