@@ -10,7 +10,7 @@ from scipy import stats
 import knightian as kn
 from knightian.analysis import psa
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "examples" / "data"
 # E[max(x, 0)] for a standard normal.
 HALF = 1 / np.sqrt(2 * np.pi)
 

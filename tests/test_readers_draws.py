@@ -12,6 +12,7 @@ from knightian.errors import InputError
 from knightian.readers import as_sample, read_draws
 
 DATA = Path(__file__).parent / "data"
+NETCDF = Path(__file__).parents[1] / "examples" / "data" / "non_centered_eight.nc"
 WARM = DATA / "cmdstan_eight_schools_with_warmup.csv"
 THETA = np.arange(24.0).reshape(2, 4, 3)
 ARRAY = xr.DataArray(
@@ -49,7 +50,7 @@ def test_chains_are_laid_end_to_end():
 
 
 def test_netcdf():
-    sample = read_draws(DATA / "non_centered_eight.nc")
+    sample = read_draws(NETCDF)
     mu, tau, raw, theta = (sample.columns[name] for name in ("mu", "tau", "theta_t", "theta"))
     assert (sample.chains, sample.posterior, theta.shape) == (4, True, (2000, 8))
     assert sample.labels["theta"][:2] == ("Choate", "Deerfield")

@@ -9,7 +9,7 @@ import pytest
 from knightian.errors import InputError
 from knightian.readers import psa_tables
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "examples" / "data"
 COSTS = pd.DataFrame({"usual": [16000, 16000], "new": [21000, 21000]})
 EFFECTS = pd.DataFrame({"new": [1.1, 1.5], "usual": [1, 1]})
 

@@ -17,6 +17,7 @@ from scipy import stats
 import knightian as kn
 
 DATA = Path(__file__).parent / "data"
+NETCDF = Path(__file__).parents[1] / "examples" / "data" / "non_centered_eight.nc"
 DRAWS = np.random.default_rng(0).normal(1, 0.5, (2, 100))
 
 
@@ -61,7 +62,7 @@ def test_cmdstan_chains(prior):
 
 @pytest.mark.parametrize("form", ["path", "tree", "group"])
 def test_pymc_netcdf(form):
-    path = DATA / "non_centered_eight.nc"
+    path = NETCDF
     with xr.open_datatree(path, engine="h5netcdf") as tree:
         prior = {"path": path, "tree": tree, "group": tree["posterior"]}[form]
         problem = kn.Problem(prior=prior, utility=lambda theta, mu: theta[2] - mu)

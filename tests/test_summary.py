@@ -11,7 +11,7 @@ from scipy import stats
 
 import knightian as kn
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "examples" / "data"
 E1 = pd.DataFrame({"A": [0, 10], "B": [4, 4]})
 
 

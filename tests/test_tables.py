@@ -11,7 +11,7 @@ from pytest import approx  # noqa: PT013
 
 import knightian as kn
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "examples" / "data"
 COSTS = pd.DataFrame({"usual": [16000, 16000], "new": [21000, 21000]})
 EFFECTS = pd.DataFrame({"new": [1.1, 1.5], "usual": [1, 1]})
 RISKY = pd.DataFrame({"A": [0, 10], "B": [4, 4]})
