@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 
 import knightian as kn

@@ -6,7 +6,7 @@ import oracles
 import pandas as pd
 import pytest
 from oracles import MAXMIN, POWERS, TRUST, Doubt, by_point, finite_problem, layers, random_model
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 from scipy.optimize import LinearConstraint
 

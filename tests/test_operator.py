@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracles import FAMILIES, POWERS, Doubt, divergence, every_doubt, exact, primal
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy.special import xlogy
 
 import knightian as kn

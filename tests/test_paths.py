@@ -11,7 +11,7 @@ import numpy as np
 import oracles
 import pytest
 from oracles import Doubt, layers
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy.optimize import minimize_scalar
 
 import knightian as kn

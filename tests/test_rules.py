@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from rule_cases import CASES, ellsberg, estimation, naming, newsvendor
 
 import knightian as kn

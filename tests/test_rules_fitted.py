@@ -8,7 +8,7 @@ import oracles
 import pandas as pd
 import pytest
 from oracles import Doubt
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy.optimize import curve_fit
 
 import knightian as kn

@@ -8,7 +8,7 @@ import oracles
 import pandas as pd
 import pytest
 from oracles import MAXMIN, TRUST, Doubt, layers, random_model
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy.optimize import LinearConstraint
 
 import knightian as kn

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 import xarray as xr
 from numpyro.infer import MCMC, NUTS, Predictive
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 
 import knightian as kn

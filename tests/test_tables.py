@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 import knightian as kn
 

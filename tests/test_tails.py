@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tail_cases
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 
 import knightian as kn

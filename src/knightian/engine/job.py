@@ -197,7 +197,7 @@ class Job:
             return 1 if excess <= 1 else int(2 ** np.ceil(np.log2(min(excess, 8))))
 
         share = 0.7 if found.bias else 1.0
-        rate = 2 if recipe.simulates else 1.3
+        rate = 2 if recipe.simulates else 1.1
         outer, inner = (factor((noise / (share * allowed)) ** rate) for noise in found.noise)
         if recipe.simulates and recipe.methods[0] == "sample":
             # A draw costs the same in either layer, and a new θ lessens both kinds of noise.

@@ -155,18 +155,23 @@ class _Loop:
 
     def sample(self, best: Valued, fit: Fit | None) -> tuple[Valued, Fit | None]:
         """With sampled points. Noise cannot rank two close rules, so the later one stands."""
-        job, grown, enlargements = self.job, False, 2
+        job, arrivals, enlargements = self.job, 0, 3
         for number in range(1, _MOST_ROUNDS):
             recipe = best.plan.recipe
             fit = fit_rule(job, self._plan(recipe, best.plan), fit, best.policy, self.near)
-            arrived = not fit.objective.strayed(fit.found.params)
-            done = arrived and grown
+            arrivals = 0 if fit.objective.strayed(fit.found.params) else arrivals + 1
+            done = arrivals > 1
             # What a fit gains on a rule from other points measures how much of each is noise.
-            if done and enlargements and fit.promised > 0.1 * job.allowed(best):
+            if (
+                done
+                and enlargements
+                and fit.promised > (1 if self.continuous else 0.1) * job.allowed(best)
+            ):
                 recipe, enlargements = job.quadrupled(recipe), enlargements - 1
                 done = recipe.draws == best.plan.recipe.draws
-            grown |= arrived
-            best = self._steer(fit.policy, best, replace(recipe, seed=(job.seed, number)), grown)
+            # A fit on cells has no use for all the points that valuing its rule takes.
+            grow = done or (arrivals > 0 and not self.continuous)
+            best = self._steer(fit.policy, best, replace(recipe, seed=(job.seed, number)), grow)
             if done:
                 return best, fit
         raise _unsettled()

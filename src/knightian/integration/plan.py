@@ -217,7 +217,7 @@ class Recipe:
         if layers.likelihood:
             needs = {*self._needs, *(name for v in layers.likelihood for name in v.parents)}
             names = [name for v in layers.prior for name in v.names if name in needs]
-            reach = (1e12, min(task.reach[1], 1e9))
+            reach = (1e12 if self.methods[1] != "sample" else 1e7, min(task.reach[1], 1e9))
             informed = any(variable.evidence for variable in layers.likelihood)
             outcome = partial(self._risks, mapper)
             task = replace(

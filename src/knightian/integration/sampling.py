@@ -16,7 +16,7 @@ from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 _BITS = 30
-_MOST_MOVES = 60
+_MOST_MOVES, _PROBING_MOVES = 60, 3
 
 
 class Proposal(NamedTuple):
@@ -187,7 +187,7 @@ def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:
     each = 10 if task.count > 1 else 24 if task.nested else 100
     size = 1 << int(np.ceil(np.log2(each * max(dimensions, 8))))
     searching, last = task.doubt.operator().kernel.reaches_worst, np.inf
-    for move in range(_MOST_MOVES):
+    for move in range(_PROBING_MOVES if task.lenient and task.count > 16 else _MOST_MOVES):
         pilot = replace(task, seed=(*task.seed, 1, move))
         points, source = draw(pilot, size, 1, proposal)
         if source.scores is None:
@@ -199,6 +199,16 @@ def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:
         ranks = -np.argsort(np.argsort(u, -1), -1)
         weights, far = _temper(logg, np.where(blind[:, None], ranks, logq - logg))
         moved = _fit(source.scores, weights, np.exp(logg), proposal, searching)
+        if (
+            not searching
+            and move < 6
+            and np.linalg.norm(
+                moved.mean - (0 if proposal is None else proposal.mean), axis=-1
+            ).mean()
+            > 0.7
+        ):
+            # Until the mean is nearly right, a few heavy points pass for a change in the spread.
+            moved = moved._replace(root=None if proposal is None else proposal.root)
         # How far the proposal is from the tilt, as the variance of the ratio between them.
         misfit = float(((weights - np.exp(logg)) ** 2).sum(-1).mean() * size)
         if searching:

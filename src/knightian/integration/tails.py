@@ -36,15 +36,15 @@ class _Rays:
         first = slots(task.sizes)
         free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
         axes = np.eye(first[-1])[free]
-        self.directions = np.vstack([axes, -axes])
+        self.directions = np.vstack([axes, -axes] if extra is None else [extra, -extra])
         offsets = np.zeros_like(self.directions)
-        if len(free) > 1:
+        if len(free) > 1 and extra is None:
             # A product of variables vanishes along an axis unless the others are off centre.
             even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
-            slanted = np.array([even, odd] if extra is None else [even, odd, extra])
-            aside = 0.7 * odd * (self.directions == 0)
-            self.directions = np.vstack([self.directions, self.directions, slanted, -slanted])
-            offsets = np.vstack([aside, -aside, 0 * slanted, 0 * slanted])
+            slanted, aside = np.array([even, odd, -even, -odd]), 0.7 * odd * (self.directions == 0)
+            sides = [aside, -aside][: 1 if task.nested and len(free) > 4 else 2]
+            self.directions = np.vstack([*[self.directions] * len(sides), slanted])
+            offsets = np.vstack([*sides, 0 * slanted])
         self.scores = (self.directions[:, None] * DISTANCES[:, None] + offsets[:, None]).reshape(
             -1, first[-1]
         )
@@ -63,7 +63,7 @@ class _Rays:
 
 
 def probe(task: Task, direction: Array | None = None) -> Probes:
-    """Probe the first decision along every coordinate, some diagonals and `direction`."""
+    """Probe the first decision along every coordinate and some diagonals, or along `direction`."""
     rays = _Rays(task, direction)
     points = multiply(replace(task, lenient=True), rays)
     logp = np.broadcast_to(

@@ -98,7 +98,7 @@ class WorstCase:
         if self._problem.origin.pooled:
             return self.prior
         i %= len(plan)
-        number = next(n for n in range(plan.count) if plan.rows(n).stop > i)
+        number = plan.block_of(i)
         with objective.workers.session():
             shared = objective.form, objective.operators[1], self._params, i
             (found,) = objective.workers.over(plan, _one_row, *shared, only=[number])

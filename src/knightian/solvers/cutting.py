@@ -35,7 +35,8 @@ def outer_approximation(
     (best, value), bound = start, np.inf
     low, high, whole, matrix, lower, upper = feasible
     deadline, seen = time.monotonic() + _SECONDS, set()
-    unit *= 1e-3  # HiGHS's tolerances are absolute.
+    # HiGHS's tolerances are absolute. With larger rows it misses them, and says so on stdout.
+    unit = max(unit, *(np.abs(slope).max() for _, slope in planes))
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
         constraints = [
@@ -46,7 +47,7 @@ def outer_approximation(
         if matrix.shape[0]:
             constraints.append(LinearConstraint(np.c_[matrix, np.zeros(len(matrix))], lower, upper))
         found = milp(
-            np.r_[np.zeros(len(low)), -1],
+            np.r_[np.zeros(len(low)), -1e3],
             integrality=np.r_[whole, False],
             bounds=Bounds(np.r_[low, -np.inf], np.r_[high, np.inf]),
             constraints=constraints,
@@ -54,13 +55,13 @@ def outer_approximation(
         )
         if found.x is None:
             break
-        bound = min(bound, value - found.mip_dual_bound * unit)
+        bound = min(bound, value - found.mip_dual_bound * unit / 1e3)
         point = np.clip(np.where(whole, np.round(found.x[:-1]), found.x[:-1]), low, high)
         own, height, slope = cut(point)
         if own > value:
             best, value = point, own
         if (
-            bound - value <= 1e-6 * unit
+            bound - value <= 1e-9 * unit
             or point.tobytes() in seen
             or not np.isfinite(height + slope.sum())
         ):

@@ -1,0 +1,45 @@
+"""The progress bar, and stopping."""
+
+import io
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import knightian as kn
+from knightian.objective import workers
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def many_blocks(utility):
+    points = kn.Finite(np.linspace(0, 1, 2000))
+    return kn.Problem(prior={"t": points}, likelihood={"x": points}, utility=utility)
+
+
+@pytest.mark.parametrize(("stream", "shown"), [(Terminal, True), (io.StringIO, False)])
+def test_a_bar_is_shown_only_to_a_person(monkeypatch, stream, shown):
+    monkeypatch.setattr(workers, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", stream())
+    assert kn.evaluate(many_blocks(lambda t, x: t * x)).value == pytest.approx(0.25)
+    assert ("blocks" in sys.stderr.getvalue()) == shown
+
+
+def test_an_interrupt_gets_out_and_leaves_the_workers_usable():
+    calls, lock = [], threading.Lock()
+
+    def utility(t, x):
+        if not isinstance(t, float):
+            with lock:
+                calls.append(1)
+                if len(calls) >= 3:
+                    raise KeyboardInterrupt
+        return t * x
+
+    with pytest.raises(KeyboardInterrupt):
+        kn.evaluate(many_blocks(utility))
+    assert kn.evaluate(many_blocks(lambda t, x: t + x)).value == pytest.approx(1)
