@@ -29,6 +29,9 @@ def headline(solution: Solution) -> str:
 def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) -> Iterator[Block]:
     """The decision beside Bayes's, and what the difference costs and saves."""
     policy, word = solution.policy, phrases.value_word(solution.origin)
+    if (baseline := solution.origin.relative_to) is not None:
+        regret = baseline not in path.problem.layers.names
+        word += f" relative to {'the best action' if regret else label(baseline)}"
     doubts, value = (solution.ambiguity, solution.misspecification), number(solution.value)
     rules = {"recommended" if solution.optimised else "as given": policy}
     bayes = path.bayes_or_none if solution.optimised and phrases.doubted(solution) else None

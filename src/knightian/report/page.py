@@ -151,10 +151,13 @@ class _Page:
 
     def _explorer(self) -> str:
         frontier = self.frontier
-        lead = self.solution if phrases.doubted(self.solution) else frontier[max(frontier.points)]
+        # A decision that leaves nothing to exploit does not show which variables matter.
+        strongest_first = (frontier[cell] for cell in sorted(frontier.points, reverse=True))
+        strongest = next(filter(phrases.exposed, strongest_first), self.solution)
+        lead = self.solution if phrases.exposed(self.solution) else strongest
         shown = featured(lead.worst_case.marginals, 4)
         # The axes stay put while a slider moves, so they allow for the strongest doubt.
-        furthest = {m.name: m for m in frontier[max(frontier.points)].worst_case.marginals}
+        furthest = {m.name: m for m in strongest.worst_case.marginals}
         limits = {m.name: _limits(m, furthest[m.name]) for m in shown}
         views = "\n".join(
             f'<div class="view" id="view-{i}-{j}"{" hidden" * ((i, j) != self.home)}>'

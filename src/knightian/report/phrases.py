@@ -105,13 +105,14 @@ def rules_of(solution: Solution) -> dict[str, Policy]:
 
 
 def shown_parts(rules: Sequence[Policy], columns: Columns) -> Array:
-    """Which scalars of the action there is room for. Of a long vector, the largest are kept."""
+    """Which scalars of the action there is room for. Of a long vector, the largest are kept,
+    and of many shares only those that some rule holds."""
     vectors = np.abs([decisions.coordinates(rule, columns) for rule in rules])
     sizes = np.where(rules[0].space.unordered, np.inf, vectors.max((0, 1)))
     room = max(MOST_ROWS * (2 if columns else 1) // vectors.shape[1], 2)
     kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
     visible = ~shares_of(rules[0])[kept] | (sizes[kept] >= 5e-4)
-    return kept[visible] if len(sizes) > room and visible.any() else kept
+    return kept[visible] if len(sizes) > min(room, MOST_ROWS // 2) and visible.any() else kept
 
 
 def rule_rows(rules: Sequence[Policy], columns: Columns) -> list[tuple[str, list[str]]]:
@@ -154,14 +155,14 @@ def decision_phrase(policy: Policy) -> str:
 
 def detectability(solution: Solution, layer: int) -> str:
     observations = solution.worst_case.distortions[layer].observations
-    what = "observations" if layer else "fresh draws of the parameters"
-    what = "new rows" if solution.origin.pooled else what
+    what = "observation{}" if layer else "fresh draw{} of the parameters"
+    one, many = map(("new row{}" if solution.origin.pooled else what).format, ("", "s"))
     if observations == math.inf:
         return "No amount of data would tell the worst case from the baseline nine times in ten."
     if observations < 1.5:
-        return f"A single one of the {what} would usually tell the worst case from the baseline."
+        return f"A single {one} would usually tell the worst case from the baseline."
     return (
-        f"It would take about {rough(round(observations))} {what} to tell the worst case from the "
+        f"It would take about {rough(round(observations))} {many} to tell the worst case from the "
         "baseline nine times in ten."
     )
 
@@ -169,19 +170,20 @@ def detectability(solution: Solution, layer: int) -> str:
 def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
     for name, doubt, layer in doubted(solution):
         found = solution.worst_case.distortions[layer]
+        told = f" {detectability(solution, layer)}"
         if isinstance(doubt, CVaR):
             size = f"only the worst {percent(doubt.tail)} counts"
         elif doubt.xi == 0 or doubt.radius == math.inf:
             size = "only the very worst that can happen counts"
+        elif found.divergence < 1e-20:
+            size, told = "for this decision the worst case is the baseline", ""
         else:
             size = f"the worst case is at a divergence of {number(found.divergence, 3)}"
             size += " on average" * (layer and len(solution.worst_case.prior.values) > 1)
             if doubt.radius is not None:
                 size += f", as it would be with the penalty ξ = {number(found.xi, 3)}"
-        yield Paragraph(
-            f"{name.capitalize()}, {doubt!r}, is doubt about {subject(solution, layer)}: {size}. "
-            + detectability(solution, layer)
-        )
+        about = subject(solution, layer)
+        yield Paragraph(f"{name.capitalize()}, {doubt!r}, is doubt about {about}: {size}.{told}")
 
 
 def marginal_cells(marginal: Marginal) -> list[str]:
@@ -200,9 +202,14 @@ def marginal_cells(marginal: Marginal) -> list[str]:
     return [label(marginal.title), *cells, shift]
 
 
+def exposed(solution: Solution) -> bool:
+    """Whether the worst case differs from the baseline by more than rounding."""
+    return any(marginal.shift > 1e-9 for marginal in solution.worst_case.marginals)
+
+
 def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:
     marginals = solution.worst_case.marginals
-    if not any(marginal.shift > 1e-9 for marginal in marginals):
+    if not exposed(solution):
         yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
         return
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]

@@ -61,7 +61,7 @@ def profile(marginal: Marginal, limits: tuple[float, float] | None = None) -> Pr
     spread = np.ptp(marginal.quantiles([0.25, 0.75]), axis=-1).mean() / 1.35
     # Silverman's rule, unless the points are no sample but the distribution itself.
     sample = marginal.kind == "draws" or not (counts or marginal.kind == "continuous")
-    share = (weights**2).sum(-1).max() ** 0.2 if sample else 0.12
+    share = (weights**2).sum(-1).max() ** 0.2 if sample else 0.2
     bandwidth, middle = max(spread * share, width, 0.6 * counts), slice(_SPARE, -_SPARE)
     kernel = np.exp(-(((x[:, None] - x[middle]) / bandwidth) ** 2) / 2)
     # Smoothing must not leak past the end of the support, nor sag there. A sample's last value is
