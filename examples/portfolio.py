@@ -16,7 +16,7 @@ past, later = months.loc["1970":"1999"], months.loc["2000":]
 # Thirty years pin the means down only this well.
 rng = np.random.default_rng(0)
 means = rng.multivariate_normal(past.mean(), past.cov() / len(past), size=1000)
-shocks = (past - past.mean()).reset_index(drop=True)
+shocks = past - past.mean()
 
 problem = kn.Problem(
     prior={"mean": kn.Draws(pd.DataFrame(means, columns=past.columns))},

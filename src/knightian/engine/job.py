@@ -186,6 +186,10 @@ class Job:
                 return valued
             recipe = larger
 
+    def spent(self, recipe: Recipe) -> bool:
+        """Whether the budget of draws allows no more."""
+        return self.quadrupled(recipe).draws == recipe.draws
+
     def quadrupled(self, recipe: Recipe) -> Recipe:
         """The recipe with more points in its outermost sampled layer, as the budget allows."""
         outer, inner = recipe.draws

@@ -155,12 +155,16 @@ class _Loop:
 
     def sample(self, best: Valued, fit: Fit | None) -> tuple[Valued, Fit | None]:
         """With sampled points. Noise cannot rank two close rules, so the later one stands."""
-        job, arrivals, enlargements = self.job, 0, 3
+        job, enlargements = self.job, 3
+        enough = best.assessment.numerical <= job.allowed(best) or job.spent(best.plan.recipe)
+        arrivals = int(fit is not None and enough and not self.near)
         for number in range(1, _MOST_ROUNDS):
             recipe = best.plan.recipe
             fit = fit_rule(job, self._plan(recipe, best.plan), fit, best.policy, self.near)
             arrivals = 0 if fit.objective.strayed(fit.found.params) else arrivals + 1
             done = arrivals > 1
+            if done and fit.promised == 0 and not self.continuous:
+                return best, fit
             # What a fit gains on a rule from other points measures how much of each is noise.
             if (
                 done
@@ -168,7 +172,7 @@ class _Loop:
                 and fit.promised > (1 if self.continuous else 0.1) * job.allowed(best)
             ):
                 recipe, enlargements = job.quadrupled(recipe), enlargements - 1
-                done = recipe.draws == best.plan.recipe.draws
+                done = job.spent(best.plan.recipe)
             # A fit on cells has no use for all the points that valuing its rule takes.
             grow = done or (arrivals > 0 and not self.continuous)
             best = self._steer(fit.policy, best, replace(recipe, seed=(job.seed, number)), grow)

@@ -76,13 +76,13 @@ def _levels(job: Job, signal: Signal, values: Array) -> Levels:
     values = pd.unique(values)
     values = np.asarray(values, object) if is_label(np.asarray(values)) else np.sort(values)
     whole = not is_label(values) and bool((values == np.round(values)).all())
-    counted = job.recipe.census.kind(signal.name) in {"count", "simulated"} or not job.recipe.exact
-    return Levels(
-        signal.name,
-        signal.component,
-        values,
-        whole and counted and job.recipe.census.kind(signal.name) != "draws",
+    variable, census = job.problem.layers.variable(signal.name), job.recipe.census
+    # A function of a count may go on as the count does.
+    derived = (
+        bool(variable.parents) and census.entries[variable].width == 1 and not job.recipe.exact
     )
+    counted = derived or census.kind(signal.name) in {"count", "simulated"}
+    return Levels(signal.name, signal.component, values, whole and counted)
 
 
 def cells(job: Job, plan: Plan) -> Cells | None:

@@ -16,7 +16,7 @@ from knightian.integration.points import Outcome, Points, Ruin, Task
 from knightian.integration.product import NotFiniteError, multiply
 from knightian.model.functions import Columns, Function
 from knightian.model.marginals import pick
-from knightian.model.policies import Policy
+from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.signals import Axis
 
@@ -284,7 +284,21 @@ class Block:
         """The block under another decision, for a likelihood that names an action."""
         theta = {k: v[:, 0] for k, v in self.columns.items() if k not in self.points.columns}
         recipe = replace(self.recipe, anchors=(policy,))
-        return _block(recipe, self.number, self.rows, theta)
+        if not isinstance(policy, Constant):
+            return _block(recipe, self.number, self.rows, theta)
+        # A search comes back to its last few actions, and a simulator may be slow.
+        kept, key = self.memo.setdefault("followed", {}), policy.action.tobytes()
+        if (
+            isinstance(anchor := self.recipe.anchors[0], Constant)
+            and anchor.action.tobytes() == key
+        ):
+            return self
+        if key not in kept:
+            if len(kept) > min(_BLOCK / np.prod(self.shape), 30):
+                kept.pop(next(iter(kept)))
+            kept[key] = _block(recipe, self.number, self.rows, theta)
+        block: Block = kept[key]
+        return block
 
 
 @dataclass(frozen=True, eq=False)

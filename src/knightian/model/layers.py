@@ -93,7 +93,12 @@ def build_layers(prior: Any, likelihood: Any, actions: Sequence[str]) -> Layers:
             else:
                 variable = define(key, value, [*known, *usable])
                 if getattr(value, "sample", None) is not None and isinstance(value, Finite):
-                    samples.append(value.sample)
+                    samples.append(
+                        replace(
+                            value.sample,
+                            labels={**value.sample.labels, **value.labels(variable.names)},
+                        )
+                    )
             for name in variable.names:
                 if name in [*known, *actions, "rng", "prize"]:
                     raise InputError(f"The name {name!r} is already in use. Choose another.")

@@ -46,6 +46,8 @@ class Finite:
     def __init__(self, values: Any, weights: Any = None) -> None:
         self.sample = read_sample(values)
         self.arguments = (values, weights)
+        # A frame's named index can be asked for by name, but is no part of a row's vector.
+        self._index = values.index.names if isinstance(values, pd.DataFrame) else ()
         if self.sample is not None:
             self._values = None
             count = len(next(iter(self.sample.columns.values())))
@@ -67,17 +69,31 @@ class Finite:
     def chains(self) -> int:
         return 0
 
+    @property
+    def _data(self) -> Columns:
+        return {k: a for k, a in self.sample.columns.items() if k not in self._index}
+
+    def labels(self, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """The columns' names, if one variable takes them all as its components."""
+        whole = len(names) == 1 and names[0] not in self.sample.columns and len(self._data) > 1
+        return {names[0]: tuple(self._data)} if whole else {}
+
     def law(self, names: Sequence[str]) -> Table:
         if self.sample is None:
             values = self._values.array if isinstance(self._values, Batch) else self._values
             return Table((self._logw, *split(values, names, 2)), self.chains)
-        columns = self.sample.columns
+        columns, data = self.sample.columns, self._data
         if all(name in columns for name in names):
             arrays = [columns[name] for name in names]
-        elif len(columns) == len(names) and not set(names) & set(columns):
-            arrays = list(columns.values())
+        elif len(data) == len(names) and not set(names) & set(columns):
+            arrays = list(data.values())
         elif len(names) == 1:
-            arrays = [np.stack(list(columns.values()), axis=-1)]
+            if odd := [k for k, a in data.items() if a.dtype.kind not in "biuf" or a.ndim > 1]:
+                raise InputError(
+                    f"{names[0]!r} would be a vector of the table's columns, but {odd[0]!r} is not "
+                    "a number. Drop that column, or name each column in a tuple."
+                )
+            arrays = [np.stack(list(data.values()), axis=-1)]
         else:
             missing = [name for name in names if name not in columns]
             raise InputError(f"The table has no column {missing[0]!r}. It has {list(columns)}.")
