@@ -104,3 +104,12 @@ def test_evpi_of_a_continuous_action_on_draws_is_their_variance():
 def test_an_unknown_name_is_refused():
     with pytest.raises(kn.InputError, match="known"):
         kn.value_of_information(trial(50, 0), ["knwon"])
+
+
+def test_information_that_lies_in_a_product():
+    x, y, other = np.random.default_rng(0).normal(size=(3, 2000))
+    costs = pd.DataFrame({"old": 0 * x, "new": 0 * x})
+    parameters = pd.DataFrame({"x": x, "y": y, "other": other})
+    problem = kn.Problem.from_psa(costs, costs.assign(new=x * y), 1, parameters=parameters)
+    found = kn.value_of_information(problem, ["x", "y"])
+    assert abs(found.value - 1 / np.pi) <= found.error < 0.06

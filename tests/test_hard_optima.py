@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
@@ -157,3 +158,78 @@ def test_a_given_rule_must_be_feasible_only_where_signals_are_likely():
     assert kn.evaluate(problem, lambda z: z / 2).value == approx(-0.5, abs=1e-7)
     with pytest.raises(kn.InputError, match="not feasible"):
         kn.evaluate(problem, lambda z: 5 * z)
+
+
+@pytest.mark.parametrize("goods", [2, 3])
+def test_several_posted_prices(goods):
+    values = np.random.default_rng(0).lognormal(2, 0.5, (100, goods))
+    problem = kn.Problem(
+        prior={"value": kn.Finite(values)},
+        actions={"price": kn.Interval(np.zeros(goods), 50)},
+        utility=lambda price, value: np.sum(price * (value >= price)),
+    )
+    best = sum(max(price * (own >= price).mean() for price in own) for own in values.T)
+    assert kn.solve(problem).value == approx(best, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "doubt", [kn.KL(xi=0), kn.KL(radius=1), kn.TotalVariation(radius=0.2)], ids=repr
+)
+def test_a_lottery_beside_a_quantity(doubt):
+    problem = kn.Problem(
+        prior={"urn": kn.Finite([0, 1])},
+        actions={"bet": kn.Choice([0, 1], mixed=True), "q": kn.Interval(0, 1)},
+        utility=lambda bet, urn, q: float(bet == urn) - (q - 0.3) ** 2,
+    )
+    assert kn.solve(problem, doubt).value == approx(0.5, abs=1e-7)
+
+
+def test_two_lotteries_are_independent():
+    problem = kn.Problem(
+        prior={"urn": kn.Finite([0, 1])},
+        actions={name: kn.Choice([0, 1], mixed=True) for name in "ab"},
+        utility=lambda a, b, urn: float(a == urn and b == urn),
+    )
+    assert kn.solve(problem, kn.KL(xi=1)).value == approx(-np.log((1 + np.exp(-1)) / 2))
+
+
+def test_minimax_regret_that_is_zero():
+    table = pd.DataFrame(
+        {"m": list("aabb"), "z": [0, 1] * 2, "A": [1.0, 5, 2, 7], "B": [4.0, 2, 3, 3]}
+    )
+    problem = kn.Problem.from_table(
+        table, model="m", signal="z", minimize=True, exact=True, relative_to="best", mixed=True
+    )
+    assert kn.solve(problem, kn.KL(xi=0)).value == approx(0, abs=1e-9)
+
+
+def test_a_linear_rule_leaves_no_label_stranded_at_a_bound():
+    table = pd.DataFrame({"day": [f"day {i}" for i in range(100)], "y": np.arange(100.0)})
+    problem = kn.Problem(
+        prior={("day", "y"): kn.Finite(table)},
+        observed=["day"],
+        actions={"a": kn.Interval(0, 200)},
+        utility=lambda a, y: -((a - y) ** 2),
+        rule=kn.Linear(),
+    )
+    assert kn.solve(problem).value == approx(0, abs=1e-6)
+
+
+def test_a_linear_rule_for_a_choice():
+    signal = {"z": lambda t: stats.norm(t)}
+    problem = guessing(stats.norm(), signal, kn.Choice([0, 1]), lambda a, t: a * t)
+    assert kn.solve(problem.replace(rule=kn.Linear())).value == approx(0.5 / np.pi**0.5, abs=1e-6)
+
+
+def test_a_value_of_a_finite_signal_that_cannot_occur_is_refused():
+    problem = kn.Problem(
+        prior={"rate": kn.Finite([2, 5])},
+        likelihood={"x": lambda rate: stats.poisson(rate)},
+        observed=["rate"],
+        actions={"a": kn.Interval(0, 10)},
+        utility=lambda a, x: -((a - x) ** 2),
+    )
+    solution = kn.solve(problem)
+    assert solution.decide(rate=5)["a"] == approx(5)
+    with pytest.raises(kn.InputError, match="never seen"):
+        solution.decide(rate=7)

@@ -164,3 +164,65 @@ def test_a_simulator_cannot_follow_a_far_worst_case():
     with pytest.raises(kn.ConvergenceError, match="few draws"):
         kn.evaluate(problem, {}, kn.KL(xi=0.05))
     assert kn.evaluate(problem, {}, kn.KL(xi=0.05), max_draws=4096).error == np.inf
+
+
+def test_sobol_points_find_a_rare_crash():
+    problem = kn.Problem(
+        prior={"x": stats.norm(np.full(5, 0.05), 0.1)},
+        utility=lambda x: x.mean() - 10 * (x.mean() < -0.17),
+    )
+    # The mean is normal, and the linear part of the tilt moves it by −variance/ξ.
+    variance, xi = 0.002, 0.5
+    crash = normal.cdf((-0.17 - 0.05 + variance / xi) / variance**0.5)
+    truth = 0.05 - variance / (2 * xi) - xi * np.log1p(crash * np.expm1(10 / xi))
+    solution = kn.evaluate(problem, {}, kn.KL(xi=xi))
+    assert abs(solution.value - truth) <= 2 * solution.error < 0.01
+
+
+@pytest.mark.parametrize(
+    ("x", "utility", "least"),
+    [
+        (stats.uniform(np.zeros(10)), lambda x: x.sum(), 0),
+        (stats.bernoulli(np.full(25, 0.02)), lambda x: -x.sum(), -25),
+        (stats.uniform(np.zeros(6)), lambda x: float(x.sum() > 0.2), 0),
+        (stats.dirichlet([5] * 4), lambda x: x @ [1, 2, 3, 4], 1),
+    ],
+    ids=["uniform", "loans", "plateau", "dirichlet"],
+)
+def test_max_min_finds_a_corner_in_many_dimensions(x, utility, least):
+    solution = kn.evaluate(kn.Problem(prior={"x": x}, utility=utility), {}, kn.KL(xi=0))
+    assert solution.value == approx(least, abs=1e-4)
+
+
+def test_a_lone_count_is_summed_term_by_term():
+    jackpot = kn.Problem(prior={"x": stats.randint(0, 10**5)}, utility=lambda x: 1e5 * (x == 77777))
+    assert kn.evaluate(jackpot).value == approx(1)
+
+
+def test_a_circular_distribution():
+    problem = kn.Problem(prior={"x": stats.vonmises(2)}, utility=lambda x: np.cos(x))
+    assert kn.evaluate(problem).value == approx(special.i1(2) / special.i0(2), abs=1e-7)
+
+
+def test_a_regression_posterior():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 4))
+    y = x @ [1, 2, 3, 4] + rng.normal(size=50)
+    problem = kn.Problem(
+        prior={"b": stats.norm(np.zeros(4), 5)},
+        likelihood={"y": lambda b: stats.norm(x @ b)},
+        utility=lambda b: b.sum(),
+    )
+    truth = np.linalg.solve(x.T @ x + np.eye(4) / 25, x.T @ y).sum()
+    assert kn.evaluate(problem.given(y=y)).value == approx(truth, abs=3e-4)
+
+
+def test_evidence_that_leaves_one_draw_has_no_error_bar():
+    problem = kn.Problem(
+        prior={"t": kn.Draws(np.random.default_rng(0).normal(size=2000))},
+        likelihood={"z": lambda t: stats.norm(t, 0.1)},
+        utility=lambda t: t,
+    )
+    assert kn.evaluate(problem.given(z=5.0)).error == np.inf
+    near = kn.evaluate(problem.given(z=0.5))
+    assert abs(near.value - 0.5 / 1.01) <= 2 * near.error < 0.05

@@ -25,6 +25,7 @@ from knightian.model.variables import Joined, Variable
 from knightian.objective.sampling_error import critical, variance
 from knightian.results.solution import Solution
 
+_MOST_INTERACTING = 10
 _MOST_OPTIONS = 500
 
 
@@ -167,7 +168,10 @@ def _fitted(job: Job) -> Solution:
     except InputError:
         if job.problem.rule is not None or not job.problem.observed:
             raise
-    return solve_job(replace(job, problem=job.problem.with_rule(Spline())))
+    # Information can lie in how signals combine, which a sum of splines alone would miss.
+    rule = Spline()
+    rule.interactions = len(job.problem.observed) <= _MOST_INTERACTING
+    return solve_job(replace(job, problem=job.problem.with_rule(rule)))
 
 
 def _validated(job: Job, variable: Variable) -> _Side:

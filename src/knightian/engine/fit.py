@@ -50,7 +50,7 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
     if isinstance(rule, Linear) and problem.observed:
         if previous is not None:
             return previous.objective.form, previous.found.params
-        form = Featured(space, signals.basis(job, plan, rule.knots))
+        form = Featured(space, signals.basis(job, plan, rule))
         return form, form.constant(space.centre)
     cells = signals.cells(job, plan)
     start = (hint or Constant(space, space.centre)).actions(

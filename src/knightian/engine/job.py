@@ -181,6 +181,13 @@ class Job:
             allowed = self.allowed(valued)
             if valued.assessment.numerical <= allowed or not grow or not self.sampled:
                 return valued
+            # No number of draws shows where a simulator's support ends.
+            if (
+                valued.assessment.numerical == np.inf
+                and self.reaches_worst
+                and recipe.size(0) * recipe.size(1) > 1e4
+            ):
+                return valued
             larger = self._within_budget(self._grown(recipe, valued.assessment, allowed))
             if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
                 return valued

@@ -216,9 +216,9 @@ class _Loop:
             else:
                 settled = fit.promised <= 0.1 * allowed and gain > -allowed
             # A sawtooth always promises more, so jumps are left to the polish.
-            sawtooth = (
-                fit.objective.proof.jumps and not self.breakdowns and gain < 3e3 * job.allowed(best)
-            )
+            stepped = job.problem.rule is not None and job.problem.payoff.space.integer.any()
+            jumps = (fit.objective.proof.jumps or stepped) and not self.breakdowns
+            sawtooth = jumps and gain < 3e3 * job.allowed(best)
             if idle >= 3 and fit.promised > 0.01 * best.assessment.scale and not self.breakdowns:
                 continue  # The points still mislead the solver, and need more anchors.
             if settled or idle >= 3 or (sawtooth and fit.promised < 2e4 * job.allowed(best)):

@@ -9,8 +9,9 @@ from knightian.engine.fit import Fit
 from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job, Valued
 from knightian.errors import BreakdownError
-from knightian.model.policies import Constant, Curve, Lookup, Policy
+from knightian.model.policies import Coded, Constant, Curve, Lookup, Policy
 from knightian.model.space import Space
+from knightian.objective.forms import Form, Free
 from knightian.objective.objective import Objective
 
 _REACH = 0.03
@@ -19,19 +20,17 @@ _REACH = 0.03
 def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     """Fixed points turn a jump into a sawtooth and a kink into a polygon, so the last steps are
     taken on points that suit each action tried."""
-    objective, space = fit.objective, job.problem.payoff.space
+    objective, space, policy = fit.objective, fit.objective.space, best.policy
     free = np.flatnonzero(~space.integer & (space.high > space.low))
     if not objective.proof.kinks or job.problem.layers.acted or not 0 < len(free) <= 3:
         return best
-    if isinstance(best.policy, Constant) and objective.scenarios < (
+    if isinstance(policy, Constant | Coded) and objective.scenarios < (
         3e5 if objective.proof.jumps else 5e3
     ):
-        return _one_action(job, best, best.policy, free)
-    if (
-        isinstance(best.policy, Lookup)
-        and objective.proof.jumps
-        and "continuous" in {e.kind for e in job.recipe.census.entries.values()}
-    ):
+        x = policy.action if isinstance(policy, Constant) else np.ravel(policy.params)
+        return _one_cell(job, best, objective.form, x, free) if len(x) == space.size else best
+    continuous = any(entry.kind == "continuous" for entry in job.recipe.census.entries.values())
+    if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
     return best
 
@@ -74,21 +73,20 @@ def _better(job: Job, best: Valued, policy: Policy) -> Valued:
     return found if found.value > best.value - found.assessment.quadrature else best
 
 
-def _one_action(job: Job, best: Valued, policy: Constant, free: Array) -> Valued:
-    space = policy.space
+def _one_cell(job: Job, best: Valued, form: Form, x: Array, free: Array) -> Valued:
     from scipy.optimize import minimize, minimize_scalar
 
     recipe = replace(job.recipe, tolerance=job.recipe.tolerance / 100, checked=False)
-    length = _length(space, policy.action)
+    length = _length(form.space, x) * (1 if isinstance(form, Free) else 5)
 
-    def moved(shift: Array) -> Policy:
-        action = policy.action.copy()
-        action[free] += shift * length[free]
-        return Constant(space, space.repair(action))
+    def moved(shift: Array) -> Array:
+        params = x.copy()
+        params[free] += shift * length[free]
+        return form.space.repair(params)
 
     def loss(shift: Array) -> float:
         try:
-            return -job.value(moved(shift), recipe).value
+            return -job.value(form.policy(moved(shift)[None]), recipe).value
         except BreakdownError:
             return np.inf
 
@@ -99,11 +97,7 @@ def _one_action(job: Job, best: Valued, policy: Constant, free: Array) -> Valued
         shift = minimize(loss, np.zeros(len(free)), method="COBYQA", options=options).x
     if loss(shift) >= loss(0 * shift):
         return best
-    found = _better(job, best, moved(shift))
-    if (
-        np.abs(shift).max() > 0.95 * _REACH
-        and found is not best
-        and isinstance(found.policy, Constant)
-    ):
-        return _one_action(job, found, found.policy, free)
+    found = _better(job, best, form.policy(moved(shift)[None]))
+    if np.abs(shift).max() > 0.95 * _REACH and found.value > best.value + job.allowed(best):
+        return _one_cell(job, found, form, moved(shift), free)
     return found

@@ -12,6 +12,7 @@ from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.model.functions import Columns
 from knightian.model.policies import Policy
+from knightian.model.rules import Linear
 from knightian.model.signals import Basis, Cells, Levels, Signal, Trend, is_label
 
 _MOST_LEVELS = 200_000
@@ -176,10 +177,10 @@ def quantiles(values: Array, weights: Array, chances: Array) -> Array:
     return np.quantile(values, chances, weights=weights, method="inverted_cdf")
 
 
-def basis(job: Job, plan: Plan, knots: int) -> Basis:
+def basis(job: Job, plan: Plan, rule: Linear) -> Basis:
     """The features of `Linear` or `Spline`, whitened under the baseline."""
     columns, weights = sample(job, plan)
-    trends, levels = [], []
+    trends, levels, knots = [], [], rule.knots
     for signal in _signals(job):
         x = signal.read(columns, 1)
         if is_label(x):
@@ -194,7 +195,7 @@ def basis(job: Job, plan: Plan, knots: int) -> Basis:
             else np.empty(0)
         )
         trends.append(Trend(signal.name, signal.component, mean, sd, places))
-    plain = Basis(tuple(trends), tuple(levels), np.zeros(1), np.ones((1, 1)))
+    plain = Basis(tuple(trends), tuple(levels), np.zeros(1), np.ones((1, 1)), rule.interactions)
     terms = plain.terms(columns, 1)
     means = np.r_[0, weights @ terms[:, 1:]]
     centred = terms[:, 1:] - means[1:]

@@ -9,6 +9,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.integration.points import evidence_at, invalid
+from knightian.integration.product import place_by_quantile
 from knightian.model.functions import Columns
 from knightian.model.laws import Density, Law, Sampler, Table
 from knightian.model.problem import Problem
@@ -167,10 +168,7 @@ def _look(
     free, width, discrete = 0, _NODES, False
     for j in range(law.size):
         marginal, seen = law.marginal(done), evidence_at(variable, j)
-        z = marginal.quantile(rng.uniform(-1.5, 1.5, (len(where), 1))) + 0 * marginal.support[
-            0
-        ].clip(-1, 1)
-        x = marginal.value(z) if np.isfinite(z).all() else z
+        x = place_by_quantile(marginal, rng.uniform(-1.5, 1.5, (len(where), 1)))[0]
         done.append(x[:, 0] if seen is None else np.full(len(where), seen, x.dtype))
         free, discrete = free + (seen is None), marginal.discrete
         if discrete:

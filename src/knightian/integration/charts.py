@@ -16,8 +16,9 @@ from knightian.model.marginals import Marginal
 NODES = 9
 # Lobatto's nodes include a panel's ends, so a jump cannot hide between two panels.
 LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots().real), 1.0]
-# A count with no more than this many values in play is summed term by term.
-_SUMMED = 600
+# A count with no more than this many values in play is summed term by term; the second number
+# is for one that has the problem to itself.
+_SUMMED, _ALONE = 600, 2**20
 _CORE = 2.75
 
 
@@ -192,9 +193,9 @@ class CountChart(Chart):
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
         small = np.diff(self.limits) <= 4 * NODES
         ends = np.where(small, self.limits, np.clip(window, self.limits[:, :1], self.limits[:, 1:]))
-        wide = np.diff(ends)[:, 0] > (0 if rough else _SUMMED)
+        wide = np.diff(ends)[:, 0] > (0 if rough else _ALONE if count >= 128 else _SUMMED)
         return self.split(
-            Panels(np.arange(len(ends)), *ends.T), np.where(wide, 1 if rough else count, _SUMMED)
+            Panels(np.arange(len(ends)), *ends.T), np.where(wide, 1 if rough else count, _ALONE)
         )
 
     def split(self, panels: Panels, parts: Array) -> Panels:

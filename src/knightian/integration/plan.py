@@ -13,7 +13,7 @@ from knightian.errors import BreakdownError, InputError, KnightianError
 from knightian.integration import quadrature, sampling
 from knightian.integration.census import Census, Method
 from knightian.integration.points import Outcome, Points, Ruin, Task
-from knightian.integration.product import NotFiniteError, multiply
+from knightian.integration.product import NotFiniteError, multiply, outcomes
 from knightian.model.functions import Columns, Function
 from knightian.model.marginals import pick
 from knightian.model.policies import Constant, Policy
@@ -180,15 +180,16 @@ class Recipe:
             evidence = task.informed or any(variable.evidence for variable in task.variables)
             aim = self.strict and (evidence or not task.doubt.trusting)
             replicates = 2 if layer and self.methods[0] == "sample" else REPLICATES
+            scout = self.strict and not (self.simulates or evidence or task.lenient)
             check = task.checked and not self.simulates and (not layer or task.seed[-1] == 0)
-            return sampling.sample(task, self.draws[layer], replicates, aim, check)
+            return sampling.sample(task, self.draws[layer], replicates, aim, scout, check)
         if self.methods[layer] == "sum":
             try:
                 return multiply(task)
             except NotFiniteError:
                 raise InputError(
-                    "A variable is a table in most scenarios and a distribution in a few. Use "
-                    "one kind throughout."
+                    "A variable is a table in some scenarios and has a density in others, so their "
+                    "chances cannot be compared. Use one kind throughout."
                 ) from None
         return quadrature.integrate(task, tolerance, self._panels, self.wide)
 
@@ -232,7 +233,7 @@ class Recipe:
         points = self._integrate(task, 0, 0.6 * self.tolerance)
         raise_ruin(points.ruin, self.doubts, self.strict)
         if self.methods[0] != "quadrature" and task.informed:
-            points.logp = sampling.outcomes(task, points)[1]
+            points.logp = outcomes(task, points)[1]
         if not (points.log_mass > -np.inf).all() or not (points.logp > -np.inf).any():
             raise InputError(
                 f"The values given, {layers.evidence}, cannot happen under the model, or belong to "

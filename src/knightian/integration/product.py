@@ -9,6 +9,7 @@ from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.errors import InputError
 from knightian.integration.points import (
+    Outcome,
     Points,
     Task,
     assembled,
@@ -19,7 +20,7 @@ from knightian.integration.points import (
     table_step,
 )
 from knightian.model.functions import Columns
-from knightian.model.laws import Density, Law, Laws, Sampler, Table
+from knightian.model.laws import Density, Independent, Law, Laws, Sampler, Table
 from knightian.model.marginals import Marginal, pick
 from knightian.model.variables import Variable, split
 
@@ -62,6 +63,28 @@ def multiply(task: Task, source: Source | None = None) -> Points:
     columns = {name: walk.columns[name] for variable in task.variables for name in variable.names}
     draws = [(walk.columns[key], chains) for key, chains in walk.chains.items()]
     return Points(columns, logp, log_mass, draws, walk.columns.get("_point"))
+
+
+def outcomes(task: Task, points: Points) -> tuple[Outcome, Array]:
+    """The integrand at a layer's points, and their log-weights given any later evidence."""
+    shape = (task.count, points.logp.shape[1])
+    columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
+    flat = {
+        name: np.broadcast_to(columns[name], shape + columns[name].shape[2:]).reshape(
+            -1, *columns[name].shape[2:]
+        )
+        for name in task.needs
+    }
+    found = task.outcome(flat, task.lenient)
+    u = np.broadcast_to(found.u, (len(found.u), shape[0] * shape[1])).reshape(-1, *shape)
+    log_mass = np.broadcast_to(found.log_mass, shape[0] * shape[1]).reshape(shape)
+    return found._replace(u=u), normalise(points.logp + log_mass)[0]
+
+
+def place_by_quantile(marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+    """`Source.place` for normal scores. It gives NaN where the parameters are not valid."""
+    z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
+    return (marginal.value(z) if np.isfinite(z).all() else z), np.zeros(1)
 
 
 class _Walk:
@@ -252,12 +275,17 @@ class _Walk:
         keys: list[str] = []
         for j, is_sampled in enumerate(free):
             laws, shape = self._laws(number, variable)
-            if j or is_sampled:
+            if is_sampled or (j and not all(isinstance(law, Independent) for law in laws.parts)):
                 laws, shape = self._spread(laws, shape)
             count, steps = shape[0] * shape[1], []
             for where, law in laws.groups(count):
                 assert isinstance(law, Density)
-                marginal = law.marginal([pick(x, where) for x in self._flat(keys, shape).values()])
+                earlier = (
+                    keys
+                    if isinstance(law, Independent)
+                    else [pick(x, where) for x in self._flat(keys, shape).values()]
+                )
+                marginal = law.marginal(earlier)
                 if is_sampled and self.source is not None:
                     scores = self._scores(number, (shape[0], shape[1]))[where, j : j + 1]
                     steps.append((where, *self.source.place(marginal, scores)[::-1]))

@@ -9,9 +9,10 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.doubts.roots import find_root
-from knightian.integration import tails
-from knightian.integration.points import Outcome, Points, Task, size_of
-from knightian.integration.product import multiply, slots
+from knightian.errors import ConvergenceError
+from knightian.integration import scouting, tails
+from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
+from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
 from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
@@ -72,8 +73,7 @@ class _Sobol:
         return logw.reshape(shape), scores.reshape(*shape, -1)
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
-        z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
-        return (marginal.value(z) if np.isfinite(z).all() else z), np.zeros(1)
+        return place_by_quantile(marginal, scores)
 
     def whole(self, law: Density, scores: Array) -> Array | None:
         return law.from_scores(scores)
@@ -105,22 +105,6 @@ def draw(
     return points, source
 
 
-def outcomes(task: Task, points: Points) -> tuple[Outcome, Array]:
-    """The integrand at a layer's points, and their log-weights given any later evidence."""
-    shape = (task.count, points.logp.shape[1])
-    columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
-    flat = {
-        name: np.broadcast_to(columns[name], shape + columns[name].shape[2:]).reshape(
-            -1, *columns[name].shape[2:]
-        )
-        for name in task.needs
-    }
-    found = task.outcome(flat, task.lenient)
-    u = np.broadcast_to(found.u, (len(found.u), shape[0] * shape[1])).reshape(-1, *shape)
-    log_mass = np.broadcast_to(found.log_mass, shape[0] * shape[1]).reshape(shape)
-    return found._replace(u=u), normalise(points.logp + log_mass)[0]
-
-
 def value(task: Task, points: Points) -> Points:
     """The points, with T for each decision and row filled in."""
     found, logp = outcomes(task, points)
@@ -136,8 +120,9 @@ def value(task: Task, points: Points) -> Points:
     return replace(points, values=values, scale=scale, ruin=ruin)
 
 
-def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Points:
-    """The layer's points: moved to the worst case if `aim`, with the tails probed if `check`."""
+def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check: bool) -> Points:
+    """The layer's points: moved to the worst case if `aim`, stretched to any rare hazard if
+    `scout`, and with the tails probed for a breakdown if `check`."""
     rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
     check, proposal = check and any(task.sizes), None
     probes = tails.probe(_rows(task, rows)) if check else None
@@ -149,11 +134,36 @@ def sample(task: Task, size: int, replicates: int, aim: bool, check: bool) -> Po
             if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
                 lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
             probes = tails.probe(_rows(task, rows), lead / (np.abs(lead).max() or 1))
+    if scout and any(task.sizes) and (probes is None or probes.ruin is None):
+        proposal = _scouted(task, proposal)
     points = draw(task, size, replicates, proposal)[0]
     if probes is not None:
         points.ruin, points.values = probes.ruin, np.zeros((1, task.count))
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
+
+
+def _scouted(task: Task, proposal: Proposal | None) -> Proposal | None:
+    dimensions = int(slots(task.sizes)[-1])
+    identity = np.eye(dimensions)[None]
+    mean, root = Proposal(np.zeros((1, dimensions))) if proposal is None else proposal
+    if task.doubt.operator().kernel.reaches_worst:
+        return Proposal(scouting.lowest(task, mean), 1e-4 * identity)
+    first, root = _rows(task, np.zeros(1, np.intp)), identity if root is None else root
+    found, logp = outcomes(first, draw(first, 256, 1, Proposal(mean[:1], root[:1]))[0])
+    rows = task.doubt.operator().rows(found.u[0], logp)
+    try:
+        place = scouting.hazard(first, rows, float(size_of(found.u[0], logp, rows)[0]), dimensions)
+    except ConvergenceError:  # Quantiles that fail so far out leave nothing to scout.
+        return proposal
+    if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:
+        return proposal
+    if np.linalg.norm(mean, axis=-1).max() < 1.5:
+        # The baseline's own points serve for so mild a tilt.
+        return Proposal(place[None])
+    half = (place - mean) / 2
+    variances, axes = np.linalg.eigh(root @ root + half[..., None] * half[:, None])
+    return Proposal(mean + half, (axes * np.sqrt(variances)[:, None]) @ axes.mT)
 
 
 def _rows(task: Task, rows: Array) -> Task:
@@ -232,7 +242,8 @@ def _target(task: Task, points: Points, count: int) -> tuple[Array, Array]:
     found, logp = outcomes(task, points)
     u = np.where(np.isfinite(found.u[0]), found.u[0], 0.0)
     rows = task.doubt.operator().rows(u, logp)
-    logq = np.log(rows.weights)
+    # Evidence can leave most points with weights that underflow, and their logarithms still guide.
+    logq: Array = np.where(logp > IMPOSSIBLE, np.log(rows.weights), logp)
     if task.doubt.moment == np.inf:
         logq = logp + np.nan_to_num(-(u - rows.centre) / rows.xi)
     lowest = np.where(logp > -np.inf, u, np.inf).reshape(len(u), count, -1).min(-1)

@@ -92,7 +92,7 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
     modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < 1e30
     possible = logp > (-np.inf if inner else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
-    broken, needed = _diverges(task, u, logp, usable)
+    broken, needed = _diverges(task, u, logp, usable, np.abs(directions).sum(-1) == 1)
     ruined = (broken | ruinous).any(-1)
     if not ruined.any():
         return Probes(u, logp, directions, ruined, None)
@@ -126,7 +126,9 @@ def blame(task: Task, direction: Array) -> str:
     return f"losses in the {side}tail of {names} grow faster than that tail thins"
 
 
-def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, Array]:
+def _diverges(
+    task: Task, u: Array, logp: Array, usable: Array, axial: Array
+) -> tuple[Array, Array]:
     """Which rays have an infinite integral, judged by their last probes, and the ξ each needs."""
     last = np.argsort(usable, axis=-1, kind="stable")[..., -4:]
     loss, rarity = (np.take_along_axis(-array, last, -1) for array in (u, logp))
@@ -137,7 +139,8 @@ def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, 
     )
     doubt, never = task.doubt, np.full(unbounded.shape, np.inf)
     if doubt.operator().kernel.reaches_worst:
-        return unbounded, never
+        # A slanted ray ends as soon as any bounded coordinate does, perhaps with u still falling.
+        return unbounded & (axial | (rise[..., 2] > 1e4 * np.abs(u[..., 1] - u[..., 0]))), never
     if doubt.moment < np.inf:
         above = loss - loss[..., :1] + np.abs(loss[..., :1])
         burden = doubt.moment * np.log(above[..., 3] / above[..., 2])

@@ -30,10 +30,8 @@ class UnbatchableError(TypeError):
     """The code needs one scenario at a time."""
 
 
-class BranchError(UnbatchableError):
-    """An `if` goes one way in the scenarios that the argument marks, and the other in the rest."""
-
-
+# Where code last asked for one value and the scenarios differed: those that are like the first.
+fork: ContextVar[Array] = ContextVar("fork", default=None)
 # A proof must not lean on a branch that happens to go one way at the action in hand.
 _proving = ContextVar("proving", default=False)
 
@@ -77,15 +75,31 @@ class Batch(NDArrayOperatorsMixin):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UnbatchableError
 
-    def __bool__(self) -> bool:
-        if self.size != 1 or _proving.get():
+    def _settled(self, kinds: str) -> Any:
+        """The one value that all the scenarios have. If they differ, the caller must split them."""
+        if self.size != 1 or _proving.get() or self.array.dtype.kind not in kinds:
             raise UnbatchableError
-        taken = self.array.reshape(self.array.shape[: self.depth]).astype(bool)
-        if taken.any() != taken.all():
-            raise BranchError(taken)
-        return bool(taken.all())
+        values = self.array.reshape(self.array.shape[: self.depth])
+        alike = values == values.flat[0]
+        if not alike.all():
+            # Noted as well as raised, because NumPy's indexing swallows the exception.
+            fork.set(alike)
+            raise UnbatchableError
+        return values.flat[0]
 
-    __float__ = __int__ = __index__ = __str__ = __format__ = _refuse
+    def __bool__(self) -> bool:
+        return bool(self._rearranged(self.array.astype(bool))._settled("b"))
+
+    def __index__(self) -> int:
+        return int(self._settled("iu"))
+
+    def __int__(self) -> int:
+        return int(self._settled("biu"))
+
+    def __float__(self) -> float:
+        return float(self._settled("biu"))
+
+    __str__ = __format__ = _refuse
 
     def __len__(self) -> int:
         if not self.shape:
@@ -324,6 +338,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda x: x.size,
     "interp": lambda x, knots, heights: _look_up(
         "interp", x, lambda xp, a: xp.interp(a, np.asarray(knots), np.asarray(heights))
+    ),
+    "digitize": lambda x, bins, right=False: _look_up(
+        "digitize", x, lambda xp, a: xp.digitize(a, np.asarray(bins), right)
     ),
     "searchsorted": lambda edges, x, side="left": _look_up(
         "searchsorted", x, lambda xp, a: xp.searchsorted(np.asarray(edges), a, side=side)

@@ -54,6 +54,8 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
 
     if isinstance(family, str):
         family = getattr(stats, family)
+    if family.name == "vonmises":  # SciPy repeats its density along the whole line.
+        family = stats.vonmises_line
     names = [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
     given = dict(zip([*names, "loc", "scale"], args, strict=False)) | keywords
     if missing := [name for name in names if name not in given]:

@@ -82,7 +82,14 @@ class Marginal:
             return scores
         from scipy.special import ndtr
 
-        z = self._call("ppf", ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)))
+        chances, z = ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)), None
+        if self.discrete and len(scores) > 1000 and all(len(shape) == 1 for shape in self.shapes):
+            # Where every row has the same count, a table of it is far quicker than SciPy's search.
+            low, high = self._call("ppf", np.array([[chances.min(), chances.max()]]))[0]
+            if high - low < len(scores):
+                counts = np.arange(low, high + 1)
+                z = counts[np.searchsorted(self.mass_below(counts[None, :-1])[0], chances)]
+        z = self._call("ppf", chances) if z is None else z
         far = np.flatnonzero(np.abs(scores[:, 0]) > _TRUSTED)
         if len(far):
             z[far] = self.take(far)._far_quantile(scores[far], z[far])

@@ -177,14 +177,18 @@ class Additive(Policy):
     coefficients: Array
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        scores = self.basis.features(columns, depth, strict) @ self.coefficients
-        parts, start = [], 0
-        for action in self.space.actions.values():
-            size = len(action.options) if isinstance(action, Choice) else len(action.low)
-            own, start = scores[..., start : start + size], start + size
-            pure = isinstance(action, Choice) and not action.mixed
-            parts.append(own.argmax(-1, keepdims=True) if pure else own)
-        return self.space.repair(np.concatenate(parts, axis=-1, dtype=float))
+        return chosen(self.space, self.basis.features(columns, depth, strict) @ self.coefficients)
+
+
+def chosen(space: Space, scores: Array) -> Array:
+    """The feasible action for these scores. A choice takes its option with the highest."""
+    parts, start = [], 0
+    for action in space.actions.values():
+        size = len(action.options) if isinstance(action, Choice) else len(action.low)
+        own, start = scores[..., start : start + size], start + size
+        pure = isinstance(action, Choice) and not action.mixed
+        parts.append(own.argmax(-1, keepdims=True) if pure else own)
+    return space.repair(np.concatenate(parts, axis=-1, dtype=float))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ class Linear:
     """A rule that is linear in the signals, with labels one-hot, and is kept feasible."""
 
     knots = 0
+    interactions = False
 
     def __repr__(self) -> str:
         return "Linear()"

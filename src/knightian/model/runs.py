@@ -11,9 +11,9 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.batch import (
     Batch,
-    BranchError,
     Generator,
     UnbatchableError,
+    fork,
     lift,
 )
 
@@ -83,7 +83,11 @@ class Run:
 
     def _call(self, arguments: dict[str, Any], rng: Any, count: int) -> Any:
         extra = {} if rng is None else {"rng": Generator(rng, count)}
-        return self.function.call(**self.fixed, **arguments, **extra)
+        fork.set(None)
+        result = self.function.call(**self.fixed, **arguments, **extra)
+        if fork.get() is not None:  # The code caught the refusal, and went on as if it knew.
+            raise UnbatchableError
+        return result
 
     def batched(self) -> list[Piece]:
         wrapped = {name: Batch(a, self.depth) for name, a in self.varying.items()}
@@ -115,11 +119,12 @@ class Run:
             }
             try:
                 pieces.append(Piece(where, self._call(arguments, rng, len(where))))
-            except BranchError as branch:
+            except Exception:
+                alike, crowded = fork.get(), len(pieces) + len(waiting) > _MOST_BRANCHES
                 # A simulator would draw afresh, and so forget why it took the branch.
-                if rng is not None or len(pieces) + len(waiting) > _MOST_BRANCHES:
+                if alike is None or rng is not None or crowded:
                     raise
-                waiting += [where[branch.args[0]], where[~branch.args[0]]]
+                waiting += [where[~alike], where[alike]]
         return pieces
 
     def traced(self) -> list[Piece]:

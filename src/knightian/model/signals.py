@@ -1,5 +1,6 @@
 """How a rule sees the observed names: as cells of a table, or as numeric features."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -168,12 +169,19 @@ class Basis:
     levels: tuple[Levels, ...]
     means: Array
     whitening: Array
+    # Whether the terms also hold the product of each pair of signals.
+    interactions: bool = False
 
     def terms(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        terms = [term for trend in self.trends for term in trend.terms(columns, depth)]
+        groups = [trend.terms(columns, depth) for trend in self.trends]
+        mains = [group[:1] for group in groups]
         for level in self.levels:
             codes = level.codes(columns, depth, strict)
-            terms += [codes == code for code in range(1, len(level.values))]
+            groups.append([codes == code for code in range(1, len(level.values))])
+            mains.append(groups[-1][:10])
+        terms = [term for group in groups for term in group]
+        for first, second in itertools.combinations(mains if self.interactions else [], 2):
+            terms += [a * b for a in first for b in second]
         stacked = np.array(np.broadcast_arrays(np.ones((1,) * depth), *terms), float)
         return np.moveaxis(stacked, 0, -1)
 

@@ -133,7 +133,7 @@ class Space:
         x = np.where(np.isfinite(high - low), low - pad + unit * (high - low + 2 * pad), open_)
         for name, action in self.actions.items():
             if _is_shares(action):
-                gaps = -np.log(np.maximum(unit[..., self.slices[name]], 1e-12))
+                gaps = -np.log(np.clip(unit[..., self.slices[name]], 1e-12, 1 - 1e-12))
                 x[..., self.slices[name]] = gaps / gaps.sum(-1, keepdims=True)
         return self.repair(x)
 
@@ -176,6 +176,8 @@ def _is_shares(action: Action) -> bool:
 
 def _shares(x: Array, caps: Array) -> Array:
     """The nearest shares that sum to 1."""
+    if ((x >= 0) & (x <= caps)).all() and (np.abs(x @ np.ones(len(caps)) - 1) < 1e-15).all():
+        return x
     x = x - np.maximum(x.max(-1, keepdims=True) - 1, 0)
 
     def probe(shift: Array, notes: Any) -> tuple[Array, Array, Any]:

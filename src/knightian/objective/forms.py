@@ -1,8 +1,10 @@
 """The families of rules that a solver searches, each as parameters of shape (cells, size)."""
 
+import copy
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from knightian.backend import Array
 from knightian.integration.plan import Block
 from knightian.model.actions import Choice, Interval, Simplex
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Additive, Coded, Constant, Curve, Lookup, Policy
+from knightian.model.policies import Additive, Coded, Constant, Curve, Lookup, Policy, chosen
 from knightian.model.signals import Basis, Cells
 from knightian.model.space import Space
 from knightian.objective.designs import ByCell, ByFeature, Design
@@ -125,7 +127,7 @@ class Featured(Form):
 
     def __init__(self, space: Space, basis: Basis) -> None:
         super().__init__()
-        self.actions, self.basis = space, basis
+        self.actions, self.basis, self.stage = space, basis, "relaxed"
         self.relaxed = Space(
             {
                 name: Choice(action.options, True)
@@ -151,13 +153,29 @@ class Featured(Form):
         return ByFeature(self.basis.features(block.columns, 2))
 
     def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        if self.stage == "exact":
+            return payoff(chosen(self.actions, inputs), columns)
         if self.scores.any():
             inputs = inputs.copy()
             for where in self.relaxed.slices.values():
                 if self.scores[where].all():
-                    odds = np.exp(inputs[..., where] - inputs[..., where].max(-1, keepdims=True))
-                    inputs[..., where] = odds / odds.sum(-1, keepdims=True)
-        return replace(payoff, space=self.relaxed)(self.relaxed.repair(inputs), columns)
+                    # NumPy is slow to reduce a short last axis.
+                    scores = np.moveaxis(inputs[..., where], -1, 0).copy()
+                    odds = np.exp(scores - scores.max(0))
+                    inputs[..., where] = np.moveaxis(odds / odds.sum(0), 0, -1)
+        payoff, inside = replace(payoff, space=self.relaxed), self.relaxed.repair(inputs)
+        u = payoff(inside, columns)
+        if self.stage != "drawn in" or np.allclose(inside, inputs):
+            return u
+        inward = payoff(self.relaxed.repair(inside + (inside - inputs) / 1000), columns)
+        return u - 1000 * np.fmax(inward - u, 0)
+
+    def at(self, stage: Literal["drawn in", "relaxed", "exact"]) -> "Featured":
+        """Past a bound the utility is flat, which can strand a signal's action there. So at first
+        it is "drawn in": it goes on falling wherever it was falling toward the bound."""
+        other = copy.copy(self)
+        other.stage, other.token = stage, uuid.uuid4()
+        return other
 
     def constant(self, action: Array) -> Array:
         """The parameters that always take this action, with its choices left open."""

@@ -114,6 +114,8 @@ class Objective:
             return UNKNOWN
         if self.form.linear:
             return AFFINE
+        if isinstance(self.form, Parametric):
+            return UNKNOWN
         if not isinstance(self.form, Free):
             space = self.plan.recipe.problem.payoff.space
             return self.reformed(Free(space, None)).proof.then(kinks=True)

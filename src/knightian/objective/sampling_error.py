@@ -51,10 +51,14 @@ def examine(layer: str, draws: Sequence[Array], atom: bool) -> Tail:
     effective, full = (float(np.mean(1 / (w**2).sum(-1))) for w in (weights, baseline))
     ratios = weights[live] / baseline[live]
     k = pareto_k(ratios)
-    tilted = effective < 0.5 * full
-    doubtful = (tilted and (effective < 20 or (k > 0.5 and effective < 200))) or (
-        k > 0.7 and effective < 0.9 * full
+    if weights.shape[-1] >= 50 and (full < 0.5 * live.sum(-1).mean() or full < 1.5):
+        # The baseline is itself uneven: importance weights, or a posterior from `given`.
+        k, full = max(k, pareto_k(weights[live])), weights.shape[-1]
+    share = effective / full
+    doubtful = (share < 0.5 and effective < (200 if k > 0.5 else 20)) or (
+        share < 0.25 and effective < 100
     )
+    doubtful |= share < 0.9 and k > 0.7
     # An adversary who can load the worst point would use a worse one, which no sample shows.
     doubtful |= atom and ratios.max() > 10 and (ratios > ratios.max() / 2).sum() < 5 * len(weights)
     doubtful |= live.sum() > 500 and pareto_k(np.abs(influence[live] / baseline[live])) > 0.9

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knightian.backend import Array
-from knightian.objective.forms import Featured, Given
+from knightian.objective.forms import Featured
 from knightian.objective.objective import Objective
 from knightian.objective.passes import Steps
 from knightian.solvers import newton, search
@@ -44,11 +44,22 @@ def featured(
             )
             candidates.append(x)
     else:
-        x = ascend(objective, newton.climb(objective, x, 1e-4, reach, most=30)).params
-        candidates.append(x)
-    if objective.proof.jumps:
-        candidates.append(search.poll(objective, x, 0.02, 1e-6))
-    values = [
-        objective.reformed(Given(form.policy(each))).value(np.empty((1, 0))) for each in candidates
-    ]
-    return Found(candidates[int(np.argmax(values))])
+        x = newton.climb(objective.reformed(form.at("drawn in")), x, 1e-6, reach, most=30)
+        candidates.append(ascend(objective, x).params)
+    exact = objective.reformed(form.at("exact"))
+    best = candidates[int(exact.values(np.array(candidates)).argmax())]
+    if objective.proof.jumps or (form.actions.integer.any() and objective.plan.recipe.exact):
+        best = _scan(exact, best, reach)
+    return Found(best)
+
+
+def _scan(objective: Objective, x: Array, reach: Array) -> Array:
+    """The rule's own value is a staircase, so each coefficient is tried along a whole line."""
+    count = search.allowance(objective, 2e7 / x.size, 0, 2000) // 4
+    if x.size > 12 or count < 4:
+        return x
+    for share in (1, 0.2, 0.03):
+        moves = np.linspace(-share, share, 2 * count)[:, None]
+        for axis in np.diag(np.maximum(reach * np.abs(x).max() / reach.max(), 1e-300)):
+            x = search.adopt(objective, x, (x + moves * axis)[:, None])[0]
+    return x

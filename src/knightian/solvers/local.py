@@ -81,7 +81,7 @@ def _roundings(
         if arrived:
             yield objective, x
             return
-    unit = objective.scale(x) or 1.0
+    unit = first = objective.scale(x) or 1.0
     floor, reach = 0.02 * unit, None
 
     def unrounded(soft: Objective, x: Array) -> bool:
@@ -92,7 +92,13 @@ def _roundings(
         soft, last = objective.softened(floor), floor < 2e-9 * unit
         try:
             loose = not last
-            found = newton.climb(soft, x, max(precision, 1e-3 * floor / unit * loose), reach)
+            found = newton.climb(
+                soft,
+                x,
+                max(precision, 1e-3 * floor / unit * loose),
+                reach,
+                None if objective.proof.concave else 60,
+            )
         except newton.EscapeError:
             if last:
                 raise
@@ -100,7 +106,7 @@ def _roundings(
             floor /= 8
             continue
         moved, x = np.abs(found - x).max(), found
-        unit = max(objective.scale(x), 1e-3 * unit)
+        unit = max(objective.scale(x), 1e-3 * first)
         if unrounded(soft, x) and (
             not loose or unrounded(soft, x := newton.climb(soft, x, precision))
         ):

@@ -140,7 +140,7 @@ class _Ascent:
         objective, x = self.objective, self.x
         model = self.model = self.model or self._remodel()
         self.modelled = x
-        trial = objective.space.repair(x + _step(objective, x, model, self.box))
+        trial = objective.space.repair(x + np.nan_to_num(_step(objective, x, model, self.box)))
         step, noise = trial - x, self.noise
         own = np.vecdot(model.slope, step)
         promised = own.sum() - _curvature(model, step) / 2
@@ -214,8 +214,10 @@ def _concave(model: Model) -> Model:
     """The model without any direction in which the utility itself curves upward."""
     if model.bend.shape[-1] == 1:
         return model._replace(bend=np.maximum(model.bend, 0))
-    size = np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2)).max(-1) + 1e-300)[:, None]
-    size = np.maximum(np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), 1e-8 * size)
+    largest = np.sqrt(np.abs(model.bend).max((1, 2)) + 1e-200)[:, None]
+    size = np.maximum(np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), 1e-6 * largest)
+    # Only a concave utility's diagonal bounds the rest of its row.
+    size = np.maximum(size, np.abs(model.bend).max(-1) / largest)
     scaling = size[..., None] * size[:, None]
     values, vectors = np.linalg.eigh(model.bend / scaling)
     return model._replace(bend=(vectors * np.maximum(values, 0)[:, None]) @ vectors.mT * scaling)

@@ -53,7 +53,7 @@ def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, An
                 "axes": [_place(axis) | {"edges": write_array(axis.edges)} for axis in cells.axes],
                 "table": write_array(policy.table),
             }
-        case Additive(basis=basis):
+        case Additive(basis=basis) if not basis.interactions:
             return {
                 "kind": "additive",
                 "trends": [
