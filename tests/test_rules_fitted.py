@@ -131,3 +131,15 @@ def test_the_restaurants_rule_holds_up_on_later_days(days):
     assert kn.evaluate(restaurant(late, kn.Linear()), solution).value == approx(
         profits.mean(), abs=1e-9
     )
+
+
+def test_a_formula_that_overflows_far_from_its_start():
+    rule = kn.Rule(
+        lambda params, s: {"a": params[0] * np.exp(params[1] * s) / np.exp(params[1])}, [1.0, 0.0]
+    )
+    rows, problem = regression(lambda s, t: 2 * np.exp(-0.7 * s), rule)
+    s, y = rows.s.to_numpy(), rows.y.to_numpy()
+    (level, rate), _ = curve_fit(lambda s, a, b: a * np.exp(b * s), s, y, [2, -0.7])
+    assert kn.solve(problem).value == approx(
+        -np.mean((level * np.exp(rate * s) - y) ** 2), abs=1e-7
+    )

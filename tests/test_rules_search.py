@@ -218,3 +218,24 @@ def test_a_label_an_integer_and_a_real_number_at_once(seed):
     solution = one_layer(x, actions, utility)
     assert solution.value == approx(best, abs=3e-6)
     assert solution.value == approx(tilt(utility(x=x, **solution.decide())), abs=1e-12)
+
+
+@pytest.mark.parametrize(("xi1", "xi2"), [(0.3, 1), (1, 0.3), (0.5, 0.5), (0, 1), (0.3, np.inf)])
+@pytest.mark.parametrize("seed", range(3))
+def test_rules_from_totals_match_every_rule_valued_in_full(seed, xi1, xi2):
+    rng = np.random.default_rng(seed)
+    payoffs, signal = rng.normal(size=(4, 12, 3)), rng.integers(5, size=(4, 12))
+    table = pd.DataFrame(payoffs.reshape(-1, 3), columns=list("abc"))
+    table = table.assign(model=np.arange(4).repeat(12), signal=signal.ravel())
+
+    def tilt(u, xi):
+        if xi in {0, np.inf}:
+            return u.min(-1) if xi == 0 else u.mean(-1)
+        return -xi * np.log(np.exp(-u / xi).mean(-1))
+
+    rules = np.indices([3] * 5).reshape(5, -1).T
+    chosen = np.take_along_axis(payoffs[None], rules[:, signal, None], -1)[..., 0]
+    problem = kn.Problem.from_table(table, model="model", signal="signal", exact=True)
+    solution = kn.solve(problem, kn.KL(xi=xi1), kn.KL(xi=xi2))
+    assert solution.value == approx(tilt(tilt(chosen, xi2), xi1).max(), abs=1e-12)
+    assert solution.gap <= 1e-12

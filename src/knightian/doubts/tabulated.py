@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,11 @@ class Tabulated(Family):
     __hash__ = object.__hash__
     __eq__ = object.__eq__
 
-    @property
+    @cached_property
+    def _bends(self) -> Array:
+        return np.diff(self.ratios) / np.diff(self.slopes)
+
+    @cached_property
     def _growth(self) -> float:
         """The power of r at which φ′ grows far out: k − 1 for Cressie and Read's family."""
         if self.largest < 1e8:
@@ -59,7 +64,7 @@ class Tabulated(Family):
         return xp.interp(s, self.slopes, self.ratios)
 
     def bend(self, xp: Any, r: Array) -> Array:
-        bends = xp.asarray(np.diff(self.ratios) / np.diff(self.slopes))
+        bends = xp.asarray(self._bends)
         inside = (r > self.ratios[0]) & (r < self.ratios[-1])
         return xp.where(inside, bends[_interval(xp, xp.asarray(self.ratios), r)], 0.0)
 

@@ -201,7 +201,14 @@ class Parametric(Form):
         rule = self.start
         arguments = {name: columns[name][None] for name in rule.function.names if name != "params"}
         arguments["params"] = inputs.reshape(inputs.shape[:3] + np.shape(rule.params))
-        return payoff(rule.space.repair(rule.raw(arguments, 3)), columns)
+        actions = rule.raw(arguments, 3)
+        if np.isfinite(actions).all():
+            return payoff(rule.space.repair(actions), columns)
+        # Parameters far from the start can overflow the user's formula. They are merely bad ones.
+        actions = rule.space.repair(actions)
+        defined = np.isfinite(actions).all(-1)
+        u = payoff(np.where(defined[..., None], actions, rule.space.centre), columns)
+        return np.where(defined, u, -np.inf)
 
     def policy(self, params: Array) -> Policy:
         return replace(self.start, params=params.reshape(np.shape(self.start.params)))

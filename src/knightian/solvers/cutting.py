@@ -1,8 +1,12 @@
 """Cutting planes over whole numbers: the exact best pure rule, and integer actions."""
 
 import itertools
+import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -12,9 +16,24 @@ from knightian.objective.objective import Objective
 from knightian.solvers.search import allowance
 
 _SECONDS = 20.0
+_stdout_lock = threading.Lock()
 
 # A point's value, and a plane that lies above V everywhere: its height at that point and its slope.
 Cut = tuple[float, float, Array]
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """SciPy's HiGHS prints a stray debugging line that no option turns off, and that would spoil
+    JSON on the standard output."""
+    with _stdout_lock, Path(os.devnull).open("wb") as nowhere:
+        kept = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 1)
+            os.close(kept)
 
 
 def outer_approximation(
@@ -35,7 +54,7 @@ def outer_approximation(
     (best, value), bound = start, np.inf
     low, high, whole, matrix, lower, upper = feasible
     deadline, seen = time.monotonic() + _SECONDS, set()
-    # HiGHS's tolerances are absolute. With larger rows it misses them, and says so on stdout.
+    # HiGHS's tolerances are absolute, so the planes are scaled to about 1.
     unit = max(unit, *(np.abs(slope).max() for _, slope in planes))
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
@@ -46,13 +65,14 @@ def outer_approximation(
         ]
         if matrix.shape[0]:
             constraints.append(LinearConstraint(np.c_[matrix, np.zeros(len(matrix))], lower, upper))
-        found = milp(
-            np.r_[np.zeros(len(low)), -1e3],
-            integrality=np.r_[whole, False],
-            bounds=Bounds(np.r_[low, -np.inf], np.r_[high, np.inf]),
-            constraints=constraints,
-            options={"time_limit": max(deadline - time.monotonic(), 0.1), "mip_rel_gap": 1e-7},
-        )
+        with _silenced():
+            found = milp(
+                np.r_[np.zeros(len(low)), -1e3],
+                integrality=np.r_[whole, False],
+                bounds=Bounds(np.r_[low, -np.inf], np.r_[high, np.inf]),
+                constraints=constraints,
+                options={"time_limit": max(deadline - time.monotonic(), 0.1), "mip_rel_gap": 1e-7},
+            )
         if found.x is None:
             break
         bound = min(bound, value - found.mip_dual_bound * unit / 1e3)

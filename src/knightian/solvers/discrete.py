@@ -7,7 +7,7 @@ from knightian.doubts import TRUST
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Lottery
 from knightian.objective.objective import Objective
-from knightian.solvers import bundle, cutting, newton, search
+from knightian.solvers import bundle, cutting, newton, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000
@@ -58,11 +58,20 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     def settled() -> bool:
         return bool(rules.bound - rules.value <= 1e-11 * unit)
 
-    for _ in range(4):
-        if not settled() or not rules.planes:
+    rule = rules.respond(rule)
+    if not settled() and np.isfinite(bayes).all():
+        chosen = separable.best_options(objective, options, unit)
+        if chosen is not None:
+            rules.offer(options[chosen])
+            rules.bound = rules.value
+    for _ in range(3):
+        if not settled():
             rule = rules.respond(rule)
     saddle, cornered = None, not all(d.trusting or (d.smooth and d.xi) for d in objective.doubts)
-    hard = not settled() and (cornered or rules.undecided(unit) > 30)
+    # At a corner the lottery is worth solving for its least favourable prior alone.
+    hard = (cornered and len(objective.plan) < 1e4) or (
+        not settled() and (cornered or rules.undecided(unit) > 30)
+    )
     if hard and np.isfinite(bayes).all() and 2 * len(start) <= _MOST_LOTTERY_CHANCES:
         mixed, chances, table = best_lottery(objective, options, rules.best)
         rules.add_plane(mixed.ceiling(chances), table.T)

@@ -35,7 +35,12 @@ def anything(objective: Objective, start: Array, warm: bool) -> Found:
         16 if count == 1 else 32,
         4096 if space.size == 1 else 16384,
     )
-    size = max(size // 24, 16) if warm else size
+    # A rule's own start says much about where to look.
+    size = max(
+        size
+        // (24 if warm else 8 if isinstance(objective.form, Parametric) and space.size > 1 else 1),
+        16,
+    )
     points = search.scattered(
         objective, size, start[0] if isinstance(objective.form, Parametric) else None
     )
