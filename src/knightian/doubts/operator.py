@@ -42,11 +42,11 @@ def most(x: Array) -> Array:
 
 
 def softmax(xp: Any, logits: Array) -> tuple[Array, Array]:
-    """Weights in proportion to exp(logits), and the log of what they were divided by."""
+    """Weights in proportion to exp(logits), and the log of their sum. It overwrites `logits`."""
     peak = most(logits)
-    weights = logits - peak
     # A fresh array of a million numbers costs more than the arithmetic on it.
-    weights = np.exp(weights, out=weights) if xp is np else xp.exp(weights)
+    logits -= peak
+    weights = np.exp(logits, out=logits) if xp is np else xp.exp(logits)
     mass = total(weights)
     weights *= 1 / mass
     return weights, peak + xp.log(mass)

@@ -89,18 +89,19 @@ def _dual(
     xp: Any, family: Family, s: _Spread, xi: Array, start: Array | None, rates: bool = True
 ) -> _Dual:
     """The penalty problem. Without `rates`, what only a radius needs may be left at zero."""
-    w = s.u * (1 / xi)
     if isinstance(family, Entropy):
-        weights, log_mass = softmax(xp, s.logp - w)
-        drift = total(weights * w) if rates else 0 * log_mass
-        stiffness = total(weights * (w - drift) ** 2) if rates else drift
+        logits = s.u * (-1 / xi)
+        logits += s.logp
+        weights, log_mass = softmax(xp, logits)
+        drift = total(weights * s.u) / xi if rates else 0 * log_mass
+        stiffness = total(weights * (s.u * (1 / xi) - drift) ** 2) if rates else drift
         dual = _Dual(-log_mass, weights, -log_mass, -log_mass - drift, drift, stiffness)
     else:
-        dual = _balance(xp, family, s, w, xi, start)
+        dual = _balance(xp, family, s, s.u * (1 / xi), xi, start)
     gentle = s.high - s.low < _GENTLE * xi
 
     def series() -> _Dual:
-        origin, bend = _unit(xp, family)
+        (origin, bend), w = _unit(xp, family), s.u * (1 / xi)
         mean = total(s.p * w)
         lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
         second, third = total(s.p * (w - mean) ** 2), lean * total(s.p * (w - mean) ** 3)

@@ -150,13 +150,11 @@ def _look(
     if isinstance(law, Table):
         width = law.logw.shape[1]
         # Evenly through the points that can happen, so that each rival model gets its turn.
-        live = np.cumsum(law.logw > -np.inf, -1)
-        turn = where * np.maximum(live[:, -1] // _PILOTS, 1) % live[:, -1]
-        place = (
-            np.searchsorted(live[0], turn, "right")
-            if len(live) == 1
-            else (live <= turn[:, None]).sum(-1)
-        )
+        place = where * max(width // _PILOTS, 1) % width
+        if law.logw.min() == -np.inf:
+            live = np.cumsum(law.logw > -np.inf, -1)
+            turn = where * np.maximum(live[:, -1] // _PILOTS, 1) % live[:, -1]
+            place = (live <= turn[:, None]).sum(-1)
         kind = "simulated" if variable.simulated else "draws" if law.chains else "table"
         return Entry(0, 0, width, kind), [
             v[np.arange(len(where)) % len(v), place] for v in law.values

@@ -240,8 +240,8 @@ class Recipe:
                 "a variable with no density."
             )
         count = points.logp.shape[1]
-        live = np.flatnonzero(points.logp[0] > -np.inf)
-        keep = slice(None) if len(live) == count else live
+        live = points.logp[0] > -np.inf
+        keep: Array = slice(None) if live.all() else live
 
         def flat(values: Array) -> Array:
             return np.broadcast_to(values[0], (count, *values.shape[2:]))[keep]
@@ -249,18 +249,20 @@ class Recipe:
         prior = replace(
             points,
             columns={name: flat(values) for name, values in points.columns.items()},
-            logp=points.logp[0, keep] if len(live) == count else normalise(points.logp[0, keep])[0],
+            logp=points.logp[0] if live.all() else normalise(points.logp[0, keep])[0],
             importance=None if points.importance is None else points.importance[0, keep],
             draws=[(flat(index), chains) for index, chains in points.draws],
             replicate=None if points.replicate is None else points.replicate[keep],
         )
-        return Plan(self, prior, _blocks(len(live), self.size(1), self.simulates))
+        return Plan(self, prior, _blocks(len(prior.logp), self.size(1), self.simulates))
 
 
 def _blocks(count: int, width: float, slow: bool) -> int:
     """How many blocks to cut the prior's points into. Slow work gets enough to share out."""
     blocks = int(np.ceil(count * width / _BLOCK))
-    return min(count, max(blocks + blocks % 2 * (blocks > 1), 16 if slow else 1))
+    blocks = min(count, max(blocks + blocks % 2 * (blocks > 1), 16 if slow else 1))
+    # Blocks of one size are compiled for once.
+    return next((own for own in range(blocks, blocks * 3 // 2, 2) if count % own == 0), blocks)
 
 
 @dataclass(eq=False)

@@ -67,7 +67,8 @@ def _resident(block: Block) -> tuple[dict[str, Array], dict[str, Array], int]:
     step = (
         max(min(_STEP // (each + 4 * width), count), 1) if jax.default_backend() == "cpu" else count
     )
-    step = next((s for s in range(step, step // 2, -1) if count % s == 0), step)
+    # A step that divides the rows needs no padded copy of them.
+    step = next((s for s in range(step, step // 16, -1) if count % s == 0), step)
     steps = -(-count // step)
     own, shared = {"_row": np.zeros((steps, 1))}, {}
     for name, array in (arrays | {"": block.points.logp}).items():

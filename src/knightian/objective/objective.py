@@ -253,7 +253,7 @@ class Objective:
         if steps.wide is not None and len(self.plan) > 1 and not self.doubts[0].trusting:
             outer = self.operators[0].curvature(survey.rows, survey.risks, self.plan.prior.logp)
         affine = self.proof.concave and self.proof.convex
-        samples = 0 if affine else max(int((4e6 if self.proof.kinks else 3e5) / size**2), 128)
+        samples = 0 if affine else max(int((4e6 if self.proof.kinks else 1.5e5) / size**2), 128)
         shared = self.form, self.operators[1], params, steps
         # `where` can leak NaN into JAX's slopes, and a square root's is infinite at 0.
         if survey.slopes is not None and np.isfinite(survey.slopes).all():
