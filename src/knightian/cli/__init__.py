@@ -1,5 +1,6 @@
 """The `knightian` command: arguments in, text out."""
 
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,9 @@ from knightian.errors import InputError, KnightianError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if argv is None:
+        # What has been imported lives as long as the process, so the collector can pass it over.
+        gc.freeze()
     try:
         try:
             _run(argv)

@@ -89,8 +89,11 @@ def _dual(
     xp: Any, family: Family, s: _Spread, xi: Array, start: Array | None, rates: bool = True
 ) -> _Dual:
     """The penalty problem. Without `rates`, what only a radius needs may be left at zero."""
+    gentle = s.high - s.low < _GENTLE * xi
     if isinstance(family, Entropy):
-        logits = s.u * (-1 / xi)
+        # The last use of a large row may as well overwrite it.
+        spare = xp is np and not rates and start is None and not gentle.any()
+        logits = np.multiply(s.u, -1 / xi, out=s.u) if spare else s.u * (-1 / xi)
         logits += s.logp
         weights, log_mass = softmax(xp, logits)
         drift = total(weights * s.u) / xi if rates else 0 * log_mass
@@ -98,7 +101,6 @@ def _dual(
         dual = _Dual(-log_mass, weights, -log_mass, -log_mass - drift, drift, stiffness)
     else:
         dual = _balance(xp, family, s, s.u * (1 / xi), xi, start)
-    gentle = s.high - s.low < _GENTLE * xi
 
     def series() -> _Dual:
         (origin, bend), w = _unit(xp, family), s.u * (1 / xi)

@@ -169,7 +169,7 @@ class Objective:
         return errors[0] if errors else InputError("The utility is NaN beside the best action.")
 
     def values(self, candidates: Array) -> Array:
-        if self._compiled(candidates[0]) or len(candidates) == 1:
+        if self._compiled(candidates[0]) or len(candidates) == 1 or len(self.plan) >= 1e6:
             return np.array([self.survey(candidate).value for candidate in candidates])
         watch = self._crowding is not None
         return np.concatenate(
@@ -198,7 +198,14 @@ class Objective:
         rows, crowding = self._tilt(found)
         value = float(self._judge(params[None], rows, crowding)[0])
         survey = Survey(found[0, 0], rows.at(0), value, slopes, np.ravel(crowding))
-        self._surveys = [(key, survey), *self._surveys[: 2 if len(self.plan) < 1e6 else 1]]
+        # Of large ones only the best is kept, which is where a search comes back to.
+        large = len(self.plan) >= 1e6
+        kept = (
+            sorted(self._surveys, key=lambda each: -each[1].value)[:1]
+            if large
+            else self._surveys[:2]
+        )
+        self._surveys = [(key, survey), *kept]
         return survey
 
     def _compiled(self, params: Array) -> bool:

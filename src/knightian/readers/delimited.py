@@ -36,7 +36,9 @@ def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
             "a workbook or a Parquet file its usual extension."
         )
     notes = (f"{name} was read as Windows-1252.",) if best.encoding == "cp1252" else ()
-    data = str(best).encode()
+    text = str(best)
+    # Plain ASCII is UTF-8 already, and a copy of a large file is a quarter of the peak memory.
+    data = data if text.isascii() and len(text) == len(data) else text.encode()
     return (data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data), notes
 
 
