@@ -17,7 +17,7 @@ Kind = TypeVar("Kind")
 
 _NOT_FINITE = ("inf", "-inf", "nan")
 _ARRAY_TYPES = {"f": "float", "i": "integer", "u": "integer", "b": "boolean", "M": "time"}
-_PLAIN_ARRAYS = {"integer": (int, "int64"), "boolean": (bool, "bool"), "time": (str, "datetime64")}
+_PLAIN_ARRAYS = {"integer": (int, "int64"), "boolean": (bool, "bool")}
 
 
 def expect(value: Any, kind: type[Kind]) -> Kind:
@@ -69,6 +69,13 @@ def read_array(stored: Any) -> Array:
         return np.fromiter(map(read_label, values), object).reshape(shape)
     if kind == "float":
         return np.array(list(map(read_number, values)), float).reshape(shape)
+    if kind == "time":
+        times = [expect(value, str) for value in values]
+        # NumPy takes the unit from the text, and a missing time has none.
+        units = [np.datetime64(time).dtype for time in times if time != "NaT"] or [
+            np.dtype("M8[s]")
+        ]
+        return np.array(times, np.result_type(*set(units))).reshape(shape)
     item, dtype = _PLAIN_ARRAYS[kind]
     return np.array([expect(value, item) for value in values], dtype).reshape(shape)
 
