@@ -158,7 +158,7 @@ def _scouted(task: Task, proposal: Proposal | None) -> Proposal | None:
         return proposal
     if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:
         return proposal
-    if np.linalg.norm(mean, axis=-1).max() < 1.5:
+    if np.linalg.norm(mean, axis=-1).max() < 1.5 and np.abs(root - identity).max() < 0.3:
         # The baseline's own points serve for so mild a tilt.
         return Proposal(place[None])
     half = (place - mean) / 2

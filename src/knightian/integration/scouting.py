@@ -92,7 +92,9 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
     u = _utilities(task, (ways[:, None] * _RADII[:, None]).reshape(1, -1, dimensions))
     effect = task.doubt.operator().influence(rows, u, np.tile(-(_RADII**2) / 2, 2))
     effect = np.where(u < np.inf, np.abs(effect), 0).reshape(2, -1)
-    sudden = (effect > 2 * np.roll(effect, 1, -1)) & (effect > 3e-4 * scale) & (_RADII > 3)
+    # Against several radii before, because a smooth effect also rises just after it passes zero.
+    before = np.max([np.roll(effect, back, -1) for back in (1, 2, 3)], 0)
+    sudden = (effect > 2 * before) & (effect > 3e-4 * scale) & (_RADII > 3)
     if not sudden.any():
         return None
     way, radius = np.unravel_index(np.where(sudden, effect, 0).argmax(), effect.shape)

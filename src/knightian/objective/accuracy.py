@@ -223,7 +223,7 @@ class _Assessor:
         quadrature = float(
             np.sum(prior.error) + weights[weights > 0] @ found.quadrature[weights > 0]
         )
-        quadrature += 1e-13 * (abs(self.value) + scale) * ("quadrature" in recipe.methods)
+        quadrature += 1e-13 * (abs(self.value) + scale) * (not recipe.exact)
         drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
         data, checks = self._fixed_draws(drawn)
         noise, bias = self._noise(), 0.0

@@ -140,10 +140,21 @@ def _concave_bound(objective: Objective, x: Array) -> float | None:
     if not np.isfinite(space.high - space.low).all() or (objective.proof.kinks and space.size > 1):
         return None
     if objective.proof.kinks:
-        ends = np.array([space.low, space.high])[:, None] + 0 * x
-        near = space.repair(x + 1e-8 * (ends - x))
-        rises = objective.changes(x, near) / 1e-8
-        return objective.ceiling(x) + float(np.maximum(rises.max(0), 0).sum())
+        room = np.array([x - space.low, space.high - x])[..., 0]
+        rises: list[Array] = []
+        for step in np.array([1e-8, 1e-6, 1e-4]) * space.width:
+            steps = np.minimum(step, room)
+            slopes = objective.changes(x, x + (steps * [[-1], [1]])[..., None]) / steps
+            # Past a step a concave function is below its secant, and within it below the other's.
+            within = np.where(steps > 0, np.nan_to_num(-slopes[::-1], nan=np.inf) * steps, 0)
+            own = np.maximum(np.nan_to_num(slopes * room), within).max(0)
+            # At a bound there is no other side, so the step's own rise has to stand in for it.
+            rises.append(
+                np.where(room.min(0) > 0, own, np.fmax.reduce(slopes * room, initial=0))
+                if not rises
+                else own
+            )
+        return objective.ceiling(x) + float(np.maximum(np.min(rises, 0), 0).sum())
     slope = objective.model(x, Steps(1e-6 * space.width + 0 * x, None)).slope
     rise = 0.0
     for own, point in zip(slope, x, strict=True):
