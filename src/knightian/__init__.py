@@ -15,9 +15,9 @@ from knightian.doubts import (
 from knightian.engine import evaluate, solve
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.actions import Choice, Interval, Simplex
+from knightian.model.finite import Draws, Finite
 from knightian.model.problem import Problem
 from knightian.model.rules import Linear, Rule, Spline
-from knightian.model.variables import Draws, Finite
 from knightian.report.storage import load
 from knightian.results.solution import Solution
 

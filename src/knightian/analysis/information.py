@@ -15,13 +15,14 @@ from knightian.engine.job import Job
 from knightian.engine.validation import cross_validated
 from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, InputError
+from knightian.model.finite import Joined
 from knightian.model.functions import unknown_name
 from knightian.model.laws import Table
 from knightian.model.payoff import Payoff
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule, Spline
-from knightian.model.variables import Joined, Variable
+from knightian.model.variables import Variable
 from knightian.objective.sampling_error import critical, variance
 from knightian.results.solution import Solution
 

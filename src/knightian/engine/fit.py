@@ -8,7 +8,8 @@ from knightian.backend import Array
 from knightian.engine import grids, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
-from knightian.model.policies import Coded, Constant, Curve, Policy
+from knightian.model.coded import Coded
+from knightian.model.policies import Constant, Curve, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective

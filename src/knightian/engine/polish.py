@@ -9,7 +9,8 @@ from knightian.engine.fit import Fit
 from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job, Valued
 from knightian.errors import BreakdownError
-from knightian.model.policies import Coded, Constant, Curve, Lookup, Policy
+from knightian.model.coded import Coded
+from knightian.model.policies import Constant, Curve, Lookup, Policy
 from knightian.model.space import Space
 from knightian.objective.forms import Form, Free
 from knightian.objective.objective import Objective

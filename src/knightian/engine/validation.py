@@ -11,10 +11,11 @@ from knightian.doubts import normalise
 from knightian.engine.job import Job
 from knightian.engine.loop import best_rule
 from knightian.errors import InputError
+from knightian.model.finite import Joined
 from knightian.model.laws import Table
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
-from knightian.model.variables import Joined, Variable
+from knightian.model.variables import Variable
 
 _FOLDS = 5
 _FOLD = "_fold"

@@ -13,8 +13,9 @@ from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_rule
 from knightian.engine.validation import cross_validated, memorable
 from knightian.errors import InputError
+from knightian.model.coded import Coded
 from knightian.model.functions import Function
-from knightian.model.policies import Coded, Constant, Policy
+from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given

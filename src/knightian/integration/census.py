@@ -10,10 +10,11 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.integration.points import evidence_at, invalid
 from knightian.integration.product import place_by_quantile
+from knightian.model.finite import split
 from knightian.model.functions import Columns
 from knightian.model.laws import Density, Law, Sampler, Table
 from knightian.model.problem import Problem
-from knightian.model.variables import Variable, split
+from knightian.model.variables import Variable
 
 Method: TypeAlias = Literal["sum", "quadrature", "sample"]
 

@@ -9,12 +9,13 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Doubt, Rows
 from knightian.errors import InputError
+from knightian.model.finite import split
 from knightian.model.functions import Columns, describe
 from knightian.model.laws import Density, Law, Laws, Table
 from knightian.model.marginals import Marginal
 from knightian.model.policies import Policy
 from knightian.model.signals import Axis
-from knightian.model.variables import Variable, split
+from knightian.model.variables import Variable
 
 # Below this log-weight a point's probability is zero in double precision.
 IMPOSSIBLE = -700.0

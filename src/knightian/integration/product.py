@@ -19,10 +19,11 @@ from knightian.integration.points import (
     is_free,
     table_step,
 )
+from knightian.model.finite import split
 from knightian.model.functions import Columns
 from knightian.model.laws import Density, Independent, Law, Laws, Sampler, Table
 from knightian.model.marginals import Marginal, pick
-from knightian.model.variables import Variable, split
+from knightian.model.variables import Variable
 
 # In a sampled layer, tables are summed while they multiply the points by no more than these.
 _SUMMED_FIRST, _SUMMED_LATER = 2**20, 16

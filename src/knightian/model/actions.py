@@ -12,26 +12,35 @@ from knightian.errors import InputError
 
 
 class Action:
-    """A set of actions, as coordinates between `low` and `high` with `lower ≤ matrix·x ≤ upper`."""
+    """A set of actions, as coordinates between `low` and `high` with `lower ≤ matrix·x ≤ upper`.
 
-    integer = False
+    The coordinates are those of an array of this `shape`, row by row. Some may be `whole`.
+    """
+
     names: tuple[Any, ...] | None = None
-    scalar = False
 
-    def _bound(self, low: Any, high: Any, constraints: Any, sums_to_one: bool = False) -> None:
+    def _bound(
+        self, low: Any, high: Any, constraints: Any, whole: Any = False, sums_to_one: bool = False
+    ) -> None:
         try:
             low, high = np.asarray(low, float), np.asarray(high, float)
-            shape = np.broadcast_shapes(
-                low.shape, high.shape, *[(len(self.names),)] if self.names else []
+            self.shape = np.broadcast_shapes(
+                low.shape, high.shape, np.shape(whole), *[(len(self.names),)] if self.names else []
             )
         except (TypeError, ValueError) as error:
-            raise InputError(f"The bounds must be numbers of one length: {error}.") from None
-        if len(shape) > 1 or 0 in shape:
-            raise InputError(f"An action is a number or a vector, not of shape {shape}.")
-        self.scalar = not shape
-        self.low, self.high = (np.broadcast_to(end, shape or 1).copy() for end in (low, high))
-        if self.integer:
-            self.low, self.high = np.ceil(self.low), np.floor(self.high)
+            raise InputError(f"The bounds must be numbers of one shape: {error}.") from None
+        if 0 in self.shape:
+            raise InputError(f"An action needs at least one number, not the shape {self.shape}.")
+        if self.names and len(self.shape) > 1:
+            raise InputError(f"Only a vector takes names, not an action of shape {self.shape}.")
+        if np.asarray(whole).dtype.kind not in "biu" or not np.isin(whole, (0, 1)).all():
+            raise InputError(f"integer must be True or False for each component, not {whole!r}.")
+        self.low, self.high, self.whole = (
+            np.broadcast_to(part, self.shape).flatten()
+            for part in (low, high, np.asarray(whole, bool))
+        )
+        self.low = np.where(self.whole, np.ceil(self.low), self.low)
+        self.high = np.where(self.whole, np.floor(self.high), self.high)
         if not ((self.low <= self.high) & (self.low < np.inf) & (self.high > -np.inf)).all():
             raise InputError(f"No action is feasible between {low} and {high}.")
         size = len(self.low)
@@ -48,15 +57,20 @@ class Action:
         self.matrix = np.vstack([np.empty((0, size)), *(row[0] for row in rows)])
         self.lower, self.upper = (np.hstack([[], *(row[i] for row in rows)]) for i in (1, 2))
 
+    @property
+    def integer(self) -> bool:
+        """Whether every coordinate is a whole number."""
+        return bool(self.whole.all())
+
     def relaxed(self) -> "Action":
         """The same set without the demand for whole numbers."""
         other = copy.copy(self)
-        other.integer = False
+        other.whole = np.zeros_like(self.whole)
         return other
 
     def column(self, coordinates: Array) -> Array:
         """What the user's functions get."""
-        values = coordinates[..., 0] if self.scalar else coordinates
+        values = coordinates.reshape(coordinates.shape[:-1] + self.shape)
         return np.round(values).astype(np.int64) if self.integer else values
 
     def present(self, coordinates: Array) -> Any:
@@ -79,6 +93,8 @@ class Action:
             array = np.asarray(value, float)
         except (TypeError, ValueError):
             raise InputError(f"{value!r} is not a number.") from None
+        if len(self.shape) > 1 and array.shape != self.shape:
+            raise InputError(f"The action has the shape {self.shape}, not {array.shape}.")
         if array.size != len(self.low):
             raise InputError(f"The action has {len(self.low)} numbers, not {array.size}.")
         return array.ravel()
@@ -100,25 +116,25 @@ def _distinct(items: Iterable[Any], what: str) -> tuple[Any, ...]:
 
 
 class Interval(Action):
-    """A number between two bounds, which may be infinite. Arrays of bounds make a box.
+    """A number between two bounds, which may be infinite. Arrays of any shape make a box.
 
     Args:
-        integer: allow whole numbers only.
+        integer: allow whole numbers only. An array says so for each component.
         names: labels for the components of a vector.
-        constraints: a SciPy `LinearConstraint`, or a list of them.
+        constraints: a SciPy `LinearConstraint`, or a list of them. A matrix action is read row
+            by row.
     """
 
     def __init__(
         self,
         low: Any,
         high: Any,
-        integer: bool = False,
+        integer: Any = False,
         names: Iterable[Any] | None = None,
         constraints: Any = None,
     ) -> None:
-        self.integer = bool(integer)
         self.names = None if names is None else _distinct(names, "names")
-        self._bound(low, high, constraints)
+        self._bound(low, high, constraints, integer)
 
 
 class Simplex(Action):
@@ -141,14 +157,14 @@ class Choice(Action):
 
     def __init__(self, options: Iterable[Any], mixed: bool = False) -> None:
         self.options = _distinct(options, "options")
-        self.mixed, self.integer = bool(mixed), not mixed
+        self.mixed = bool(mixed)
         kinds = {type(option) for option in self.options}
         plain = kinds <= {int, float} or kinds == {bool}
         self._array = np.array(self.options) if plain else np.fromiter(self.options, object)
         if mixed:
             self._bound(np.zeros(len(self.options)), 1, None, sums_to_one=True)
         else:
-            self._bound(0, len(self.options) - 1, None)
+            self._bound(0, len(self.options) - 1, None, whole=True)
 
     def column(self, coordinates: Array) -> Array:
         """The option at a position. A lottery is played out one option at a time."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from knightian.errors import InputError
+from knightian.model.finite import Draws, Finite, Joined, as_array, read_sample
 from knightian.model.functions import unknown_name
 from knightian.model.laws import Table
-from knightian.model.variables import Draws, Finite, Joined, Variable, as_array, define, read_sample
+from knightian.model.variables import Variable, define
 
 # Pairs each posterior draw with the predictions that were made from it.
 _DRAW = "_draw"

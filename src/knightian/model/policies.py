@@ -3,18 +3,15 @@
 The columns share `depth` leading axes, which broadcast against each other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Choice
-from knightian.model.batch import Batch, lift, spread
-from knightian.model.functions import Function
 from knightian.model.signals import Basis, Cells
 from knightian.model.space import Space
 
@@ -189,62 +186,3 @@ def chosen(space: Space, scores: Array) -> Array:
         pure = isinstance(action, Choice) and not action.mixed
         parts.append(own.argmax(-1, keepdims=True) if pure else own)
     return space.repair(np.concatenate(parts, axis=-1, dtype=float))
-
-
-@dataclass(frozen=True, eq=False)
-class Coded(Policy):
-    """The user's own function. With `params` it is a `Rule`, whose actions are made feasible."""
-
-    function: Function
-    params: Array = None
-
-    def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        if self.params is None:
-            return self.space.admit(self.raw(columns, depth), strict)
-        return self.space.repair(
-            self.raw({**columns, "params": self.params[(None,) * depth]}, depth)
-        )
-
-    def raw(self, columns: Mapping[str, Array], depth: int) -> Array:
-        pieces = self.function.pieces(columns, depth)
-        if pieces[0].where is None:
-            return self._vectors(pieces[0].result, depth)
-        shape = np.broadcast_shapes(*(columns[name].shape[:depth] for name in self.function.names))
-        flat = np.empty((int(np.prod(shape)), self.space.size))
-        for where, result in pieces:
-            flat[where] = self._vectors(result, 1)
-        return flat.reshape(*shape, -1)
-
-    def _vectors(self, result: Any, depth: int) -> Array:
-        names = list(self.space.actions)
-        named = isinstance(result, Mapping) and set(result) == set(names)
-        values: Sequence[Any] = [result[name] for name in names] if named else [result]
-        if not any(map(_batched, values)):
-            return self.space.vector(result)[(None,) * depth]
-        if len(values) != len(names):
-            raise InputError(f"The rule must return a mapping with a value for each of {names}.")
-        parts = [
-            _coordinates(action, value, depth)
-            for action, value in zip(self.space.actions.values(), values, strict=True)
-        ]
-        shape = np.broadcast_shapes(*(part.shape[:depth] for part in parts))
-        return np.concatenate([np.broadcast_to(p, shape + p.shape[depth:]) for p in parts], -1)
-
-
-def _batched(value: Any) -> bool:
-    return isinstance(lift(list(value.values()) if isinstance(value, Mapping) else value), Batch)
-
-
-def _coordinates(action: Any, value: Any, depth: int) -> Array:
-    """`action.coordinates` for a value that may differ between scenarios."""
-    if not _batched(value):
-        return action.coordinates(value)[(None,) * depth]
-    if isinstance(value, Mapping):
-        return spread([value.get(k, 0.0) for k in getattr(action, "options", action.names)], depth)
-    array = spread(value, depth)
-    if not isinstance(action, Choice):
-        if np.prod(array.shape[depth:]) != len(action.low):
-            raise InputError(f"The rule must return {len(action.low)} numbers for an action.")
-        return array.reshape(*array.shape[:depth], -1).astype(float)
-    distinct, inverse = np.unique(array, return_inverse=True)
-    return np.array([action.coordinates(each) for each in distinct.tolist()])[inverse]

@@ -35,7 +35,7 @@ class Space:
             for part, where in zip(parts, self.slices.values(), strict=True)
         )
         self.matrix = np.vstack([np.empty((0, self.size)), *padded])
-        self.integer = self._mask(lambda part: part.integer)
+        self.integer = np.array([whole for part in parts for whole in part.whole], dtype=bool)
         self.lottery = self._mask(lambda part: isinstance(part, Choice) and part.mixed)
         self.unordered = self._mask(lambda part: isinstance(part, Choice) and not part.mixed)
         self._plain = all(len(part.matrix) <= _is_shares(part) for part in parts)

@@ -12,9 +12,10 @@ from knightian.backend import Array
 from knightian.doubts import log_weights
 from knightian.errors import InputError
 from knightian.model.actions import Choice
+from knightian.model.finite import Joined, as_array
 from knightian.model.functions import Function
 from knightian.model.laws import Table
-from knightian.model.variables import Joined, Variable, as_array
+from knightian.model.variables import Variable
 
 # A few models are rivals that the user has listed. So many, with no prior, are a sample.
 _MANY_MODELS = 20

@@ -11,8 +11,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.integration.plan import Block
 from knightian.model.actions import Choice, Interval, Simplex
+from knightian.model.coded import Coded
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Additive, Coded, Constant, Curve, Lookup, Policy, chosen
+from knightian.model.policies import Additive, Constant, Curve, Lookup, Policy, chosen
 from knightian.model.signals import Basis, Cells
 from knightian.model.space import Space
 from knightian.objective.designs import ByCell, ByFeature, Design

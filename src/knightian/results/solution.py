@@ -10,11 +10,11 @@ import numpy as np
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt
 from knightian.errors import InputError
+from knightian.model.finite import as_array
 from knightian.model.functions import unknown_name
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.tables import Origin
-from knightian.model.variables import as_array
 from knightian.objective.sampling_error import Tail
 from knightian.results.worst_case import WorstCase
 

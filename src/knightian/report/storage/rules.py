@@ -9,8 +9,9 @@ import numpy as np
 from knightian.backend import Array, arithmetic
 from knightian.errors import InputError
 from knightian.model.actions import Action, Choice, Interval, Simplex
+from knightian.model.coded import Coded
 from knightian.model.functions import Columns, Function
-from knightian.model.policies import Additive, Carried, Coded, Constant, Curve, Lookup, Policy
+from knightian.model.policies import Additive, Carried, Constant, Curve, Lookup, Policy
 from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.model.space import Space
 from knightian.report.storage.values import (
@@ -98,7 +99,7 @@ def _write_action(action: Action) -> dict[str, Any]:
         "kind": "shares" if shares else "interval",
         "integer": action.integer,
         "names": None if action.names is None else write_labels(action.names),
-        **{key: write_array(end[0] if action.scalar else end) for key, end in bounds.items()},
+        **{key: write_array(end.reshape(action.shape)) for key, end in bounds.items()},
         # The first row of shares says that they sum to 1, which their kind says already.
         **{key: write_array(part[int(shares) :]) for key, part in rows.items()},
     }
