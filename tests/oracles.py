@@ -216,6 +216,20 @@ def concave(u, p, doubt):
             return -xi * cp.log_sum_exp(np.log(p) - u / xi)
         case Doubt("ChiSquare", xi=xi, radius=None):
             return level - xi * (p @ cp.square(cp.pos(1 + (level - u) / xi)) - 1) / 2
+        case Doubt("ChiSquare", radius=radius):
+            return level - np.sqrt(1 + 2 * radius) * cp.norm(cp.multiply(p**0.5, cp.pos(level - u)))
+        case Doubt("KL", radius=radius):
+            price, mass = cp.Variable(nonneg=True), cp.Variable(len(p))
+            return cp.min(u - cp.rel_entr(price, mass)) + price * (1 - radius) - p @ mass
+        case Doubt("Burg", xi=xi, radius=None):
+            return level + xi * (p @ cp.log(1 + (u - level) / xi))
+        case Doubt("Burg", radius=radius):
+            price = cp.Variable(nonneg=True)
+            return level - price * radius - p @ cp.rel_entr(price, price + u - level)
+        case Doubt("Hellinger", xi=xi, radius=None):
+            return level + xi * (2 - 4 * p @ cp.inv_pos(2 + (u - level) / xi))
+        case Doubt("Hellinger", radius=radius):
+            return level + (1 - radius / 4) ** 2 * cp.harmonic_mean((u - level) / p) / len(p)
     raise NotImplementedError(str(doubt))
 
 
