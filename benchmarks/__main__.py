@@ -10,10 +10,23 @@ import platform
 import sys
 import traceback
 
-from benchmarks import ball, breadth, integrals, portfolio, rules, tables
+from benchmarks import (
+    ball,
+    breadth,
+    everyday,
+    growth,
+    integrals,
+    portfolio,
+    rules,
+    spellings,
+    tables,
+)
 from benchmarks.measure import HEADER, Row
 
 WORKLOADS = {
+    "everyday": everyday.run,
+    "spellings": spellings.run,
+    "growth": growth.run,
     "portfolio": portfolio.usual,
     "portfolio-wide": portfolio.wide,
     "portfolio-large": portfolio.large,
@@ -35,19 +48,30 @@ WORKLOADS = {
         for group in breadth.GROUPS
     },
 }
+# These run only when they are named, since the workloads above already hold them.
+PARTS = {
+    f"{whole}-{name.replace('_', '-')}": functools.partial(WORKLOADS[whole], names=[name])
+    for whole, names in [
+        ("everyday", everyday.WORKLOADS),
+        ("spellings", spellings.FUNCTIONS),
+        ("growth", growth.KINDS),
+    ]
+    for name in names
+}
+KNOWN = WORKLOADS | PARTS
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"breadth, or any of {', '.join(WORKLOADS)}")
+    parser.add_argument("names", nargs="*", help=f"breadth, or any of {', '.join(KNOWN)}")
     parser.add_argument(
         "--small", action="store_true", help="shrink the work to check that it runs: no targets"
     )
     options = parser.parse_args()
     groups = {"breadth": [name for name in WORKLOADS if name.startswith("breadth")]}
     names = [one for name in options.names or WORKLOADS for one in groups.get(name, [name])]
-    if unknown := [name for name in names if name not in WORKLOADS]:
-        parser.error(f"no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    if unknown := [name for name in names if name not in KNOWN]:
+        parser.error(f"no workload {unknown[0]!r}; choose from {', '.join(KNOWN)}")
 
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print(HEADER, flush=True)
@@ -61,7 +85,7 @@ def main():
 
 def rows(name, small):
     try:
-        yield from WORKLOADS[name](small)
+        yield from KNOWN[name](small)
     except Exception as error:
         traceback.print_exc()
         yield Row.failure(name, error)

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-REPEATS = 3
+REPEATS, PATIENCE = 3, 120
 HEADER = "| work | against | ours | theirs | ratio | target | answers |\n" + "|---" * 7 + "|"
 
 
@@ -83,13 +83,14 @@ def timed(function, warm=False):
     return _median([once(function) for _ in range(REPEATS)])
 
 
-def python(*arguments, env=None, stdin=None):
+def python(*arguments, env=None, stdin=None, timeout=None):
     """What a new interpreter prints."""
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
         input=stdin,
+        timeout=timeout,
         env=os.environ | (env or {}),
         cwd=Path(__file__).parents[1],
     )
@@ -104,12 +105,20 @@ def knightian(*arguments, stdin=None):
     return python("-c", script, *arguments, stdin=stdin)
 
 
-def fresh(function, *arguments, env=None):
+def fresh(function, *arguments, env=None, repeats=REPEATS, timeout=None):
     """The `Run` that `function` returns in a new process, with that process's peak memory."""
     call = json.dumps([function.__module__, function.__name__, arguments])
-    outputs = [python("-m", __name__, call, env=env) for _ in range(REPEATS)]
+    outputs = [python("-m", __name__, call, env=env, timeout=timeout) for _ in range(repeats)]
     runs = [Run(*json.loads(output.splitlines()[-1])) for output in outputs]
     return _median(runs)._replace(megabytes=statistics.median(run.megabytes for run in runs))
+
+
+def apart(function, *arguments):
+    """One `fresh` run, which fails if it takes too long to be worth waiting for."""
+    try:
+        return fresh(function, *arguments, repeats=1, timeout=PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise RuntimeError(f"no answer in {PATIENCE} s") from None
 
 
 def _peak_megabytes():
