@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from knightian import linear
 from knightian.backend import Array
 from knightian.doubts.roots import find_root
-from knightian.errors import InputError
+from knightian.errors import ConvergenceError, InputError
 from knightian.model.actions import Action, Choice, Simplex
 from knightian.model.functions import unknown_name
+
+# Nodes or iterations. Any feasible point will do as a centre, so the best need not be proved.
+_CENTRE_WORK = 20_000
 
 
 class Space:
@@ -59,25 +63,30 @@ class Space:
             )
         if self._plain:
             return self.repair(middle)
-        from scipy.optimize import Bounds, LinearConstraint, milp
-
         # Maximise the share of each inequality's range that is kept free on both sides.
         matrix = np.vstack([self.matrix, np.eye(self.size)])
         lower, upper = np.r_[self.lower, low], np.r_[self.upper, high]
         reach = np.abs(matrix) @ np.where(np.isfinite(high - low), high - low, 1.0)
         room = np.minimum(upper - lower, reach)[:, None]
-        found = milp(
+        endless = np.full(len(matrix), np.inf)
+        found = linear.minimise(
             np.r_[np.zeros(self.size), -1],
-            integrality=np.r_[self.integer, False],
-            bounds=Bounds(np.r_[low, 0], np.r_[high, 0.5]),
-            constraints=[
-                LinearConstraint(np.hstack([matrix, -room]), lower, np.inf),
-                LinearConstraint(np.hstack([matrix, room]), -np.inf, upper),
-            ],
+            np.block([[matrix, -room], [matrix, room]]),
+            np.r_[lower, -endless],
+            np.r_[endless, upper],
+            np.r_[low, 0],
+            np.r_[high, 0.5],
+            np.r_[self.integer, False],
+            most=_CENTRE_WORK,
         )
-        if found.x is None:
+        if found.status == "infeasible":
             raise InputError("The constraints are infeasible: no action meets them and its bounds.")
-        return np.clip(np.where(self.integer, np.round(found.x[:-1]), found.x[:-1]), low, high)
+        if found.x is None:
+            raise ConvergenceError(
+                f"No action that meets the constraints was found ({found.message}). Tighten the "
+                "bounds, or let fewer of the actions be whole numbers."
+            )
+        return found.x[:-1]
 
     def feasible(self, x: Array, slack: float = 1e-9) -> Array:
         margin = slack * np.minimum(self.width, 1 + np.abs(x))

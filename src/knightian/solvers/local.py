@@ -17,11 +17,13 @@ class Found(NamedTuple):
     bound: works out a proved bound on every rule's value, if there is one.
     saddle: where V has a corner at the answer, works out a rounded objective and its best point,
         whose worst case is the least favourable one.
+    stalled: whether the search ran out of steps, or could not move, before it had converged.
     """
 
     params: Array
     bound: Callable[[], float | None] = lambda: None
     saddle: Callable[[], tuple[Objective, Array]] | None = None
+    stalled: bool = False
 
 
 def _precision(objective: Objective) -> float:
