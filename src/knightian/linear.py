@@ -205,7 +205,7 @@ def _solve(program: _Program, most: int | None, seconds: float | None) -> Outcom
 def _run(model: Any, limit: str, most: int | None, seconds: float | None) -> Any:
     import highspy
 
-    highs = highspy.Highs()
+    highs = highspy.Highs()  # type: ignore[no-untyped-call, unused-ignore]
     options: dict[str, Any] = {
         "output_flag": False,
         "primal_feasibility_tolerance": _TOLERANCE,

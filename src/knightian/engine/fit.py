@@ -13,6 +13,7 @@ from knightian.model.policies import Constant, Curve, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective
+from knightian.solvers.discrete import lottery
 from knightian.solvers.local import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
@@ -74,9 +75,12 @@ def fit_rule(
         # Points that stop short of the tails can make a bounded problem look unbounded.
         objective.fence = 1e3 * max(np.abs(start).max(), form.space.width.max())
     try:
-        found = maximise(objective, start, warm=previous is not None)
+        if form.linear and objective.proof.concave:
+            found = lottery(objective, start)
+        else:
+            found = maximise(objective, start, warm=previous is not None)
     except EscapeError as escape:
-        found = Found(escape.args[0])
+        found = Found(escape.args[0], stalled=True)
     policy, table = form.policy(found.params), None
     if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
         table = grids.Tabulation.of(objective, found.params, policy)

@@ -1,39 +1,27 @@
 """Cutting planes over whole numbers: the exact best pure rule, and integer actions."""
 
 import itertools
-import os
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
+from knightian import linear
 from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.objective import Objective
-from knightian.solvers.search import allowance
+from knightian.solvers.search import allowance, rounding
 
-_SECONDS = 20.0
-_stdout_lock = threading.Lock()
+# Effort is counted in nodes of branch and bound times the size of the program, and never by the
+# clock, so that the answer is the same on any machine. This much takes a few seconds.
+_WORK = 1e7
+# What a node costs beyond the program's entries, and what the first one, with its presolve and its
+# own cuts, costs in later nodes.
+_NODE_ENTRIES, _ROOT_NODES = 500, 150
+# The share of the utility's scale to which the bound must meet the value.
+_CLOSED = 1e-9
 
 # A point's value, and a plane that lies above V everywhere: its height at that point and its slope.
 Cut = tuple[float, float, Array]
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """SciPy's HiGHS prints a stray debugging line that no option turns off, and that would spoil
-    JSON on the standard output."""
-    with _stdout_lock, Path(os.devnull).open("wb") as nowhere:
-        kept = os.dup(1)
-        os.dup2(nowhere.fileno(), 1)
-        try:
-            yield
-        finally:
-            os.dup2(kept, 1)
-            os.close(kept)
 
 
 def outer_approximation(
@@ -47,46 +35,39 @@ def outer_approximation(
     """The best point of a concave function, and a bound on its value.
 
     `planes` are (height at 0, slope). `feasible` is (low, high, whole, matrix, lower, upper).
-    When time runs out, the bound says how much may have been missed.
+    When the work runs out, the bound says how much may have been missed.
     """
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
     (best, value), bound = start, np.inf
     low, high, whole, matrix, lower, upper = feasible
-    deadline, seen = time.monotonic() + _SECONDS, set()
-    # HiGHS's tolerances are absolute, so the planes are scaled to about 1.
-    unit = max(unit, *(np.abs(slope).max() for _, slope in planes))
+    work, seen = _WORK, set()
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
-        constraints = [
-            LinearConstraint(
-                np.c_[-slopes / unit, np.ones(len(planes))], -np.inf, (heights - value) / unit
-            )
-        ]
-        if matrix.shape[0]:
-            constraints.append(LinearConstraint(np.c_[matrix, np.zeros(len(matrix))], lower, upper))
-        with _silenced():
-            found = milp(
-                np.r_[np.zeros(len(low)), -1e3],
-                integrality=np.r_[whole, False],
-                bounds=Bounds(np.r_[low, -np.inf], np.r_[high, np.inf]),
-                constraints=constraints,
-                options={"time_limit": max(deadline - time.monotonic(), 0.1), "mip_rel_gap": 1e-7},
-            )
+        # The last variable is the rise above the best value, so no offset of V enters.
+        rows = np.block([[-slopes, np.ones((len(planes), 1))], [matrix, np.zeros((len(matrix), 1))]])
+        node = np.count_nonzero(rows) + _NODE_ENTRIES
+        found = linear.minimise(
+            np.r_[np.zeros(len(low)), -1],
+            rows,
+            np.r_[np.full(len(planes), -np.inf), lower],
+            np.r_[heights - value, upper],
+            np.r_[low, -np.inf],
+            np.r_[high, np.inf],
+            np.r_[whole, False],
+            most=int(work / node) + 1,
+        )
         if found.x is None:
             break
-        bound = min(bound, value - found.mip_dual_bound * unit / 1e3)
-        point = np.clip(np.where(whole, np.round(found.x[:-1]), found.x[:-1]), low, high)
+        work -= (found.work + _ROOT_NODES) * node
+        bound, point = min(bound, value - found.bound), found.x[:-1]
         own, height, slope = cut(point)
         if own > value:
             best, value = point, own
         if (
-            bound - value <= 1e-9 * unit
+            bound - value <= _CLOSED * unit + rounding(value)
             or point.tobytes() in seen
             or not np.isfinite(height + slope.sum())
+            or work <= 0
         ):
-            break
-        if time.monotonic() > deadline:
             break
         seen.add(point.tobytes())
         planes.append((height - slope @ point, slope))
@@ -127,9 +108,10 @@ class PureRules:
     def _alive(self, unit: float) -> Array:
         """The options in each cell that no plane has ruled out."""
         alive = np.ones(self.planes[0][1].shape, bool)
+        least = self.value - 1e-12 * unit - rounding(self.value)
         for height, table in self.planes:
             top = table.max(-1, keepdims=True)
-            alive &= height + top.sum() + (table - top) >= self.value - 1e-12 * unit
+            alive &= height + top.sum() + (table - top) >= least
         return alive
 
     def undecided(self, unit: float) -> int:

@@ -1,9 +1,14 @@
 """Options and whole numbers: pure rules, lotteries and integer actions."""
 
+from collections.abc import Mapping
+from typing import cast
+
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
+from knightian.model.payoff import Payoff
+from knightian.model.signals import Cells
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Lottery
 from knightian.objective.objective import Objective
@@ -11,6 +16,41 @@ from knightian.solvers import bundle, cutting, newton, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000
+
+
+class _Centred(Lottery):
+    """A lottery whose utilities are measured from a `level`. The chances sum to 1 only to within
+    rounding, which a large constant in the utility would turn into noise in V and its slopes."""
+
+    def __init__(self, options: Array, cells: Cells | None, level: float) -> None:
+        super().__init__(options, cells)
+        self.level = level if np.isfinite(level) else 0.0
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        def lowered(actions: Array, columns: Mapping[str, Array]) -> Array:
+            return payoff(actions, columns) - self.level
+
+        return super().utility(cast(Payoff, lowered), inputs, columns)
+
+
+def lottery(objective: Objective, start: Array) -> Found:
+    """The best chances of a lone `Choice(mixed=True)`."""
+    start = defined(objective, start)
+    form = _Centred(np.eye(objective.space.size), objective.form.cells, objective.value(start))
+    centred = objective.reformed(form)
+    found = concave(centred, start)
+    x, corner = found.params, found.saddle
+
+    def bound() -> float | None:
+        own = found.bound()
+        return None if own is None else objective.value(x) + (own - centred.value(x))
+
+    def saddle() -> tuple[Objective, Array]:
+        assert corner is not None
+        rounded, near = corner()
+        return objective.softened(rounded.floor), near
+
+    return found._replace(bound=bound, saddle=saddle if corner else None)
 
 
 def best_lottery(
@@ -26,14 +66,15 @@ def best_lottery(
     full = judge = objective.reformed(Lottery(options, cells))
     pure = np.broadcast_to(np.eye(len(options))[:, None], (len(options), *chances.shape))
     playing, solved = chances.any(0), False
-    least = 1e-10 * objective.scale(rule)
+    least, level = 1e-10 * objective.scale(rule), objective.value(rule)
     while True:
         table = judge.changes(chances, pure)
         wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > least])
         if solved and not (wanted & ~playing).any():
             return judge, chances, table
         playing, solved = playing | wanted, True
-        found = ascend(objective.reformed(Lottery(options[playing], cells)), chances[:, playing])
+        centred = objective.reformed(_Centred(options[playing], cells, level))
+        found = ascend(centred, chances[:, playing])
         rounded, best = found.saddle() if found.saddle else (objective, found.params)
         judge = full.softened(rounded.floor)
         chances = np.zeros(chances.shape)
@@ -56,7 +97,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     unit = objective.scale(rule) or 1.0
 
     def settled() -> bool:
-        return bool(rules.bound - rules.value <= 1e-11 * unit)
+        return bool(rules.bound - rules.value <= 1e-11 * unit + search.rounding(rules.value))
 
     rule = rules.respond(rule)
     if not settled() and np.isfinite(bayes).all():

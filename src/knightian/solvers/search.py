@@ -9,6 +9,12 @@ from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
 
 
+def rounding(value: float) -> float:
+    """The error that rounding alone may leave in this value. A constant added to the utility
+    raises it, and must not raise any other tolerance."""
+    return float(2 * np.finfo(float).eps * abs(value))
+
+
 def allowance(objective: Objective, effort: float, least: int, most: int) -> int:
     """How many candidates `effort` pays for."""
     return int(np.clip(effort / objective.cost, least, most))
