@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knightian.doubts import TRUST
-from knightian.engine import grids, signals
+from knightian.engine import grids, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import polish
@@ -22,6 +22,8 @@ _MOST_ROUNDS = 30
 _FEW_OPTIONS = 24
 # After a breakdown, the points are carried out this many spreads, so that the solver sees it too.
 _WIDTHS = (4096.0, 1e7, 1e60)
+# A scale is never less than about this share of the value, even if the utility is constant.
+_ROUNDING_SCALE = 2e-8
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,8 @@ class _Loop:
             fit = fit_rule(job, self._plan(recipe, best.plan), fit, best.policy, self.near)
             arrivals = 0 if fit.objective.strayed(fit.found.params) else arrivals + 1
             done = arrivals > 1
+            if done and (tied := self._tied(fit, best)) is not None:
+                return tied
             if done and fit.promised == 0 and not self.continuous:
                 return best, fit
             # What a fit gains on a rule from other points measures how much of each is noise.
@@ -176,7 +180,9 @@ class _Loop:
             # A fit on cells has no use for all the points that valuing its rule takes.
             grow = done or (arrivals > 0 and not self.continuous)
             best = self._steer(fit.policy, best, replace(recipe, seed=(job.seed, number)), grow)
-            if done:
+            # A decision with no risk has no worst case to lay points at, so none could do better
+            # than those on which it was found.
+            if done or (arrivals and best.policy is fit.policy and _riskless(best)):
                 return best, fit
         raise _unsettled()
 
@@ -197,6 +203,8 @@ class _Loop:
                 and fit.objective.scenarios > 1e5
             ):
                 return best, fit
+            if (tied := self._tied(fit, best)) is not None:
+                return tied
             valued = self._steer(fit.policy, best, self.interim)
             gain = valued.value - best.value
             if gain > -1e-3 * allowed and valued.policy is fit.policy:
@@ -227,12 +235,29 @@ class _Loop:
                 return job.value(best.policy, job.recipe) if interim else best, best_fit
         raise _unsettled()
 
+    def _tied(self, fit: Fit, best: Valued) -> tuple[Valued, Fit] | None:
+        """The fit with its thresholds at the ties, unless on its own points that is clearly worse
+        than the best so far."""
+        job = self.job
+        with suppress(BreakdownError):
+            if (tied := thresholds.placed(job, fit)) is not None:
+                recipe = replace(best.plan.recipe, tolerance=job.recipe.tolerance)
+                valued = job.value(tied.policy, recipe)
+                noise = best.assessment.numerical + valued.assessment.numerical
+                if valued.value >= best.value - noise - job.allowed(valued):
+                    return valued, tied
+        return None
+
     def _confirmed(self, fit: Fit, valued: Valued) -> bool:
         """Whether the first, rough points were so good that fitting again is not worth its cost."""
         if self.continuous or self.job.reaches_worst or fit.objective.scenarios < 1e5:
             return False
         close = abs(fit.value - valued.value) <= 0.1 * self.job.allowed(valued)
         return close and fit.objective.proof.concave
+
+
+def _riskless(valued: Valued) -> bool:
+    return valued.assessment.scale <= _ROUNDING_SCALE * abs(valued.value)
 
 
 def _unsettled() -> ConvergenceError:

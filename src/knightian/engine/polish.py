@@ -14,6 +14,7 @@ from knightian.model.policies import Constant, Curve, Lookup, Policy
 from knightian.model.space import Space
 from knightian.objective.forms import Form, Free
 from knightian.objective.objective import Objective
+from knightian.solvers.window import Window
 
 _REACH = 0.03
 
@@ -29,11 +30,17 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
         3e5 if objective.proof.jumps else 5e3
     ):
         x = policy.action if isinstance(policy, Constant) else np.ravel(policy.params)
-        return _one_cell(job, best, objective.form, x, free) if len(x) == space.size else best
+        if len(x) != space.size:
+            return best
+        return _one_cell(job, best, objective.form, _window(objective), x, free)
     continuous = any(entry.kind == "continuous" for entry in job.recipe.census.entries.values())
     if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
     return best
+
+
+def _window(objective: Objective) -> Space:
+    return Window(objective).narrowed() or objective.space
 
 
 def _length(space: Space, actions: Array) -> Array:
@@ -46,9 +53,10 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     form, space = fit.objective.form, fit.objective.space
     assert form.cells is not None
     x = space.repair(best.policy.actions(form.cells.columns(), 1))
+    window = _window(fit.objective)
     for reach in (_REACH, _REACH / 2, _REACH / 20):
         for j in free:
-            step = reach * _length(space, x) * (np.arange(space.size) == j)
+            step = reach * _length(window, x) * (np.arange(space.size) == j)
             sides = space.repair(np.array([x - step, x + step]))
             anchors = tuple(Lookup(space, form.cells, own) for own in (x, *sides))
             recipe = replace(job.recipe, anchors=anchors, axes=form.cells.axes, checked=False)
@@ -74,11 +82,11 @@ def _better(job: Job, best: Valued, policy: Policy) -> Valued:
     return found if found.value > best.value - found.assessment.quadrature else best
 
 
-def _one_cell(job: Job, best: Valued, form: Form, x: Array, free: Array) -> Valued:
+def _one_cell(job: Job, best: Valued, form: Form, window: Space, x: Array, free: Array) -> Valued:
     from scipy.optimize import minimize, minimize_scalar
 
     recipe = replace(job.recipe, tolerance=job.recipe.tolerance / 100, checked=False)
-    length = _length(form.space, x) * (1 if isinstance(form, Free) else 5)
+    length = _length(window, x) * (1 if isinstance(form, Free) else 5)
 
     def moved(shift: Array) -> Array:
         params = x.copy()
@@ -100,5 +108,5 @@ def _one_cell(job: Job, best: Valued, form: Form, x: Array, free: Array) -> Valu
         return best
     found = _better(job, best, form.policy(moved(shift)[None]))
     if np.abs(shift).max() > 0.95 * _REACH and found.value > best.value + job.allowed(best):
-        return _one_cell(job, found, form, moved(shift), free)
+        return _one_cell(job, found, form, window, moved(shift), free)
     return found

@@ -20,6 +20,8 @@ LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots()
 # is for one that has the problem to itself.
 _SUMMED, _ALONE = 600, 2**20
 _CORE = 2.75
+# So few values cost no more to sum than to integrate and check.
+_SMALL = 4 * NODES
 
 
 class Panels(NamedTuple):
@@ -74,13 +76,16 @@ class Chart:
 
     def __init__(self, marginal: Marginal, count: int, reach: float) -> None:
         self.marginal = marginal
-        quantiles = marginal.bulk()
+        quantiles = self._bulk()
         self.low, self.high, *quantiles = (
             np.broadcast_to(column, (count, 1))
             for column in (*marginal.support, *quantiles.T[..., None])
         )
         self.valid = ~np.isnan(self.low + quantiles[1])[:, 0] | (self.low == -np.inf)[:, 0]
         self._fit(quantiles, reach)
+
+    def _bulk(self) -> Array:
+        return self.marginal.bulk()
 
     def _fit(self, quantiles: list[Array], reach: float) -> None:
         low, high = self.low, self.high
@@ -122,6 +127,10 @@ class Chart:
             stretch = stretch * np.where(below, z - low, 1) * np.where(above, high - z, 1)
             stretch = stretch / np.where(below & above, high - low, 1)
         return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+
+    def position(self, x: Array) -> Array:
+        """Where each row has these values on its chart. It is NaN outside the support."""
+        return np.arcsinh((self._linked(self.marginal.standard(x)) - self.centre) / self.spread)
 
     def start(self, count: int, rough: bool) -> Panels:
         """The first panels of each row. `rough` asks for as few points as will do."""
@@ -180,6 +189,13 @@ class CountChart(Chart):
     """A discrete variable, whose chart is the whole numbers themselves. Long smooth stretches of
     its sum are taken by quadrature, like an integral."""
 
+    def _bulk(self) -> Array:
+        low, high = self.marginal.support
+        if not (high - low < _SMALL).all():
+            return super()._bulk()
+        # Every value will be summed, so the quantiles, which SciPy finds slowly, do not matter.
+        return np.round(low + (high - low) * np.array([0.25, 0.5, 0.75]))
+
     def _fit(self, quantiles: list[Array], reach: float) -> None:
         self.valid = self.valid & np.isfinite(quantiles[0] + quantiles[2])[:, 0]
         self.centre = np.where(self.valid[:, None], quantiles[1], 0)
@@ -191,7 +207,7 @@ class CountChart(Chart):
 
     def start(self, count: int, rough: bool) -> Panels:
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
-        small = np.diff(self.limits) <= 4 * NODES
+        small = np.diff(self.limits) <= _SMALL
         ends = np.where(small, self.limits, np.clip(window, self.limits[:, :1], self.limits[:, 1:]))
         wide = np.diff(ends)[:, 0] > (0 if rough else _ALONE if count >= 128 else _SUMMED)
         return self.split(
@@ -203,7 +219,7 @@ class CountChart(Chart):
         for _ in range(2):
             span = panels.high - panels.low
             width = 2 ** np.ceil(np.log2(np.maximum(span / parts, 1)))
-            width = np.where(np.minimum(width, span) <= 4 * NODES, NODES, width)
+            width = np.where(np.minimum(width, span) <= _SMALL, NODES, width)
             pieces = np.ceil(span / width).astype(np.intp)
             cut = divide(
                 Panels(np.arange(len(span)), panels.low, panels.low + pieces * width), pieces

@@ -104,7 +104,7 @@ class Task:
         return columns | {k: a.column(chosen[:, space.slices[k]]) for k, a in space.actions.items()}
 
     def axis(self, variable: Variable, j: int) -> Axis | None:
-        key = (variable.names[0], j) if len(variable.names) == 1 else (variable.names[j], 0)
+        key = signal_of(variable, j)
         return next((axis for axis in self.axes if (axis.name, axis.component) == key), None)
 
 
@@ -146,9 +146,14 @@ def table_step(variable: Variable, law: Table) -> tuple[Array, Sequence[Array]]:
     return logw, law.values
 
 
+def signal_of(variable: Variable, j: int) -> tuple[str, int]:
+    """The name that holds a variable's j-th coordinate, and its place within that name."""
+    return (variable.names[0], j) if len(variable.names) == 1 else (variable.names[j], 0)
+
+
 def evidence_at(variable: Variable, j: int) -> float | None:
     """The value that the evidence gives a variable's j-th coordinate."""
-    name, place = (variable.names[0], j) if len(variable.names) == 1 else (variable.names[j], 0)
+    name, place = signal_of(variable, j)
     if name not in variable.evidence:
         return None
     try:

@@ -8,6 +8,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.integration import tails
+from knightian.integration.breaks import BrokenTree
+from knightian.integration.charts import NODES
 from knightian.integration.leaves import Leaves
 from knightian.integration.points import Points, Task
 from knightian.integration.review import Review
@@ -21,12 +23,12 @@ _NEGLIGIBLE = 1e-17
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
-    points = _integrate(Tree(task, 4 if task.lenient else panels, False), tolerance, wide)
+    points = _integrate(BrokenTree(task, 4 if task.lenient else panels, False), tolerance, wide)
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
     final = task.strict and not task.lenient and points.ruin is None
     # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
     if normalised and final and np.abs(points.log_mass).max() > 3 * tolerance:
-        return _integrate(Tree(task, panels, True), tolerance, wide)
+        return _integrate(BrokenTree(task, panels, True), tolerance, wide)
     return points
 
 
@@ -35,7 +37,8 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
     state = Leaves(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
-    if task.checked and len(state.leaves):
+    probed = task.checked and not _covered(tree)
+    if probed and len(state.leaves):
         probes = tails.probe(task)
         ruined, ruin = probes.ruined, probes.ruin
         reach = _reach(state, probes, tolerance)
@@ -50,7 +53,7 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
         busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
-        if task.checked and not task.lenient and len(review.findings) > 1 and remaining % 4 == 0:
+        if probed and not task.lenient and len(review.findings) > 1 and remaining % 4 == 0:
             # A ridge between the rays shows itself by drawing the worst case out along it.
             heaviest = state.rows.weights[0, state.row, state.place] * (
                 error[state.row] > tolerance
@@ -71,6 +74,16 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
     if ruined.any():
         points.ruin = ruin or tree.ruin or tails.certain_ruin(task)
     return points
+
+
+def _covered(tree: Tree) -> bool:
+    """Whether the leaves are every scenario there is, as for small counts, so that there are no
+    tails to probe."""
+    panels = [level.panels for level in tree.levels if level.panels.count]
+    return bool(panels) and all(
+        own["discrete"].all() and not own["open"].any() and np.diff(own["ends"]).max() <= NODES
+        for own in panels
+    )
 
 
 def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:

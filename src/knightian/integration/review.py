@@ -64,23 +64,27 @@ class Review:
             lowest = (state.u / unit)[at]
             self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
         self.hidden = self._hidden()
-        nodes, dips = state.node, np.zeros(count)
+        nodes, dips, below_dips = state.node, np.zeros(count), np.zeros(len(state.node))
         for depth, level in reversed(list(enumerate(tree.levels))):
             size = level.nodes.count
             terms = [np.bincount(nodes, term, size) for term in terms]
+            unsure = np.zeros(size)
             if lowest is not None:
+                np.maximum.at(unsure, nodes, below_dips)
                 below, lowest = lowest, np.full((len(lowest), size), np.inf)
                 for own, values in zip(lowest, below, strict=True):
                     np.minimum.at(own, nodes, values)
             if level.panels.count:
                 found = self.findings[depth] = self._inspect(
-                    depth, level, terms, lowest, reach[depth]
+                    depth, level, terms, lowest, unsure, reach[depth]
                 )
                 own = found.error + found.beyond.sum(-1)
                 self.error += np.bincount(found.row, own, count)
                 np.maximum.at(dips, found.row, found.dip)
-                terms[-1][level.panels["first"][found.panels]] += own
-            nodes = level.nodes["parent"]
+                first = level.panels["first"][found.panels]
+                terms[-1][first] += own
+                unsure[first] = np.maximum(unsure[first], found.dip)
+            nodes, below_dips = level.nodes["parent"], unsure
         self.error += dips
 
     def _hidden(self) -> Array | None:
@@ -96,8 +100,15 @@ class Review:
         return logs
 
     def _inspect(
-        self, depth: int, level: Level, terms: list[Array], lowest: Array, reach: Array
+        self,
+        depth: int,
+        level: Level,
+        terms: list[Array],
+        lowest: Array,
+        unsure: Array,
+        reach: Array,
     ) -> _Findings:
+        """`unsure` is how far each node's `lowest` may yet fall as the levels below are split."""
         records = level.panels
         panels = np.flatnonzero(level.nodes["alive"][records["first"]])
         nodes = records["first"][panels, None] + np.arange(NODES)
@@ -128,7 +139,10 @@ class Review:
         dip = np.zeros(len(panels))
         if self.floor:
             dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
-            dip *= splittable & (width > 1e-10)
+            # A dip no deeper than the doubt in its own nodes may be only that doubt. Splitting it
+            # would add nodes that are as unsure, without end.
+            pending = unsure[nodes].max(-1)
+            dip *= splittable & (width > 1e-10) & ((dip > pending) | (pending < self.tolerance / 4))
             beyond += np.where(opened, falling, 0.0)
         if self.hidden is not None and level is self.tree.levels[-1]:
             logp, tilt = self.hidden[:, nodes]

@@ -98,6 +98,15 @@ class Lookup(Policy):
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
         return self.table[self.cells.locate(columns, depth, strict)]
 
+    def thresholds(self, name: str, component: int) -> Array:
+        """The values of a continuous signal at which a choice or a whole number changes. With two
+        signals the boundaries are curves, which have no such values."""
+        axes = self.cells.axes
+        if [(axis.name, axis.component) for axis in axes] != [(name, component)]:
+            return np.empty(0)
+        stepped = self.table.reshape(*self.cells.shape, -1)[..., self.space.integer]
+        return axes[0].edges[1:-1][np.diff(stepped, axis=1).any((0, 2))]
+
     def toward(self, other: Policy, share: float) -> Policy | None:
         return replace(
             self,

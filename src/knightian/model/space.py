@@ -1,5 +1,6 @@
 """All of a problem's actions as one vector."""
 
+import copy
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
@@ -42,6 +43,8 @@ class Space:
         self.integer = np.array([whole for part in parts for whole in part.whole], dtype=bool)
         self.lottery = self._mask(lambda part: isinstance(part, Choice) and part.mixed)
         self.unordered = self._mask(lambda part: isinstance(part, Choice) and not part.mixed)
+        # Shares and options, whose bounds are never merely generous.
+        self.scaled = self._mask(lambda part: isinstance(part, Choice | Simplex))
         self._plain = all(len(part.matrix) <= _is_shares(part) for part in parts)
         self.centre = self._find_centre()
 
@@ -87,6 +90,15 @@ class Space:
                 "bounds, or let fewer of the actions be whole numbers."
             )
         return found.x[:-1]
+
+    def within(self, low: Array, high: Array) -> "Space":
+        """The actions that also lie between these bounds."""
+        low = np.maximum(self.low, np.where(self.integer, np.ceil(low), low))
+        high = np.minimum(self.high, np.where(self.integer, np.floor(high), high))
+        actions = {name: copy.copy(action) for name, action in self.actions.items()}
+        for name, action in actions.items():
+            action.low, action.high = low[self.slices[name]], high[self.slices[name]]
+        return Space(actions)
 
     def feasible(self, x: Array, slack: float = 1e-9) -> Array:
         margin = slack * np.minimum(self.width, 1 + np.abs(x))

@@ -7,6 +7,7 @@ import numpy as np
 
 from knightian import linear
 from knightian.backend import Array
+from knightian.doubts import TRUST
 from knightian.model.space import Space
 from knightian.objective.objective import Objective
 from knightian.solvers.search import allowance, rounding
@@ -43,7 +44,9 @@ def outer_approximation(
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
         # The last variable is the rise above the best value, so no offset of V enters.
-        rows = np.block([[-slopes, np.ones((len(planes), 1))], [matrix, np.zeros((len(matrix), 1))]])
+        rows = np.block(
+            [[-slopes, np.ones((len(planes), 1))], [matrix, np.zeros((len(matrix), 1))]]
+        )
         node = np.count_nonzero(rows) + _NODE_ENTRIES
         found = linear.minimise(
             np.r_[np.zeros(len(low)), -1],
@@ -86,7 +89,13 @@ class PureRules:
         self.bound = np.inf
 
     def offer(self, rule: Array) -> None:
-        if (value := self.objective.value(rule)) >= self.value:
+        """Of two rules that the worst case cannot tell apart, the baseline picks one."""
+        value, trusting = self.objective.value(rule), self.objective.under(TRUST)
+        if abs(value - self.value) <= rounding(self.value):
+            better = trusting.value(rule) >= trusting.value(self.best)
+        else:
+            better = value > self.value
+        if better:
             self.best, self.value = rule, value
 
     def add_plane(self, height: float, table: Array) -> None:

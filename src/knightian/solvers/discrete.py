@@ -16,6 +16,9 @@ from knightian.solvers import bundle, cutting, newton, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000
+# Finer cells do more for two continuous signals than a long search among these would. One signal
+# needs none, because its thresholds are moved off the cells' edges afterwards.
+_MOST_PLANES, _PLANES_ON_A_GRID = 300, 3
 
 
 class _Centred(Lottery):
@@ -108,6 +111,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     for _ in range(3):
         if not settled():
             rule = rules.respond(rule)
+    axes = len(objective.form.cells.axes) if objective.form.cells else 0
     saddle, cornered = None, not all(d.trusting or (d.smooth and d.xi) for d in objective.doubts)
     # At a corner the lottery is worth solving for its least favourable prior alone.
     hard = (cornered and len(objective.plan) < 1e4) or (
@@ -121,9 +125,8 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     if hard and not settled():
         rules.offer(search.sweep(objective, rules.best, options))
         rules.respond(rules.best)
-    if not settled():
-        # Finer cells do more for a continuous signal than a long search among these would.
-        rules.finish(unit, 3 if objective.form.cells and objective.form.cells.axes else 300)
+    if not settled() and axes != 1:
+        rules.finish(unit, _PLANES_ON_A_GRID if axes else _MOST_PLANES)
     if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > 1e-4 * unit:
         return Found(rules.best, lambda: max(rules.bound, rules.value))
     # The lottery's worst case is least favourable to a pure rule that does as well.
@@ -139,7 +142,7 @@ def integer(objective: Objective, start: Array) -> Found:
     loose = concave(relaxed, defined(relaxed, start))
     x = loose.params
     near = newton.climb(objective, space.repair(x), 1e-11)
-    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max()))
+    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max())).params
     if len(x) > 1:
         return Found(newton.climb(objective, first, 1e-11), loose.bound)
 

@@ -3,10 +3,26 @@
 import numpy as np
 
 from knightian.backend import Array
-from knightian.objective.forms import Parametric
+from knightian.model.space import Space
+from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.solvers import search
 from knightian.solvers.local import Found, ascend, defined
+from knightian.solvers.newton import check_bounded
+from knightian.solvers.window import Window
+
+# An answer this near a window's side, as a share of its width, may lie beyond it. The window then
+# grows by these factors in turn, and after that the whole box is searched.
+_NEAR_SIDE, _GROWTHS = 0.05, (1, 8, 512)
+# A gain of less than this share of the utility's scale is not worth another search.
+_WORTHWHILE = 1e-9
+# The scenarios that a scatter may visit, in about a second. A likelihood that names an action
+# makes each point dear, and gets a little more.
+_EFFORT, _ACTED_EFFORT = 3e7, 4.5e7
+_LEAST_SCATTER, _MOST_ON_A_LINE, _MOST_SCATTER = 16, 4096, 16384
+_WARM_SAVING, _GUIDED_SAVING = 24, 8
+# Cells are swept this often. If the last sweep gained this share of the scale, more were needed.
+_MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
 
 
 def _polish(objective: Objective, x: Array, reach: float) -> Found:
@@ -15,36 +31,91 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
     found = Found(x)
     if not objective.plan.recipe.problem.layers.acted and not space.integer.all():
         found = ascend(objective, x, smooth_only=proof.jumps and space.size <= 3)
+        # The climb is of a rounded V, whose top may be worth less than a start on a corner.
+        if -np.inf < objective.value(found.params) < objective.value(x):
+            found = found._replace(params=x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
         finest = 1e-11 if objective.plan.recipe.exact else 1e-6
-        polled = search.poll(objective, found.params, reach, finest)
+        polled, stalled = search.poll(objective, found.params, reach, finest)
         if objective.value(polled) > objective.value(found.params) + 1e-7 * objective.scale(polled):
             found = Found(polled)
-        found = found._replace(params=polled)
+        found = found._replace(params=polled, stalled=found.stalled or stalled)
     return found
 
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
-    space, count = objective.space, len(start)
-    effort = 3e6 if objective.plan.recipe.problem.layers.acted else 0
+    """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
-    size = search.allowance(
-        objective,
-        (3e7 + 5 * effort) / count**0.5,
-        16 if count == 1 else 32,
-        4096 if space.size == 1 else 16384,
-    )
-    # A rule's own start says much about where to look.
-    size = max(
-        size
-        // (24 if warm else 8 if isinstance(objective.form, Parametric) and space.size > 1 else 1),
-        16,
-    )
+    window, space, cells = Window(objective), objective.space, objective.form.cells
+    seen = np.broadcast_to(window.best, start.shape).copy()
+    found: Found | None = None
+    for growth in _GROWTHS:
+        if (narrow := window.narrowed(growth)) is None:
+            break
+        inner = objective.reformed(Free(narrow, cells))
+        inner.undefined = objective.undefined
+        inside = start if found is None else found.params
+        inside = np.where(
+            narrow.feasible(inside)[:, None] & (inside != space.centre).any(), inside, seen
+        )
+        wider = _search(inner, inside, warm, seen)
+        idle = found is not None and not _gains(objective, wider.params, found.params)
+        found = found if found is not None and idle else wider
+        check_bounded(objective, found.params)
+        if idle or not _near_a_side(found.params, narrow, space):
+            outside = _outside(objective, found.params, warm)
+            return found if outside is None else _search(objective, outside, warm, found.params)
+    if found is not None:
+        return _search(objective, found.params, warm, found.params)
+    return _search(objective, start, warm, seen)
+
+
+def _gains(objective: Objective, x: Array, old: Array) -> bool:
+    gain = objective.value(x) - objective.value(old)
+    return bool(gain > _WORTHWHILE * objective.scale(x) + search.rounding(objective.value(x)))
+
+
+def _near_a_side(x: Array, narrow: Space, space: Space) -> bool:
+    near = _NEAR_SIDE * narrow.width
+    below = (narrow.low > space.low) & (x < narrow.low + near)
+    return bool((below | ((narrow.high < space.high) & (x > narrow.high - near))).any())
+
+
+def _outside(objective: Objective, x: Array, warm: bool) -> Array | None:
+    """A better answer from an even scatter over the box, which finds a peak too narrow for a scan
+    by ratios, if there is one."""
+    points = search.scattered(objective, _scatter_size(objective, warm))
+    if objective.value(x) == -np.inf:
+        return defined(objective, x)
+    better = search.adopt(objective, x, np.broadcast_to(points[:, None], (len(points), *x.shape)))[
+        0
+    ]
+    return better if _gains(objective, better, x) else None
+
+
+def _scatter_size(objective: Objective, warm: bool) -> int:
+    space, count = objective.space, objective.form.count
+    effort = _ACTED_EFFORT if objective.plan.recipe.problem.layers.acted else _EFFORT
+    most = _MOST_ON_A_LINE if space.size == 1 else _MOST_SCATTER
+    if resolution := search.resolution(objective):
+        # A smooth peak is flat to within the sample's resolution over the square root of it.
+        most = int(min(most, resolution ** (-min(space.size, 2) / 2)))
+    least = _LEAST_SCATTER * (1 if count == 1 else 2)
+    size = search.allowance(objective, effort / count**0.5, least, max(most, least))
+    # An earlier answer, or a rule's own start, says much about where to look.
+    guided = isinstance(objective.form, Parametric) and space.size > 1
+    return max(size // (_WARM_SAVING if warm else _GUIDED_SAVING if guided else 1), _LEAST_SCATTER)
+
+
+def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Found:
+    """Scatter over the objective's whole space, and polish. `seen` is a good point to beat."""
+    space, count, size = objective.space, len(start), _scatter_size(objective, warm)
     points = search.scattered(
         objective, size, start[0] if isinstance(objective.form, Parametric) else None
     )
     reach = min(2 * len(points) ** (-1 / space.size), 0.25)
+    points = np.unique(np.vstack([points, seen]), axis=0)
     if count > 1:
         found = _cell_by_cell(objective, defined(objective, start), points, reach)
     else:
@@ -89,9 +160,10 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
         _polish(objective, search.sweep(rounded, x, candidates), reach),
         key=lambda f: objective.value(f.params) + 1e-12 * unit * (f.params is not x),
     )
-    for _ in range(3):
+    for _ in range(_MOST_SWEEPS):
         moved = search.sweep(objective, found.params, candidates)
-        if objective.value(moved) <= objective.value(found.params) + 1e-9 * unit:
-            break
-        found = _polish(objective, moved, reach)
-    return found
+        if not _gains(objective, moved, found.params):
+            return found
+        before, found = found, _polish(objective, moved, reach)
+    gain = objective.value(found.params) - objective.value(before.params)
+    return found._replace(stalled=found.stalled or gain > _STILL_GAINING * unit)

@@ -1,12 +1,28 @@
 """Searches that use values alone: for jumps, whole numbers, black boxes and many peaks."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
+
+
+# A pattern search takes at most this many steps, and as many more for each coordinate.
+_STEPS, _STEPS_EACH = 60, 150
+# It ends once this many steps together have gained less than this share of the utility's scale.
+_PATIENCE, _LEAST_GAIN = 25, 1e-12
+# With no steps left, it has stalled if they have gained more than this.
+_STILL_GAINING = 1e-7
+
+
+class Polled(NamedTuple):
+    """`stalled` says that the search ran out of steps while it was still gaining."""
+
+    params: Array
+    stalled: bool
 
 
 def rounding(value: float) -> float:
@@ -18,6 +34,15 @@ def rounding(value: float) -> float:
 def allowance(objective: Objective, effort: float, least: int, most: int) -> int:
     """How many candidates `effort` pays for."""
     return int(np.clip(effort / objective.cost, least, most))
+
+
+def _sampled(objective: Objective) -> bool:
+    return "sample" in objective.plan.recipe.methods
+
+
+def resolution(objective: Objective) -> float:
+    """The share of the utility's scale below which V's features are those of the sample alone."""
+    return objective.plan.recipe.tolerance if _sampled(objective) else 0.0
 
 
 def scattered(objective: Objective, count: int, around: Array | None = None) -> Array:
@@ -43,7 +68,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     values = objective.values(points[:, None])
     spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
     first, first_values = points, values
-    if objective.proof.jumps and space.size <= 3 and len(points) > 700:
+    if objective.proof.jumps and space.size <= 3 and len(points) > 700 and not _sampled(objective):
         # A staircase has a peak at every step, so the best region is searched ever more finely.
         for shrink in 8.0 ** (-np.arange(4) / space.size):
             best = points[np.argsort(-values)[: len(first) // 16]].repeat(8, 0)
@@ -75,10 +100,14 @@ def _lengths(objective: Objective, x: Array) -> Array:
 
 def adopt(objective: Objective, x: Array, candidates: Array) -> tuple[Array, Array]:
     """Give each cell its best candidate, as far as V agrees, and say which cells changed."""
-    gains, value = objective.gains(x, candidates), objective.value(x)
+    return _adopt(objective, x, candidates, objective.gains(x, candidates))
+
+
+def _adopt(objective: Objective, x: Array, candidates: Array, gains: Array) -> tuple[Array, Array]:
+    value = objective.value(x)
     best, gain = gains.argmax(0), gains.max(0)
     proposal = candidates[best, np.arange(len(x))]
-    noise = 4e-16 * abs(value)
+    noise = rounding(value)
     order = np.argsort(-gain)[: (gain > noise * (len(x) == 1)).sum()]
     # The cells' gains were each found with the others held still. Together they may overshoot.
     while len(order):
@@ -110,12 +139,12 @@ def _directions(objective: Objective, rng: np.random.Generator) -> Array:
     )
 
 
-def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) -> Array:
+def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) -> Polled:
     """A pattern search in every cell at once. `reach` is the first step, in widths."""
     space, rng = objective.space, np.random.default_rng(0)
     step, unit = np.full(len(x), reach), objective.scale(x) or 1.0
     history = [objective.value(x)]
-    for _ in range(60 + 150 * space.size):
+    for _ in range(_STEPS + _STEPS_EACH * space.size):
         directions = _directions(objective, rng)
         length = step[:, None] * _lengths(objective, x)
         moves = directions[:, None] * np.where(space.integer, np.maximum(length, 1), length)
@@ -129,7 +158,8 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) ->
                 space.unordered, x + np.round(moves) if not np.ndim(other) else other, x + moves
             )
         )
-        found, changed = adopt(objective, x, candidates)
+        gains = objective.gains(x, candidates)
+        found, changed = _adopt(objective, x, candidates, gains)
         changed &= (found != x).any(-1)
         x = found
         check_bounded(objective, x)
@@ -139,10 +169,11 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) ->
         coarse = (length > np.where(space.integer, 1, 0))[:, ~space.unordered].any(-1) & (
             step > finest
         )
-        stalled = len(history) > 25 and history[-1] - history[-25] <= 1e-12 * unit
-        if stalled or not (coarse | (changed & space.integer.any())).any():
-            break
-    return x
+        idle = len(history) > _PATIENCE and history[-1] - history[-_PATIENCE] <= _LEAST_GAIN * unit
+        flat = np.abs(gains).max(0).sum() < resolution(objective) * unit
+        if idle or flat or not (coarse | (changed & space.integer.any())).any():
+            return Polled(x, False)
+    return Polled(x, bool(history[-1] - history[-_PATIENCE] > _STILL_GAINING * unit))
 
 
 def tidy(objective: Objective, x: Array) -> Array:
@@ -159,7 +190,7 @@ def tidy(objective: Objective, x: Array) -> Array:
         )
         trial = np.where(np.abs(rounded - x) <= hair * size, rounded, x) + 0.0
         trial = np.where(space.feasible(trial, 1e-15)[:, None], trial, x)
-        if (trial != x).any() and objective.value(trial) >= value - 4e-16 * abs(value):
+        if (trial != x).any() and objective.value(trial) >= value - rounding(value):
             return trial
     return x
 
@@ -172,6 +203,6 @@ def sweep(objective: Objective, x: Array, points: Array) -> Array:
     for _ in range(12):
         before = objective.value(x)
         x = adopt(objective, x, candidates)[0]
-        if not objective.value(x) > before + 1e-12 * abs(before):
+        if not objective.value(x) > before + _LEAST_GAIN * objective.scale(x) + rounding(before):
             break
     return x

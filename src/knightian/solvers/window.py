@@ -1,0 +1,122 @@
+"""The part of a generous box in which V has its peaks.
+
+A bound of 1e9 often means only "large". So distances are scanned by ratios, outward from the
+action nearest to 0, and V's own rise and fall say how far a search should scatter and step.
+"""
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.model.space import Space
+from knightian.objective.forms import Free
+from knightian.objective.objective import Objective
+from knightian.solvers.search import allowance, rounding
+
+# A ladder starts this far below 1, or below the box's size if that is less. On an open side it
+# stops this far out, because the user's code may not survive more. A search can go on from there.
+_NEAREST, _FARTHEST = 1e-6, 1e6
+# The effort of one ladder for each coordinate, and the fewest and most rungs to a side.
+_EFFORT, _FEWEST_RUNGS, _MOST_RUNGS = 3e6, 16, 512
+# The window reaches this many times as far as the rung past the last peak.
+_MARGIN = 2.0
+# A box no more than this many times the window is searched as it is.
+_GENEROUS = 16.0
+# A rise of less than this share of the utility's scale is no peak.
+_RIPPLE = 1e-6
+
+
+class Window:
+    """The actions within `radius` of the `origin`, and the `best` of those that were tried."""
+
+    def __init__(self, objective: Objective) -> None:
+        space = self.space = objective.space
+        self.objective, self.origin = objective, np.clip(0, space.low, space.high)
+        self.room = np.maximum(space.high - self.origin, self.origin - space.low)
+        self.radius, self.best, self._value = np.full(space.size, np.inf), space.centre, -np.inf
+        # Shares and options have a scale of their own, as do a few whole numbers.
+        self.scanned = ~space.scaled & (self.room > np.where(space.integer, _GENEROUS, 0))
+        if isinstance(objective.form, Free) and self.scanned.any():
+            self._scan()
+
+    def _values(self, points: Array) -> Array:
+        """V with the same action in every cell. A tie goes to the first, which is the nearest."""
+        shape = len(points), self.objective.form.count, self.space.size
+        values = self.objective.values(np.broadcast_to(points[:, None], shape))
+        if values.max() > self._value:
+            self.best, self._value = points[values.argmax()], values.max()
+        return values
+
+    def _scan(self) -> None:
+        space, scanned = self.space, np.flatnonzero(self.scanned)
+        self.best = space.repair(np.where(self.scanned, self.origin, space.centre))
+        self._values(self.best[None])
+        count = allowance(self.objective, _EFFORT / len(scanned), _FEWEST_RUNGS, _MOST_RUNGS)
+        # One coordinate may pay only beside another, so they first move together.
+        together = self._ladder(self.scanned, count)
+        if len(scanned) > 1:
+            self._values(space.repair(self._spread(count * len(scanned))))
+            for j in scanned:
+                self.radius[j] = self._ladder(np.arange(space.size) == j, count) or together
+        else:
+            self.radius[scanned] = together
+        radius = np.maximum(self.radius, _MARGIN * np.abs(self.best - self.origin))
+        self.radius = np.where(radius > 0, np.maximum(radius, space.integer * _GENEROUS), np.inf)
+
+    def _range(self, moving: Array) -> tuple[float, float]:
+        room = np.where(self.room < np.inf, self.room, _FARTHEST)[moving]
+        whole = self.space.integer[moving].all()
+        return 1.0 if whole else _NEAREST * min(room.min(), 1), room.max()
+
+    def _spread(self, count: int) -> Array:
+        """Points whose coordinates each have a size of their own."""
+        rng, space = np.random.default_rng(0), self.space
+        points = space.scatter(rng.random((count, space.size)))
+        for j in np.flatnonzero(self.scanned):
+            sizes = np.exp(rng.uniform(*np.log(self._range(np.arange(space.size) == j)), count))
+            points[:, j] = self.origin[j] + sizes * rng.choice(self._sides(j), count)
+        return points
+
+    def _sides(self, moving: Array) -> list[int]:
+        ends = (1, self.space.high), (-1, self.space.low)
+        return [side for side, end in ends if (end != self.origin)[moving].any()]
+
+    def _ladder(self, moving: Array, count: int) -> float:
+        """How far from the origin these coordinates matter, with the rest at their best so far.
+        It is 0 if V does not change."""
+        distances, base = np.r_[0, np.geomspace(*self._range(moving), count)], self.best
+        ladders = []
+        for side in self._sides(moving):
+            rungs = np.where(moving, self.origin + side * distances[:, None], base)
+            rungs = self.space.repair(rungs)
+            rungs = rungs[np.r_[True, np.diff(rungs, axis=0).any(-1)]]
+            ladders.append((np.abs(rungs - self.origin)[:, moving].max(-1), self._values(rungs)))
+        if self._value == -np.inf:
+            return 0.0
+        unit = self.objective.scale(np.tile(self.best, (self.objective.form.count, 1)))
+        return max(_reach(*ladder, self._value, unit) for ladder in ladders)
+
+    def narrowed(self, growth: float = 1.0) -> Space | None:
+        """The window, made larger by this factor, or `None` if the box is about as small."""
+        radius = growth * self.radius
+        radius = np.where(self.room > _GENEROUS * radius, radius, np.inf)
+        if (radius == np.inf).all():
+            return None
+        return self.space.within(self.origin - radius, self.origin + radius)
+
+
+def _reach(distances: Array, values: Array, best: float, unit: float) -> float:
+    """The distance past the last peak that may be the highest. Where V only falls, it is the
+    distance over which it falls by its own scale."""
+    rises, ripple = np.diff(values), _RIPPLE * unit + rounding(best)
+    onward = np.r_[rises[1:], 0]
+    peaks = np.flatnonzero((rises > ripple) & ~(onward > ripple))
+    if len(peaks):
+        # Between its rungs a peak may rise about as much again as it did to reach one.
+        heights = values[peaks + 1]
+        hopeful = (heights + rises[peaks] >= best) | (heights == heights.max())
+        last = peaks[hopeful][-1] + 1
+    elif len(fallen := np.flatnonzero(values < values[0] - unit - ripple)):
+        last = fallen[0]
+    else:
+        return 0.0
+    return float(_MARGIN * distances[min(last + 1, len(distances) - 1)])

@@ -1,0 +1,160 @@
+"""A search by values gives the same answer whatever the bounds, against closed forms."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, special, stats
+
+import knightian as kn
+from knightian.engine.job import Job
+from knightian.engine.loop import best_rule
+from knightian.solvers import search
+
+generous = pytest.mark.parametrize("high", [1e6, 1e9, np.inf])
+VALUES = np.random.default_rng(0).lognormal(2, 0.5, (60, 3)) * [1, 100, 0.01]
+
+
+def best_price(values, cost=0.0):
+    return max((price - cost) * (values >= price).mean() for price in values)
+
+
+@generous
+@pytest.mark.parametrize("unit", [4e-3, 4e3])
+def test_a_price_that_moves_demand(high, unit):
+    problem = kn.Problem(
+        likelihood={"n": lambda a: stats.poisson(20 * np.exp(-a / unit))},
+        actions={"a": kn.Interval(0, high)},
+        utility=lambda a, n: a * n,
+    )
+    assert kn.solve(problem).value == approx(20 * unit / np.e)
+
+
+@generous
+@pytest.mark.parametrize("goods", [1, 2, 3])
+def test_posted_prices_of_unlike_sizes(high, goods):
+    weights = np.array([1, 0.01, 100])[:goods]
+    problem = kn.Problem(
+        prior={"v": kn.Finite(VALUES[:, :goods])},
+        actions={"p": kn.Interval(np.zeros(goods), high)},
+        utility=lambda p, v: np.sum(weights * p * (v >= p)),
+    )
+    right = weights @ [best_price(own) for own in VALUES.T[:goods]]
+    assert kn.solve(problem).value == approx(right)
+
+
+@generous
+def test_a_price_that_pays_only_in_a_narrow_band(high):
+    values = np.linspace(80, 83, 7)
+    problem = kn.Problem(
+        prior={"v": kn.Finite(values)},
+        actions={"p": kn.Interval(0, high)},
+        utility=lambda p, v: (p - 79) * (v >= p),
+    )
+    assert kn.solve(problem).value == approx(best_price(values, 79))
+
+
+@generous
+def test_a_posted_price_for_a_continuous_value(high):
+    problem = kn.Problem(
+        prior={"v": stats.expon(0, 7)},
+        actions={"p": kn.Interval(0, high)},
+        utility=lambda p, v: p * (v >= p),
+    )
+    assert kn.solve(problem).value == approx(7 / np.e)
+
+
+@generous
+@pytest.mark.parametrize("fixed", [20, 99, 101])
+def test_a_fixed_cost(high, fixed):
+    problem = kn.Problem(
+        prior={"r": kn.Finite([10, 30])},
+        actions={"a": kn.Interval(0, high)},
+        utility=lambda a, r: r * np.sqrt(a) - a - fixed * (a > 0),
+    )
+    assert kn.solve(problem).value == approx(max(100 - fixed, 0), abs=1e-7)
+
+
+@generous
+def test_a_price_and_a_stock_that_pay_only_together(high):
+    problem = kn.Problem(
+        prior={"m": kn.Finite([1000.0])},
+        actions={"p": kn.Interval(0, high), "q": kn.Interval(0, high)},
+        utility=lambda p, q, m: p * np.minimum(q, m * np.exp(-p / 5)) - 3 * q,
+    )
+    assert kn.solve(problem).value == approx(5000 * np.exp(-8 / 5))
+
+
+@generous
+@pytest.mark.parametrize("goods", [1, 2])
+def test_prices_in_whole_numbers(high, goods):
+    values = VALUES[:, :goods] * 10
+    problem = kn.Problem(
+        prior={"v": kn.Finite(values)},
+        actions={"p": kn.Interval(np.zeros(goods), high, integer=True)},
+        utility=lambda p, v: np.sum(p * (v >= p)),
+    )
+    assert kn.solve(problem).value == approx(sum(best_price(np.floor(own)) for own in values.T))
+
+
+@generous
+def test_a_peak_on_either_side_of_zero(high):
+    problem = kn.Problem(
+        prior={"x": kn.Finite([1.0, 3.0])},
+        actions={"a": kn.Interval(-high, high)},
+        utility=lambda a, x: np.exp(-((a - 1) ** 2)) + x * np.exp(-(((a + 300) / 20) ** 2)),
+    )
+    assert kn.solve(problem).decide()["a"] == approx(-300, abs=1e-3)
+
+
+@generous
+def test_a_price_for_each_signal(high):
+    sizes = np.array([1.0, 30, 2000])
+    problem = kn.Problem(
+        prior={"z": kn.Finite(sizes, [0.9, 0.0999, 0.0001]), "v": kn.Finite(VALUES[:, 0])},
+        observed=["z"],
+        actions={"p": kn.Interval(0, high)},
+        utility=lambda p, z, v: p * (z * v >= p),
+    )
+    right = np.dot(sizes, [0.9, 0.0999, 0.0001]) * best_price(VALUES[:, 0])
+    assert kn.solve(problem).value == approx(right)
+
+
+@generous
+def test_a_price_for_each_signal_that_moves_demand(high):
+    problem = kn.Problem(
+        prior={"z": kn.Finite([1, 5])},
+        likelihood={"n": lambda p, z: stats.poisson(20 * np.exp(-p / z))},
+        observed=["z"],
+        actions={"p": kn.Interval(0, high)},
+        utility=lambda p, n: p * n,
+    )
+    assert kn.solve(problem).decide(z=[1, 5])["p"] == approx([1, 5], abs=1e-3)
+
+
+@generous
+def test_a_budget_inside_a_generous_box(high):
+    budget = optimize.LinearConstraint([[1, 1]], -np.inf, 10)
+    problem = kn.Problem(
+        prior={"x": kn.Finite([1.0])},
+        actions={"a": kn.Interval([0, 0], high, constraints=budget)},
+        utility=lambda a, x: x * np.sum(special.expit(a - np.array([7, 8]))),
+    )
+    assert kn.solve(problem).value == approx(special.expit(3) + special.expit(-8))
+
+
+def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
+    problem = kn.Problem(
+        prior={"v": kn.Finite([1.0])},
+        actions={"p": kn.Interval([0, 0], 2)},
+        utility=lambda p, v: p.prod() * (p @ p <= v),
+    )
+
+    def stalled():
+        job = Job.checked(problem, None, None, None, None, 0, None)
+        with job.workers.session():
+            return best_rule(job).fit.found.stalled
+
+    assert not stalled()
+    for name, steps in (("_STEPS", 4), ("_STEPS_EACH", 0), ("_PATIENCE", 5)):
+        monkeypatch.setattr(search, name, steps)
+    assert stalled()
