@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 import knightian as kn
 from knightian.engine.job import Job
 from knightian.engine.loop import best_rule
-from knightian.solvers import search
+from knightian.solvers import ridges, search
 
 generous = pytest.mark.parametrize("high", [1e6, 1e9, np.inf])
 VALUES = np.random.default_rng(0).lognormal(2, 0.5, (60, 3)) * [1, 100, 0.01]
@@ -155,6 +155,7 @@ def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
             return best_rule(job).fit.found.stalled
 
     assert not stalled()
+    monkeypatch.setattr(ridges, "_EFFORT", 0)
     for name, steps in (("_STEPS", 4), ("_STEPS_EACH", 0), ("_PATIENCE", 5)):
         monkeypatch.setattr(search, name, steps)
     assert stalled()

@@ -170,11 +170,9 @@ class _Loop:
             if done and fit.promised == 0 and not self.continuous:
                 return best, fit
             # What a fit gains on a rule from other points measures how much of each is noise.
-            if (
-                done
-                and enlargements
-                and fit.promised > (1 if self.continuous else 0.1) * job.allowed(best)
-            ):
+            # Cells and jumps let a fit chase the sample, so most of what they promise is not real.
+            chasing = self.continuous or fit.objective.proof.jumps
+            if done and enlargements and fit.promised > (1 if chasing else 0.1) * job.allowed(best):
                 recipe, enlargements = job.quadrupled(recipe), enlargements - 1
                 done = job.spent(best.plan.recipe)
             # A fit on cells has no use for all the points that valuing its rule takes.

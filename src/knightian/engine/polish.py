@@ -32,15 +32,15 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
         x = policy.action if isinstance(policy, Constant) else np.ravel(policy.params)
         if len(x) != space.size:
             return best
-        return _one_cell(job, best, objective.form, _window(objective), x, free)
+        return _one_cell(job, best, objective.form, _window(objective, x), x, free)
     continuous = any(entry.kind == "continuous" for entry in job.recipe.census.entries.values())
     if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
     return best
 
 
-def _window(objective: Objective) -> Space:
-    return Window(objective).narrowed() or objective.space
+def _window(objective: Objective, x: Array) -> Space:
+    return Window(objective, x).narrowed() or objective.space
 
 
 def _length(space: Space, actions: Array) -> Array:
@@ -53,7 +53,7 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     form, space = fit.objective.form, fit.objective.space
     assert form.cells is not None
     x = space.repair(best.policy.actions(form.cells.columns(), 1))
-    window = _window(fit.objective)
+    window = _window(fit.objective, x)
     for reach in (_REACH, _REACH / 2, _REACH / 20):
         for j in free:
             step = reach * _length(window, x) * (np.arange(space.size) == j)

@@ -24,8 +24,8 @@ _STARTS = np.cumsum([0, 9, 49, 64, 49]) / 180
 # As shares of the grid's spacing: how near a threshold another panel may end, and how far from it
 # the slope of the options' difference is read.
 _CLEARANCE, _SPAN = 0.3, 0.2
-# The difference is no line if it leaves its chord by this share of its whole change.
-_BENT = 0.2
+# The difference is no line if its slopes on the two sides differ by this share of their mean.
+_BENT = 1.0
 # Where the worst case is indifferent, the baseline decides. It counts for this much.
 _BASELINE_SHARE = 1e-10
 
@@ -72,8 +72,8 @@ class Layout:
         bottom = np.maximum(at - reach, (stairs.start[steps - 1] + at) / 2)
         top = np.minimum(at + reach, np.where(after > at, (after + at) / 2, np.inf))
         above = len(_NODES) * np.searchsorted(ends, at)
-        first = np.minimum(np.searchsorted(x, bottom, "right"), above - 1)
-        last = np.maximum(np.searchsorted(x, top) - 1, above)
+        first = np.minimum(np.searchsorted(x, bottom, "right"), above - 2)
+        last = np.maximum(np.searchsorted(x, top) - 1, above + 1)
         self.probes = np.array([first, above - 1, above, last]) + len(x) * stairs.group[steps]
         self.flipped = self.table.copy()
         for run, (a, _, b, c) in zip(steps, self.probes.T, strict=True):
@@ -160,8 +160,8 @@ class Ties:
         leads, x = gains[layout.probes] * per_length, layout.x[node]
         slope, fall = leads[1:3].mean(0), (leads[0] - leads[3]) / (x[3] - x[0])
         # Across a jump or a corner the outer probes give no slope, and only the sign is left.
-        line = leads[0] - fall * (x[1] - x[0])
-        fall = np.where(np.abs(line - slope) > _BENT * np.abs(leads[0] - leads[3]), 0, fall)
+        below, above = (leads[0] - slope) / (x[1] - x[0]), (slope - leads[3]) / (x[3] - x[2])
+        fall = np.where(np.abs(below - above) > _BENT * np.abs(fall), 0, fall)
         # Beside ruin there is no tie to find.
         usable = np.isfinite(slope + fall)
         across = np.zeros((len(slope),) * 2)

@@ -19,6 +19,8 @@ _MOST_LOTTERY_CHANCES = 3000
 # Finer cells do more for two continuous signals than a long search among these would. One signal
 # needs none, because its thresholds are moved off the cells' edges afterwards.
 _MOST_PLANES, _PLANES_ON_A_GRID = 300, 3
+# A gap of this share of the utility's scale means that the search ran out of work.
+_OPEN_GAP = 1e-6
 
 
 class _Centred(Lottery):
@@ -92,7 +94,9 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
             return Found(rules[values.argmax()], lambda: float(values.max()))
         start = defined(objective, start)
         if objective.plan.recipe.problem.layers.acted or objective.value(start) == -np.inf:
-            return Found(search.sweep(objective, start, options))
+            rule = search.sweep(objective, start, options)
+            more = search.sweep(objective, rule, options)
+            return Found(more, stalled=search.improves(objective, more, rule))
     rules = cutting.PureRules(objective, options, start)
     bayes = objective.under(TRUST).changes(start, rules.every)
     rule = options[bayes.argmax(0)]
@@ -127,10 +131,15 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         rules.respond(rules.best)
     if not settled() and axes != 1:
         rules.finish(unit, _PLANES_ON_A_GRID if axes else _MOST_PLANES)
+    # Among cells of a continuous signal a gap is expected, and closes as they are cut finer.
+    stalled = not axes and rules.bound - rules.value > _OPEN_GAP * unit + search.rounding(
+        rules.value
+    )
+    found = Found(rules.best, lambda: max(rules.bound, rules.value), stalled=bool(stalled))
     if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > 1e-4 * unit:
-        return Found(rules.best, lambda: max(rules.bound, rules.value))
+        return found
     # The lottery's worst case is least favourable to a pure rule that does as well.
-    return Found(rules.best, lambda: max(rules.bound, rules.value), lambda: saddle)
+    return found._replace(saddle=lambda: saddle)
 
 
 def integer(objective: Objective, start: Array) -> Found:

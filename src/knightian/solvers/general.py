@@ -3,41 +3,59 @@
 import numpy as np
 
 from knightian.backend import Array
+from knightian.errors import ConvergenceError
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.solvers import search
 from knightian.solvers.local import Found, ascend, defined
-from knightian.solvers.newton import check_bounded
+from knightian.solvers.newton import check_bounded, climb
+from knightian.solvers.ridges import along_ridge
 from knightian.solvers.window import Window
 
 # An answer this near a window's side, as a share of its width, may lie beyond it. The window then
 # grows by these factors in turn, and after that the whole box is searched.
 _NEAR_SIDE, _GROWTHS = 0.05, (1, 8, 512)
-# A gain of less than this share of the utility's scale is not worth another search.
-_WORTHWHILE = 1e-9
 # The scenarios that a scatter may visit, in about a second. A likelihood that names an action
 # makes each point dear, and gets a little more.
 _EFFORT, _ACTED_EFFORT = 3e7, 4.5e7
 _LEAST_SCATTER, _MOST_ON_A_LINE, _MOST_SCATTER = 16, 4096, 16384
 _WARM_SAVING, _GUIDED_SAVING = 24, 8
+# Newton's steps after a pattern search, which are enough if the peak is smooth after all.
+_LAST_STEPS = 2
+# Cells of a generous box are offered actions over this many powers of ten below the window's size.
+_DECADES = 3
 # Cells are swept this often. If the last sweep gained this share of the scale, more were needed.
 _MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
+
+
+def _climb(objective: Objective, x: Array) -> Found:
+    space = objective.space
+    try:
+        found = ascend(objective, x, smooth_only=objective.proof.jumps and space.size <= 3)
+    except ConvergenceError:
+        if not np.isfinite(space.high - space.low).all():
+            raise
+        # In a finite box this start has only run out of steps, and another may do better.
+        return Found(x, stalled=True)
+    # The climb is of a rounded V, whose top may be worth less than a start on a corner.
+    worse = -np.inf < objective.value(found.params) < objective.value(x)
+    return found._replace(params=x) if worse else found
 
 
 def _polish(objective: Objective, x: Array, reach: float) -> Found:
     """A local maximum of a utility that may be anything."""
     space, proof = objective.space, objective.proof
-    found = Found(x)
-    if not objective.plan.recipe.problem.layers.acted and not space.integer.all():
-        found = ascend(objective, x, smooth_only=proof.jumps and space.size <= 3)
-        # The climb is of a rounded V, whose top may be worth less than a start on a corner.
-        if -np.inf < objective.value(found.params) < objective.value(x):
-            found = found._replace(params=x)
+    sloped = not objective.plan.recipe.problem.layers.acted and not space.integer.all()
+    # A sample turns a jump into a sawtooth, along which slopes would crawl from tooth to tooth.
+    sawtooth = proof.jumps and x.size == 1 and search.resolution(objective) > 0
+    found = _climb(objective, x) if sloped and not sawtooth else Found(x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
         finest = 1e-11 if objective.plan.recipe.exact else 1e-6
         polled, stalled = search.poll(objective, found.params, reach, finest)
+        if sloped and sawtooth:
+            polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
         if objective.value(polled) > objective.value(found.params) + 1e-7 * objective.scale(polled):
             found = Found(polled)
         found = found._replace(params=polled, stalled=found.stalled or stalled)
@@ -47,7 +65,8 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
     """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
-    window, space, cells = Window(objective), objective.space, objective.form.cells
+    space, cells = objective.space, objective.form.cells
+    window = Window(objective, start if warm else None)
     seen = np.broadcast_to(window.best, start.shape).copy()
     found: Found | None = None
     for growth in _GROWTHS:
@@ -59,8 +78,8 @@ def anything(objective: Objective, start: Array, warm: bool) -> Found:
         inside = np.where(
             narrow.feasible(inside)[:, None] & (inside != space.centre).any(), inside, seen
         )
-        wider = _search(inner, inside, warm, seen)
-        idle = found is not None and not _gains(objective, wider.params, found.params)
+        wider = _search(inner, inside, warm, np.vstack([seen, _smaller(inner, window, warm)]))
+        idle = found is not None and not search.improves(objective, wider.params, found.params)
         found = found if found is not None and idle else wider
         check_bounded(objective, found.params)
         if idle or not _near_a_side(found.params, narrow, space):
@@ -71,9 +90,15 @@ def anything(objective: Objective, start: Array, warm: bool) -> Found:
     return _search(objective, start, warm, seen)
 
 
-def _gains(objective: Objective, x: Array, old: Array) -> bool:
-    gain = objective.value(x) - objective.value(old)
-    return bool(gain > _WORTHWHILE * objective.scale(x) + search.rounding(objective.value(x)))
+def _smaller(objective: Objective, window: Window, warm: bool) -> Array:
+    """Actions far smaller than the window, for the cells of a rule that need them."""
+    space = objective.space
+    if objective.form.count == 1:
+        return np.empty((0, space.size))
+    points = search.scattered(objective, _scatter_size(objective, warm))
+    shares = 10 ** np.random.default_rng(0).uniform(-_DECADES, 0, (len(points), 1))
+    shrunk = window.origin + shares * (points - window.origin)
+    return space.repair(np.where(window.scanned, shrunk, points))
 
 
 def _near_a_side(x: Array, narrow: Space, space: Space) -> bool:
@@ -91,7 +116,7 @@ def _outside(objective: Objective, x: Array, warm: bool) -> Array | None:
     better = search.adopt(objective, x, np.broadcast_to(points[:, None], (len(points), *x.shape)))[
         0
     ]
-    return better if _gains(objective, better, x) else None
+    return better if search.improves(objective, better, x) else None
 
 
 def _scatter_size(objective: Objective, warm: bool) -> int:
@@ -109,7 +134,7 @@ def _scatter_size(objective: Objective, warm: bool) -> int:
 
 
 def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Found:
-    """Scatter over the objective's whole space, and polish. `seen` is a good point to beat."""
+    """Scatter over the objective's whole space, and polish. `seen` are points to add."""
     space, count, size = objective.space, len(start), _scatter_size(objective, warm)
     points = search.scattered(
         objective, size, start[0] if isinstance(objective.form, Parametric) else None
@@ -131,6 +156,11 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
             starts = np.vstack([start, starts])
         tries = [_polish(objective, point[None], reach) for point in starts]
         found = max(tries, key=lambda each: objective.value(each.params))
+        if objective.proof.kinks and (ridge := along_ridge(objective, found.params)) is not None:
+            saddle = (
+                None if search.improves(objective, ridge.params, found.params) else found.saddle
+            )
+            found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
     return found._replace(params=search.tidy(objective, found.params))
 
 
@@ -162,7 +192,7 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
     )
     for _ in range(_MOST_SWEEPS):
         moved = search.sweep(objective, found.params, candidates)
-        if not _gains(objective, moved, found.params):
+        if not search.improves(objective, moved, found.params):
             return found
         before, found = found, _polish(objective, moved, reach)
     gain = objective.value(found.params) - objective.value(before.params)

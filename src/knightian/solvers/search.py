@@ -10,6 +10,8 @@ from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
 
 
+# A gain of less than this share of the utility's scale is not worth another search.
+WORTHWHILE = 1e-9
 # A pattern search takes at most this many steps, and as many more for each coordinate.
 _STEPS, _STEPS_EACH = 60, 150
 # It ends once this many steps together have gained less than this share of the utility's scale.
@@ -34,6 +36,12 @@ def rounding(value: float) -> float:
 def allowance(objective: Objective, effort: float, least: int, most: int) -> int:
     """How many candidates `effort` pays for."""
     return int(np.clip(effort / objective.cost, least, most))
+
+
+def improves(objective: Objective, x: Array, old: Array) -> bool:
+    """Whether x is better than `old` by enough to be worth another search."""
+    value = objective.value(x)
+    return value - objective.value(old) > WORTHWHILE * objective.scale(x) + rounding(value)
 
 
 def _sampled(objective: Objective) -> bool:

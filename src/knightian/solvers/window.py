@@ -26,9 +26,12 @@ _RIPPLE = 1e-6
 
 
 class Window:
-    """The actions within `radius` of the `origin`, and the `best` of those that were tried."""
+    """The actions within `radius` of the `origin`, and the `best` of those that were tried.
 
-    def __init__(self, objective: Objective) -> None:
+    It holds any `known` answer, beside which a coarse scan will do.
+    """
+
+    def __init__(self, objective: Objective, known: Array | None = None) -> None:
         space = self.space = objective.space
         self.objective, self.origin = objective, np.clip(0, space.low, space.high)
         self.room = np.maximum(space.high - self.origin, self.origin - space.low)
@@ -36,7 +39,7 @@ class Window:
         # Shares and options have a scale of their own, as do a few whole numbers.
         self.scanned = ~space.scaled & (self.room > np.where(space.integer, _GENEROUS, 0))
         if isinstance(objective.form, Free) and self.scanned.any():
-            self._scan()
+            self._scan(known)
 
     def _values(self, points: Array) -> Array:
         """V with the same action in every cell. A tie goes to the first, which is the nearest."""
@@ -46,11 +49,12 @@ class Window:
             self.best, self._value = points[values.argmax()], values.max()
         return values
 
-    def _scan(self) -> None:
+    def _scan(self, known: Array | None) -> None:
         space, scanned = self.space, np.flatnonzero(self.scanned)
         self.best = space.repair(np.where(self.scanned, self.origin, space.centre))
         self._values(self.best[None])
-        count = allowance(self.objective, _EFFORT / len(scanned), _FEWEST_RUNGS, _MOST_RUNGS)
+        most = _MOST_RUNGS if known is None else _FEWEST_RUNGS
+        count = allowance(self.objective, _EFFORT / len(scanned), _FEWEST_RUNGS, most)
         # One coordinate may pay only beside another, so they first move together.
         together = self._ladder(self.scanned, count)
         if len(scanned) > 1:
@@ -59,7 +63,8 @@ class Window:
                 self.radius[j] = self._ladder(np.arange(space.size) == j, count) or together
         else:
             self.radius[scanned] = together
-        radius = np.maximum(self.radius, _MARGIN * np.abs(self.best - self.origin))
+        held = np.vstack([self.best] if known is None else [self.best, known])
+        radius = np.maximum(self.radius, _MARGIN * np.abs(held - self.origin).max(0))
         self.radius = np.where(radius > 0, np.maximum(radius, space.integer * _GENEROUS), np.inf)
 
     def _range(self, moving: Array) -> tuple[float, float]:
