@@ -1,5 +1,6 @@
 """All of a problem's actions as one vector."""
 
+import copy
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from knightian import linear
 from knightian.backend import Array
 from knightian.doubts.roots import find_root
-from knightian.errors import InputError
+from knightian.errors import ConvergenceError, InputError
 from knightian.model.actions import Action, Choice, Simplex
 from knightian.model.functions import unknown_name
+
+# Nodes or iterations. Any feasible point will do as a centre, so the best need not be proved.
+_CENTRE_WORK = 20_000
 
 
 class Space:
@@ -38,6 +43,8 @@ class Space:
         self.integer = np.array([whole for part in parts for whole in part.whole], dtype=bool)
         self.lottery = self._mask(lambda part: isinstance(part, Choice) and part.mixed)
         self.unordered = self._mask(lambda part: isinstance(part, Choice) and not part.mixed)
+        # Shares and options, whose bounds are never merely generous.
+        self.scaled = self._mask(lambda part: isinstance(part, Choice | Simplex))
         self._plain = all(len(part.matrix) <= _is_shares(part) for part in parts)
         self.centre = self._find_centre()
 
@@ -59,25 +66,39 @@ class Space:
             )
         if self._plain:
             return self.repair(middle)
-        from scipy.optimize import Bounds, LinearConstraint, milp
-
         # Maximise the share of each inequality's range that is kept free on both sides.
         matrix = np.vstack([self.matrix, np.eye(self.size)])
         lower, upper = np.r_[self.lower, low], np.r_[self.upper, high]
         reach = np.abs(matrix) @ np.where(np.isfinite(high - low), high - low, 1.0)
         room = np.minimum(upper - lower, reach)[:, None]
-        found = milp(
+        endless = np.full(len(matrix), np.inf)
+        found = linear.minimise(
             np.r_[np.zeros(self.size), -1],
-            integrality=np.r_[self.integer, False],
-            bounds=Bounds(np.r_[low, 0], np.r_[high, 0.5]),
-            constraints=[
-                LinearConstraint(np.hstack([matrix, -room]), lower, np.inf),
-                LinearConstraint(np.hstack([matrix, room]), -np.inf, upper),
-            ],
+            np.block([[matrix, -room], [matrix, room]]),
+            np.r_[lower, -endless],
+            np.r_[endless, upper],
+            np.r_[low, 0],
+            np.r_[high, 0.5],
+            np.r_[self.integer, False],
+            most=_CENTRE_WORK,
         )
-        if found.x is None:
+        if found.status == "infeasible":
             raise InputError("The constraints are infeasible: no action meets them and its bounds.")
-        return np.clip(np.where(self.integer, np.round(found.x[:-1]), found.x[:-1]), low, high)
+        if found.x is None:
+            raise ConvergenceError(
+                f"No action that meets the constraints was found ({found.message}). Tighten the "
+                "bounds, or let fewer of the actions be whole numbers."
+            )
+        return found.x[:-1]
+
+    def within(self, low: Array, high: Array) -> "Space":
+        """The actions that also lie between these bounds."""
+        low = np.maximum(self.low, np.where(self.integer, np.ceil(low), low))
+        high = np.minimum(self.high, np.where(self.integer, np.floor(high), high))
+        actions = {name: copy.copy(action) for name, action in self.actions.items()}
+        for name, action in actions.items():
+            action.low, action.high = low[self.slices[name]], high[self.slices[name]]
+        return Space(actions)
 
     def feasible(self, x: Array, slack: float = 1e-9) -> Array:
         margin = slack * np.minimum(self.width, 1 + np.abs(x))

@@ -1,9 +1,14 @@
 """Options and whole numbers: pure rules, lotteries and integer actions."""
 
+from collections.abc import Mapping
+from typing import cast
+
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
+from knightian.model.payoff import Payoff
+from knightian.model.signals import Cells
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Lottery
 from knightian.objective.objective import Objective
@@ -11,6 +16,46 @@ from knightian.solvers import bundle, cutting, newton, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000
+# Finer cells do more for two continuous signals than a long search among these would. One signal
+# needs none, because its thresholds are moved off the cells' edges afterwards.
+_MOST_PLANES, _PLANES_ON_A_GRID = 300, 3
+# A gap of this share of the utility's scale means that the search ran out of work.
+_OPEN_GAP = 1e-6
+
+
+class _Centred(Lottery):
+    """A lottery whose utilities are measured from a `level`. The chances sum to 1 only to within
+    rounding, which a large constant in the utility would turn into noise in V and its slopes."""
+
+    def __init__(self, options: Array, cells: Cells | None, level: float) -> None:
+        super().__init__(options, cells)
+        self.level = level if np.isfinite(level) else 0.0
+
+    def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
+        def lowered(actions: Array, columns: Mapping[str, Array]) -> Array:
+            return payoff(actions, columns) - self.level
+
+        return super().utility(cast(Payoff, lowered), inputs, columns)
+
+
+def lottery(objective: Objective, start: Array) -> Found:
+    """The best chances of a lone `Choice(mixed=True)`."""
+    start = defined(objective, start)
+    form = _Centred(np.eye(objective.space.size), objective.form.cells, objective.value(start))
+    centred = objective.reformed(form)
+    found = concave(centred, start)
+    x, corner = found.params, found.saddle
+
+    def bound() -> float | None:
+        own = found.bound()
+        return None if own is None else objective.value(x) + (own - centred.value(x))
+
+    def saddle() -> tuple[Objective, Array]:
+        assert corner is not None
+        rounded, near = corner()
+        return objective.softened(rounded.floor), near
+
+    return found._replace(bound=bound, saddle=saddle if corner else None)
 
 
 def best_lottery(
@@ -26,14 +71,15 @@ def best_lottery(
     full = judge = objective.reformed(Lottery(options, cells))
     pure = np.broadcast_to(np.eye(len(options))[:, None], (len(options), *chances.shape))
     playing, solved = chances.any(0), False
-    least = 1e-10 * objective.scale(rule)
+    least, level = 1e-10 * objective.scale(rule), objective.value(rule)
     while True:
         table = judge.changes(chances, pure)
         wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > least])
         if solved and not (wanted & ~playing).any():
             return judge, chances, table
         playing, solved = playing | wanted, True
-        found = ascend(objective.reformed(Lottery(options[playing], cells)), chances[:, playing])
+        centred = objective.reformed(_Centred(options[playing], cells, level))
+        found = ascend(centred, chances[:, playing])
         rounded, best = found.saddle() if found.saddle else (objective, found.params)
         judge = full.softened(rounded.floor)
         chances = np.zeros(chances.shape)
@@ -48,7 +94,9 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
             return Found(rules[values.argmax()], lambda: float(values.max()))
         start = defined(objective, start)
         if objective.plan.recipe.problem.layers.acted or objective.value(start) == -np.inf:
-            return Found(search.sweep(objective, start, options))
+            rule = search.sweep(objective, start, options)
+            more = search.sweep(objective, rule, options)
+            return Found(more, stalled=search.improves(objective, more, rule))
     rules = cutting.PureRules(objective, options, start)
     bayes = objective.under(TRUST).changes(start, rules.every)
     rule = options[bayes.argmax(0)]
@@ -56,7 +104,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     unit = objective.scale(rule) or 1.0
 
     def settled() -> bool:
-        return bool(rules.bound - rules.value <= 1e-11 * unit)
+        return bool(rules.bound - rules.value <= 1e-11 * unit + search.rounding(rules.value))
 
     rule = rules.respond(rule)
     if not settled() and np.isfinite(bayes).all():
@@ -67,6 +115,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     for _ in range(3):
         if not settled():
             rule = rules.respond(rule)
+    axes = len(objective.form.cells.axes) if objective.form.cells else 0
     saddle, cornered = None, not all(d.trusting or (d.smooth and d.xi) for d in objective.doubts)
     # At a corner the lottery is worth solving for its least favourable prior alone.
     hard = (cornered and len(objective.plan) < 1e4) or (
@@ -80,13 +129,17 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     if hard and not settled():
         rules.offer(search.sweep(objective, rules.best, options))
         rules.respond(rules.best)
-    if not settled():
-        # Finer cells do more for a continuous signal than a long search among these would.
-        rules.finish(unit, 3 if objective.form.cells and objective.form.cells.axes else 300)
+    if not settled() and axes != 1:
+        rules.finish(unit, _PLANES_ON_A_GRID if axes else _MOST_PLANES)
+    # Among cells of a continuous signal a gap is expected, and closes as they are cut finer.
+    stalled = not axes and rules.bound - rules.value > _OPEN_GAP * unit + search.rounding(
+        rules.value
+    )
+    found = Found(rules.best, lambda: max(rules.bound, rules.value), stalled=bool(stalled))
     if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > 1e-4 * unit:
-        return Found(rules.best, lambda: max(rules.bound, rules.value))
+        return found
     # The lottery's worst case is least favourable to a pure rule that does as well.
-    return Found(rules.best, lambda: max(rules.bound, rules.value), lambda: saddle)
+    return found._replace(saddle=lambda: saddle)
 
 
 def integer(objective: Objective, start: Array) -> Found:
@@ -98,7 +151,7 @@ def integer(objective: Objective, start: Array) -> Found:
     loose = concave(relaxed, defined(relaxed, start))
     x = loose.params
     near = newton.climb(objective, space.repair(x), 1e-11)
-    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max()))
+    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max())).params
     if len(x) > 1:
         return Found(newton.climb(objective, first, 1e-11), loose.bound)
 
