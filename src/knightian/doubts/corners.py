@@ -15,6 +15,10 @@ from knightian.doubts.smooth import Penalty
 class Mean(Kernel):
     """Full trust."""
 
+    @property
+    def is_exponential(self) -> bool:
+        return True
+
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
         p, lowest = xp.exp(logp), least(u)
         value = xp.maximum(total(p * u), lowest)

@@ -71,6 +71,11 @@ class Kernel:
         """Whether the adversary can put an atom on the worst point, however unlikely it is."""
         return False
 
+    @property
+    def is_exponential(self) -> bool:
+        """Whether the weights are in proportion to p·exp(−u/ξ), with one ξ whatever u is."""
+        return False
+
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
         raise NotImplementedError
 
@@ -89,6 +94,10 @@ class Operator(NamedTuple):
     kernel: Kernel
     level: Array
     floor: Array = 0.0
+
+    @property
+    def is_exponential(self) -> bool:
+        return self.kernel.is_exponential
 
     def rows(self, u: Array, logp: Array) -> Rows:
         """T along the last axis. The log-weights are normalised, and −∞ marks no point at all."""

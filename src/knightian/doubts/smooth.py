@@ -178,6 +178,10 @@ class Penalty(Kernel):
     def reaches_worst(self) -> bool:
         return self.family.capped
 
+    @property
+    def is_exponential(self) -> bool:
+        return isinstance(self.family, Entropy) and type(self) is Penalty
+
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
         xi = xp.maximum(level, floor)
         return self._rows(xp, _spread(xp, self.family, u, logp, xi), xi, None)

@@ -13,7 +13,6 @@ from knightian.model.policies import Constant, Curve, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective
-from knightian.solvers.discrete import lottery
 from knightian.solvers.local import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
@@ -34,7 +33,8 @@ class Fit:
 
     @property
     def value(self) -> float:
-        return self.objective.value(self.found.params)
+        known = self.found.value
+        return self.objective.value(self.found.params) if known is None else known
 
 
 def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tuple[Form, Array]:
@@ -75,10 +75,7 @@ def fit_rule(
         # Points that stop short of the tails can make a bounded problem look unbounded.
         objective.fence = 1e3 * max(np.abs(start).max(), form.space.width.max())
     try:
-        if form.linear and objective.proof.concave:
-            found = lottery(objective, start)
-        else:
-            found = maximise(objective, start, warm=previous is not None)
+        found = maximise(objective, start, warm=previous is not None)
     except EscapeError as escape:
         found = Found(escape.args[0], stalled=True)
     policy, table = form.policy(found.params), None

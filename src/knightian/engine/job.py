@@ -70,7 +70,7 @@ class Job:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
         return cls(
-            problem,
+            problem.fresh(),
             ambiguity,
             misspecification,
             tolerance,
@@ -151,7 +151,7 @@ class Job:
         return "sample" in self.recipe.methods
 
     def plan(self, recipe: Recipe) -> Plan:
-        """The recipe's plan. One that is the same for every decision is kept with the problem."""
+        """The recipe's plan. One that is the same for every decision is kept for the call."""
         key = ("plan", forced())
         reusable = recipe.exact and not recipe.axes and not self.problem.layers.acted
         plan: Plan | None = self.problem.cache.get(key) if reusable else None

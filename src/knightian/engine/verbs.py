@@ -109,13 +109,7 @@ def _policy(problem: Problem, decision: Any) -> Policy:
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
     census = job.recipe.census
-    value = (
-        answer.valued.value
-        if answer.valued
-        else fit.objective.value(fit.found.params)
-        if fit
-        else np.nan
-    )
+    value = answer.valued.value if answer.valued else fit.value if fit else np.nan
 
     @cache
     def assessment() -> Assessment:

@@ -9,9 +9,10 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Choice
-from knightian.model.batch import Batch, lift, spread
 from knightian.model.functions import Function
 from knightian.model.policies import Policy
+from knightian.model.scenarios import Scenarios, spread
+from knightian.trace import is_symbolic
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Coded(Policy):
         pieces = self.function.pieces(columns, depth)
         if pieces[0].where is None:
             return self._vectors(pieces[0].result, depth)
-        shape = np.broadcast_shapes(*(columns[name].shape[:depth] for name in self.function.names))
+        shape = Scenarios.of({name: columns[name] for name in self.function.names}, depth).shape
         flat = np.empty((int(np.prod(shape)), self.space.size))
         for where, result in pieces:
             flat[where] = self._vectors(result, 1)
@@ -42,7 +43,7 @@ class Coded(Policy):
         names = list(self.space.actions)
         named = isinstance(result, Mapping) and set(result) == set(names)
         values: Sequence[Any] = [result[name] for name in names] if named else [result]
-        if not any(map(_batched, values)):
+        if not any(map(is_symbolic, values)):
             return self.space.vector(result)[(None,) * depth]
         if len(values) != len(names):
             raise InputError(f"The rule must return a mapping with a value for each of {names}.")
@@ -54,16 +55,13 @@ class Coded(Policy):
         return np.concatenate([np.broadcast_to(p, shape + p.shape[depth:]) for p in parts], -1)
 
 
-def _batched(value: Any) -> bool:
-    return isinstance(lift(list(value.values()) if isinstance(value, Mapping) else value), Batch)
-
-
 def _coordinates(action: Any, value: Any, depth: int) -> Array:
     """`action.coordinates` for a value that may differ between scenarios."""
-    if not _batched(value):
+    if not is_symbolic(value):
         return action.coordinates(value)[(None,) * depth]
     if isinstance(value, Mapping):
-        return spread([value.get(k, 0.0) for k in getattr(action, "options", action.names)], depth)
+        labels = getattr(action, "options", action.names)
+        return spread([value.get(label, 0.0) for label in labels], depth).astype(float)
     array = spread(value, depth)
     if not isinstance(action, Choice):
         if np.prod(array.shape[depth:]) != len(action.low):

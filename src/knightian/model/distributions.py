@@ -1,7 +1,7 @@
 """The only code that knows SciPy's and NumPyro's distributions: it turns them into laws."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.batch import spread
 from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
 from knightian.model.marginals import NORMAL
+from knightian.model.scenarios import spread
+from knightian.trace.families import Frozen, shape_names
 
 
 def _ancestry(value: Any) -> frozenset[str]:
@@ -25,7 +26,11 @@ def _lineage(kind: Any) -> frozenset[str]:
 
 def is_distribution(value: Any) -> bool:
     known = {"scipy.rv_frozen", "scipy.rv_generic", "scipy.multi_rv_frozen", "numpyro.Distribution"}
-    return bool(_ancestry(value) & known) or (hasattr(value, "iccdf") and hasattr(value, "sample"))
+    return (
+        isinstance(value, Frozen)
+        or bool(_ancestry(value) & known)
+        or (hasattr(value, "iccdf") and hasattr(value, "sample"))
+    )
 
 
 def to_law(value: Any) -> Law:
@@ -33,6 +38,10 @@ def to_law(value: Any) -> Law:
     ancestry = _ancestry(value)
     if "numpyro.Distribution" in ancestry:
         return _from_numpyro(value)
+    if isinstance(value, Frozen) and not hasattr(value.dist, "shapes"):
+        return _normal(**value.kwds)
+    if isinstance(value, Frozen):
+        return _classic(value.dist, **value.kwds)
     if "scipy.rv_frozen" in ancestry:
         return _classic(value.dist, *value.args, **value.kwds)
     if "scipy.rv_generic" in ancestry:
@@ -56,7 +65,7 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
         family = getattr(stats, family)
     if family.name == "vonmises":  # SciPy repeats its density along the whole line.
         family = stats.vonmises_line
-    names = [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
+    names = shape_names(family)
     given = dict(zip([*names, "loc", "scale"], args, strict=False)) | keywords
     if missing := [name for name in names if name not in given]:
         raise InputError(f"stats.{family.name} needs its parameters: {', '.join(missing)}.")
@@ -74,6 +83,18 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
         NORMAL if family is stats.norm else family,
         isinstance(family, stats.rv_discrete),
     )
+
+
+def _normal(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Law:
+    """A multivariate normal whose mean, but not its covariance, may differ between rows."""
+    from scipy import stats
+
+    centres = None if mean is None else spread(mean, 1).astype(float)
+    first = None if centres is None else centres[0]
+    law = to_law(stats.multivariate_normal(first, cov, allow_singular))
+    if centres is None:
+        return law
+    return replace(law, arrays=(centres.reshape(len(centres), -1), *law.arrays[1:]))
 
 
 def _elliptical(centre: Any, scatter: Any, freedom: float = np.inf) -> Law:

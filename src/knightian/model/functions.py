@@ -1,40 +1,87 @@
 """The only caller of the user's code: binds arguments by name and runs many scenarios at once."""
 
 import difflib
-import dis
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, forced, namespace
+from knightian.backend import Array, forced
 from knightian.errors import InputError, KnightianError
-from knightian.model.batch import (
-    Batch,
-    lift,
-    proving,
-    spread,
-)
-from knightian.model.runs import MODES, Looped, Mode, Piece, Run, item, scenario_shape, vmap, wrap
-from knightian.model.runs import Columns as Columns
-from knightian.model.shapes import AFFINE, UNKNOWN, Shape
+from knightian.model.scenarios import Columns as Columns
+from knightian.model.scenarios import Scenarios, item, spread
+from knightian.trace import Batch
+from knightian.trace.arrays import Opaque
+from knightian.trace.evaluation import Program
+from knightian.trace.graph import Node, kind_of
+from knightian.trace.paths import Fork, Trace, Unfollowed, agree, leaves, mapped, trace
+from knightian.trace.scope import inverts, is_domain_error
+from knightian.trace.symbol import Unfollowable
+
+# A trace costs about as much as this many plain calls, so smaller groups are run in a loop.
+_CALLS_PER_TRACE = 32
+# A graph is checked again when it meets this many times more scenarios than it was checked on.
+_RECHECK = 16
+# Graphs for particular values of an action are seldom used twice, and must not pile up.
+_MOST_GRAPHS = 4096
+
+
+class Piece(NamedTuple):
+    """What one call returned, and for which of the flattened scenarios (`None`: all)."""
+
+    where: Array | None
+    result: Any
+
+
+class Looped(NamedTuple):
+    """A result for each of these flattened scenarios."""
+
+    where: Array
+    results: list[Any]
+
+
+@dataclass
+class _Graph:
+    trace: Trace
+    # Kept alive, because some are known only by their identity.
+    given: Mapping[str, Any]
+    checked: int = 0
 
 
 class Function:
-    """A user's function for one scenario, with the names that it takes."""
+    """A user's function for one scenario, with the names that it takes.
+
+    It is traced when it is first run, and keeps the constants that it met then. `fresh` gives a copy
+    that reads the code again.
+
+    Attributes:
+        given: the names that the code needs as plain values, so that each value has its own graph.
+        slow: why it, or a part of it, has had to be run one scenario at a time.
+        tried: whether it has been run on many scenarios, so that `slow` means something.
+    """
 
     def __init__(
         self, call: Callable[..., Any], names: Sequence[str], role: str, parts: Sequence[Any] = ()
     ) -> None:
         """`parts` are the user's own functions, if `call` only composes them."""
-        self.call, self.names, self.role = call, tuple(names), role
-        self._modes: dict[tuple[Any, ...], Mode] = {}
-        codes = [part.__code__ for part in parts or [call] if hasattr(part, "__code__")]
+        self.call, self.names, self.role, self._parts = call, tuple(names), role, parts
         # `~` negates NumPy's booleans, but turns Python's into −1 and −2.
-        self.inverts = any(
-            step.opname == "UNARY_INVERT" for code in codes for step in dis.get_instructions(code)
-        )
+        self._inverts = any(map(inverts, parts or [call]))
+        self.given: frozenset[str] = frozenset()
+        self.slow: str | None = None
+        self.tried, self._reason = False, "its arguments are labels"
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._programs: dict[tuple[Node, ...], Program] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.call, self.names, self.role, self._parts)
+
+    def fresh(self) -> "Function":
+        kind, arguments = self.__reduce__()
+        function: Function = kind(*arguments)
+        return function
 
     @classmethod
     def bind(cls, call: Any, known: Collection[str], role: str) -> "Function":
@@ -55,28 +102,25 @@ class Function:
 
     @property
     def loops(self) -> bool:
-        """Whether it has had to be run one scenario at a time."""
-        return "loop" in self._modes.values()
+        return self.slow is not None
 
-    @property
-    def tried(self) -> bool:
-        """Whether it has been run on many scenarios, so that `loops` means something."""
-        return bool(self._modes)
-
-    def one(self, arguments: Mapping[str, Any]) -> Any:
-        """The result for one scenario. An exception comes back with that scenario."""
+    def one(self, arguments: Mapping[str, Any], forgiving: bool = False) -> Any:
+        """The result for one scenario. An exception comes back with that scenario, unless it is one
+        where NumPy would give NaN and the caller is `forgiving`."""
         try:
             return self._attempt(arguments)
         except KnightianError:
             raise
         except Exception as error:
+            if forgiving and is_domain_error(error):
+                return np.nan
             raise InputError(
                 f"{self.role} raised {type(error).__name__}: {error}, at {describe(arguments)}."
             ) from error
 
     def _attempt(self, arguments: Mapping[str, Any]) -> Any:
         """Python's numbers first, and NumPy's for code that needs their methods or their ∞."""
-        if not self.inverts:
+        if not self._inverts:
             try:
                 result = self.call(**arguments)
                 if not isinstance(result, complex):
@@ -92,22 +136,38 @@ class Function:
 
         Where plain Python overflows or leaves a function's domain, the result is NaN.
         """
-        scenarios = scenario_shape(self._own(columns), depth)
-        pieces = self.pieces(columns, depth, forgiving=True)
-        if pieces[0].where is None:
-            return self._numeric(spread(pieces[0].result, depth))
-        if isinstance(pieces, Looped):
-            flat = self._numeric(pieces.results)
-        else:
-            parts = [self._numeric(spread(piece.result, 1)) for piece in pieces]
-            flat = np.empty((int(np.prod(scenarios)), *parts[0].shape[1:]))
-            for piece, part in zip(pieces, parts, strict=True):
-                flat[piece.where] = part
-        return flat.reshape(scenarios + flat.shape[1:])
+        scenarios = self._scenarios(columns, depth)
+        codes = scenarios.codes(self._plain_names(scenarios))
+        if depth > 1 and 1 < codes.size == len(codes) <= len(scenarios) // _CALLS_PER_TRACE:
+            # Each candidate action has its own graph, and all share the data without a copy.
+            each = [
+                self.numbers({k: a[i % len(a)][None] for k, a in scenarios.columns.items()}, depth)
+                for i in range(len(codes))
+            ]
+            return np.concatenate(np.broadcast_arrays(*each))
+        flat: Array = None
+        for part in self._run(scenarios, True):
+            looped = isinstance(part, Looped)
+            own = self._numeric(
+                part[1] if looped else spread(part[1], depth if part.where is None else 1)
+            )
+            if part.where is None:
+                return own
+            flat = np.empty((len(scenarios), *own.shape[1:])) if flat is None else flat
+            flat[part.where] = own
+        return flat.reshape(scenarios.shape + flat.shape[1:])
+
+    def plainly(self, columns: Mapping[str, Array]) -> Array:
+        """The number from a plain call for each row, and NaN wherever there is none."""
+        scenarios, found = self._scenarios(columns, 1), []
+        for row in scenarios.rows(scenarios.columns):
+            try:
+                found.append(self._numeric(self.one(row)).item())
+            except ValueError:
+                found.append(np.nan)
+        return np.array(found)
 
     def _numeric(self, result: Any) -> Array:
-        if namespace(result) is not np:
-            return result.astype(float)
         try:
             array = np.asarray(result)
             if array.dtype.kind in "biuf" or not any(
@@ -118,65 +178,171 @@ class Function:
             pass
         raise InputError(f"{self.role} must return a number for every scenario.")
 
-    def _own(self, columns: Mapping[str, Array]) -> Columns:
-        return {name: columns[name] for name in self.names if name != "rng"}
-
     def pieces(
         self,
         columns: Mapping[str, Array],
         depth: int,
-        *,
-        forgiving: bool = False,
         draws: tuple[np.random.SeedSequence, int] | None = None,
-    ) -> Sequence[Piece]:
-        """Run every scenario, in the fastest way that gives what a loop would.
+    ) -> list[Piece]:
+        """Every scenario's result. A simulator also gets `draws`: its seed, and how many to make."""
+        scenarios, pieces = self._scenarios(columns, depth), []
+        if draws is not None:
+            generator = np.broadcast_to(np.array(np.random.default_rng(draws[0])), draws[1])
+            scenarios = Scenarios({**scenarios.columns, "rng": generator}, (draws[1],))
+        for part in self._run(scenarios, False):
+            pieces += map(Piece, *part) if isinstance(part, Looped) else [part]
+        return pieces
 
-        A simulator also gets `draws`: its seed and the number of scenarios.
-        """
-        columns = self._own(columns)
-        if namespace(*columns.values()) is not np:
-            return self._compiled(columns, depth)
-        scenarios = (draws[1],) if draws else scenario_shape(columns, depth)
-        fixed = {k: item(v[(0,) * depth]) for k, v in columns.items() if max(v.shape[:depth]) == 1}
-        varying = {k: v for k, v in columns.items() if k not in fixed}
-        run = Run(self, fixed, varying, scenarios, forgiving, draws)
-        if not varying and not draws:
-            return [Piece(None, run.loop()[0].result)]
-        key = (*varying, forced())
-        known = self._modes.get(key)
-        # A simulator's mode sets its stream of numbers, so it cannot depend on earlier calls.
-        first = "loop" if forced() == "loop" else "batched" if draws else known or "batched"
-        for mode in MODES[MODES.index(first) : -1]:
+    def traces(self, columns: Mapping[str, Array], depth: int) -> Iterator[tuple[Columns, Trace]]:
+        """The graphs that these scenarios meet, each with the plain values that it is for."""
+        scenarios = self._scenarios(columns, depth)
+        for group, graph in self._split(scenarios, True):
+            found = Trace(Unfollowed(self._reason)) if graph is None else graph.trace
+            yield group.first(self._plain_names(scenarios)), found
+
+    def _scenarios(self, columns: Mapping[str, Array], depth: int) -> Scenarios:
+        return Scenarios.of({name: columns[name] for name in self.names if name != "rng"}, depth)
+
+    def _plain_names(self, scenarios: Scenarios) -> list[str]:
+        """Labels cannot be symbols. Nor can truth values, which code may test with `is`."""
+        depth, given = len(scenarios.shape), self.given
+        return [
+            name
+            for name, a in scenarios.columns.items()
+            if name != "rng"
+            and (name in given or kind_of(a) == "O" or (a.dtype == bool and a.ndim == depth))
+        ]
+
+    def _split(
+        self, scenarios: Scenarios, forgiving: bool
+    ) -> list[tuple[Scenarios, _Graph | None]]:
+        """The groups that share a graph. One that has none is run in a loop."""
+        while forced() != "loop":
+            names = self._plain_names(scenarios)
+            codes = scenarios.codes(names)
+            if codes.max() > _CALLS_PER_TRACE + len(scenarios) // _CALLS_PER_TRACE:
+                break
             try:
-                pieces: list[Piece] = getattr(run, mode)()
-                if mode == known or draws or run.agrees(pieces):
-                    self._modes[key] = mode
-                    return pieces
-            except Exception:  # The loop will show whether the fault is the user's.
-                continue
-        if np.prod(scenarios) > 32:
-            self._modes[key] = "loop"
-        return run.loop()
+                return [
+                    (own, self._graph(own, names, forgiving)) for own in scenarios.groups(codes)
+                ]
+            except Unfollowable as refusal:
+                self._reason = refusal.reason
+                wanted = (refusal.names or frozenset(self.names)) - {"rng"}
+                whole = {name for name in wanted if scenarios.columns[name].dtype.kind != "f"}
+                # Whole numbers take few values, so they are tried before the rest.
+                more = whole - set(names) or wanted - set(names)
+                if not more:
+                    break
+                self.given |= more
+        return [(scenarios, None)]
 
-    def _compiled(self, columns: Columns, depth: int) -> list[Piece]:
-        try:
-            return [Piece(None, self.call(**{k: wrap(v, depth) for k, v in columns.items()}))]
-        except Exception:
-            return [Piece(None, Batch(vmap(self.call, columns, depth), depth))]
+    def _graph(self, group: Scenarios, plain: list[str], forgiving: bool) -> _Graph:
+        example = group.first(group.columns)
+        given = {name: item(example.pop(name)[0]) for name in plain}
+        key = (
+            *((name, a.shape, kind_of(a)) for name, a in example.items()),
+            *map(_identity, given.values()),
+        )
+        if (graph := self._graphs.get(key)) is None:
+            if len(self._graphs) >= _MOST_GRAPHS:
+                self._graphs, self._programs = {}, {}
+            if "rng" in example:
+                example["rng"] = np.array([np.random.default_rng(0)])
+            graph = self._graphs[key] = _Graph(trace(self.call, example, given), given)
+        if isinstance(result := graph.trace.result, Unfollowed) and example:
+            raise Unfollowable(f"tracing it raised {result.reason}")
+        if "rng" in example and (graph.trace.catches or isinstance(result, Fork)):
+            # Each branch would draw afresh, and so forget why it was taken.
+            raise Unfollowable("what it returns depends on a branch", frozenset({"rng"}))
+        if example and "rng" not in example and len(group) > _RECHECK * graph.checked:
+            self._check(graph.trace, group.telling(example), forgiving)
+            graph.checked = len(group)
+        return graph
 
-    def prove(self, columns: Mapping[str, Array], depth: int, actions: Collection[str]) -> Shape:
-        """What the function's operations show about its shape in these arguments."""
-        arguments = {
-            name: Batch(array, depth, AFFINE) if name in actions else wrap(array, depth)
-            for name, array in self._own(columns).items()
-        }
+    def _check(self, graph: Trace, scenarios: Scenarios, forgiving: bool) -> None:
+        """Code can ask what type it was given, or test identity, and no symbol sees that."""
         try:
-            with proving():
-                result = lift(self.call(**arguments))
-        except Exception:
-            return UNKNOWN
-        proof = result.proof if isinstance(result, Batch) else None
-        return AFFINE if proof is None else proof
+            pieces = [p for p in self._follow(graph, scenarios, forgiving) if isinstance(p, Piece)]
+            plain = [
+                self._loop(Scenarios(scenarios.columns, scenarios.shape, p.where), forgiving)
+                for p in pieces
+            ]
+        except InputError:
+            raise Unfollowable("it raises an exception in some scenarios") from None
+        if not all(agree(p.result, own.results) for p, own in zip(pieces, plain, strict=True)):
+            raise Unfollowable("its graph gave other results than plain calls of it")
+
+    def _run(self, scenarios: Scenarios, forgiving: bool) -> list[Piece | Looped]:
+        self.tried |= len(scenarios) > 1
+        parts: list[Piece | Looped] = []
+        for group, graph in self._split(scenarios, forgiving):
+            if graph is None:
+                parts.append(self._loop(group, forgiving, self._reason))
+            else:
+                parts += self._follow(graph.trace, group, forgiving)
+        return parts
+
+    def _follow(
+        self, graph: Trace, scenarios: Scenarios, forgiving: bool
+    ) -> Iterator[Piece | Looped]:
+        result = graph.result
+        if isinstance(result, Unfollowed):
+            yield self._loop(scenarios, forgiving, f"a branch of it raised {result.reason}")
+            return
+        forks = isinstance(result, Fork)
+        nodes = (
+            (result.condition,)
+            if forks
+            else tuple(x for x in leaves(result) if isinstance(x, Node))
+        )
+        if (program := self._programs.get(nodes)) is None:
+            program = self._programs[nodes] = Program(nodes)
+        try:
+            arrays = program(scenarios.take(program.names), scenarios.depth)
+        except Exception as error:
+            # It may be in a branch that is not taken, and plain calls will show if it is not.
+            yield self._loop(scenarios, forgiving, f"its graph raised {type(error).__name__}")
+            return
+        if len(scenarios) > _CALLS_PER_TRACE and not self.slow:
+            self.slow = _opaque(program, scenarios)
+        if forks:
+            taken = scenarios.flat(arrays[0])
+            for branch, own in ((result.yes, taken), (result.no, ~taken)):
+                if own.any():
+                    part = scenarios if own.all() else scenarios.part(np.flatnonzero(own))
+                    yield from self._follow(graph._replace(result=branch), part, forgiving)
+        elif graph.catches and not all(np.isfinite(a).all() for a in arrays):
+            yield self._loop(scenarios, forgiving, "it catches exceptions")
+        else:
+            batches = dict(zip(nodes, map(Batch, arrays), strict=True))
+            yield Piece(
+                scenarios.where, mapped(result, lambda x: batches[x] if isinstance(x, Node) else x)
+            )
+
+    def _loop(self, scenarios: Scenarios, forgiving: bool, reason: str | None = None) -> Looped:
+        if len(scenarios) > _CALLS_PER_TRACE and reason:
+            self.slow = self.slow or reason
+        where = np.arange(len(scenarios)) if scenarios.where is None else scenarios.where
+        return Looped(
+            where, [self.one(row, forgiving) for row in scenarios.rows(scenarios.columns)]
+        )
+
+
+def _opaque(program: Program, scenarios: Scenarios) -> str | None:
+    """Why a graph is slow, if a call within it is made for many scenarios."""
+    for node in program.nodes:
+        if isinstance(node.op, Opaque):
+            own = Scenarios.of(scenarios.take(node.inputs), scenarios.depth)
+            if len(own) > _CALLS_PER_TRACE:
+                return f"its call of {node.op.name} cannot be followed"
+    return None
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    return (type(value), value) if isinstance(value, str | int | float) else id(value)
 
 
 def describe(scenario: Mapping[str, Any]) -> str:

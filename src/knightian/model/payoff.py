@@ -11,7 +11,6 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns, Function, describe
-from knightian.model.shapes import AFFINE, Shape
 from knightian.model.space import Space
 
 # Utilities have three scenario axes: the candidate action, θ and x.
@@ -58,7 +57,7 @@ class Payoff:
             if isinstance(action, Choice) and action.mixed:
                 lotteries[name] = own
             else:
-                arguments[name] = action.column(_collapsed(own) if action.integer else own)
+                arguments[name] = action.column(own)
         for outcome in itertools.product(*(range(own.shape[-1]) for own in lotteries.values())):
             chance = None
             for (name, own), option in zip(lotteries.items(), outcome, strict=True):
@@ -66,17 +65,6 @@ class Payoff:
                 chance = own[..., option] if chance is None else chance * own[..., option]
             if chance is None or chance.any():
                 yield chance, arguments
-
-    def shape(self, action: Array, columns: Mapping[str, Array]) -> Shape:
-        """What can be proved of the utility's shape in the numeric actions."""
-        space = self.space
-        moving = [name for name, action in space.actions.items() if not isinstance(action, Choice)]
-        shape = AFFINE
-        for _, arguments in self._plays(action[None, None, None], columns) if moving else ():
-            shape &= self.utility.prove(arguments, _DEPTH, moving)
-        # A lottery multiplies whatever else is chosen.
-        entangled = space.unordered.any() or (space.lottery.any() and len(space.actions) > 1)
-        return shape.then() if entangled else shape
 
     def fault(self, action: Array, scenario: Mapping[str, Array]) -> InputError:
         """The error for a scenario in which the utility is NaN or +∞."""
@@ -90,9 +78,3 @@ class Payoff:
             f"The utility is {'+∞' if u == np.inf else 'NaN'} at {describe(own)}. It must be a "
             "number, or -np.inf for ruin, wherever a scenario can happen."
         )
-
-
-def _collapsed(values: Array) -> Array:
-    """One value if they are all the same, so that the user's code gets a plain one."""
-    first = values[:1, :1, :1]
-    return first if (values == first).all() else values

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NoReturn
 
@@ -36,7 +38,7 @@ class Problem:
     payoff: Payoff
     rule: Linear | Rule | None
     origin: Origin
-    # Points and compiled code, kept for the next solve.
+    # What one call has worked out. Every call has a `fresh` copy of the problem.
     cache: dict[Any, Any]
     _arguments: dict[str, Any]
 
@@ -118,6 +120,14 @@ class Problem:
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
+
+    def fresh(self) -> "Problem":
+        """A copy whose functions will be read again, with whatever they refer to by now."""
+        prior, likelihood = (tuple(v.fresh() for v in layer) for layer in self.layers.both)
+        return self._with(
+            layers=replace(self.layers, prior=prior, likelihood=likelihood),
+            payoff=Payoff(self.payoff.space, self.payoff.utility.fresh()),
+        )
 
     def with_layers(self, layers: Layers, observed: tuple[str, ...] | None = None) -> "Problem":
         """The same decision over other variables of the same names."""
@@ -225,10 +235,13 @@ def _utility(utility: Any, prize: Any, known: list[str]) -> Function:
         return Function.bind(utility, known, "The utility")
     inner = Function.bind(prize, known, "The prize")
     outer = Function.bind(utility, [*known, "prize"], "The utility")
-
-    def composed(**values: Any) -> Any:
-        values["prize"] = inner.call(**{name: values[name] for name in inner.names})
-        return outer.call(**{name: values[name] for name in outer.names})
-
+    composed = partial(_composed, prize, inner.names, utility, outer.names)
     names = dict.fromkeys(name for name in inner.names + outer.names if name != "prize")
     return Function(composed, list(names), "The utility or the prize", parts=(prize, utility))
+
+
+def _composed(
+    prize: Any, first: Sequence[str], utility: Any, second: Sequence[str], /, **values: Any
+) -> Any:
+    values["prize"] = prize(**{name: values[name] for name in first})
+    return utility(**{name: values[name] for name in second})

@@ -57,6 +57,24 @@ class Space:
         span = self.high - self.low
         return np.where(np.isfinite(span) & (span > 0), span, np.maximum(np.abs(self.centre), 1))
 
+    @cached_property
+    def budgets(self) -> list[tuple[Array, float, float]]:
+        """The constraints that weigh no coordinate below 0, as weights and the least and most sum."""
+        rows = list(zip(self.matrix, self.lower, self.upper, strict=True))
+        rows += [(-row, -upper, -lower) for row, lower, upper in rows]
+        return [own for own in rows if (own[0] >= 0).all() and own[0].any()]
+
+    @cached_property
+    def implied(self) -> tuple[Array, Array]:
+        """The bounds, with each upper one lowered to what the budgets can pay for."""
+        high = self.high.copy()
+        for row, _, most in self.budgets:
+            paid = row > 0
+            spare = most - row[paid] @ self.low[paid]
+            if np.isfinite(spare):
+                high[paid] = np.minimum(high[paid], self.low[paid] + spare / row[paid])
+        return self.low, np.where(self.integer, np.floor(high + 1e-9), high)
+
     def _find_centre(self) -> Array:
         """A feasible point, well inside if there is room."""
         low, high = self.low, self.high

@@ -1,7 +1,7 @@
 """The named variables of a layer, and how each one's law follows from earlier names."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
-from knightian.model.batch import Batch, lift, spread
 from knightian.model.distributions import is_distribution, to_law
 from knightian.model.finite import Finite, Joined, as_array, split
 from knightian.model.functions import Function
 from knightian.model.laws import Law, Laws, Table
-from knightian.trace import is_symbolic
+from knightian.model.scenarios import spread
+from knightian.trace import Batch, is_symbolic
 
 
 def plain_values(result: Any, names: Sequence[str]) -> list[Array]:
@@ -28,18 +28,31 @@ def plain_values(result: Any, names: Sequence[str]) -> list[Array]:
         return [plain_values(item, names[:1])[0] for item in result]
     if result is None:
         raise InputError(f"The function for {names[0]!r} returned None. Is a `return` missing?")
-    result = lift(result)
-    return split(spread(result, 1) if isinstance(result, Batch) else as_array([result]), names, 1)
+    return split(spread(result, 1) if is_symbolic(result) else as_array([result]), names, 1)
+
+
+def _varying_table(finite: Finite, names: Sequence[str]) -> Table:
+    """The law of a `Finite` that a traced function made, with points or weights for each row."""
+    points, weights = finite.arguments
+    if is_symbolic(points):
+        values = spread(points, 1)
+        if values.ndim == 1:
+            raise InputError(f"{type(finite).__name__} needs a sequence of points, not one.")
+        table = Table((log_weights(None, values.shape[1])[None], *split(values, names, 2)))
+    else:
+        table = Finite(points).law(names)
+    logw = table.logw
+    if weights is not None:
+        rows = spread(weights, 1)
+        valid = (np.isfinite(rows) & (rows >= 0)).all(-1) & rows.any(-1)
+        log_weights(rows[np.argmin(valid)], logw.shape[1])  # It names whatever is wrong with them.
+        logw = normalise(np.log(rows))[0]
+    return Table((logw, *table.values), finite.chains)
 
 
 def law_of(value: Any, names: Sequence[str]) -> Law:
     if isinstance(value, Finite) and is_symbolic(value.arguments):
-        values, weights = (None if x is None else spread(x, 1) for x in value.arguments)
-        assert values is not None
-        logw = log_weights(None, values.shape[1])[None]
-        if weights is not None:
-            logw = normalise(np.log(weights))[0]
-        return Table((logw, *split(values, names, 2)), value.chains)
+        return _varying_table(value, names)
     if isinstance(value, Finite):
         return value.law(names)
     if is_distribution(value):
@@ -74,6 +87,12 @@ class Variable:
     def title(self) -> str:
         return ", ".join(repr(name) for name in self.names if not name.startswith("_"))
 
+    def fresh(self) -> "Variable":
+        """A copy whose function will be read again."""
+        return (
+            replace(self, source=self.source.fresh()) if isinstance(self.source, Function) else self
+        )
+
     def laws(
         self, columns: Mapping[str, Array], count: int, seed: np.random.SeedSequence | None = None
     ) -> Laws:
@@ -83,13 +102,13 @@ class Variable:
         if isinstance(self.source, Joined):
             return Laws((self.source.law(columns),))
         draws = (seed or np.random.SeedSequence(0), count) if self.simulated else None
-        pieces = self.source.pieces(columns, 1, draws=draws)
-        if pieces[0].where is None:
+        pieces = self.source.pieces(columns, 1, draws)
+        if pieces[0].where is None or (len(pieces) == 1 and np.ndim(pieces[0].where) == 0):
             return Laws((law_of(pieces[0].result, self.names),))
         results = [piece.result for piece in pieces]
         if len(pieces) == count and all(isinstance(r, float | int) for r in results):
             order = np.argsort(np.ravel([piece.where for piece in pieces]))
-            return Laws((law_of(Batch(as_array(results)[order], 1), self.names),))
+            return Laws((law_of(Batch(as_array(results)[order]), self.names),))
         return Laws.gather([(where, law_of(r, self.names)) for where, r in pieces], count)
 
 

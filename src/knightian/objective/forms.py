@@ -17,6 +17,9 @@ from knightian.model.policies import Additive, Constant, Curve, Lookup, Policy, 
 from knightian.model.signals import Basis, Cells
 from knightian.model.space import Space
 from knightian.objective.designs import ByCell, ByFeature, Design
+from knightian.objective.reading import fixed_values
+from knightian.trace.derivatives import Tape, Widths
+from knightian.trace.utility import Utility
 
 
 class Form:
@@ -96,6 +99,26 @@ class Free(Form):
         if self.cells is None:
             return Constant(self.space, params[0])
         return (Curve if self.cells.axes else Lookup)(self.space, self.cells, params)
+
+
+class Traced(Free):
+    """A free rule whose utility is a graph, with its kinks rounded to these widths."""
+
+    def __init__(self, form: Form, graph: Utility, widths: Widths) -> None:
+        super().__init__(form.space, form.cells)
+        self.exact, self.graph, self.widths = form, graph, widths
+
+    def design(self, block: Block) -> Design:
+        return self.exact.design(block)
+
+    def tape(self, block: Block, inputs: Array) -> Tape:
+        token, known, tape = block.memo.get("tape", (None, None, None))
+        if token != self.token or not np.array_equal(known, inputs):
+            leaves = fixed_values(block, self.graph.leaves, frozenset())
+            tape = Tape(self.graph, inputs, leaves, self.widths)
+            block.memo["tape"] = self.token, inputs, tape
+        found: Tape = tape
+        return found
 
 
 class Lottery(Form):

@@ -1,37 +1,38 @@
 """V as a function of a form's parameters, on one plan's points."""
 
 import copy
+import math
+from collections.abc import Mapping
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, forced
-from knightian.doubts import Curvature, Doubt, Operator, Rows
+from knightian.backend import Array
+from knightian.doubts import Curvature, Doubt, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
-from knightian.model.shapes import AFFINE, UNKNOWN, Shape
-from knightian.objective import compiled, passes
+from knightian.model.actions import Choice
+from knightian.objective import passes
 from knightian.objective.differences import chunks
-from knightian.objective.forms import Form, Free, Parametric
+from knightian.objective.forms import Form, Free, Parametric, Traced
 from knightian.objective.passes import Partial, Steps
+from knightian.objective.reading import AFFINE, UNKNOWN, Proof, Reading, read
 from knightian.objective.workers import Workers
 
-# Compiling pays from about this many scenarios times coordinates of the action.
-_WORTH_COMPILING = 4e6
-# On the compiled path, the likelihood's curvature is estimated from about this many numbers.
-_CURVATURE_NUMBERS = 160_000
+# A scenario run in a loop costs about this many that are run at once.
 _LOOP_COST = 1000
+# Of more combinations of options than this, an even spread is read for kinks and jumps.
+_MOST_READ = 24
 
 
 class Survey(NamedTuple):
-    """v(θ) and the prior's tilt under one decision. The compiled pass also gives v's slopes."""
+    """v(θ) and the prior's tilt under one decision."""
 
     risks: Array
     rows: Rows
     value: float
-    slopes: Array | None
     crowding: Array
 
 
@@ -63,11 +64,10 @@ class Objective:
         self.fence = np.inf
         self._crowding: Array | None = None
         self._surveys: list[tuple[bytes, Survey]] = []
-        self._compiles: bool | None = None
 
     def _changed(self, **attributes: Any) -> "Objective":
         other = copy.copy(self)
-        vars(other).update(attributes, _surveys=[], _compiles=None)
+        vars(other).update(attributes, _surveys=[])
         return other
 
     def softened(self, floor: float) -> "Objective":
@@ -108,27 +108,46 @@ class Objective:
         return rebuilding + self.scenarios * (_LOOP_COST if loops else solving)
 
     @cached_property
-    def proof(self) -> Shape:
+    def proof(self) -> Proof:
         """The utility's proved shape in the parameters. T keeps a concave one concave."""
-        if self.plan.recipe.problem.layers.acted:
+        space = self.plan.recipe.problem.payoff.space
+        if self.plan.recipe.problem.layers.acted or isinstance(self.form, Parametric):
             return UNKNOWN
         if self.form.linear:
             return AFFINE
-        if isinstance(self.form, Parametric):
-            return UNKNOWN
         if not isinstance(self.form, Free):
-            space = self.plan.recipe.problem.payoff.space
-            return self.reformed(Free(space, None)).proof.then(kinks=True)
-        known: dict[bytes, Shape] = self.plan.memo.setdefault("proofs", {})
-        if (key := self.space.integer.tobytes()) not in known:
-            shape = self._over(passes.proof, self.form, only=[0])[0]
-            known[key] = (
-                reduce(Shape.__and__, self._over(passes.proof, self.form))
-                if shape.signed
-                else shape
-            )
-        shape = known[key]
-        return shape
+            return self.reformed(Free(space, None)).proof.bent(kinks=True)
+        if (reading := self.reading()).utility is not None:
+            return reading.proof
+        counts = {k: len(a.options) for k, a in space.actions.items() if isinstance(a, Choice)}
+        if len(counts) == len(space.actions):
+            return AFFINE.bent()
+        total = math.prod(counts.values())
+        places = np.unique(np.linspace(0, total - 1, _MOST_READ).astype(np.int64))
+        every = np.transpose(np.unravel_index(places, (1, *counts.values())))[:, 1:].tolist()
+        proof = reduce(
+            Proof.__and__,
+            (self.reading(dict(zip(counts, own, strict=True))).proof for own in every),
+        )
+        # An option changes, and a lottery multiplies, whatever else is chosen.
+        return proof.bent() if counts else proof
+
+    def reading(self, choices: Mapping[str, int] | None = None) -> Reading:
+        """The utility's graph in the numeric actions, with each `Choice` at one of its options.
+        By default that is the only one that the space leaves it."""
+        problem = self.plan.recipe.problem
+        if problem.layers.acted or type(self.form) not in (Free, Traced):
+            return Reading(UNKNOWN)
+        space, offered = problem.payoff.space, self.space.actions.items()
+        if choices is None:
+            options = {name: action for name, action in offered if isinstance(action, Choice)}
+            if any(action.mixed or action.low < action.high for action in options.values()):
+                return Reading(UNKNOWN)
+            choices = {name: int(action.low[0]) for name, action in options.items()}
+        return read(self.plan, self.workers, space, choices)
+
+    def tick(self) -> None:
+        pass
 
     def trust_near(self, params: Array) -> None:
         """Treat as out of bounds whatever has a worst case that far fewer of the points reach."""
@@ -139,6 +158,10 @@ class Objective:
         if self._crowding is None:
             return False
         return bool((self.survey(params).crowding > self._crowding / 2).any())
+
+    def beyond_reach(self, params: Array) -> bool:
+        """Whether they are past that limit."""
+        return self._crowding is not None and self.value(params) == -np.inf
 
     def _risks(self, candidates: Array, watch: bool) -> Array:
         found = self._over(passes.risks, self.form, self.operators[1], candidates, watch)
@@ -169,7 +192,7 @@ class Objective:
         return errors[0] if errors else InputError("The utility is NaN beside the best action.")
 
     def values(self, candidates: Array) -> Array:
-        if self._compiled(candidates[0]) or len(candidates) == 1 or len(self.plan) >= 1e6:
+        if len(candidates) == 1 or len(self.plan) >= 1e6:
             return np.array([self.survey(candidate).value for candidate in candidates])
         watch = self._crowding is not None
         return np.concatenate(
@@ -186,18 +209,10 @@ class Objective:
         key = params.tobytes()
         if (known := next((s for kept, s in self._surveys if kept == key), None)) is not None:
             return known
-        slopes = None
-        if self._compiled(params):
-            parts = self._over(
-                compiled.risks_and_slopes, self.operators[1], params[0], parallel=True
-            )
-            found, slopes = (np.concatenate(own) for own in zip(*parts, strict=True))
-            found = np.where(found == np.inf, np.nan, found)[None, None]
-        else:
-            found = self._risks(params[None], self._crowding is not None)
+        found = self._risks(params[None], self._crowding is not None)
         rows, crowding = self._tilt(found)
         value = float(self._judge(params[None], rows, crowding)[0])
-        survey = Survey(found[0, 0], rows.at(0), value, slopes, np.ravel(crowding))
+        survey = Survey(found[0, 0], rows.at(0), value, np.ravel(crowding))
         # Of large ones only the best is kept, which is where a search comes back to.
         large = len(self.plan) >= 1e6
         kept = (
@@ -207,38 +222,6 @@ class Objective:
         )
         self._surveys = [(key, survey), *kept]
         return survey
-
-    def _compiled(self, params: Array) -> bool:
-        if self._compiles is None:
-            recipe = self.plan.recipe
-            self._compiles = (
-                forced() in {None, "compiled"}
-                and isinstance(self.form, Free)
-                and self.form.cells is None
-                and not (self.space.integer | self.space.lottery).any()
-                and self._crowding is None
-                and not recipe.problem.layers.acted
-                and len({width for _, width in self._shapes}) == 1
-                # Points that move with the decision would be compiled for again each time.
-                and (
-                    forced() is not None
-                    or (recipe.exact and self.scenarios * self.space.size > _WORTH_COMPILING)
-                )
-                and self._works(params)
-            )
-        return self._compiles
-
-    @property
-    def samples_curvature(self) -> bool:
-        return bool(self._compiles) and self._shapes[0][1] > 1
-
-    def _works(self, params: Array) -> bool:
-        key = "compiles", self.operators[1].kernel
-        if key not in self.plan.memo:
-            self.plan.memo[key] = self._over(
-                compiled.works, self.form, self.operators[1], params, only=[0]
-            )[0]
-        return bool(self.plan.memo[key])
 
     def scale(self, params: Array) -> float:
         """Roughly the spread of the utility plus the cost of the doubts."""
@@ -262,21 +245,17 @@ class Objective:
         affine = self.proof.concave and self.proof.convex
         samples = 0 if affine else max(int((4e6 if self.proof.kinks else 1.5e5) / size**2), 128)
         shared = self.form, self.operators[1], params, steps
-        # `where` can leak NaN into JAX's slopes, and a square root's is infinite at 0.
-        if survey.slopes is not None and np.isfinite(survey.slopes).all():
-            total = self._from_slopes(survey.slopes, weights, outer, shared, samples)
-        else:
 
-            def each(rows: slice) -> tuple[Array, Curvature | None]:
-                if outer is None:
-                    return weights[rows], None
-                return weights[rows], Curvature(
-                    outer.diagonal[rows], tuple((c, e[rows]) for c, e in outer.corrections)
-                )
+        def each(rows: slice) -> tuple[Array, Curvature | None]:
+            if outer is None:
+                return weights[rows], None
+            return weights[rows], Curvature(
+                outer.diagonal[rows], tuple((c, e[rows]) for c, e in outer.corrections)
+            )
 
-            per_block = samples and max(samples // self.plan.count, 64)
-            parts = self._over(passes.derivatives, *shared, per_block, each=each)
-            total = Partial(*map(sum, zip(*parts, strict=True)))
+        per_block = samples and max(samples // self.plan.count, 64)
+        parts = self._over(passes.derivatives, *shared, per_block, each=each)
+        total = Partial(*map(sum, zip(*parts, strict=True)))
         across = total.across
         if outer is not None and np.ndim(total.vectors) == 2 and params.size <= passes.MOST_COUPLED:
             factors = np.array([c[0] for c, _ in outer.corrections])
@@ -288,42 +267,6 @@ class Objective:
             total.bend + zero,
             total.within + zero,
             across if np.ndim(across) else None,
-        )
-
-    def _from_slopes(
-        self,
-        slopes: Array,
-        weights: Array,
-        outer: Curvature | None,
-        shared: tuple[Form, Operator, Array, Steps],
-        samples: int,
-    ) -> Partial:
-        """The prior's curvature exactly, and the rest from a sample of θ."""
-        found = Partial((weights @ slopes)[None], np.ones(1))
-        if shared[-1].wide is None:
-            return found
-        size = int(np.clip(_CURVATURE_NUMBERS // self.space.size, 2500, 20_000)) * (
-            8 if self.floor else 1
-        )
-        count = max(size // self._shapes[0][1], 1)
-        rows, repeats = np.unique(passes.resample(weights, count), return_counts=True)
-        share = repeats / count
-        if len(weights) <= count:
-            rows, share = np.arange(len(weights)), weights
-        starts = [self.plan.rows(i).start for i in range(self.plan.count)]
-        parts = self._over(
-            passes.part,
-            each=lambda own: (rows[(rows >= own.start) & (rows < own.stop)] - own.start,),
-            only=np.unique(np.searchsorted(starts, rows, "right") - 1).tolist(),
-            parallel=False,
-        )
-        inner = passes.derivatives(compiled.joined(parts), *shared, samples, share, None)
-        found = inner._replace(slope=found.slope, mass=found.mass)
-        if outer is None:
-            return found
-        vectors = np.array([e @ slopes for _, e in outer.corrections])
-        return found._replace(
-            across=found.across + (slopes.T * outer.diagonal) @ slopes, vectors=vectors
         )
 
     def changes(self, params: Array, candidates: Array) -> Array:
@@ -368,7 +311,7 @@ class Objective:
 
         Adding the best `changes` to it bounds every rule's value from above.
         """
-        if not self.floor:
+        if not self.floor and not isinstance(self.form, Traced):
             return self.value(params)
         inner = np.concatenate(
             self._over(passes.charged, self.form, self.operators[1], params, self.doubts[1])

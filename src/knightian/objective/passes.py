@@ -11,15 +11,15 @@ from knightian.doubts import Curvature, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block
 from knightian.integration.points import size_of
-from knightian.model.shapes import Shape
 from knightian.objective.designs import ByCell, Design
 from knightian.objective.differences import Stencil, chunks
-from knightian.objective.forms import Form, Given
+from knightian.objective.forms import Form, Given, Traced
 
 # Beyond this many parameters, cells are stepped as if they were independent.
 MOST_COUPLED = 2500
 # A block remembers its last tilt only in a plan of no more scenarios than this.
 _REMEMBERED = 4e6
+_ONE = np.ones((1, 1))
 
 
 class Steps(NamedTuple):
@@ -62,7 +62,12 @@ def utilities(block: Block, form: Form, candidates: Array) -> Iterator[tuple[Blo
         here = block
         if acted and (policy := form.policy(candidates[own][0])) is not block.recipe.anchors[0]:
             here = block.following(policy)
-        u = _utility(here, form)(form.inputs(here, candidates[own]))
+        inputs = form.inputs(here, candidates[own])
+        u = (
+            form.tape(here, inputs[0]).u[None]
+            if isinstance(form, Traced)
+            else _utility(here, form)(inputs)
+        )
         if here.points.ruin is not None:
             u = np.where(here.points.values[0, :, None] == -np.inf, -np.inf, u)
         if u.max() == np.inf:
@@ -70,10 +75,10 @@ def utilities(block: Block, form: Form, candidates: Array) -> Iterator[tuple[Blo
         yield here, np.broadcast_to(u, (len(candidates[own]), *u.shape[1:]))
 
 
-def _tilt(block: Block, operator: Operator, u: Array) -> Rows:
+def tilt(operator: Operator, u: Array, logp: Array) -> Rows:
     """Where every θ has the same points and utilities, one row stands for them all."""
-    if block.shape[1] > 1:
-        return operator.rows(u, block.points.logp)
+    if logp.shape[-1] > 1:
+        return operator.rows(u, logp)
     one = np.broadcast_to(1.0, u.shape)
     return Rows(u, one, np.broadcast_to(np.inf, u.shape), u, np.broadcast_to(0.0, u.shape))
 
@@ -88,7 +93,7 @@ def tilted(
             return block, u, rows
     here, u = next(utilities(block, form, params[None]))
     u = np.broadcast_to(u[0], here.shape)
-    rows = _tilt(here, operator, u)
+    rows = tilt(operator, u, here.points.logp)
     if here is block and block.recipe.size(0) * block.recipe.size(1) <= _REMEMBERED:
         block.memo["tilts"] = [(key, (u, rows)), *block.memo.get("tilts", ())[:2]]
     return here, u, rows
@@ -99,7 +104,9 @@ def risks(block: Block, form: Form, operator: Operator, candidates: Array, watch
     if len(candidates) == 1 and not isinstance(form, Given):
         found = [tilted(block, form, operator, candidates[0])[2]]
     else:
-        found = (_tilt(here, operator, u) for here, u in utilities(block, form, candidates))  # type: ignore[assignment]
+        found = (
+            tilt(operator, u, here.points.logp) for here, u in utilities(block, form, candidates)
+        )  # type: ignore[assignment]
     parts = []
     for rows in found:
         own = [rows.value[..., 0], *([np.vecdot(rows.weights, rows.weights)] if watch else [])]
@@ -162,10 +169,6 @@ def resample(weights: Array, count: int) -> Array:
     return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
 
 
-def proof(block: Block, form: Form) -> Shape:
-    return block.recipe.problem.payoff.shape(form.space.centre, block.columns)
-
-
 def derivatives(
     block: Block,
     form: Form,
@@ -184,7 +187,9 @@ def derivatives(
     design, utility = form.design(block), _utility(block, form)
     inputs, weights = design.spread(params), prior[:, None] * rows.weights
     narrow = None
-    if not bend_samples and block.memo.get("slope", (None,))[0] == form.token:
+    if isinstance(form, Traced):
+        slope = np.where(weights[..., None] > 0, form.tape(block, inputs).slopes(_ONE, True), 0.0)
+    elif not bend_samples and block.memo.get("slope", (None,))[0] == form.token:
         slope = block.memo["slope"][1]
     elif form.linear:
         pure = np.eye(form.space.size)[:, None, None, None]
@@ -200,7 +205,13 @@ def derivatives(
     found = Partial(design.total(weights, slope), design.mass(weights))
     if steps.wide is None:
         return found
-    if narrow is not None and bend_samples and weights.any():
+    if isinstance(form, Traced):
+        slope, hessian = (
+            np.nan_to_num(slope, posinf=0, neginf=0),
+            form.tape(block, inputs).hessian(_ONE, True),
+        )
+        found = found._replace(bend=-design.gram(weights, hessian))
+    elif narrow is not None and bend_samples and weights.any():
         found = found._replace(
             bend=_bend(block, form, design, narrow, steps, weights, bend_samples)
         )
@@ -318,7 +329,10 @@ def gains(
 def charged(block: Block, form: Form, operator: Operator, params: Array, doubt: Doubt) -> Array:
     """For each θ, the expected utility under the operator's tilt plus the doubt's true penalty."""
     here, u, rows = tilted(block, form, operator, params)
-    return charge(doubt, rows.weights, u, here.points.logp)
+    found = charge(doubt, rows.weights, u, here.points.logp)
+    if isinstance(form, Traced):
+        return found + form.tape(block, form.inputs(block, params)).slack(rows.weights)
+    return found
 
 
 def charge(doubt: Doubt, weights: Array, u: Array, logp: Array) -> Array:

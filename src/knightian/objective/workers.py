@@ -21,13 +21,39 @@ Result = TypeVar("Result")
 # Blocks are kept if they all fit in this many bytes. Otherwise each pass rebuilds them.
 _KEPT_BYTES = 4 * 2**30
 _QUIET_SECONDS = 2.0
+# Beyond this many, threads wait on the interpreter's lock and on memory.
+_MOST_THREADS = 16
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
 
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
     """One pool for each process, because a forked child inherits no threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, 16))
+    return ThreadPoolExecutor(_cores())
+
+
+def shared_out(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """Like the built-in `map`, on this thread and the machine's others, for work that is brief."""
+    if len(items) < 2:
+        return list(map(function, items))
+    results, waiting = dict[int, Result](), iter(range(len(items)))
+
+    def work() -> None:
+        for i in waiting:
+            results[i] = function(items[i])
+
+    pool = _threads(os.getpid())
+    helpers = [pool.submit(_run, work) for _ in range(min(_cores(), len(items)) - 1)]
+    work()
+    for helper in helpers:
+        # One that has not begun may be queued behind this very task.
+        if not helper.cancel():
+            helper.result()
+    return [results[i] for i in range(len(items))]
 
 
 def _run(function: Callable[..., Result], *arguments: Any) -> Result:

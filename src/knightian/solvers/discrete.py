@@ -9,10 +9,9 @@ from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.model.payoff import Payoff
 from knightian.model.signals import Cells
-from knightian.model.space import Space
-from knightian.objective.forms import Free, Lottery
+from knightian.objective.forms import Lottery
 from knightian.objective.objective import Objective
-from knightian.solvers import bundle, cutting, newton, search, separable
+from knightian.solvers import cutting, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000
@@ -140,36 +139,3 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         return found
     # The lottery's worst case is least favourable to a pure rule that does as well.
     return found._replace(saddle=lambda: saddle)
-
-
-def integer(objective: Objective, start: Array) -> Found:
-    """A concave utility of many whole numbers: planes from its relaxation close in on the best."""
-    space, rng = objective.space, np.random.default_rng(0)
-    relaxed = objective.reformed(
-        Free(Space({k: a.relaxed() for k, a in space.actions.items()}), objective.form.cells)
-    )
-    loose = concave(relaxed, defined(relaxed, start))
-    x = loose.params
-    near = newton.climb(objective, space.repair(x), 1e-11)
-    first = search.poll(objective, near, min(0.05, 2 / space.width[space.integer].max())).params
-    if len(x) > 1:
-        return Found(newton.climb(objective, first, 1e-11), loose.bound)
-
-    def cut(point: Array) -> cutting.Cut:
-        near, height, slope = bundle.plane(relaxed, point[None], space.width[None], rng)
-        return objective.value(point[None]), height + np.vdot(slope, point - near), slope[0]
-
-    planes = [
-        (height - slope @ p, slope)
-        for p in (x[0], first[0])
-        for _, height, slope in [cut(p)]
-        if np.isfinite(height)
-    ]
-    best, bound = cutting.outer_approximation(
-        cut,
-        planes,
-        (first[0], objective.value(first)),
-        cutting.feasible_set(space),
-        objective.scale(first) or 1.0,
-    )
-    return Found(newton.climb(objective, best[None], 1e-11), lambda: bound)

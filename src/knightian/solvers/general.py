@@ -8,6 +8,7 @@ from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.solvers import search
+from knightian.solvers.allocation import allocate
 from knightian.solvers.local import Found, ascend, defined
 from knightian.solvers.newton import check_bounded, climb
 from knightian.solvers.ridges import along_ridge
@@ -27,6 +28,10 @@ _LAST_STEPS = 2
 _DECADES = 3
 # Cells are swept this often. If the last sweep gained this share of the scale, more were needed.
 _MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
+# Among more curves than this, a scatter finds nothing that sharing out by tables does not.
+_SCATTERABLE = 3
+# A plan from those tables is within about this share of the widths from its peak.
+_ONE_LEVEL = 0.01
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -143,6 +148,9 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
     points = np.unique(np.vstack([points, seen]), axis=0)
     if count > 1:
         found = _cell_by_cell(objective, defined(objective, start), points, reach)
+    elif _is_allocation(objective) and space.size > _SCATTERABLE:
+        first = max((start, *seen[:, None], space.centre[None]), key=objective.value)
+        found = _allocated(objective, _polish(objective, defined(objective, first), _ONE_LEVEL))
     else:
         most = (
             search.allowance(objective, 3e5 / space.size, 3, 12)
@@ -156,12 +164,23 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
             starts = np.vstack([start, starts])
         tries = [_polish(objective, point[None], reach) for point in starts]
         found = max(tries, key=lambda each: objective.value(each.params))
-        if objective.proof.kinks and (ridge := along_ridge(objective, found.params)) is not None:
+        found = _allocated(objective, found) if _is_allocation(objective) else found
+        sharp = objective.proof.kinks and not objective.reading().differentiable
+        if sharp and (ridge := along_ridge(objective, found.params)) is not None:
             saddle = (
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
     return found._replace(params=search.tidy(objective, found.params))
+
+
+def _is_allocation(objective: Objective) -> bool:
+    utility, (low, high) = objective.reading().utility, objective.space.implied
+    return utility is not None and utility.curves and len(low) > 1 and np.isfinite(high - low).all()
+
+
+def _allocated(objective: Objective, start: Found) -> Found:
+    return allocate(objective, start, lambda x: _polish(objective, x, _ONE_LEVEL))
 
 
 def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -> Found:

@@ -1,29 +1,17 @@
 """A local maximum, which is the global one where the utility is concave."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.objective.passes import Steps
-from knightian.solvers import bundle, newton, search
-
-
-class Found(NamedTuple):
-    """Attributes:
-    bound: works out a proved bound on every rule's value, if there is one.
-    saddle: where V has a corner at the answer, works out a rounded objective and its best point,
-        whose worst case is the least favourable one.
-    stalled: whether the search ran out of steps, or could not move, before it had converged.
-    """
-
-    params: Array
-    bound: Callable[[], float | None] = lambda: None
-    saddle: Callable[[], tuple[Objective, Array]] | None = None
-    stalled: bool = False
+from knightian.objective.surface import surface_of
+from knightian.solvers import bundle, newton, search, traced
+from knightian.solvers.found import Found as Found
+from knightian.solvers.search import defined as defined
 
 
 def _precision(objective: Objective) -> float:
@@ -33,20 +21,10 @@ def _precision(objective: Objective) -> float:
     return 1e-13 if objective.scenarios < 2e5 else 2e-8
 
 
-def defined(objective: Objective, start: Array) -> Array:
-    """`start`, or if its value is −∞ the best of some other points."""
-    if objective.value(start) > -np.inf:
-        return start
-    space = objective.space
-    small = space.repair(np.zeros(space.size))
-    toward = space.repair(small + 0.3 ** np.arange(1, 24)[:, None] * (space.centre - small))
-    points = np.vstack([toward, small, search.scattered(objective, 64)])
-    candidates = np.broadcast_to(points[:, None], (len(points), *start.shape))
-    return candidates[objective.values(candidates).argmax()].copy()
-
-
 def ascend(objective: Objective, x: Array, smooth_only: bool = False) -> Found:
     """Newton's method, and then whatever the utility's kinks need."""
+    if (surface := surface_of(objective)) is not None:
+        return traced.summit(surface, x)
     saddle, stages = None, list(_roundings(objective, x, _precision(objective)))
     last, x = stages[-1]
     if last.floor:
@@ -123,6 +101,8 @@ def _roundings(
 
 
 def concave(objective: Objective, start: Array) -> Found:
+    if (surface := surface_of(objective)) is not None:
+        return traced.summit(surface, start, warm=bool((start != objective.space.centre).any()))
     if objective.value(start) == -np.inf:
         return Found(start)
     found = ascend(objective, start)

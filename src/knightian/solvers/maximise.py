@@ -1,16 +1,25 @@
 """Chooses the solver from what is known of the actions and the utility."""
 
+import itertools
+
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.objective.forms import Featured, Free
 from knightian.objective.objective import Objective
-from knightian.solvers import search
-from knightian.solvers.discrete import integer, pure_rule
+from knightian.solvers import search, whole
+from knightian.solvers.discrete import lottery, pure_rule
 from knightian.solvers.featured import featured
+from knightian.solvers.found import Found
 from knightian.solvers.general import anything
-from knightian.solvers.local import Found, concave, defined
+from knightian.solvers.local import concave
+
+# The scenarios that may be visited to value every option, alone and in each cell of a rule, and the
+# fewest and most options that are. A concave utility has a quicker way, and so is allowed less.
+_EFFORT, _CELL_EFFORT, _CONCAVE_EFFORT, _FEWEST, _MOST = 2e8, 2e7, 2e6, 64, 100_000
+# Up to this many combinations of options each get a search of their own for the numbers.
+_MOST_BRANCHES = 64
 
 
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
@@ -19,29 +28,80 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
     if isinstance(form, Featured):
         constant = maximise(objective.reformed(Free(form.actions, None)), form.actions.centre[None])
         found = featured(objective, form, start, constant.params[0], warm)
-    elif (
-        options := space.options(
-            search.allowance(objective, 2e8 if form.count == 1 else 2e7, 64, 100_000)
-        )
-    ) is not None:
+    elif form.linear and objective.proof.concave:
+        found = lottery(objective, start)
+    elif (options := _options(objective)) is not None:
         found = (
             _enumerate(objective, options)
             if form.count == 1
             else pure_rule(objective, options, start)
         )
-    elif objective.proof.concave and not space.integer.any():
-        found = concave(objective, defined(objective, start))
-    elif objective.proof.concave and np.isfinite(space.high - space.low).all():
-        found = integer(objective, start)
+    elif objective.proof.concave:
+        found = (whole.integer if _numbers_are_whole(objective) else concave)(objective, start)
+    elif branches := _branches(objective):
+        return _best_branch(objective, branches, start, warm)
     else:
-        found = anything(objective, start, warm)
+        tabulable = form.count == 1 and whole.is_tabulable(objective)
+        found = (tabulable and whole.tabulated(objective, start)) or anything(
+            objective, start, warm
+        )
     _check_undefined(objective, found.params)
     return found
+
+
+def _numbers_are_whole(objective: Objective) -> bool:
+    return bool((objective.space.integer & ~objective.space.unordered).any())
+
+
+def _options(objective: Objective) -> Array | None:
+    """Every action, if valuing them all is the quickest way."""
+    space, alone = objective.space, objective.form.count == 1
+    if not space.integer.all():
+        return None
+    count = np.prod(space.high - space.low + 1)
+    if (
+        alone
+        and count > search.allowance(objective, _CONCAVE_EFFORT, _FEWEST, _MOST)
+        and objective.proof.concave
+    ):
+        return None
+    listed = count if space.unordered.all() and alone else 0
+    return space.options(
+        max(search.allowance(objective, _EFFORT if alone else _CELL_EFFORT, _FEWEST, _MOST), listed)
+    )
 
 
 def _enumerate(objective: Objective, options: Array) -> Found:
     values = objective.values(options[:, None])
     return Found(options[values.argmax()][None], lambda: float(values.max()))
+
+
+def _branches(objective: Objective) -> list[Objective]:
+    """The objective with the options fixed in each way, where the numbers beside them are traced."""
+    space, fixed = objective.space, objective.space.unordered
+    counts = (space.high - space.low + 1)[fixed].astype(int)
+    single = isinstance(objective.form, Free) and objective.form.cells is None
+    if not single or space.lottery.any() or not 1 < np.prod(counts, dtype=float) <= _MOST_BRANCHES:
+        return []
+    found = []
+    for choice in itertools.product(*map(range, counts)):
+        low, high = space.low.copy(), space.high.copy()
+        low[fixed] = high[fixed] = choice
+        found.append(objective.reformed(Free(space.within(low, high), None)))
+    return [] if objective.plan.recipe.problem.layers.acted else found
+
+
+def _best_branch(
+    objective: Objective, branches: list[Objective], start: Array, warm: bool
+) -> Found:
+    tries = [maximise(own, own.space.repair(start), warm) for own in branches]
+
+    def bound() -> float | None:
+        bounds = [found.bound() for found in tries]
+        return None if None in bounds else max(own for own in bounds if own is not None)
+
+    best = max(tries, key=lambda found: objective.value(found.params))
+    return best._replace(bound=bound, stalled=any(found.stalled for found in tries))
 
 
 def _check_undefined(objective: Objective, best: Array) -> None:

@@ -10,7 +10,7 @@ from knightian.backend import Array
 from knightian.errors import ConvergenceError
 from knightian.objective.objective import Model, Objective
 from knightian.objective.passes import Steps
-from knightian.solvers.quadratic import best_step
+from knightian.solvers.quadratic import concave_model, model_step
 
 _EPSILON = np.finfo(float).eps
 _MOST_STEPS = 400
@@ -67,7 +67,7 @@ def climb(
 def sprint(objective: Objective, x: Array, precision: float) -> tuple[Array, bool]:
     """Climb for as long as V behaves smoothly, and say whether that reached the top."""
     ascent = _Ascent(objective, x, None)
-    for _ in range(40 if objective.samples_curvature else 14):
+    for _ in range(14):
         over = ascent.advance(precision)
         if over or ascent.surprises > 2:
             return ascent.x, over and ascent.surprises <= 2
@@ -113,7 +113,7 @@ class _Ascent:
         if self.proven is not None:
             slope = objective.model(x, self.steps._replace(wide=None)).slope
             return self._corrected(self.proven, slope)
-        model = _concave(objective.model(x, self.steps))
+        model = concave_model(objective.model(x, self.steps))
         curving = np.diagonal(model.bend, axis1=1, axis2=2) / (model.mass[:, None] + 1e-300)
         longest = np.where(self.widest < np.inf, self.widest, np.maximum(np.abs(x), self.box))
         self.length = np.minimum(np.sqrt(self.unit / np.abs(curving)), longest)
@@ -140,10 +140,13 @@ class _Ascent:
         objective, x = self.objective, self.x
         model = self.model = self.model or self._remodel()
         self.modelled = x
-        trial = objective.space.repair(x + np.nan_to_num(_step(objective, x, model, self.box)))
+        trial = objective.space.repair(
+            x
+            + np.nan_to_num(model_step(objective.space, x, model, self.box, objective.form.linear))
+        )
         step, noise = trial - x, self.noise
         own = np.vecdot(model.slope, step)
-        promised = own.sum() - _curvature(model, step) / 2
+        promised = own.sum() - curvature_along(model, step) / 2
         settled = (np.abs(own) <= precision * self.unit * model.mass)[model.mass > 1e-14].all()
         # A last step that V cannot show still sharpens the action, where it is cheap.
         if settled and (
@@ -166,12 +169,8 @@ class _Ascent:
             abs(gain - promised) < 0.05 * promised
             and (np.abs(step) < 0.3 * self.length + 1e-300).all()
         )
-        # If fresh samples of the curvature have not served by now, the corrections must.
-        learning = self.models > 3 and objective.samples_curvature
-        self.proven = (
-            model if (exact or learning) and self.thrifty and not objective.floor else None
-        )
-        self.surprises += not sound and not learning
+        self.proven = model if exact and self.thrifty and not objective.floor else None
+        self.surprises += not sound
         if gain >= -noise:
             self.idle = self.idle + 1 if gain <= noise else 0
             moved = (trial != x).any(-1, keepdims=True)
@@ -210,45 +209,8 @@ def _steps(x: Array, length: Array, noise: float, stride: Array, box: Array, kin
     return Steps(np.maximum(np.minimum(narrow, wide / 100), least), wide)
 
 
-def _concave(model: Model) -> Model:
-    """The model without any direction in which the utility itself curves upward."""
-    if model.bend.shape[-1] == 1:
-        return model._replace(bend=np.maximum(model.bend, 0))
-    largest = np.sqrt(np.abs(model.bend).max((1, 2)) + 1e-200)[:, None]
-    size = np.maximum(np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), 1e-6 * largest)
-    # Only a concave utility's diagonal bounds the rest of its row.
-    size = np.maximum(size, np.abs(model.bend).max(-1) / largest)
-    scaling = size[..., None] * size[:, None]
-    values, vectors = np.linalg.eigh(model.bend / scaling)
-    return model._replace(bend=(vectors * np.maximum(values, 0)[:, None]) @ vectors.mT * scaling)
-
-
-def _curvature(model: Model, step: Array) -> float:
+def curvature_along(model: Model, step: Array) -> float:
     within = np.einsum("ki,kij,kj->", step, model.bend + model.within, step)
     return float(
         within + (0 if model.across is None else step.ravel() @ model.across @ step.ravel())
     )
-
-
-def _step(objective: Objective, x: Array, model: Model, box: Array) -> Array:
-    space = objective.space
-    low, high = np.maximum(space.low - x, -box), np.minimum(space.high - x, box)
-    idle = model.mass[:, None] < 1e-200
-    if objective.form.linear and len(x) > 1:
-        # Only the options in use and the best one can change, and in most cells they coincide.
-        playing = (x > 0) | (model.slope == model.slope.max(-1, keepdims=True))
-        idle = idle | ~playing | (playing.sum(-1, keepdims=True) == 1)
-    low, high, blocks = np.where(idle, 0, low), np.where(idle, 0, high), model.bend + model.within
-    # A rare signal deserves its best action too. Its cell hardly moves the others, so it is
-    # stepped apart from them and is not left to their rounding.
-    rare, step = model.mass < 1e-9, np.zeros(x.shape)
-    kept = np.flatnonzero(np.repeat(~rare, space.size))
-    across = (
-        model.across if model.across is None or not rare.any() else model.across[np.ix_(kept, kept)]
-    )
-    for own, coupling in ((~rare, across), (rare & ~idle.all(-1), None)):
-        if own.any():
-            step[own] = best_step(
-                space, x[own], model.slope[own], blocks[own], coupling, low[own], high[own]
-            )
-    return step

@@ -1,10 +1,52 @@
 """The step that maximises a quadratic model within a box and the actions' constraints."""
 
+from functools import partial
+
 import daqp
 import numpy as np
 
 from knightian.backend import Array
 from knightian.model.space import Space
+from knightian.objective.objective import Model
+
+
+def concave_model(model: Model, reflect: bool = False) -> Model:
+    """The model without any direction in which the utility itself curves upward. It is flat
+    there, or with `reflect` curves down as much."""
+    down = np.abs if reflect else partial(np.maximum, 0)
+    if model.bend.shape[-1] == 1:
+        return model._replace(bend=down(model.bend))
+    largest = np.sqrt(np.abs(model.bend).max((1, 2)) + 1e-200)[:, None]
+    size = np.maximum(np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), 1e-6 * largest)
+    # Only a concave utility's diagonal bounds the rest of its row.
+    size = np.maximum(size, np.abs(model.bend).max(-1) / largest)
+    scaling = size[..., None] * size[:, None]
+    values, vectors = np.linalg.eigh(model.bend / scaling)
+    return model._replace(bend=(vectors * down(values)[:, None]) @ vectors.mT * scaling)
+
+
+def model_step(space: Space, x: Array, model: Model, box: Array, lottery: bool = False) -> Array:
+    """The step to the top of the model, within the box and the actions."""
+    low, high = np.maximum(space.low - x, -box), np.minimum(space.high - x, box)
+    idle = model.mass[:, None] < 1e-200
+    if lottery and len(x) > 1:
+        # Only the options in use and the best one can change, and in most cells they coincide.
+        playing = (x > 0) | (model.slope == model.slope.max(-1, keepdims=True))
+        idle = idle | ~playing | (playing.sum(-1, keepdims=True) == 1)
+    low, high, blocks = np.where(idle, 0, low), np.where(idle, 0, high), model.bend + model.within
+    # A rare signal deserves its best action too. Its cell hardly moves the others, so it is
+    # stepped apart from them and is not left to their rounding.
+    rare, step = model.mass < 1e-9, np.zeros(x.shape)
+    kept = np.flatnonzero(np.repeat(~rare, space.size))
+    across = (
+        model.across if model.across is None or not rare.any() else model.across[np.ix_(kept, kept)]
+    )
+    for own, coupling in ((~rare, across), (rare & ~idle.all(-1), None)):
+        if own.any():
+            step[own] = best_step(
+                space, x[own], model.slope[own], blocks[own], coupling, low[own], high[own]
+            )
+    return step
 
 
 def dense(blocks: Array, across: Array | None) -> Array:

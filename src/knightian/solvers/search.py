@@ -9,7 +9,6 @@ from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
 
-
 # A gain of less than this share of the utility's scale is not worth another search.
 WORTHWHILE = 1e-9
 # A pattern search takes at most this many steps, and as many more for each coordinate.
@@ -68,6 +67,18 @@ def scattered(objective: Objective, count: int, around: Array | None = None) -> 
     if around is not None:
         points = around + points * np.maximum(np.abs(around), 1)
     return np.unique(np.vstack([space.centre, points]), axis=0)
+
+
+def defined(objective: Objective, start: Array) -> Array:
+    """`start`, or if its value is −∞ the best of some other points."""
+    if objective.value(start) > -np.inf:
+        return start
+    space = objective.space
+    small = space.repair(np.zeros(space.size))
+    toward = space.repair(small + 0.3 ** np.arange(1, 24)[:, None] * (space.centre - small))
+    points = np.vstack([toward, small, scattered(objective, 64)])
+    candidates = np.broadcast_to(points[:, None], (len(points), *start.shape))
+    return candidates[objective.values(candidates).argmax()].copy()
 
 
 def peaks(objective: Objective, points: Array, count: int) -> Array:

@@ -1,14 +1,6 @@
-"""Reads a function for one scenario, so that it can run on many."""
+"""Reads a function for one scenario into a graph, from which its batching, derivatives, ranges,
+convexity and kinks all follow."""
 
-from typing import Any
+from knightian.trace.symbol import Batch, is_symbolic
 
-import numpy as np
-
-
-def is_symbolic(value: Any) -> bool:
-    """Whether a value, or a list within it, stands for many scenarios."""
-    if isinstance(value, np.ndarray):
-        return value.dtype == object and value.size < 10_000 and is_symbolic(value.tolist())
-    if isinstance(value, list | tuple):
-        return len(value) < 10_000 and any(map(is_symbolic, value))
-    return type(value).__name__ == "Batch"
+__all__ = ["Batch", "is_symbolic"]

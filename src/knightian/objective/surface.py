@@ -1,0 +1,327 @@
+"""V with its corners rounded, with the exact derivatives that a traced utility gives it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import TRUST, Doubt, normalise
+from knightian.integration.plan import Block
+from knightian.objective import passes
+from knightian.objective.forms import Traced
+from knightian.objective.objective import Model, Objective
+from knightian.objective.pilot import Pilot
+from knightian.objective.reading import Reading, fixed_values
+from knightian.objective.sweep import (
+    Request,
+    Strip,
+    Summary,
+    cut,
+    even_parts,
+    strips,
+    sweep,
+    tile_size,
+)
+from knightian.objective.workers import shared_out
+from knightian.trace.derivatives import Tape, Widths, weighted_products
+from knightian.trace.utility import Utility
+
+# The curvature's error is about √(coordinates/samples), and each step gains its square. These many
+# samples cost a fraction of a pass, and leave Newton's method its few steps.
+_LEAST_SAMPLES, _SAMPLED_SHARE, _SAMPLES_PER_COORDINATE = 2000, 1 / 128, 12
+# The most multiplications that the sampled curvature may take.
+_MOST_WORK = 1e8
+# Up to this many coordinates, all are coupled. Beyond, those at a bound get only a diagonal, but
+# for this many that are nearest to leaving it.
+_ALL_COUPLED, _NEWCOMERS = 64, 32
+
+
+class Rounding(NamedTuple):
+    """How much utility the corners of the doubts, and the utility's kinks, are rounded by."""
+
+    doubts: float = 0.0
+    kinks: float = 0.0
+
+
+@dataclass(frozen=True)
+class Point:
+    """V at some parameters, less the reading's offset. Where it is −∞ there is nothing else.
+
+    Attributes:
+        rounded: whether the rounding of the doubts has any effect here.
+        ceiling: if asked for, the height of a plane with this slope that lies above the true V.
+    """
+
+    x: Array
+    value: float
+    slope: Array = None
+    model: Callable[[], Model] = None  # type: ignore[assignment]
+    rounded: bool = False
+    ceiling: float = np.inf
+
+
+class Surface:
+    """For a rule with a cell for each signal. `ActionSurface` is quicker where there is one."""
+
+    def __init__(self, objective: Objective, reading: Reading) -> None:
+        assert reading.utility is not None
+        self.objective, self.space, self.utility = objective, objective.space, reading.utility
+        self.concave, self.offset = reading.proof.concave, reading.offset
+        self.pilot = Pilot(objective, self.utility)
+        # Each kink's width for one unit of rounding. The solver sets them once it has a start.
+        self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))
+        self._rounded: tuple[Rounding, Objective] | None = None
+
+    @cached_property
+    def typical(self) -> Array:
+        """An action of the right size."""
+        return self.pilot.start()
+
+    def _widths(self, rounding: Rounding) -> Widths:
+        return {
+            node: (rounding.kinks * own).reshape(1, 1, *own.shape or (1,) * len(node.shape))
+            for node, own in self.widths.items()
+        }
+
+    def _objective(self, rounding: Rounding) -> Objective:
+        if self._rounded is None or self._rounded[0] != rounding:
+            form = Traced(self.objective.form, self.utility, self._widths(rounding))
+            self._rounded = rounding, self.objective.softened(rounding.doubts).reformed(form)
+        return self._rounded[1]
+
+    def value(self, x: Array) -> float:
+        """The true V, less the offset."""
+        return self.objective.value(x) - self.offset
+
+    def at(
+        self, x: Array, rounding: Rounding, ceiling: bool = False, near: Point | None = None
+    ) -> Point:
+        objective = self._objective(rounding)
+        if not (value := objective.value(x)) > -np.inf:
+            return self._ruined(x, bool(objective.undefined))
+        model = cache(partial(objective.model, x, passes.Steps(x, x)))
+        slope = objective.model(x, passes.Steps(x, None)).slope
+        rounded = not all(
+            d.trusting or (d.smooth and (d.xi or 0) >= rounding.doubts) for d in objective.doubts
+        )
+        return Point(x, value, slope, model, rounded, objective.ceiling(x) if ceiling else np.inf)
+
+    def _ruined(self, x: Array, undefined: bool) -> Point:
+        if undefined and not self.objective.undefined:
+            self.objective.value(x)  # It notes whether the user's own code is NaN here.
+        return Point(x, -np.inf)
+
+
+@dataclass(frozen=True)
+class _Swept(Point):
+    """`importance` is each row's weight, to guide the next pass's sample."""
+
+    importance: Array = None
+
+
+class _Layout(NamedTuple):
+    """Rows of scenarios, with the doubts across and along them. Without `strips`, the rows are the
+    prior's points, and stay in their blocks."""
+
+    logp: Array
+    doubts: tuple[Doubt, Doubt]
+    strips: list[Strip] | None = None
+
+
+class ActionSurface(Surface):
+    @cached_property
+    def _layout(self) -> _Layout:
+        """A single layer is laid out as one long row."""
+        objective, plan, utility = self.objective, self.objective.plan, self.utility
+        if len(plan) > 1 and objective.scenarios > len(plan):
+            return _Layout(plan.prior.logp, objective.doubts)
+        blocks = objective.workers.over(plan, _leaves, utility)
+        if len(plan) == 1:
+            (leaves, logp), doubt = blocks[0], objective.doubts[1]
+            parts = [(leaves, logp)]
+        else:
+            doubt = objective.doubts[0]
+            parts = [
+                ([a.swapaxes(0, 1) for a in leaves], plan.prior.logp[None, plan.rows(i)])
+                for i, (leaves, _) in enumerate(blocks)
+            ]
+        tiles = [
+            (cut(logp, slice(None), own), [cut(a, slice(None), own) for a in leaves])
+            for leaves, logp in parts
+            for own in even_parts(logp.shape[1], tile_size(utility, leaves, 1))
+        ]
+        if len(tiles) > 1 and doubt.operator().is_exponential:
+            # Such a tilt of the tiles' own tilts is the tilt of the whole, so each can stand alone.
+            own = [(*normalise(logp), leaves) for logp, leaves in tiles if logp.max() > -np.inf]
+            apart = [
+                Strip(slice(i, i + 1), logp, [(slice(0, logp.shape[1]), leaves)])
+                for i, (logp, _, leaves) in enumerate(own)
+            ]
+            return _Layout(np.concatenate([mass for _, mass, _ in own]), (doubt, doubt), apart)
+        ends = np.cumsum([0, *(logp.shape[1] for logp, _ in tiles)]).tolist()
+        places = [(slice(*ends[i : i + 2]), leaves) for i, (_, leaves) in enumerate(tiles)]
+        logp = parts[0][1] if len(plan) == 1 else plan.prior.logp[None]
+        return _Layout(np.zeros(1), (TRUST, doubt), [Strip(slice(0, 1), logp, places)])
+
+    def _sweep(self, request: Request, importance: Array) -> list[tuple[int, Summary]]:
+        """Each strip's summary, with the row that its own rows are counted from."""
+        plan, workers = self.objective.plan, self.objective.workers
+        if self._layout.strips is not None:
+            return [
+                (0, own) for own in _sweep_strips(self._layout.strips, request, importance, True)
+            ]
+        found = workers.over(
+            plan, _sweep_block, request, plan.count == 1, each=lambda rows: (importance[rows],)
+        )
+        return [(plan.rows(i).start, own) for i, block in enumerate(found) for own in block]
+
+    def value(self, x: Array) -> float:
+        logp, (outer, inner), _ = self._layout
+        parts = self._sweep(Request(self.utility, x[0], None, inner.operator()), np.exp(logp))
+        risks = np.concatenate([own.risks for _, own in parts])
+        value = passes.tilt(outer.operator(), risks, logp).value[0]
+        return float(value) if value < np.inf else self._ruined(x, True).value
+
+    def at(
+        self, x: Array, rounding: Rounding, ceiling: bool = False, near: Point | None = None
+    ) -> Point:
+        self.objective.tick()
+        logp, doubts, _ = self._layout
+        outer, inner = (doubt.operator(rounding.doubts) for doubt in doubts)
+        importance = np.exp(logp)
+        if isinstance(near, _Swept):
+            importance = (3 * near.importance + importance) / 4
+        widths = self._widths(rounding)
+        request = Request(
+            self.utility, x[0], widths, inner, self._samples(x[0]), doubts[1] if ceiling else None
+        )
+        parts = self._sweep(request, importance)
+
+        def joined(field: str) -> Array:
+            arrays = [getattr(own, field) for _, own in parts]
+            return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+        risks = joined("risks")
+        rows = passes.tilt(outer, risks, logp)
+        if not np.isfinite(value := float(rows.value[0])):
+            return self._ruined(x, value != -np.inf)
+        slopes, weights = joined("slopes"), rows.weights
+        slope = (
+            weights @ slopes
+            if np.isfinite(slopes).all()
+            else np.nansum(weights[:, None] * slopes, 0)
+        )[None]
+
+        @cache
+        def model() -> Model:
+            among = self._coupled(x[0], slope[0])
+            finite = np.nan_to_num(slopes, posinf=0, neginf=0)
+            bend, within = self._inner(
+                request, parts, weights, np.nan_to_num(joined("centres")), among
+            )
+            bend[np.diag_indices(len(bend))] -= weights @ joined("diagonal")
+            if len(logp) > 1 and not doubts[0].trusting:
+                diagonal, corrections = outer.curvature(rows, risks, logp)
+                centred = finite - corrections[0][1] @ finite if corrections else finite
+                within += weighted_products(diagonal, centred, centred, among)
+                for factor, vector in corrections[1:]:
+                    own = (vector @ centred)[None]
+                    within -= weighted_products(factor, own, own, among)
+            return Model(slope, np.ones(1), bend[None], within[None], None)
+
+        least = float(rows.xi[0]), float(joined("least_xi").min())
+        rounded = any(
+            not doubt.trusting and not (doubt.smooth and xi > rounding.doubts * (1 + 1e-6))
+            for doubt, xi in zip(doubts, least, strict=True)
+        )
+        height = passes.charge(doubts[0], weights, joined("ceilings"), logp) if ceiling else np.inf
+        return _Swept(x, value, slope, model, rounded, float(height), weights)
+
+    def _samples(self, x: Array) -> float:
+        scenarios, size = self.objective.scenarios, len(x)
+        inside = int(((x > self.space.low) & (x < self.space.high)).sum())
+        coupled = size if size <= _ALL_COUPLED else min(inside + _NEWCOMERS, size)
+        wanted = max(_LEAST_SAMPLES, _SAMPLED_SHARE * scenarios, _SAMPLES_PER_COORDINATE * coupled)
+        if (
+            scenarios * size * size < _MOST_WORK / _SAMPLES_PER_COORDINATE
+            and scenarios < 2 * wanted
+        ):
+            return 1e300
+        return min(wanted, max(_MOST_WORK / (size * coupled) / 4, 2 * coupled))
+
+    def _coupled(self, x: Array, slope: Array) -> Array | None:
+        space = self.space
+        inside = (x > space.low) & (x < space.high)
+        if len(x) <= _ALL_COUPLED or len(x) - inside.sum() <= _NEWCOMERS:
+            return None
+        if len(space.matrix) and inside.any():
+            prices = np.linalg.lstsq(space.matrix[:, inside].T, slope[inside])[0]
+            slope = slope - prices @ space.matrix
+        pull = np.where(inside, np.inf, np.where(x > space.low, -slope, slope))
+        return np.sort(np.argsort(-pull)[: inside.sum() + _NEWCOMERS])
+
+    def _inner(
+        self,
+        request: Request,
+        parts: Sequence[tuple[int, Summary]],
+        prior: Array,
+        centres: Array,
+        among: Array,
+    ) -> tuple[Array, Array]:
+        """The utility's own curvature and that of the rows' tilts."""
+        samples = [(first, own) for first, summary in parts for own in summary.samples]
+        row = np.concatenate([first + own.row for first, own in samples])
+        weights, curvature = (
+            prior[row] * np.concatenate([own[i] for _, own in samples]) for i in (1, 2)
+        )
+        leaves = [
+            np.concatenate(a)[None] for a in zip(*(s.leaves for _, s in samples), strict=True)
+        ]
+        size = self.utility.size
+        if not len(row):
+            return np.zeros((size, size)), np.zeros((size, size))
+        tape = Tape(self.utility, request.action[None, None], leaves, request.widths)
+        bend, within = (
+            -tape.hessian(weights[None], among=among, whole=False),
+            np.zeros((size, size)),
+        )
+        if curvature.any():
+            slopes = tape.slopes(np.ones((1, 1)), apart=True)[0] - centres[row]
+            slopes = np.nan_to_num(slopes, posinf=0, neginf=0, copy=False)
+            within = weighted_products(curvature, slopes, slopes, among)
+        for own in zip(*(summary.corrections for _, summary in parts), strict=True):
+            factors, vectors = (np.nan_to_num(np.concatenate(a)) for a in zip(*own, strict=True))
+            within -= weighted_products(prior * factors, vectors, vectors, among)
+        return bend, within
+
+
+def surface_of(objective: Objective) -> Surface | None:
+    """The objective's surface, if its utility has a graph with derivatives."""
+    if not (reading := objective.reading()).differentiable:
+        return None
+    return (ActionSurface if objective.form.cells is None else Surface)(objective, reading)
+
+
+def _leaves(block: Block, utility: Utility) -> tuple[list[Array], Array]:
+    return fixed_values(block, utility.leaves, utility.elementwise), block.points.logp
+
+
+def _sweep_block(block: Block, request: Request, alone: bool, importance: Array) -> list[Summary]:
+    key = "strips", request.utility.output
+    if key not in block.memo:
+        block.memo[key] = strips(request.utility, *_leaves(block, request.utility), block.shape[0])
+    return _sweep_strips(block.memo[key], request, importance, alone)
+
+
+def _sweep_strips(
+    own: Sequence[Strip], request: Request, importance: Array, alone: bool
+) -> list[Summary]:
+    """Work that is `alone` on this machine shares its strips, or its one strip's tiles, among the
+    cores."""
+    mapper = shared_out if alone else map
+    if len(own) == 1:
+        return [sweep(own[0], request, importance, mapper)]
+    return list(mapper(lambda strip: sweep(strip, request, importance[strip.rows]), own))

@@ -1,0 +1,197 @@
+"""One pass for V and its slope, in tiles that stay in the processor's cache.
+
+Each tile is read from memory once: the utility, the tilt and the slope all follow while it is at
+hand. It also hands back a sample of its scenarios, from which the curvature is found if it is
+needed. Scenarios that weigh heavily in that curvature are always in the sample.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import Doubt, Operator, Rows
+from knightian.objective.passes import charge, tilt
+from knightian.trace.derivatives import Tape, Widths
+from knightian.trace.utility import Utility
+
+# The numbers in a tile's largest temporary, and in its data. Smaller tiles spend their time in
+# Python, and larger ones leave the cache.
+_TEMPORARY, _DATA = 2**16, 2**20
+_GOLDEN = (5**0.5 - 1) / 2
+
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
+class Strip(NamedTuple):
+    """Some whole rows of scenarios, cut into tiles along the row if it is long."""
+
+    rows: slice
+    logp: Array
+    tiles: list[tuple[slice, list[Array]]]
+
+
+class Request(NamedTuple):
+    """Attributes:
+    samples: about how many scenarios to keep in all. With none, only the value is wanted.
+    doubt: if given, each row's value is also wanted with this doubt's true penalty.
+    """
+
+    utility: Utility
+    action: Array
+    widths: Widths | None
+    operator: Operator
+    samples: float = 0
+    doubt: Doubt | None = None
+
+
+class Sample(NamedTuple):
+    """Scenarios with their weight and their tilt's curvature, each over its chance of being kept."""
+
+    row: Array
+    weight: Array
+    curvature: Array
+    leaves: list[Array]
+
+
+class Summary(NamedTuple):
+    """What each row adds.
+
+    Attributes:
+        least_xi: the ξ of the tilt.
+        diagonal: the curvature of the kinks in single coordinates, which needs no sample.
+        centres, corrections: the mean slope under the tilt's curvature, and the rest of that
+            curvature as factors and vectors.
+    """
+
+    risks: Array
+    least_xi: Array
+    slopes: Array = None
+    diagonal: Array = None
+    centres: Array = None
+    corrections: tuple[tuple[Array, Array], ...] = ()
+    samples: tuple[Sample, ...] = ()
+    ceilings: Array = None
+
+
+def tile_size(utility: Utility, leaves: Sequence[Array], axis: int) -> int:
+    """The scenarios in a tile, from the nodes that vary along this axis."""
+    varying = {node for node, a in zip(utility.leaves, leaves, strict=True) if a.shape[axis] > 1}
+    data = sum(node.size for node in varying)
+    for node in utility.steps:
+        if not varying.isdisjoint(node.args):
+            varying.add(node)
+    widest = max((node.size for node in utility.steps if node in varying), default=1)
+    return max(min(_TEMPORARY // widest, _DATA // max(data, 1)), 1)
+
+
+def even_parts(length: int, most: int) -> list[slice]:
+    """An even number of them, so that two cores finish together."""
+    count = -(-length // most)
+    count = min(count + count % 2 * (count > 1), length)
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+def cut(array: Array, rows: slice, points: slice) -> Array:
+    return array[
+        rows if len(array) > 1 else slice(None), points if array.shape[1] > 1 else slice(None)
+    ]
+
+
+def strips(utility: Utility, leaves: Sequence[Array], logp: Array, count: int) -> list[Strip]:
+    width, size, whole = logp.shape[1], tile_size(utility, leaves, 1), slice(None)
+    most = min(max(size // width, 1), tile_size(utility, leaves, 0))
+    return [
+        Strip(
+            rows,
+            cut(logp, rows, whole),
+            [(own, [cut(a, rows, own) for a in leaves]) for own in even_parts(width, size)],
+        )
+        for rows in even_parts(count, most)
+    ]
+
+
+def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = map) -> Summary:
+    """`importance` is about what weight each of the strip's rows has in the layer above."""
+    utility, action, widths, operator = request[:4]
+    count = strip.rows.stop - strip.rows.start
+    tapes = list(
+        mapper(lambda tile: Tape(utility, action[None, None], tile[1], widths), strip.tiles)
+    )
+    places = [points for points, _ in strip.tiles]
+    parts = [
+        np.broadcast_to(tape.u, (count, own.stop - own.start))
+        for tape, own in zip(tapes, places, strict=True)
+    ]
+    u = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+    rows = tilt(operator, u, strip.logp)
+    risks = rows.value[:, 0]
+    if not request.samples or not np.isfinite(risks).all():
+        return Summary(risks, rows.xi[:, 0])
+
+    def total(method: Callable[[Tape, Array], Array], weights: Array) -> Array:
+        pairs = [(tape, weights[:, own]) for tape, own in zip(tapes, places, strict=True)]
+        return sum(mapper(lambda pair: method(*pair), pairs))
+
+    both = total(partial(Tape.slopes_and_diagonal), rows.weights)
+    slopes, diagonal = both[0], both[1]
+    curvature, centres, corrections = _curvature(operator, rows, u, strip.logp, slopes, total)
+    scores = _scores(tapes, rows, None if operator.is_exponential else curvature)
+    chance = scores * (request.samples * importance)[:, None]
+    samples = tuple(
+        _sample(strip.rows.start, leaves, chance[:, own], rows.weights[:, own], curvature[:, own])
+        for own, leaves in strip.tiles
+    )
+    ceilings = None
+    if request.doubt is not None:
+        ceilings = charge(request.doubt, rows.weights, u, strip.logp) + total(
+            Tape.slack, rows.weights
+        )
+    return Summary(risks, rows.xi[:, 0], slopes, diagonal, centres, corrections, samples, ceilings)
+
+
+def _curvature(
+    operator: Operator, rows: Rows, u: Array, logp: Array, slopes: Array, total: Any
+) -> tuple[Array, Array, tuple[tuple[Array, Array], ...]]:
+    """The tilt's curvature, about the centre at which its first correction vanishes."""
+    if operator.is_exponential or u.shape[1] == 1:
+        return rows.weights * (1 / rows.xi), slopes, ()
+    diagonal, corrections = operator.curvature(rows, u, logp)
+    vectors = [total(Tape.slopes, vector) for _, vector in corrections]
+    centres = vectors[0] if vectors else slopes
+    rest = zip(corrections[1:], vectors[1:], strict=True)
+    return (
+        diagonal,
+        centres,
+        tuple((c[:, 0], v - e.sum(-1)[:, None] * centres) for (c, e), v in rest),
+    )
+
+
+def _scores(tapes: Sequence[Tape], rows: Rows, curvature: Array | None) -> Array:
+    """Each scenario's share of its row's weight, plus its shares of what bends sharply."""
+    sharp = [] if curvature is None else [curvature]
+    for own in zip(*(tape.sharpness() for tape in tapes), strict=True):
+        sharp.append(rows.weights * (own[0] if len(own) == 1 else np.concatenate(own, 1)))
+    scores = rows.weights
+    for own in sharp:
+        scores = scores + own * (1 / (own.sum(-1, keepdims=True) + 1e-300))
+    return scores
+
+
+@cache
+def _thresholds(bits: int) -> Array:
+    """Evenly spread numbers in (0, 1), which sample better than random ones and need no seed."""
+    return np.arange(1, 2**bits + 1) * _GOLDEN % 1
+
+
+def _sample(
+    first: int, leaves: Sequence[Array], chance: Array, weights: Array, curvature: Array
+) -> Sample:
+    """Poisson sampling, with Horvitz and Thompson's weights."""
+    thresholds = _thresholds(chance.size.bit_length())[: chance.size].reshape(chance.shape)
+    row, place = np.divmod(np.flatnonzero(chance > thresholds), chance.shape[1])
+    factor = 1 / np.minimum(chance[row, place], 1)
+    kept = [a[row % len(a), place % a.shape[1]] for a in leaves]
+    return Sample(first + row, weights[row, place] * factor, curvature[row, place] * factor, kept)

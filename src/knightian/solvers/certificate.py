@@ -1,0 +1,107 @@
+"""A proved bound on a concave V, from planes that lie above it.
+
+The worst case and the kinks' weights at any point give such a plane. One plane bounds V on a small
+box. On a wide or endless one the least error in its slope would swamp the bound, so the top is
+surrounded by planes that lean against each other.
+"""
+
+import numpy as np
+
+from knightian import linear
+from knightian.backend import Array
+from knightian.model.space import Space
+from knightian.objective.surface import Point, Rounding, Surface
+from knightian.solvers import continuation
+from knightian.solvers.continuation import Stage
+
+# A bound within this share of the utility's spread is not worth tightening.
+_TIGHT = 1e-7
+# Surrounding takes a pass for each coordinate, so it is done for no more than these.
+_MOST_SURROUNDED = 500
+# The planes' slopes, as shares of the utility's own. The first is well above the top's error, and
+# costs the bound its square.
+_LEANS = (1e-5, 1e-3, 1e-1)
+_MOST_SHARPENINGS = 8
+
+
+def bound(surface: Surface, stage: Stage, value: float) -> float | None:
+    """`stage` is the last on the way to the decision whose V is `value`."""
+    allowed, floor = _TIGHT * stage.unit, stage.rounding.kinks
+    for _ in range(_MOST_SHARPENINGS):
+        stage = continuation.sharpened(surface, stage, Rounding(floor, floor), 1e-20 * stage.unit)
+        top = surface.at(stage.point.x, stage.rounding, True, stage.point)
+        if top.ceiling - value <= allowed or floor <= 10 * continuation.FINE.rounding * stage.unit:
+            break
+        floor /= 8
+    found = _highest(surface.space, [top], top.x, np.ones(top.x.shape), stage.unit)
+    if found - top.ceiling <= allowed or top.x.size > _MOST_SURROUNDED:
+        return found if found < np.inf else None
+    planes = [top]
+    for lean in _LEANS:
+        tilts = lean * _slope_units(stage)
+        planes += _around(surface, stage, tilts)
+        found = min(found, _highest(surface.space, planes, top.x, lean * allowed / tilts, allowed))
+        if found - top.ceiling <= max(allowed, 100 * lean**2 * stage.unit):
+            break
+    return found if found < np.inf else None
+
+
+def plane(surface: Surface, x: Array) -> Point:
+    """A plane above V at x or, if some coordinates are continuous, at the best of those."""
+    if surface.space.integer.all():
+        return surface.at(x, Rounding(), True)
+    stage = continuation.first_stage(surface, x, x[0], continuation.HEAD_START)
+    if not continuation.is_usable(stage.point):
+        return stage.point
+    precision = continuation.precision_of(surface)._replace(rounding=_TIGHT / 10)
+    *_, stage = continuation.follow(surface, stage, precision)
+    return surface.at(stage.following, stage.rounding, True)
+
+
+def _slope_units(stage: Stage) -> Array:
+    model = stage.point.model()
+    bends = np.abs(np.diagonal(model.bend + model.within, axis1=1, axis2=2))
+    own = np.sqrt(bends * model.mass[:, None] * stage.unit)
+    units = np.where(stage.sensitivity > 0, model.mass[:, None] * stage.sensitivity, own)
+    return np.where(units > 0, units, 1.0)
+
+
+def _around(surface: Surface, stage: Stage, tilts: Array) -> list[Point]:
+    """The tops of V tilted along each coordinate, and against all of them at once."""
+    x, space, planes = stage.point.x, surface.space, []
+    # A coordinate at its upper bound must be tilted down, to be held from that side.
+    signed = np.where(x >= space.high, -tilts, tilts)
+    for tilt in [*(np.eye(x.size).reshape(-1, *x.shape) * signed), -signed]:
+        step = continuation.newton_step(surface, stage, stage.point.slope + tilt)[2]
+        if step.any():
+            moved = np.clip(x + step, space.low, space.high)
+            planes.append(surface.at(moved, stage.rounding, True, stage.point))
+    return [own for own in planes if own.value > -np.inf and np.isfinite(own.slope).all()]
+
+
+def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: float) -> float:
+    """The most that the lowest of the planes reaches over the feasible set."""
+    from scipy import sparse
+
+    heights = np.array([p.ceiling + np.vdot(p.slope, x - p.x) for p in planes])
+    slopes = np.array([p.slope for p in planes])
+    low, high = space.low - x, space.high - x
+    if len(planes) == 1 and not len(space.matrix):
+        rises = np.where(slopes[0] != 0, slopes[0] * np.where(slopes[0] > 0, high, low), 0)
+        return float(heights[0] + rises.sum())
+    rows = sparse.kron(sparse.eye_array(len(x)), space.matrix) @ sparse.diags_array(lengths.ravel())
+    product = x @ space.matrix.T
+    found = linear.minimise(
+        np.r_[np.zeros(x.size), -1],
+        sparse.block_array(
+            [
+                [-(slopes * lengths).reshape(len(planes), -1) / unit, np.ones((len(planes), 1))],
+                [rows, None],
+            ]
+        ),
+        np.r_[np.full(len(planes), -np.inf), np.minimum(space.lower - product, 0).ravel()],
+        np.r_[(heights - heights[0]) / unit, np.maximum(space.upper - product, 0).ravel()],
+        np.r_[(low / lengths).ravel(), -np.inf],
+        np.r_[(high / lengths).ravel(), np.inf],
+    )
+    return float(heights[0] - unit * found.bound)

@@ -1,0 +1,295 @@
+"""Newton's method on V with its corners rounded, and the rounding then taken away.
+
+The best points of ever less rounded objectives lie on a path that ends at the true optimum. The path
+is all but straight near its end, so each stage starts on the line through the two before it, and
+needs only a step or two.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.objective.objective import Model
+from knightian.objective.surface import Point, Rounding, Surface
+from knightian.solvers.newton import EscapeError, check_bounded, curvature_along, unbounded
+from knightian.solvers.quadratic import concave_model, model_step
+
+# The first rounding, as a share of the utility's spread. More would hide the doubt, and less would
+# leave corners too sharp for the first steps.
+_FIRST_ROUNDING = 0.03
+# A start from a like problem begins at this many times less.
+HEAD_START = 64.0
+# Each stage divides the rounding by this, or by its square after one that was easy.
+_REDUCTION = 8.0
+# A stage that is not the last ends when a step promises this share of its rounding.
+_CENTRED = 0.02
+# The first trust region lets each coordinate move the utility by this many spreads.
+_FIRST_RADIUS = 100.0
+# A line search ends where the slope has turned by no more than this share (Wolfe's condition).
+_TURNED = 0.6
+_MOST_STEPS, _MOST_TRIALS = 200, 40
+# The spread may vanish at the optimum, where this share of the first one stands in for it.
+_LEAST_UNIT = 1e-4
+# Up to this many numbers in a pass, a solve goes on to the last digits, since it costs little.
+_SMALL = 1e5
+_NOISE = 8 * np.finfo(float).eps
+
+
+class Precision(NamedTuple):
+    """Shares of the utility's spread: a gain that is not worth a step, and the last rounding."""
+
+    gain: float
+    rounding: float
+
+
+FINE, COARSE = Precision(1e-14, 1e-9), Precision(3e-8, 1e-7)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Attributes:
+    radius: for each cell, how much utility a step may move along any one coordinate.
+    following: where Newton's next step leads.
+    stalled: whether the steps ran out, or stopped gaining, short of the top.
+    """
+
+    point: Point
+    rounding: Rounding
+    unit: float
+    sensitivity: Array
+    radius: Array
+    following: Array
+    steps: int = 0
+    stalled: bool = False
+
+    @property
+    def noise(self) -> float:
+        """The least difference in V that is not rounding error."""
+        sizes = np.abs(self.point.x).max(0) @ self.sensitivity
+        return float(_NOISE * (abs(self.point.value) + self.unit + sizes))
+
+
+def precision_of(surface: Surface) -> Precision:
+    return FINE if surface.objective.scenarios * surface.space.size <= _SMALL else COARSE
+
+
+def first_stage(surface: Surface, x: Array, typical: Array, head_start: float = 1.0) -> Stage:
+    """`typical` is an action of the right size. A `head_start` divides the first rounding."""
+    pilot, middle = surface.pilot, x[len(x) // 2]
+    unit = pilot.spread(typical) or pilot.spread(middle)
+    sensitivity, surface.widths = pilot.scales(typical, unit or 1.0)
+    if not unit:
+        unit = (
+            float(
+                sensitivity
+                @ np.where(typical != 0, np.abs(typical), np.minimum(surface.space.width, 1))
+            )
+            or 1.0
+        )
+        sensitivity, surface.widths = pilot.scales(typical, unit)
+    floor = _FIRST_ROUNDING * unit / head_start
+    point = surface.at(x, Rounding(floor, floor))
+    # A rounded kink lies below the true one, and may so reach into ruin.
+    while point.value == -np.inf and surface.widths and floor > FINE.rounding * unit:
+        floor /= _REDUCTION**2
+        point = surface.at(x, Rounding(floor, floor))
+    radius = np.full((len(x), 1), _FIRST_RADIUS * unit)
+    return Stage(point, Rounding(floor, floor), unit, sensitivity, radius, x)
+
+
+def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Stage]:
+    """The top of each rounded objective in turn, down to one that is as good as the true one."""
+    first, before, reduction = stage.unit, None, _REDUCTION
+    while True:
+        floor, rounded = stage.rounding.kinks, bool(surface.widths) or stage.point.rounded
+        last = not rounded or floor <= max(precision.rounding * stage.unit, 1e3 * stage.noise)
+        try:
+            stage = climb(
+                surface, stage, max(precision.gain * stage.unit, 0 if last else _CENTRED * floor)
+            )
+        except EscapeError:
+            if last:
+                raise
+            # So much rounding hides the doubt that holds the action back.
+            stage = _restaged(
+                surface, stage, Rounding(*np.divide(stage.rounding, _REDUCTION)), stage.point.x
+            )
+            continue
+        if rounded != (bool(surface.widths) or stage.point.rounded):
+            continue
+        x = stage.following
+        spread = surface.pilot.spread(x[len(x) // 2])
+        stage = replace(stage, unit=max(spread, _LEAST_UNIT * first) if spread else stage.unit)
+        yield stage
+        if last or surface.objective.strayed(stage.point.x):
+            return
+        if before is not None and _has_settled(stage, before, precision):
+            return
+        reduction = _REDUCTION**2 if before is not None and stage.steps == 0 else _REDUCTION
+        lower = max(floor / reduction, precision.rounding * stage.unit / 2)
+        following = _restaged(
+            surface, stage, Rounding(lower, lower), predicted(surface, stage, before, lower)
+        )
+        before, stage = stage, following
+
+
+def _has_settled(stage: Stage, before: Stage, precision: Precision) -> bool:
+    """Among many scenarios the kinks blur into a smooth curve, and less rounding changes nothing."""
+    moved = curvature_along(stage.point.model(), stage.following - before.following) / 2
+    effect = (
+        abs(stage.point.value - before.point.value) * stage.rounding.kinks / before.rounding.kinks
+    )
+    allowed = precision.rounding * stage.unit
+    return precision is COARSE and moved <= _REDUCTION * allowed and effect <= 1e3 * allowed
+
+
+def predicted(surface: Surface, stage: Stage, before: Stage | None, floor: float) -> Array:
+    """Where the line through two stages' tops is at another rounding."""
+    x, space = stage.following, surface.space
+    if before is None:
+        return x
+    share = (stage.rounding.kinks - floor) / (before.rounding.kinks - stage.rounding.kinks)
+    moving = (x > space.low) & (x < space.high)
+    ahead = x + share * (x - before.following)
+    # A cell that has met a bound since then is no longer on that line.
+    straight = (moving | (x == before.following)).all(-1) & space.feasible(ahead, 1e-12)
+    return np.where(straight[:, None], np.clip(ahead, space.low, space.high), x)
+
+
+def _restaged(surface: Surface, stage: Stage, rounding: Rounding, x: Array) -> Stage:
+    point = surface.at(x, rounding, near=stage.point)
+    if not is_usable(point):
+        point = surface.at(stage.point.x, rounding, near=stage.point)
+    radius = np.maximum(stage.radius, _FIRST_RADIUS * stage.rounding.kinks)
+    return replace(stage, point=point, rounding=rounding, radius=radius, following=point.x)
+
+
+def sharpened(surface: Surface, stage: Stage, rounding: Rounding, gain: float) -> Stage:
+    """The top at another rounding, from a stage that is near it."""
+    return climb(surface, _restaged(surface, stage, rounding, stage.following), gain)
+
+
+def is_usable(point: Point) -> bool:
+    """An infinite slope, as a square root has at 0, leads inward but says nothing of how far."""
+    return point.value > -np.inf and bool(np.isfinite(point.slope).all())
+
+
+def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> tuple[Model, Array, Array]:
+    """The model at the stage's point, the trust region, and the step to the model's top within it."""
+    model = stage.point.model()
+    model = model if surface.concave else concave_model(model, reflect=True)
+    model = model if slope is None else model._replace(slope=slope)
+    mass = model.mass[:, None] + 1e-300
+    bends = np.abs(np.diagonal(model.bend, axis1=1, axis2=2))
+    # A coordinate that the pilot did not feel goes by its own slope or curvature.
+    own = np.maximum(np.abs(model.slope) / mass, np.sqrt(bends / mass * stage.unit))
+    sensitivity = np.where(stage.sensitivity > 0, stage.sensitivity, np.where(own > 0, own, 1.0))
+    box = stage.radius / sensitivity * ~surface.space.integer
+    return model, box, np.nan_to_num(model_step(surface.space, stage.point.x, model, box))
+
+
+def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
+    """Newton's method with a line search, until no cell's step promises `tolerance`."""
+    space, idle = surface.space, 0
+    for steps in range(_MOST_STEPS):
+        point, x = stage.point, stage.point.x
+        model, box, step = newton_step(surface, stage)
+        target = space.repair(x + step, whole=False)
+        step, used = target - x, (np.abs(step) / (box + 1e-300)).max(-1, keepdims=True)
+        rates = np.vecdot(model.slope, step)
+        promised = rates.sum() - curvature_along(model, step) / 2
+        # A rare signal deserves its best action too, so each cell is judged by its own weight.
+        felt = model.mass > 1e-14
+        settled = (np.abs(rates) <= 2 * tolerance * model.mass)[felt].all()
+        pressed = (
+            (used[:, 0] > 0.9) & felt & (stage.radius[:, 0] < _FIRST_RADIUS * stage.rounding.kinks)
+        )
+        if (settled and not (pressed.any() and not steps)) or idle > 8:
+            _check_ending(surface, x, step, promised, stage)
+            stalled = not settled and promised > max(tolerance, 1e3 * stage.noise)
+            return replace(stage, following=x if stalled else target, steps=steps, stalled=stalled)
+        found, share, turned = _line_search(surface, stage, step, float(rates.sum()))
+        idle = idle + 1 if found.value - point.value <= stage.noise else 0
+        # Each cell's own slope says whether its step was too long, however little V feels it.
+        own = np.clip(rates / (rates - turned), 0.1, 0.5)[:, None]
+        over = (len(x) > 1) & (rates > 0) & (turned < -_TURNED * rates)
+        radius = np.where(used > 0.9, 10 if len(x) == 1 else 3, 1) * stage.radius
+        if share < 1:
+            radius = np.minimum(stage.radius, max(4 * share, 0.01) * (used * stage.radius).max())
+        radius = np.where(over[:, None], np.minimum(radius, own * used * stage.radius), radius)
+        stage = replace(stage, point=found, radius=radius)
+        check_bounded(surface.objective, found.x)
+        if surface.objective.strayed(found.x):
+            return replace(stage, following=found.x, steps=steps + 1)
+    return replace(stage, following=stage.point.x, steps=_MOST_STEPS, stalled=True)
+
+
+def _check_ending(surface: Surface, x: Array, step: Array, promised: float, stage: Stage) -> None:
+    """A value that grows like a logarithm gains as much from each doubling, while the utility's
+    spread and so the tolerance grow with the action."""
+    space = surface.space
+    open_ended = np.isinf(np.where(step > 0, space.high, space.low))
+    if (open_ended & (np.abs(step) > 0.1 * np.abs(x))).any() and promised > 1e-3 * (
+        abs(stage.point.value) + stage.unit
+    ):
+        raise unbounded()
+
+
+def _line_search(
+    surface: Surface, stage: Stage, step: Array, rate: float
+) -> tuple[Point, float, Array]:
+    """A better point along the step, its share of the step, and each cell's slope at the full one."""
+    start, noise = stage.point, stage.noise
+    low, high = (0.0, start.value, rate), (1.0, -np.inf, -np.inf)
+    best, share, turned = (start, 0.0), 1.0, np.zeros(len(step))
+    for trial in range(_MOST_TRIALS):
+        x = np.clip(start.x + share * step, surface.space.low, surface.space.high)
+        point = surface.at(x, stage.rounding, near=start)
+        if is_usable(point) and not surface.objective.beyond_reach(x):
+            rates = np.vecdot(point.slope, step)
+            turned = turned if trial else rates
+            gain, own = point.value - start.value, float(rates.sum())
+            # Where V cannot show so small a gain, its slope still can.
+            rising = gain >= 1e-4 * share * rate - noise or (surface.concave and own >= 0)
+            if rising and point.value >= best[0].value - noise:
+                best = point, share
+            flat = abs(own) <= _TURNED * abs(rate) or gain > 0.5 * share * rate > -own * share / 2
+            if rising and (
+                flat or (own > 0 and (not trial or high[1] == -np.inf)) or rate <= noise * 1e-3
+            ):
+                return point, share, turned
+            low, high = (
+                ((share, point.value, own), high)
+                if rising and own > 0
+                else (low, (share, point.value, own))
+            )
+        else:
+            high = (share, -np.inf, -np.inf)
+        if (high[0] - low[0]) * rate <= 1e-3 * noise:
+            break
+        share = low[0] + (high[0] - low[0]) * _between(
+            low, high, noise, point.value > -np.inf, trial
+        )
+    return *best, turned
+
+
+def _between(
+    low: tuple[float, ...], high: tuple[float, ...], noise: float, finite: bool, trial: int
+) -> float:
+    """How far from one end to the other the top is: where the slope's secant crosses 0 if the ends
+    fit a parabola, and otherwise where their tangents meet, which is exact for a kink."""
+    length, fall = high[0] - low[0], low[2] - high[2]
+    if high[1] == -np.inf:
+        # As in an interior-point method, go most of the way to an infinite slope. Ruin may be
+        # decades nearer than the step, so it is backed away from ever faster.
+        return 0.9 if finite and not trial else 0.5 ** min(trial + 1, 8)
+    if not high[2] < 0 < fall:
+        return 0.3
+    meeting = (high[1] - low[1] - high[2] * length) / (fall * length)
+    parabola = abs(meeting - 0.5) < 0.05 or fall * length < 100 * noise
+    share = low[2] / fall if parabola else meeting
+    # Against a wall that steepens fast, the tangents meet ever so near the far end.
+    return float(np.clip(share, 1e-9, 1 - 1e-9) if trial < 2 or share < 0.5 else 0.5)

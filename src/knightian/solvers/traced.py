@@ -1,0 +1,77 @@
+"""The local maximum of a utility whose graph has derivatives, which is the global one if it is concave."""
+
+from functools import cache
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.objective.objective import Objective
+from knightian.objective.surface import Rounding, Surface
+from knightian.solvers import certificate, continuation, search
+from knightian.solvers.continuation import FINE, Stage
+from knightian.solvers.found import Found
+
+# The worst case at a corner is read off at this rounding. Less would leave its weights to rounding
+# error, and the utility's kinks must be far sharper still if they are not to disturb it.
+_SADDLE, _SHARPER = 1e-6, 8.0 ** np.arange(1, 5)
+
+
+def summit(surface: Surface, start: Array, warm: bool = True) -> Found:
+    """Unless the start is `warm`, a better one is sought first."""
+    objective, typical = surface.objective, surface.typical
+    x = start if warm else np.broadcast_to(typical, start.shape).copy()
+    stage = continuation.first_stage(
+        surface, x, typical, continuation.HEAD_START if warm and surface.concave else 1.0
+    )
+    if stage.point.value == -np.inf or objective.beyond_reach(x):
+        x = search.defined(objective, start)
+        stage = continuation.first_stage(surface, x, x[len(x) // 2])
+    if stage.point.value == -np.inf:
+        return Found(x)
+    for share in (1e-9, 1e-3):
+        if not np.isfinite(stage.point.slope).all():
+            inward = continuation.first_stage(surface, x + share * (typical - x), typical)
+            stage = inward if inward.point.value > -np.inf else stage
+    if not np.isfinite(stage.point.slope).all():
+        return Found(x, stalled=True)
+    precision = continuation.precision_of(surface)
+    stages = list(continuation.follow(surface, stage, precision))
+    last = stages[-1]
+    candidates = [last.following]
+    if len(stages) > 1:
+        candidates.insert(0, continuation.predicted(surface, last, stages[-2], 0.0))
+    x, value = _best(surface, candidates[precision is not FINE and len(candidates) > 1 :], last)
+    if precision is FINE and len(stages) > 1:
+        x = search.tidy(objective, x)
+    return Found(
+        x,
+        cache(lambda: _bound(surface, last, value) if surface.concave else None),
+        cache(lambda: _saddle(surface, stages)) if last.point.rounded else None,
+        stalled=last.stalled,
+        value=None if precision is FINE else value + surface.offset,
+    )
+
+
+def _best(surface: Surface, candidates: list[Array], last: Stage) -> tuple[Array, float]:
+    values = [surface.value(x) for x in candidates]
+    # A last step into ruin, or one that V does not bear out, is not taken.
+    if max(values) < last.point.value - last.noise:
+        candidates, values = [*candidates, last.point.x], [*values, surface.value(last.point.x)]
+    best = int(np.argmax(np.array(values) >= max(values) - last.noise))
+    return candidates[best], values[best]
+
+
+def _bound(surface: Surface, last: Stage, value: float) -> float | None:
+    found = certificate.bound(surface, last, value)
+    return None if found is None else found + surface.offset
+
+
+def _saddle(surface: Surface, stages: list[Stage]) -> tuple[Objective, Array]:
+    unit = stages[-1].unit
+    stage = next((own for own in stages if own.rounding.doubts < _SADDLE * unit), stages[-1])
+    floor = stage.rounding.doubts
+    for sharper in (1, *_SHARPER) if surface.widths else (1,):
+        stage = continuation.sharpened(
+            surface, stage, Rounding(floor, floor / sharper), 1e-18 * unit
+        )
+    return surface.objective.softened(floor), stage.following

@@ -1,0 +1,324 @@
+"""A utility's exact slopes and curvature in the action, for many scenarios at once.
+
+Slopes come from one backward sweep, whose products stay as lists of factors until they are summed
+over the scenarios, so that the sum is a matrix product. Curvature is Σ adjoint·f″·JᵀJ over the nodes
+that bend, where J is the Jacobian of a node's operand. Arrays have two scenario axes.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.trace.arrays import DOT, JOIN, Gather, flattened
+from knightian.trace.contraction import contract, contract_all, multiplied
+from knightian.trace.graph import Node, lined_up, ordered
+from knightian.trace.kinks import Kink, Rounded
+from knightian.trace.operations import Bend, Smooth, operands
+from knightian.trace.terms import moves
+from knightian.trace.utility import Utility
+
+Factors: TypeAlias = list[Array]
+Widths: TypeAlias = Mapping[Node, Array]
+
+
+class Jacobian(NamedTuple):
+    """With `columns`, each element depends on that one coordinate, and `values` has the node's own
+    shape. Without, `values` has one more axis, for the coordinates."""
+
+    values: Array
+    columns: Array = None
+
+
+def product(factors: Factors) -> Array:
+    """A factor of 0 marks a side that is not taken, where the others may be NaN or infinite."""
+    found = multiplied(factors)
+    if len(factors) > 1 and np.isnan(found).any():
+        for factor in factors:
+            found = np.where(factor == 0, 0.0, found)
+    return found
+
+
+class Tape:
+    """The utility's nodes at one action, which may differ between scenarios.
+
+    `leaves` are the values of the utility's `fixed` nodes. Kinks are rounded to their `widths`, and
+    without those there is a value but no derivative.
+    """
+
+    def __init__(
+        self,
+        utility: Utility,
+        action: Array,
+        leaves: Sequence[Array],
+        widths: Widths | None,
+        xp: Any = np,
+    ) -> None:
+        self.utility, self.corners, size = utility, dict[Node, Rounded](), utility.size
+        values = self.values = utility.constants | dict(zip(utility.leaves, leaves, strict=True))
+        values[utility.action] = action
+        for node in utility.steps:
+            arrays = [values[arg] for arg in node.args]
+            if widths is not None and isinstance(node.op, Kink):
+                rounded = node.op.rounded(xp, widths[node], *operands(node, arrays))
+                self.corners[node], values[node] = rounded, rounded.value
+            else:
+                values[node] = node.op.apply(xp, node, *arrays)
+        self._jacobians = {utility.action: Jacobian(np.ones((1, 1, size)), np.arange(size))}
+        self.u: Array = values[utility.output]
+
+    def _operands(self, node: Node) -> list[Array]:
+        arrays = [self.values[arg] for arg in node.args]
+        return DOT.operands(node, arrays) if node.op == DOT else operands(node, arrays)
+
+    def _partial(self, node: Node, i: int) -> Factors:
+        op = node.op
+        if isinstance(op, Kink):
+            return op.slope(i, self.corners[node])
+        assert isinstance(op, Smooth)
+        return op.slope(i, self.values[node], *self._operands(node))
+
+    def adjoints(
+        self,
+        weights: Array,
+        apart: bool = False,
+        careful: bool = False,
+        stops: frozenset[Node] = frozenset(),
+        ends: frozenset[Node] = frozenset(),
+        open_kinks: bool = False,
+    ) -> dict[Node, Factors]:
+        """weights·∂u/∂node. Unless the scenarios are kept `apart`, it is summed along the second
+        axis for a node that does not vary along it. It does not go into the `stops`, or past
+        the `ends`. With
+        `open_kinks` both sides of a kink count in full, and a `careful` sweep is proof against NaN."""
+        found: dict[Node, Factors] = {}
+        waiting: dict[Node, list[Factors]] = {self.utility.output: [[weights]]}
+        for node in reversed([self.utility.action, *self.utility.steps]):
+            if not (parts := waiting.pop(node, None)):
+                continue
+            own = found[node] = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
+            for i, arg in enumerate(() if node in ends else node.args):
+                if not moves(arg) or arg in stops:
+                    continue
+                if node.op == DOT:
+                    factors = [*(f[..., None] for f in own), self._operands(node)[1 - i]]
+                elif not node.op.elementwise:
+                    factors = [_scattered(node, i, product(own))]
+                elif open_kinks and isinstance(node.op, Kink):
+                    factors = own
+                else:
+                    factors = own + self._partial(node, i)
+                summed = not apart and self.values[arg].shape[1] == 1
+                waiting.setdefault(arg, []).append(_reduced(factors, node, arg, summed, careful))
+        return found
+
+    def _pulled_back(self, weights: Array, apart: bool) -> tuple[Array, dict[Node, Factors]]:
+        for careful in (False, True):
+            adjoints = self.adjoints(weights, apart, careful)
+            slopes = product(adjoints[self.utility.action])
+            if not np.isnan(slopes).any():
+                break
+        return np.broadcast_to(slopes, (*slopes.shape[:2], self.utility.size)), adjoints
+
+    def slopes(self, weights: Array, apart: bool = False) -> Array:
+        """weights·∂u/∂action, for each scenario if they are kept `apart`, or else for each row."""
+        slopes = self._pulled_back(weights, apart)[0]
+        return slopes if apart else slopes[:, 0]
+
+    def slopes_and_diagonal(self, weights: Array) -> Array:
+        """For each row, its `slopes`, and the Hessian's diagonal from the `aligned_kinks`."""
+        slopes, adjoints = self._pulled_back(weights, False)
+        found = np.zeros((2, len(slopes), self.utility.size + 1))
+        found[0, :, :-1] = slopes[:, 0]
+        for node in self.utility.aligned_kinks:
+            (bend,) = self._bends(node)
+            direction = self._direction(node, bend.left)
+            assert direction is not None
+            own = contract_all([*adjoints[node], bend.size, direction.values**2], (1,))[:, 0]
+            np.add.at(found[1], (..., direction.columns), np.nan_to_num(own, posinf=0, neginf=0))
+        return found[..., :-1]
+
+    def slack(self, weights: Array) -> Array:
+        """For each row, how far above the rounded utility a plane must lie to bound the true one."""
+        adjoints, total = (
+            self.adjoints(weights, False, True, self.utility.below_bends),
+            np.zeros(len(weights)),
+        )
+        for node, corner in self.corners.items():
+            assert isinstance(node.op, Kink)
+            own = product([np.abs(product(adjoints[node])), node.op.slack(corner)])
+            total += np.broadcast_to(own, own.shape[:2] + node.shape).reshape(len(own), -1).sum(-1)
+        return total
+
+    def sharpness(self) -> Iterator[Array]:
+        """For each kink that varies between scenarios, how near each of them is to it."""
+        for node, corner in self.corners.items():
+            if self.values[node].shape[1] > 1 and node not in self.utility.aligned_kinks:
+                near = corner.width / corner.radius
+                yield flattened(near * near, node).sum(-1)
+
+    def _bends(self, node: Node) -> list[Bend]:
+        op = node.op
+        if isinstance(op, Kink):
+            return [op.bend(self.corners[node])]
+        return op.bends(self.values[node], *self._operands(node)) if isinstance(op, Smooth) else []
+
+    def _known_jacobian(self, node: Node) -> Jacobian:
+        known = self._jacobians
+        for own in ordered([node], lambda each: moves(each) and each not in known):
+            if moves(own) and own not in known:
+                known[own] = self._jacobian(own, known)
+        return known[node]
+
+    def _jacobian(self, node: Node, known: Mapping[Node, Jacobian]) -> Jacobian:
+        op, size, columns = node.op, self.utility.size, self.utility.columns[node]
+        if op.elementwise:
+            parts = [(self._partial(node, i), arg) for i, arg in enumerate(node.args) if moves(arg)]
+            return self._combination(node, [(f, known[arg], arg) for f, arg in parts])
+        if op == DOT:
+            weights, arg = self._operands(node)[0], node.args[1]
+            values, own = _lined_up(known[arg], len(arg.shape), len(node.shape) + 1)
+            if own is None:
+                return Jacobian(contract(weights[..., None], values, (-2,))[..., 0, :])
+            terms = (
+                weights if values.shape[:2] == (1, 1) and (values == 1).all() else weights * values
+            )
+            if own.ndim == 1 and len(own) == size and (own == np.arange(size)).all():
+                return Jacobian(terms)
+            spread = lined_up(_one_hot(own, size)[None, None], own.ndim + 1, terms.ndim - 1)
+            return Jacobian(contract(terms[..., None], spread, (-2,))[..., 0, :])
+        pieces = [known.get(arg, Jacobian(np.zeros((1, 1, *arg.shape)), -1)) for arg in node.args]
+        if columns is not None:
+            return Jacobian(op.apply(np, node, *(own.values for own in pieces)), columns)
+        moved = [np.moveaxis(_dense(own, size), -1, 0) for own in pieces]
+        return Jacobian(np.moveaxis(op.apply(np, node, *moved), 0, -1))
+
+    def _combination(self, node: Node, parts: Sequence[tuple[Factors, Jacobian, Node]]) -> Jacobian:
+        """Σ factors·Jacobian, for the operands of an elementwise node."""
+        columns, rank, total = self.utility.columns[node], len(node.shape), None
+        if len(parts) == 1 and (own := parts[0][1].columns) is not None:
+            columns = np.broadcast_to(own, node.shape)
+        for factors, jacobian, arg in parts:
+            jacobian = _lined_up(jacobian, len(arg.shape), rank)
+            if columns is None:
+                term = product(
+                    [*(f[..., None] for f in factors), _dense(jacobian, self.utility.size)]
+                )
+            else:
+                term = product([*factors, jacobian.values])
+            total = term if total is None else total + term
+        assert total is not None
+        extra = total.shape[2 + rank :]
+        return Jacobian(np.broadcast_to(total, total.shape[:2] + node.shape + extra), columns)
+
+    def hessian(
+        self, weights: Array, apart: bool = False, among: Array = None, whole: bool = True
+    ) -> Array:
+        """Σ weights·∂²u/∂action², or each scenario's own if they are kept `apart`. Outside the
+        coordinates that it is taken `among`, only the diagonal is found. Unless it is to be
+        `whole`, the part that `slopes_and_diagonal` gives is left out."""
+        size = self.utility.size
+        total = np.zeros((1, 1, size, size))
+        bent = [n for n in self.utility.bent if whole or n not in self.utility.aligned_kinks]
+        adjoints = self.adjoints(weights, apart, True, self.utility.below_bends) if bent else {}
+        for node in bent:
+            for bend in self._bends(node):
+                left, right = (self._direction(node, own) for own in bend[1:])
+                if left is not None and right is not None:
+                    scale = np.nan_to_num(product([*adjoints[node], bend.size]), posinf=0, neginf=0)
+                    same = bend.left == bend.right
+                    total = total + _gram(scale, left, left if same else right, size, apart, among)
+        return total if apart else total[0, 0]
+
+    def _direction(self, node: Node, signs: tuple[int, ...]) -> Jacobian | None:
+        unit = (1,) * (2 + len(node.shape))
+        parts = [
+            ([] if sign > 0 else [np.full(unit, -1.0)], self._known_jacobian(arg), arg)
+            for sign, arg in zip(signs, node.args, strict=True)
+            if sign and moves(arg)
+        ]
+        return self._combination(node, parts) if parts else None
+
+
+def _reduced(factors: Factors, node: Node, arg: Node, summed: bool, careful: bool) -> Factors:
+    """An adjoint in a node's shape, summed over the axes along which its operand was broadcast."""
+    shape = node.shape + arg.shape[-1:] * (node.op == DOT) if node.op != JOIN else arg.shape
+    shape = arg.shape if isinstance(node.op, Gather) else shape
+    wanted = (1,) * (len(shape) - len(arg.shape)) + arg.shape
+    axes = tuple(2 + i for i, length in enumerate(wanted) if length < shape[i])
+    # Each copy counts, also where all the factors are the same for every copy.
+    copies = np.prod([shape[i - 2] for i in axes if all(f.shape[i] == 1 for f in factors)])
+    if copies > 1:
+        factors = [*factors, np.full((1,) * factors[0].ndim, float(copies))]
+    axes += (1,) * (summed and any(f.shape[1] > 1 for f in factors))
+    if axes:
+        factors = [contract_all([product(factors)] if careful else factors, axes)]
+    if len(shape) == len(arg.shape):
+        return factors
+    return [f.reshape(f.shape[:2] + f.shape[f.ndim - len(arg.shape) :]) for f in factors]
+
+
+def _scattered(node: Node, i: int, adjoint: Array) -> Array:
+    """The adjoint of a gather's or a join's operand."""
+    op, arg, scenarios = node.op, node.args[i], adjoint.shape[:2]
+    flat = flattened(np.broadcast_to(adjoint, scenarios + node.shape), node)
+    if not isinstance(op, Gather):
+        start = sum(earlier.size for earlier in node.args[:i])
+        return flat[..., start : start + arg.size].reshape(scenarios + arg.shape)
+    found = np.zeros((*scenarios, arg.size))
+    if op.distinct:
+        found[..., op.flat] = flat
+    else:
+        np.add.at(found, (..., op.flat), flat)
+    return found.reshape(scenarios + arg.shape)
+
+
+def _one_hot(columns: Array, size: int) -> Array:
+    return 1.0 * (np.asarray(columns)[..., None] == np.arange(size))
+
+
+def _lined_up(jacobian: Jacobian, rank: int, wanted: int) -> Jacobian:
+    extra = jacobian.columns is None
+    return jacobian._replace(values=lined_up(jacobian.values, rank + extra, wanted + extra))
+
+
+def _dense(jacobian: Jacobian, size: int) -> Array:
+    if jacobian.columns is None:
+        return jacobian.values
+    return jacobian.values[..., None] * _one_hot(jacobian.columns, size)
+
+
+def _gram(
+    scale: Array, left: Jacobian, right: Jacobian, size: int, apart: bool, among: Array
+) -> Array:
+    """Σ scale·(l·rᵀ + r·lᵀ)/2 over a node's elements, and over the scenarios unless `apart`."""
+    if left.columns is not None and right.columns is not None:
+        factors = [scale, *(np.nan_to_num(own.values, posinf=0, neginf=0) for own in (left, right))]
+        entries = multiplied(factors) if apart else contract_all(factors, (0, 1))
+        found = np.zeros((*entries.shape[:2], size + 1, size + 1))
+        np.add.at(found, (..., left.columns, right.columns), entries)
+        found = found[..., :size, :size]  # The last row and column took the constants.
+    else:
+        first = np.nan_to_num(_dense(left, size), posinf=0, neginf=0)
+        second = first if right is left else np.nan_to_num(_dense(right, size), posinf=0, neginf=0)
+        if apart:
+            scaled = scale[..., None] * first
+            found = scaled.reshape(*scaled.shape[:2], -1, size).mT
+            found = found @ second.reshape(*second.shape[:2], -1, size)
+        else:
+            found = weighted_products(scale, first, second, among)[None, None]
+    return found if right is left else (found + found.mT) / 2
+
+
+def weighted_products(scale: Array, first: Array, second: Array, among: Array = None) -> Array:
+    """Σ scale·first·secondᵀ. The vectors lie along the last axis, and the others broadcast."""
+    shape, size = np.broadcast_shapes(first.shape, second.shape), first.shape[-1]
+    scale = scale.sum(tuple(i for i, length in enumerate(shape[:-1]) if length == 1), keepdims=True)
+    scale = np.broadcast_to(scale, shape[:-1]).reshape(-1, 1)
+    first, second = (np.broadcast_to(own, shape).reshape(-1, size) for own in (first, second))
+    if among is None:
+        return (first * scale).T @ second
+    found = np.diag(scale[:, 0] @ (first * second))
+    found[np.ix_(among, among)] = (first[:, among] * scale).T @ second[:, among]
+    return found

@@ -1,0 +1,169 @@
+"""SciPy's distributions and NumPy's generator, as traced code meets them."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knightian.trace.arrays import Draw
+from knightian.trace.graph import Input, make
+from knightian.trace.operations import Call, curve
+from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
+
+_POINTWISE = {"cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf", "logpmf"}
+_MOMENTS = {"mean", "std", "var"}
+
+
+def _curve(name: str, x: Any) -> Symbol:
+    return Symbol(curve(name, node_of(x)))
+
+
+def _log_normal_density(z: Any) -> Any:
+    return -(z**2) / 2 - math.log(2 * math.pi) / 2
+
+
+# The standard forms that have derivatives here. Every other is one call of SciPy on whole arrays.
+_STANDARD: dict[tuple[str, str], Callable[..., Any]] = {
+    ("norm", "cdf"): lambda z: _curve("ndtr", z),
+    ("norm", "sf"): lambda z: _curve("ndtr", -z),
+    ("norm", "logcdf"): lambda z: _curve("log_ndtr", z),
+    ("norm", "logsf"): lambda z: _curve("log_ndtr", -z),
+    ("norm", "pdf"): lambda z: np.exp(_log_normal_density(z)),
+    ("norm", "logpdf"): _log_normal_density,
+    ("norm", "ppf"): lambda chance: _curve("ndtri", chance),
+    ("norm", "isf"): lambda chance: -_curve("ndtri", chance),
+    ("logistic", "cdf"): lambda z: _curve("expit", z),
+    ("logistic", "sf"): lambda z: _curve("expit", -z),
+    ("logistic", "logcdf"): lambda z: _curve("log_expit", z),
+    ("logistic", "logsf"): lambda z: _curve("log_expit", -z),
+    ("expon", "cdf"): lambda z: -np.expm1(-np.maximum(z, 0)),
+    ("expon", "sf"): lambda z: np.exp(-np.maximum(z, 0)),
+    ("uniform", "cdf"): lambda z: np.clip(z, 0, 1),
+    ("uniform", "sf"): lambda z: 1 - np.clip(z, 0, 1),
+    ("lognorm", "cdf"): lambda z, s: _curve("ndtr", np.log(np.maximum(z, 0)) / s),
+    ("lognorm", "sf"): lambda z, s: _curve("ndtr", -np.log(np.maximum(z, 0)) / s),
+}
+
+
+def shape_names(family: Any) -> list[str]:
+    return [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A SciPy family with its parameters by name. SciPy's own takes half a millisecond to make."""
+
+    dist: Any
+    kwds: dict[str, Any]
+
+    @classmethod
+    def of(cls, family: Any, *args: Any, **keywords: Any) -> "Frozen":
+        names = [*shape_names(family), "loc", "scale"] if hasattr(family, "shapes") else _JOINT
+        if len(args) > len(names) or not keywords.keys() <= set(names[len(args) :]):
+            raise TypeError(f"the parameters are {', '.join(names)}")
+        given = dict(zip(names, args, strict=False)) | keywords
+        return cls(family, {name: given[name] for name in names if name in given})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("dist", "kwds", "arguments"):
+            raise AttributeError(name)
+        return lambda *args, **keywords: self._method(name, *args, **keywords)
+
+    def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
+        family, given = self.dist, dict(self.kwds)
+        if not is_symbolic(own := plain((points, given, keywords))):
+            return getattr(family, name)(*own[0], **own[1], **own[2])
+        if keywords or name not in _POINTWISE | _MOMENTS or not hasattr(family, "shapes"):
+            PATH.get().refuse(f"it calls a distribution's {name}")
+        shapes = [Symbol(node_of(given[key])) for key in shape_names(family)]
+        loc, scale = given.get("loc", 0.0), given.get("scale", 1.0)
+        if standard := _STANDARD.get((family.name, name)):
+            x = Symbol(node_of(points[0]))
+            if name in ("ppf", "isf"):
+                return loc + scale * standard(x, *shapes)
+            y = standard((x - loc) / scale, *shapes)
+            return y / scale if name == "pdf" else y - np.log(scale) if name == "logpdf" else y
+        arguments = [*points, *shapes, loc, *[scale] * ("scale" in given)]
+        return Symbol(make(Call(getattr(family, name)), *map(node_of, arguments)))
+
+
+# The one family of several dimensions whose parameter is commonly a variable: the normal.
+_JOINT = ["mean", "cov", "allow_singular"]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Stands in for one of SciPy's families, such as `stats.norm`."""
+
+    family: Any
+
+    def __call__(self, *args: Any, **keywords: Any) -> Frozen:
+        if not hasattr(self.family, "shapes") and is_symbolic(
+            plain((args[1:], keywords.get("cov")))
+        ):
+            PATH.get().refuse("it makes a covariance that varies")
+        return Frozen.of(self.family, *args, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _POINTWISE | _MOMENTS:
+            return getattr(self.family, name)
+        first = int(name in _POINTWISE)
+        return lambda *args, **keywords: getattr(self(*args[first:], **keywords), name)(
+            *args[:first]
+        )
+
+
+GENERATOR = make(Input("rng", (), "O"))
+
+
+class Generator:
+    """Stands in for a simulator's `rng`. Each call is a node that draws once for each scenario."""
+
+    _METHODS = frozenset(
+        [
+            "beta",
+            "binomial",
+            "chisquare",
+            "exponential",
+            "gamma",
+            "geometric",
+            "gumbel",
+            "integers",
+            "laplace",
+            "logistic",
+            "lognormal",
+            "negative_binomial",
+            "normal",
+            "pareto",
+            "poisson",
+            "random",
+            "rayleigh",
+            "standard_exponential",
+            "standard_gamma",
+            "standard_normal",
+            "standard_t",
+            "triangular",
+            "uniform",
+            "wald",
+            "weibull",
+        ]
+    )
+
+    def __getattr__(self, name: str) -> Callable[..., Symbol]:
+        path = PATH.get()
+        if name not in self._METHODS:
+            path.refuse(f"it calls rng.{name}")
+
+        def draw(*args: Any, **keywords: Any) -> Symbol:
+            signature = inspect.signature(getattr(np.random.Generator, name))
+            given = dict(list(signature.bind(None, *args, **keywords).arguments.items())[1:])
+            size = given.pop("size", None)
+            shape = () if size is None else tuple(map(int, np.atleast_1d(size)))
+            path.draws += 1
+            op = Draw(name, tuple(given), shape, path.draws)
+            return Symbol(make(op, GENERATOR, *map(node_of, given.values())))
+
+        return draw
