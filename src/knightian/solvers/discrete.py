@@ -21,6 +21,8 @@ _MOST_LOTTERY_CHANCES = 3000
 _MOST_PLANES, _PLANES_ON_A_GRID = 300, 3
 # A gap of this share of the utility's scale means that the search ran out of work.
 _OPEN_GAP = 1e-6
+# A lottery that only shows which options follow which: its rounding, as a share of the scale.
+_ROUGH_FLOOR, _ROUGH_STEPS = 0.02, 12
 
 
 class _Centred(Lottery):
@@ -40,7 +42,10 @@ class _Centred(Lottery):
 
 def lottery(objective: Objective, start: Array) -> Found:
     """The best chances of a lone `Choice(mixed=True)`."""
-    start = defined(objective, start)
+    if objective.value(start) == -np.inf:
+        # Only chances of exactly 0 escape an option that can be ruinous.
+        sure = np.eye(objective.space.size)[:, None] + 0 * start
+        start = defined(objective, sure[objective.values(sure).argmax()])
     form = _Centred(np.eye(objective.space.size), objective.form.cells, objective.value(start))
     centred = objective.reformed(form)
     found = concave(centred, start)
@@ -59,10 +64,11 @@ def lottery(objective: Objective, start: Array) -> Found:
 
 
 def best_lottery(
-    objective: Objective, options: Array, rule: Array
+    objective: Objective, options: Array, rule: Array, rough: bool = False
 ) -> tuple[Objective, Array, Array]:
     """The best lottery over these options in each cell, from a pure rule. An option joins the
-    search only once it is a best response, so the many that never are cost little.
+    search only once it is a best response, so the many that never are cost little. If it may be
+    `rough`, V's corners stay well rounded and only a few steps are taken.
 
     Returns an objective over all the options, rounded if V has a corner there, the chances, and
     what each option would add in each cell against their worst case.
@@ -71,16 +77,20 @@ def best_lottery(
     full = judge = objective.reformed(Lottery(options, cells))
     pure = np.broadcast_to(np.eye(len(options))[:, None], (len(options), *chances.shape))
     playing, solved = chances.any(0), False
-    least, level = 1e-10 * objective.scale(rule), objective.value(rule)
+    unit, level = objective.scale(rule), objective.value(rule)
     while True:
         table = judge.changes(chances, pure)
-        wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > least])
+        wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > 1e-10 * unit])
         if solved and not (wanted & ~playing).any():
             return judge, chances, table
         playing, solved = playing | wanted, True
         centred = objective.reformed(_Centred(options[playing], cells, level))
-        found = ascend(centred, chances[:, playing])
-        rounded, best = found.saddle() if found.saddle else (objective, found.params)
+        if rough:
+            rounded = centred.softened(_ROUGH_FLOOR * (unit or 1.0))
+            best = newton.climb(rounded, chances[:, playing], _OPEN_GAP, most=_ROUGH_STEPS)
+        else:
+            found = ascend(centred, chances[:, playing])
+            rounded, best = found.saddle() if found.saddle else (objective, found.params)
         judge = full.softened(rounded.floor)
         chances = np.zeros(chances.shape)
         chances[:, playing] = best
@@ -122,7 +132,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         not settled() and (cornered or rules.undecided(unit) > 30)
     )
     if hard and np.isfinite(bayes).all() and 2 * len(start) <= _MOST_LOTTERY_CHANCES:
-        mixed, chances, table = best_lottery(objective, options, rules.best)
+        mixed, chances, table = best_lottery(objective, options, rules.best, rough=axes == 1)
         rules.add_plane(mixed.ceiling(chances), table.T)
         rules.offer(options[chances.argmax(-1)])
         saddle = (mixed, chances) if mixed.floor else None

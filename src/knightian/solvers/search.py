@@ -9,7 +9,6 @@ from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
 
-
 # A gain of less than this share of the utility's scale is not worth another search.
 WORTHWHILE = 1e-9
 # A pattern search takes at most this many steps, and as many more for each coordinate.

@@ -77,7 +77,8 @@ class Window:
         rng, space = np.random.default_rng(0), self.space
         points = space.scatter(rng.random((count, space.size)))
         for j in np.flatnonzero(self.scanned):
-            sizes = np.exp(rng.uniform(*np.log(self._range(np.arange(space.size) == j)), count))
+            nearest, farthest = self._range(np.arange(space.size) == j)
+            sizes = nearest * (farthest / nearest) ** rng.random(count)
             points[:, j] = self.origin[j] + sizes * rng.choice(self._sides(j), count)
         return points
 
