@@ -23,19 +23,31 @@ _MOST_PLANES, _PLANES_ON_A_GRID = 300, 3
 _OPEN_GAP = 1e-6
 # A lottery that only shows which options follow which: its rounding, as a share of the scale.
 _ROUGH_FLOOR, _ROUGH_STEPS = 0.02, 12
+# With more cells, the exact lottery would cost more than the search that it is to guide.
+_MOST_EXACT_CELLS = 200
+# A loss of this many scales deters as ruin does, unless it is very rare.
+_RUIN = 1e6
+# The roundings under which cells are swept, as shares of the scale.
+_SWEEP_FLOORS = (2e-2, 5e-3, 1e-3)
 
 
 class _Centred(Lottery):
     """A lottery whose utilities are measured from a `level`. The chances sum to 1 only to within
-    rounding, which a large constant in the utility would turn into noise in V and its slopes."""
+    rounding, which a large constant in the utility would turn into noise in V and its slopes.
 
-    def __init__(self, options: Array, cells: Cells | None, level: float) -> None:
+    `ruin` stands in for −∞, which has no slope to keep a search away from it.
+    """
+
+    def __init__(
+        self, options: Array, cells: Cells | None, level: float, ruin: float = -np.inf
+    ) -> None:
         super().__init__(options, cells)
-        self.level = level if np.isfinite(level) else 0.0
+        self.level, self.ruin = level if np.isfinite(level) else 0.0, ruin
 
     def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
         def lowered(actions: Array, columns: Mapping[str, Array]) -> Array:
-            return payoff(actions, columns) - self.level
+            u = payoff(actions, columns) - self.level
+            return np.where(u == -np.inf, self.ruin, u)
 
         return super().utility(cast(Payoff, lowered), inputs, columns)
 
@@ -46,10 +58,15 @@ def lottery(objective: Objective, start: Array) -> Found:
         # Only chances of exactly 0 escape an option that can be ruinous.
         sure = np.eye(objective.space.size)[:, None] + 0 * start
         start = defined(objective, sure[objective.values(sure).argmax()])
-    form = _Centred(np.eye(objective.space.size), objective.form.cells, objective.value(start))
-    centred = objective.reformed(form)
+    level, ruin = objective.value(start), -_RUIN * (objective.scale(start) or 1.0)
+    if level == -np.inf:
+        return Found(start)
+    options = np.eye(objective.space.size)
+    centred = objective.reformed(_Centred(options, objective.form.cells, level, ruin))
     found = concave(centred, start)
     x, corner = found.params, found.saddle
+    if objective.value(x) == -np.inf:
+        return Found(start, stalled=True)
 
     def bound() -> float | None:
         own = found.bound()
@@ -132,11 +149,17 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         not settled() and (cornered or rules.undecided(unit) > 30)
     )
     if hard and np.isfinite(bayes).all() and 2 * len(start) <= _MOST_LOTTERY_CHANCES:
-        mixed, chances, table = best_lottery(objective, options, rules.best, rough=axes == 1)
+        rough = axes == 1 or (not axes and len(start) > _MOST_EXACT_CELLS)
+        mixed, chances, table = best_lottery(objective, options, rules.best, rough)
         rules.add_plane(mixed.ceiling(chances), table.T)
         rules.offer(options[chances.argmax(-1)])
         saddle = (mixed, chances) if mixed.floor else None
     if hard and not settled():
+        # One cell at a time cannot move along a corner of V, but it can once that is rounded.
+        rule = rules.best
+        for share in _SWEEP_FLOORS if cornered else ():
+            rule = search.sweep(objective.softened(share * unit), rule, options)
+            rules.offer(rule)
         rules.offer(search.sweep(objective, rules.best, options))
         rules.respond(rules.best)
     if not settled() and axes != 1:
