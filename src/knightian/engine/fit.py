@@ -9,10 +9,12 @@ from knightian.engine import grids, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.model.coded import Coded
-from knightian.model.policies import Constant, Curve, Policy
+from knightian.model.policies import Carried, Constant, Curve, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.forms import Featured, Form, Free, Parametric
 from knightian.objective.objective import Objective
+from knightian.objective.progress import OutOfTime, Progress
+from knightian.results.method import Ending
 from knightian.solvers.local import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
@@ -32,6 +34,10 @@ class Fit:
         return None if bound is None else max(bound - self.value, 0.0)
 
     @property
+    def ending(self) -> Ending:
+        return "stalled" if self.found.stalled else "finished"
+
+    @property
     def value(self) -> float:
         known = self.found.value
         return self.objective.value(self.found.params) if known is None else known
@@ -42,12 +48,11 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
     problem, space = job.problem, job.problem.payoff.space
     rule = problem.rule
     if isinstance(rule, Rule):
-        fitted = isinstance(hint, Coded) and hint.params is not None
-        start = (
-            hint
-            if isinstance(hint, Coded) and fitted
-            else Coded(space, rule.bind(problem.observed), rule.start)
-        )
+        own = hint.source if isinstance(hint, Carried) else hint
+        known = own.params if isinstance(own, Coded) else None
+        params = rule.start if known is None or known.shape != rule.start.shape else known
+        bound = problem.cache.setdefault("rule", rule.bind(problem.observed))
+        start = Coded(space, bound, params)
         return Parametric(start), np.reshape(start.params, (1, -1))
     if isinstance(rule, Linear) and problem.observed:
         if previous is not None:
@@ -74,10 +79,18 @@ def fit_rule(
     if not plan.recipe.exact and isinstance(form, Free) and form.cells is None:
         # Points that stop short of the tails can make a bounded problem look unbounded.
         objective.fence = 1e3 * max(np.abs(start).max(), form.space.width.max())
+    progress = job.workers.progress
+    progress.restart()
     try:
         found = maximise(objective, start, warm=previous is not None)
     except EscapeError as escape:
         found = Found(escape.args[0], stalled=True)
+    except OutOfTime:
+        met = [form.space.repair(own) for own in progress.candidates(start.shape)]
+        with job.workers.watching(Progress()):
+            progress.fitted = form.policy(max([*met, start], key=objective.value))
+        raise
+    progress.fitted = form.policy(found.params)
     policy, table = form.policy(found.params), None
     if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
         table = grids.Tabulation.of(objective, found.params, policy)

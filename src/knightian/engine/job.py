@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Job:
     max_draws: int | None
     seed: int
     workers: Workers
+    time_limit: float | None = None
 
     @classmethod
     def checked(
@@ -55,6 +57,7 @@ class Job:
         max_draws: Any,
         seed: Any,
         client: Any,
+        time_limit: Any = None,
     ) -> "Job":
         if not isinstance(problem, Problem):
             raise InputError(f"The problem must be a kn.Problem, not a {type(problem).__name__}.")
@@ -69,6 +72,8 @@ class Job:
             raise InputError(f"max_draws must be at least {2 * REPLICATES}, not {max_draws!r}.")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+        if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
+            raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
         return cls(
             problem.fresh(),
             ambiguity,
@@ -77,6 +82,7 @@ class Job:
             None if max_draws is None else int(max_draws),
             int(seed),
             Workers(client),
+            None if time_limit is None else float(time_limit),
         )
 
     @cached_property
@@ -178,6 +184,7 @@ class Job:
         while True:
             plan = self.plan(recipe)
             valued = Valued(policy, plan, assess(plan, policy, self.doubts, self.workers))
+            self.workers.progress.valued(valued.value, policy)
             allowed = self.allowed(valued)
             if valued.assessment.numerical <= allowed or not grow or not self.sampled:
                 return valued

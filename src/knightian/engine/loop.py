@@ -16,6 +16,7 @@ from knightian.integration.plan import Plan, Recipe
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import Axis
 from knightian.model.space import Space
+from knightian.results.method import Ending
 
 _MOST_ROUNDS = 30
 # Up to this many options are each valued on their own points.
@@ -34,6 +35,11 @@ class Answer:
     fit: Fit | None
     valued: Valued | None
     gap: Callable[[], float | None]
+    ending: Ending = "finished"
+
+    @property
+    def value(self) -> float:
+        return self.valued.value if self.valued else self.fit.value if self.fit else np.nan
 
 
 def best_rule(job: Job, hint: Policy | None = None) -> Answer:
@@ -44,20 +50,20 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     if recipe.exact:
         fit = fit_rule(job, job.plan(replace(recipe, anchors=(anchor,))), None, hint)
         if fit.value == -np.inf:
-            _best_of(job, [fit.policy])
-        return Answer(fit.policy, fit, None, fit.gap)
+            best_of(job, [fit.policy])
+        return Answer(fit.policy, fit, None, fit.gap, fit.ending)
     options = space.options(_FEW_OPTIONS)
     if options is not None and not problem.observed and not problem.rule and not recipe.simulates:
-        best = _best_of(job, (Constant(space, option) for option in options))
+        best = best_of(job, (Constant(space, option) for option in options))
         return Answer(best.policy, None, job.accepted(best), lambda: 0.0)
     loop = _Loop(job)
     best, last = loop.begin(anchor, hint)
     best, last = (loop.sample if job.sampled else loop.refine)(best, last)
     gap = (lambda: None) if last is None or loop.continuous else last.gap
-    return Answer(best.policy, last, job.accepted(best), gap)
+    return Answer(best.policy, last, job.accepted(best), gap, last.ending if last else "finished")
 
 
-def _best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = None) -> Valued:
+def best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = None) -> Valued:
     """A decision worth −∞ is only a bad decision, unless they all are. After a `failure`, the
     first that is not will do."""
     valued, searching = [], failure is not None
@@ -73,7 +79,7 @@ def _best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = N
     return max(valued, key=lambda each: each.value)
 
 
-def _refuges(space: Space) -> Iterable[Policy]:
+def refuges(space: Space) -> Iterable[Policy]:
     """Constant decisions that may be safe: doing nothing, the ends, and one asset at a time."""
     points = space.options(_FEW_OPTIONS)
     if points is None:
@@ -137,9 +143,9 @@ class _Loop:
                 yield fit_rule(
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
-            yield from _refuges(job.problem.payoff.space)
+            yield from refuges(job.problem.payoff.space)
 
-        return _best_of(job, candidates(), failure), None
+        return best_of(job, candidates(), failure), None
 
     def _steer(self, policy: Policy, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value or, if that is −∞, that of one on the way to it from a safe one."""

@@ -9,7 +9,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.engine.job import Job
-from knightian.engine.loop import best_rule
+from knightian.engine.steering import steered
 from knightian.errors import InputError
 from knightian.model.finite import Joined
 from knightian.model.laws import Table
@@ -80,7 +80,7 @@ def cross_validated(job: Job, variable: Variable | None) -> float | None:
         return replace(job, problem=problem.with_layers(layers, problem.observed + extra))
 
     try:
-        policies = [best_rule(on(folds != fold)).policy for fold in range(_FOLDS)]
+        policies = [steered(on(folds != fold)).policy for fold in range(_FOLDS)]
     except InputError:  # Four fifths of the draws are too few to fit on.
         return None
     whole = on(folds >= 0, folds)

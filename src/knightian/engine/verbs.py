@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from knightian.doubts import Doubt
 from knightian.engine import extras, signals
 from knightian.engine.job import Job, Valued
-from knightian.engine.loop import Answer, best_rule
+from knightian.engine.loop import Answer
+from knightian.engine.steering import steered
 from knightian.engine.validation import cross_validated, memorable
 from knightian.errors import InputError
 from knightian.model.coded import Coded
@@ -20,6 +19,7 @@ from knightian.model.problem import Problem
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
+from knightian.results.method import Method, method
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
 
@@ -33,6 +33,8 @@ def solve(
     max_draws: int | None = None,
     seed: int = 0,
     client: Any = None,
+    start: Any = None,
+    time_limit: float | None = None,
 ) -> Solution:
     """The decision rule that does best against the adversary.
 
@@ -45,10 +47,14 @@ def solve(
         max_draws: the most scenarios to sample. Whatever error they give is accepted.
         seed: the same seed gives the same answer.
         client: a Dask client to share the work.
+        start: a decision or a `Solution` to search from. The answer is no worse than it.
+        time_limit: the seconds after which the search stops, and the best decision so far is
+            valued and returned. Without it, the clock plays no part.
     """
-    return solve_job(
-        Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
+    job = Job.checked(
+        problem, ambiguity, misspecification, tolerance, max_draws, seed, client, time_limit
     )
+    return solve_job(job, start=None if start is None else _policy(problem, start))
 
 
 def evaluate(
@@ -71,13 +77,13 @@ def evaluate(
     return evaluate_job(job, _policy(problem, {} if decision is None else decision))
 
 
-def solve_job(job: Job, hint: Policy | None = None) -> Solution:
+def solve_job(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Solution:
     """`hint` is the rule of the same problem under other doubts, to start from."""
     space = job.problem.payoff.space
     if not space.size:
         return evaluate_job(job, Constant(space, space.centre))
     with job.workers.session():
-        return _solution(job, best_rule(job, hint), True)
+        return _solution(job, steered(job, hint, start), True)
 
 
 def evaluate_job(job: Job, policy: Policy) -> Solution:
@@ -85,7 +91,7 @@ def evaluate_job(job: Job, policy: Policy) -> Solution:
         valued = job.accepted(job.value(policy, job.recipe))
         if job.problem.observed:
             signals.check_rule(job, valued.plan, policy)
-        return _solution(job, Answer(policy, None, valued, lambda: None), False)
+        return _solution(job, Answer(policy, None, valued, lambda: None, "given"), False)
 
 
 def _policy(problem: Problem, decision: Any) -> Policy:
@@ -109,7 +115,7 @@ def _policy(problem: Problem, decision: Any) -> Policy:
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
     census = job.recipe.census
-    value = answer.valued.value if answer.valued else fit.value if fit else np.nan
+    value, gap = answer.value, cache(answer.gap)
 
     @cache
     def assessment() -> Assessment:
@@ -133,6 +139,12 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         plan = (answer.valued or job.value(policy, job.recipe)).plan
         return WorstCase(Objective(plan, Given(policy), job.doubts, job.workers), NO_PARAMETERS)
 
+    @cache
+    def told() -> Method:
+        rule = policy.function if isinstance(policy, Coded) else None
+        concave = fit is not None and gap() is None and fit.objective.proof.concave
+        return method(job.recipe, rule, answer.ending, gap(), concave)
+
     def under(ambiguity: Doubt | None) -> Solution:
         other = replace(job, ambiguity=ambiguity, misspecification=None)
         return solve_job(other) if optimised else evaluate_job(other, policy)
@@ -140,7 +152,9 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     deferred: Mapping[str, Callable[..., Any]] = {
         "error": lambda: assessment().error,
         "tails": lambda: assessment().tails,
-        "gap": answer.gap,
+        "gap": gap,
+        "method": lambda: told().text,
+        "caveats": lambda: told().caveats,
         "job": lambda: job,
         "worst_case": worst_case,
         "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),

@@ -104,6 +104,10 @@ class Function:
     def loops(self) -> bool:
         return self.slow is not None
 
+    @property
+    def traced(self) -> bool:
+        return any(graph.checked or "rng" in self.names for graph in self._graphs.values())
+
     def one(self, arguments: Mapping[str, Any], forgiving: bool = False) -> Any:
         """The result for one scenario. An exception comes back with that scenario, unless it is one
         where NumPy would give NaN and the caller is `forgiving`."""

@@ -133,6 +133,9 @@ class Problem:
         """The same decision over other variables of the same names."""
         return self._with(layers=layers, observed=self.observed if observed is None else observed)
 
+    def with_payoff(self, payoff: Payoff) -> "Problem":
+        return self._with(payoff=payoff)
+
     def with_rule(self, rule: Linear) -> "Problem":
         """The same problem, with a form for a rule in those observed names that are not hidden."""
         return self._with(

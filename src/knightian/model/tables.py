@@ -98,15 +98,47 @@ def _decision(
             )
         relative_to = alike[0]
 
-    def utility(action: str, **payoffs: Array) -> Array:
-        payoff = payoffs[action]
-        if relative_to in options:
-            payoff = payoff - payoffs[relative_to]
-        elif relative_to is not None:
-            payoff = payoff - reduce(np.maximum if sign > 0 else np.minimum, payoffs.values())
-        return payoff if sign > 0 else -payoff
-
+    lookup = _Lookup(tuple(options), sign, relative_to)
     return {
         "actions": {"action": Choice(options, mixed)},
-        "utility": Function(utility, ["action", *options], "The payoff"),
+        "utility": _Payoffs(lookup, ["action", *options], "The payoff"),
     }, relative_to
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    options: tuple[str, ...]
+    sign: float
+    relative_to: str | None
+
+    def __call__(self, /, action: str, **payoffs: Array) -> Array:
+        return self.measured(payoffs[action], payoffs)
+
+    def measured(self, payoff: Array, payoffs: Mapping[str, Array]) -> Array:
+        if self.relative_to in self.options:
+            payoff = payoff - payoffs[str(self.relative_to)]
+        elif self.relative_to is not None:
+            best = np.maximum if self.sign > 0 else np.minimum
+            payoff = payoff - reduce(best, (payoffs[option] for option in self.options))
+        return payoff if self.sign > 0 else -payoff
+
+
+class _Payoffs(Function):
+    """A table's utility, which takes a column for each candidate and so needs no graph. A graph for
+    each of thousands of actions would take every column as an input."""
+
+    traced = True
+
+    def numbers(self, columns: Mapping[str, Array], depth: int) -> Array:
+        assert isinstance(self.call, _Lookup)
+        self.tried, chosen = True, columns["action"]
+        if chosen.size == 1:
+            payoff = columns[chosen.item()]
+        elif chosen.size == len(chosen):
+            payoff = np.concatenate([columns[option] for option in chosen.flat])
+        else:
+            codes, options = pd.factorize(chosen.ravel())
+            payoff = np.zeros(np.broadcast_shapes(chosen.shape, columns[options[0]].shape))
+            for code, option in enumerate(options):
+                np.copyto(payoff, columns[option], where=codes.reshape(chosen.shape) == code)
+        return self.call.measured(payoff, columns).astype(float, copy=False)

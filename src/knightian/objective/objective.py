@@ -23,6 +23,8 @@ from knightian.objective.workers import Workers
 
 # A scenario run in a loop costs about this many that are run at once.
 _LOOP_COST = 1000
+# Candidates are valued this many chunks at a time, between which a time limit can stop them.
+_BATCHES = 32
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
 
@@ -146,8 +148,10 @@ class Objective:
             choices = {name: int(action.low[0]) for name, action in options.items()}
         return read(self.plan, self.workers, space, choices)
 
-    def tick(self) -> None:
-        pass
+    def offer(self, value: float, params: Array) -> None:
+        """Note a value that the search has met, in case it has to stop."""
+        kind = type(self.form), self.floor, self.doubts, self.space.integer.any()
+        self.workers.progress.offer(kind, value, params)
 
     def trust_near(self, params: Array) -> None:
         """Treat as out of bounds whatever has a worst case that far fewer of the points reach."""
@@ -185,6 +189,7 @@ class Objective:
             values[np.isnan(values)] = -np.inf
         if crowding is not None and self._crowding is not None:
             values[(crowding > self._crowding[:, None]).any(0)] = -np.inf
+        self.offer(values.max(), candidates[values.argmax()])
         return values
 
     def fault(self, params: Array) -> InputError:
@@ -198,7 +203,7 @@ class Objective:
         return np.concatenate(
             [
                 self._judge(candidates[own], *self._tilt(self._risks(candidates[own], watch)))
-                for own in chunks(len(candidates), len(self.plan))
+                for own in chunks(len(candidates), max(len(self.plan), int(self.cost / _BATCHES)))
             ]
         )
 

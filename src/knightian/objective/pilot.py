@@ -67,8 +67,7 @@ class Pilot:
         shares = 10 ** np.arange(-_DECADES, 1 + _DECADES * open_ended.any())
         sizes = np.where(open_ended, shares[:, None], np.minimum(shares[:, None], 1))
         points = np.vstack([small, small + sizes * direction])
-        u, logp = self._utilities(points), np.log(self.weights)
-        values = np.min([passes.tilt(d.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
+        values = self._values(u := self._utilities(points))
         values = np.where(np.isfinite(values) & space.feasible(points), values, -np.inf)
         rises, noise = values[1:] - values[0], 1e-12 * np.abs(u[0]).max()
         if values[0] == -np.inf or rises.max() > noise:
@@ -83,6 +82,16 @@ class Pilot:
         chords = rises[felt] / shares[felt]
         bent = np.flatnonzero(chords < 1.05 * chords[0])
         return points[1 + felt[bent[0] if len(bent) else np.abs(np.log(shares[felt])).argmin()]]
+
+    def prefers(self, action: Array, other: Array) -> bool:
+        """Whether the first action does at least as well here, or within a spread of it."""
+        own, rival = self._values(self._utilities(np.array([action, other])))
+        return bool(own >= rival - self.spread(other))
+
+    def _values(self, u: Array) -> Array:
+        """Under the harsher doubt, with the scenarios as one layer."""
+        logp = np.log(self.weights)
+        return np.min([passes.tilt(d.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
 
     def scales(self, action: Array, unit: float) -> tuple[Array, Widths]:
         """How fast the utility can change along each coordinate, and the width of each kink that

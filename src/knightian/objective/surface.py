@@ -188,7 +188,7 @@ class ActionSurface(Surface):
     def at(
         self, x: Array, rounding: Rounding, ceiling: bool = False, near: Point | None = None
     ) -> Point:
-        self.objective.tick()
+        self.objective.workers.progress.check()
         logp, doubts, _ = self._layout
         outer, inner = (doubt.operator(rounding.doubts) for doubt in doubts)
         importance = np.exp(logp)
@@ -208,6 +208,7 @@ class ActionSurface(Surface):
         rows = passes.tilt(outer, risks, logp)
         if not np.isfinite(value := float(rows.value[0])):
             return self._ruined(x, value != -np.inf)
+        self.objective.workers.progress.offer(rounding, value, x)
         slopes, weights = joined("slopes"), rows.weights
         slope = (
             weights @ slopes

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from knightian.backend import arithmetic, serial_blas
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
+from knightian.objective.progress import Progress
 
 Result = TypeVar("Result")
 
@@ -76,6 +77,7 @@ class Workers:
         self._client = client
         self._started, self._depth, self._done = 0.0, 0, 0
         self._bar: Any = None
+        self.progress = Progress()
 
     @property
     def client(self) -> Any:
@@ -99,7 +101,17 @@ class Workers:
                 self._bar.close()
                 self._bar = None
 
+    @contextmanager
+    def watching(self, progress: Progress) -> Iterator[None]:
+        """Within this, work raises `OutOfTime` once the time is up."""
+        before, self.progress = self.progress, progress
+        try:
+            yield
+        finally:
+            self.progress = before
+
     def _tick(self) -> None:
+        self.progress.check()
         self._done += 1
         if self._bar is not None:
             self._bar.update()

@@ -145,6 +145,7 @@ def cautions(solution: Solution) -> Iterator[Paragraph]:
             f"A lottery over the options would do better by {number(gain, 3)}, because it hedges "
             "against the doubt. Allow one with mixed=True (--mixed on the command line)."
         )
+    yield from map(Paragraph, solution.caveats)
     gap = solution.gap if solution.policy.space.integer.any() else None
     if gap and gap > 1e-4 * (abs(solution.value) + sum(solution.worst_case.spreads)):
         yield Paragraph(f"The search did not rule out a rule that is up to {rough(gap)} better.")

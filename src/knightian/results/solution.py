@@ -71,6 +71,17 @@ class Solution:
         return gap
 
     @property
+    def method(self) -> str:
+        """How the answer was reached, a line for each fact: how each function ran, how each
+        variable was integrated, and whether the optimum is proved."""
+        return str(self._get("method"))
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """The lines of `method` about a function that ran in a loop or an optimum not proved."""
+        return tuple(self._get("caveats")) if "caveats" in self.deferred else ()
+
+    @property
     def tails(self) -> tuple[Tail, ...]:
         """For each set of draws, the worst case's effective sample size and Pareto k."""
         return tuple(self._get("tails"))

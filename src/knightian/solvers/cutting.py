@@ -10,6 +10,7 @@ from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.model.space import Space
 from knightian.objective.objective import Objective
+from knightian.objective.progress import Progress
 from knightian.solvers.search import allowance, rounding
 
 # Effort is counted in nodes of branch and bound times the size of the program, and never by the
@@ -31,6 +32,7 @@ def outer_approximation(
     start: tuple[Array, float],
     feasible: tuple[Array, Array, Array, Array, Array, Array],
     unit: float,
+    progress: Progress,
     most: int = 300,
 ) -> tuple[Array, float]:
     """The best point of a concave function, and a bound on its value.
@@ -57,8 +59,10 @@ def outer_approximation(
             np.r_[high, np.inf],
             np.r_[whole, False],
             most=int(work / node) + 1,
+            seconds=progress.seconds_left,
         )
         if found.x is None:
+            progress.check()
             break
         work -= (found.work + _ROOT_NODES) * node
         bound, point = min(bound, value - found.bound), found.x[:-1]
@@ -162,7 +166,13 @@ class PureRules:
         planes = [restricted(*own) for own in self.planes]
         feasible = zeros, zeros + 1, zeros + 1, one_each, ones, ones
         bound = outer_approximation(
-            cut, planes, (held[cell, option] * 1.0, self.value), feasible, unit, most
+            cut,
+            planes,
+            (held[cell, option] * 1.0, self.value),
+            feasible,
+            unit,
+            self.objective.workers.progress,
+            most,
         )[1]
         self.bound = min(self.bound, bound + felt[faint].sum())
 

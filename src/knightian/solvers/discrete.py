@@ -11,7 +11,7 @@ from knightian.model.payoff import Payoff
 from knightian.model.signals import Cells
 from knightian.objective.forms import Lottery
 from knightian.objective.objective import Objective
-from knightian.solvers import cutting, search, separable
+from knightian.solvers import cutting, newton, search, separable
 from knightian.solvers.local import Found, ascend, concave, defined
 
 _MOST_LOTTERY_CHANCES = 3000

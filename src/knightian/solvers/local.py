@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from knightian import linear
 from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.objective.passes import Steps
@@ -102,7 +103,10 @@ def _roundings(
 
 def concave(objective: Objective, start: Array) -> Found:
     if (surface := surface_of(objective)) is not None:
-        return traced.summit(surface, start, warm=bool((start != objective.space.centre).any()))
+        warm = (start != objective.space.centre).any() and (
+            len(start) > 1 or surface.pilot.prefers(start[0], surface.typical)
+        )
+        return traced.summit(surface, start, bool(warm))
     if objective.value(start) == -np.inf:
         return Found(start)
     found = ascend(objective, start)
@@ -142,10 +146,10 @@ def _concave_bound(objective: Objective, x: Array) -> float | None:
     for own, point in zip(slope, x, strict=True):
         best = np.where(own > 0, space.high, space.low)
         if len(space.matrix) and own.any():
-            from scipy.optimize import Bounds, LinearConstraint, milp
-
-            limits = LinearConstraint(space.matrix, space.lower, space.upper)
-            cost = -own / np.abs(own).max()
-            best = milp(1e3 * cost, bounds=Bounds(space.low, space.high), constraints=limits).x
+            best = linear.minimise(
+                -own, space.matrix, space.lower, space.upper, space.low, space.high
+            ).x
+            if best is None:
+                return None
         rise += max(float(own @ (best - point)), 0.0)
     return objective.ceiling(x) + rise

@@ -24,7 +24,7 @@ _MOST_BRANCHES = 64
 
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
     """The best parameters. With `warm`, `start` is the same problem's answer on other points."""
-    form, space = objective.form, objective.space
+    form = objective.form
     if isinstance(form, Featured):
         constant = maximise(objective.reformed(Free(form.actions, None)), form.actions.centre[None])
         found = featured(objective, form, start, constant.params[0], warm)

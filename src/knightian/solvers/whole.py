@@ -148,6 +148,7 @@ def _among(
         (held, value),
         feasible,
         unit,
+        objective.workers.progress,
         *() if closable else (_FEW_PLANES,),
     )
     ends = np.where(alive, levels, np.inf).min(0), np.where(alive, levels, -np.inf).max(0)
@@ -209,7 +210,9 @@ def _coupled(objective: Objective, relaxed: Objective, x: Array, loose: Found) -
         space.upper - product,
     )
     start = np.zeros(space.size), objective.value(x)
-    bound = cutting.outer_approximation(cut, planes, start, feasible, objective.scale(x) or 1.0)[1]
+    bound = cutting.outer_approximation(
+        cut, planes, start, feasible, objective.scale(x) or 1.0, objective.workers.progress
+    )[1]
     return Found(best[0], lambda: bound if bound < np.inf else None)
 
 

@@ -74,6 +74,10 @@ def leaves(result: Any) -> list[Any]:
 
 def thawed(result: Any) -> Any:
     """One of SciPy's frozen distributions as a `Frozen`, and anything else as it is."""
+    if type(result).__name__ == "multivariate_normal_frozen":
+        from scipy.stats import multivariate_normal
+
+        return Frozen(multivariate_normal, {"mean": result.mean, "cov": result.cov})
     if hasattr(result, "kwds") and not isinstance(result, Frozen):
         return Frozen.of(result.dist, *result.args, **result.kwds)
     return result

@@ -1,0 +1,98 @@
+"""How an answer was reached, in plain words."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from knightian.integration.plan import Recipe
+from knightian.model.functions import Function
+
+# How the search ended. A decision that was given had none.
+Ending: TypeAlias = Literal["finished", "stalled", "stopped", "given"]
+
+_INTEGRATED = {
+    "sum": "summed exactly",
+    "quadrature": "integrated by adaptive quadrature",
+    "sample": "integrated on Sobol points moved to the worst case",
+}
+# A longer list of names is cut here.
+_MOST_NAMED = 6
+
+
+class Method(NamedTuple):
+    """`caveats` are the lines of `text` that the summary repeats."""
+
+    text: str
+    caveats: tuple[str, ...]
+
+
+def method(
+    recipe: Recipe, rule: Function | None, ending: Ending, gap: float | None, concave: bool
+) -> Method:
+    sources = [variable.source for variable in recipe.census.entries]
+    functions = [
+        f for f in (recipe.problem.payoff.utility, *sources, rule) if isinstance(f, Function)
+    ]
+    runs = {_run(function): function.loops for function in functions}
+    optimum = _optimum(recipe, ending, gap, concave)
+    doubtful = ending in ("stalled", "stopped") or (ending == "finished" and gap is None)
+    caveats = *(line for line, slow in runs.items() if slow), *[optimum] * doubtful
+    return Method("\n".join([*runs, *_integrals(recipe), optimum]), caveats)
+
+
+def _run(function: Function) -> str:
+    name = function.role.partition(", which sees")[0]
+    if function.slow is not None:
+        return f"{name} ran in a loop, one scenario at a time, because {function.slow.rstrip('.')}."
+    if not function.traced:
+        return f"{name} was called as it is, on the few scenarios that it has."
+    each = f", once for each value of {_named(sorted(function.given))}" if function.given else ""
+    return f"{name} was traced and ran on many scenarios at once{each}."
+
+
+def _integrals(recipe: Recipe) -> Iterator[str]:
+    ways: dict[str, list[str]] = {}
+    for layer, how in zip(recipe.problem.layers.both, recipe.methods, strict=True):
+        for variable in layer:
+            entry = recipe.census.entries[variable]
+            way = _INTEGRATED[how]
+            if entry.kind == "simulated":
+                way = "drawn from seeded random numbers"
+            elif entry.kind == "table" and entry.width == 1:
+                way = "computed from the other names"
+            elif not entry.size and how == "sample":
+                way = "summed or sampled beside the sampled variables"
+            elif not entry.size:
+                way = f"summed over {'the draws' if entry.kind == 'draws' else 'all the points'}"
+            elif entry.kind == "count" and how == "quadrature":
+                way = "summed over the counts that matter"
+            ways.setdefault(way, []).extend(n for n in variable.names if not n.startswith("_"))
+    for way, names in ways.items():
+        if names:
+            yield f"{_named(names)} {'was' if len(names) == 1 else 'were'} {way}."
+
+
+def _named(names: Sequence[str]) -> str:
+    shown = [repr(name) for name in names[:_MOST_NAMED]]
+    shown += [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -> str:
+    bound = "" if gap is None else f"no allowed decision does better by more than {gap:.2g}"
+    if ending == "given":
+        return "The decision was given, so there was no search."
+    if ending == "stopped":
+        return "The search stopped at the time limit. This is the best decision so far, and is not proved to be the best."
+    if ending == "stalled":
+        return f"The search stalled before it had converged, {f'but {bound}' if bound else 'so a better decision may exist'}."
+    if gap is not None:
+        return f"The optimum is proved: {bound if gap else 'no allowed decision does better'}."
+    problem = recipe.problem
+    reason = "the utility is not known to be concave in the actions"
+    if problem.rule is not None:
+        reason = "the value need not be concave in the rule's parameters"
+    elif any(recipe.census.kind(name) == "continuous" for name in problem.observed):
+        reason = "a rule in a continuous signal is found on a grid"
+    elif concave:
+        reason = "no bound was found on what decisions far away could gain"
+    return f"The optimum is not proved, because {reason}. It is the best that the search found."
