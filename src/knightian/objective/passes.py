@@ -19,6 +19,8 @@ from knightian.objective.forms import Form, Given, Traced
 MOST_COUPLED = 2500
 # A block remembers its last tilt only in a plan of no more scenarios than this.
 _REMEMBERED = 4e6
+# Multiples of this, less their whole part, are spread as evenly as a sequence can be.
+GOLDEN = (5**0.5 - 1) / 2
 _ONE = np.ones((1, 1))
 
 

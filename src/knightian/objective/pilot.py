@@ -124,7 +124,7 @@ def _drawn(
 ) -> tuple[Array, Sequence[Array]]:
     """Weights and data for scenarios that are spread evenly through the baseline."""
     rows, logp = passes.resample(prior, count), block.points.logp
-    shares = (np.arange(count) * (5**0.5 - 1) / 2 + 0.5) % 1
+    shares = (np.arange(count) * passes.GOLDEN + 0.5) % 1
     if len(logp) == 1:
         places = np.searchsorted(np.cumsum(np.exp(logp[0])), shares)
     else:

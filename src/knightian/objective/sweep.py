@@ -13,14 +13,13 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Doubt, Operator, Rows
-from knightian.objective.passes import charge, tilt
+from knightian.objective.passes import GOLDEN, charge, tilt
 from knightian.trace.derivatives import Tape, Widths
 from knightian.trace.utility import Utility
 
 # The numbers in a tile's largest temporary, and in its data. Smaller tiles spend their time in
 # Python, and larger ones leave the cache.
 _TEMPORARY, _DATA = 2**16, 2**20
-_GOLDEN = (5**0.5 - 1) / 2
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -183,7 +182,7 @@ def _scores(tapes: Sequence[Tape], rows: Rows, curvature: Array | None) -> Array
 @cache
 def _thresholds(bits: int) -> Array:
     """Evenly spread numbers in (0, 1), which sample better than random ones and need no seed."""
-    return np.arange(1, 2**bits + 1) * _GOLDEN % 1
+    return np.arange(1, 2**bits + 1) * GOLDEN % 1
 
 
 def _sample(

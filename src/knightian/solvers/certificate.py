@@ -13,6 +13,7 @@ from knightian.model.space import Space
 from knightian.objective.surface import Point, Rounding, Surface
 from knightian.solvers import continuation
 from knightian.solvers.continuation import Stage
+from knightian.solvers.line_search import is_usable
 
 # A bound within this share of the utility's spread is not worth tightening.
 _TIGHT = 1e-7
@@ -51,7 +52,7 @@ def plane(surface: Surface, x: Array) -> Point:
     if surface.space.integer.all():
         return surface.at(x, Rounding(), True)
     stage = continuation.first_stage(surface, x, x[0], continuation.HEAD_START)
-    if not continuation.is_usable(stage.point):
+    if not is_usable(stage.point):
         return stage.point
     precision = continuation.precision_of(surface)._replace(rounding=_TIGHT / 10)
     *_, stage = continuation.follow(surface, stage, precision)

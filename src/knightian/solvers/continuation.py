@@ -7,6 +7,7 @@ needs only a step or two.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.objective.objective import Model
 from knightian.objective.surface import Point, Rounding, Surface
+from knightian.solvers.line_search import TURNED, is_usable, line_search
 from knightian.solvers.newton import EscapeError, check_bounded, curvature_along, unbounded
 from knightian.solvers.quadratic import concave_model, model_step
 
@@ -24,13 +26,18 @@ _FIRST_ROUNDING = 0.03
 HEAD_START = 64.0
 # Each stage divides the rounding by this, or by its square after one that was easy.
 _REDUCTION = 8.0
-# A stage that is not the last ends when a step promises this share of its rounding.
-_CENTRED = 0.02
+# A stage that is not the last ends when a step promises this share of its rounding, for each
+# unit of weight that is near a corner.
+_CENTRED = 0.2
 # The first trust region lets each coordinate move the utility by this many spreads.
 _FIRST_RADIUS = 100.0
-# A line search ends where the slope has turned by no more than this share (Wolfe's condition).
-_TURNED = 0.6
-_MOST_STEPS, _MOST_TRIALS = 200, 40
+# A trust region that holds a step back grows by this factor, and one that was too wide is cut to
+# this many times the step that was taken.
+_GROWTH, _AFTER_CUT = 10.0, 4.0
+# Steps in all, and steps in a row that gain nothing, after which a search has stalled.
+_MOST_STEPS, _MOST_IDLE = 200, 8
+# A cell with less weight than this is left where the others leave it.
+_LEAST_MASS = 1e-14
 # The spread may vanish at the optimum, where this share of the first one stands in for it.
 _LEAST_UNIT = 1e-4
 # Up to this many numbers in a pass, a solve goes on to the last digits, since it costs little.
@@ -45,7 +52,7 @@ class Precision(NamedTuple):
     rounding: float
 
 
-FINE, COARSE = Precision(1e-14, 1e-9), Precision(3e-8, 1e-7)
+FINE, COARSE, ROUGH = Precision(1e-14, 1e-9), Precision(3e-8, 1e-7), Precision(1e-3, 0.1)
 
 
 @dataclass(frozen=True)
@@ -106,10 +113,15 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
     while True:
         floor, rounded = stage.rounding.kinks, bool(surface.widths) or stage.point.rounded
         last = not rounded or floor <= max(precision.rounding * stage.unit, 1e3 * stage.noise)
-        try:
-            stage = climb(
-                surface, stage, max(precision.gain * stage.unit, 0 if last else _CENTRED * floor)
+        tolerance = precision.gain * stage.unit
+        if rounded:
+            # Only the scenarios that are within the rounding of a corner feel where the top is.
+            near = min(
+                max(floor / stage.unit, len(stage.sensitivity) / surface.objective.scenarios), 1
             )
+            tolerance = (min if last else max)(tolerance, _CENTRED * floor * near)
+        try:
+            stage = climb(surface, stage, tolerance)
         except EscapeError:
             if last:
                 raise
@@ -122,7 +134,12 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
             continue
         x = stage.following
         spread = surface.pilot.spread(x[len(x) // 2])
-        stage = replace(stage, unit=max(spread, _LEAST_UNIT * first) if spread else stage.unit)
+        unit, stage = (
+            stage.unit,
+            replace(stage, unit=max(spread, _LEAST_UNIT * first) if spread else stage.unit),
+        )
+        if last and stage.unit < unit / _REDUCTION:
+            continue
         yield stage
         if last or surface.objective.strayed(stage.point.x):
             return
@@ -172,11 +189,6 @@ def sharpened(surface: Surface, stage: Stage, rounding: Rounding, gain: float) -
     return climb(surface, _restaged(surface, stage, rounding, stage.following), gain)
 
 
-def is_usable(point: Point) -> bool:
-    """An infinite slope, as a square root has at 0, leads inward but says nothing of how far."""
-    return point.value > -np.inf and bool(np.isfinite(point.slope).all())
-
-
 def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> tuple[Model, Array, Array]:
     """The model at the stage's point, the trust region, and the step to the model's top within it."""
     model = stage.point.model()
@@ -198,33 +210,51 @@ def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
         point, x = stage.point, stage.point.x
         model, box, step = newton_step(surface, stage)
         target = space.repair(x + step, whole=False)
-        step, used = target - x, (np.abs(step) / (box + 1e-300)).max(-1, keepdims=True)
+        step, used = target - x, (np.abs(step) / (box + 1e-300)).max(-1)
         rates = np.vecdot(model.slope, step)
         promised = rates.sum() - curvature_along(model, step) / 2
         # A rare signal deserves its best action too, so each cell is judged by its own weight.
-        felt = model.mass > 1e-14
-        settled = (np.abs(rates) <= 2 * tolerance * model.mass)[felt].all()
-        pressed = (
-            (used[:, 0] > 0.9) & felt & (stage.radius[:, 0] < _FIRST_RADIUS * stage.rounding.kinks)
-        )
-        if (settled and not (pressed.any() and not steps)) or idle > 8:
+        open_ = (np.abs(rates) > 2 * tolerance * model.mass) & (model.mass > _LEAST_MASS)
+        if not open_.any() or idle > _MOST_IDLE:
             _check_ending(surface, x, step, promised, stage)
-            stalled = not settled and promised > max(tolerance, 1e3 * stage.noise)
+            stalled = bool(open_.any()) and promised > max(tolerance, _MOST_STEPS * stage.noise)
             return replace(stage, following=x if stalled else target, steps=steps, stalled=stalled)
-        found, share, turned = _line_search(surface, stage, step, float(rates.sum()))
-        idle = idle + 1 if found.value - point.value <= stage.noise else 0
-        # Each cell's own slope says whether its step was too long, however little V feels it.
-        own = np.clip(rates / (rates - turned), 0.1, 0.5)[:, None]
-        over = (len(x) > 1) & (rates > 0) & (turned < -_TURNED * rates)
-        radius = np.where(used > 0.9, 10 if len(x) == 1 else 3, 1) * stage.radius
-        if share < 1:
-            radius = np.minimum(stage.radius, max(4 * share, 0.01) * (used * stage.radius).max())
-        radius = np.where(over[:, None], np.minimum(radius, own * used * stage.radius), radius)
+        at = partial(_along, surface, stage, step)
+        found, share = line_search(at, point, step, stage.noise, surface.concave)
+        idle = (
+            idle + 1
+            if found.value - point.value <= max(stage.noise, tolerance / _MOST_STEPS)
+            else 0
+        )
+        radius = _resized(stage, used, share, rates, np.vecdot(found.slope, step))
         stage = replace(stage, point=found, radius=radius)
         check_bounded(surface.objective, found.x)
         if surface.objective.strayed(found.x):
             return replace(stage, following=found.x, steps=steps + 1)
     return replace(stage, following=stage.point.x, steps=_MOST_STEPS, stalled=True)
+
+
+def _along(surface: Surface, stage: Stage, step: Array, share: float) -> Point:
+    x = np.clip(stage.point.x + share * step, surface.space.low, surface.space.high)
+    if surface.objective.beyond_reach(x):
+        return Point(x, -np.inf)
+    return surface.at(x, stage.rounding, near=stage.point)
+
+
+def _resized(stage: Stage, used: Array, share: float, before: Array, after: Array) -> Array:
+    """The trust regions after a step. `before` and `after` are each cell's slope along it."""
+    radius, taken = stage.radius[:, 0], share * used * stage.radius[:, 0]
+    if share < 1:
+        radius = np.minimum(radius, np.maximum(_AFTER_CUT * taken.max(), radius.min() / _GROWTH**2))
+    else:
+        radius = np.where(used > 0.9, _GROWTH * radius, radius)
+    if len(radius) > 1:
+        # A cell's own slope says that its step was too long, however little V feels it.
+        over = (before > 0) & (after < -TURNED * before)
+        radius = np.where(
+            over, np.minimum(radius, np.maximum(taken / _AFTER_CUT, stage.rounding.kinks)), radius
+        )
+    return radius[:, None]
 
 
 def _check_ending(surface: Surface, x: Array, step: Array, promised: float, stage: Stage) -> None:
@@ -236,60 +266,3 @@ def _check_ending(surface: Surface, x: Array, step: Array, promised: float, stag
         abs(stage.point.value) + stage.unit
     ):
         raise unbounded()
-
-
-def _line_search(
-    surface: Surface, stage: Stage, step: Array, rate: float
-) -> tuple[Point, float, Array]:
-    """A better point along the step, its share of the step, and each cell's slope at the full one."""
-    start, noise = stage.point, stage.noise
-    low, high = (0.0, start.value, rate), (1.0, -np.inf, -np.inf)
-    best, share, turned = (start, 0.0), 1.0, np.zeros(len(step))
-    for trial in range(_MOST_TRIALS):
-        x = np.clip(start.x + share * step, surface.space.low, surface.space.high)
-        point = surface.at(x, stage.rounding, near=start)
-        if is_usable(point) and not surface.objective.beyond_reach(x):
-            rates = np.vecdot(point.slope, step)
-            turned = turned if trial else rates
-            gain, own = point.value - start.value, float(rates.sum())
-            # Where V cannot show so small a gain, its slope still can.
-            rising = gain >= 1e-4 * share * rate - noise or (surface.concave and own >= 0)
-            if rising and point.value >= best[0].value - noise:
-                best = point, share
-            flat = abs(own) <= _TURNED * abs(rate) or gain > 0.5 * share * rate > -own * share / 2
-            if rising and (
-                flat or (own > 0 and (not trial or high[1] == -np.inf)) or rate <= noise * 1e-3
-            ):
-                return point, share, turned
-            low, high = (
-                ((share, point.value, own), high)
-                if rising and own > 0
-                else (low, (share, point.value, own))
-            )
-        else:
-            high = (share, -np.inf, -np.inf)
-        if (high[0] - low[0]) * rate <= 1e-3 * noise:
-            break
-        share = low[0] + (high[0] - low[0]) * _between(
-            low, high, noise, point.value > -np.inf, trial
-        )
-    return *best, turned
-
-
-def _between(
-    low: tuple[float, ...], high: tuple[float, ...], noise: float, finite: bool, trial: int
-) -> float:
-    """How far from one end to the other the top is: where the slope's secant crosses 0 if the ends
-    fit a parabola, and otherwise where their tangents meet, which is exact for a kink."""
-    length, fall = high[0] - low[0], low[2] - high[2]
-    if high[1] == -np.inf:
-        # As in an interior-point method, go most of the way to an infinite slope. Ruin may be
-        # decades nearer than the step, so it is backed away from ever faster.
-        return 0.9 if finite and not trial else 0.5 ** min(trial + 1, 8)
-    if not high[2] < 0 < fall:
-        return 0.3
-    meeting = (high[1] - low[1] - high[2] * length) / (fall * length)
-    parabola = abs(meeting - 0.5) < 0.05 or fall * length < 100 * noise
-    share = low[2] / fall if parabola else meeting
-    # Against a wall that steepens fast, the tangents meet ever so near the far end.
-    return float(np.clip(share, 1e-9, 1 - 1e-9) if trial < 2 or share < 0.5 else 0.5)

@@ -103,10 +103,7 @@ def _roundings(
 
 def concave(objective: Objective, start: Array) -> Found:
     if (surface := surface_of(objective)) is not None:
-        warm = (start != objective.space.centre).any() and (
-            len(start) > 1 or surface.pilot.prefers(start[0], surface.typical)
-        )
-        return traced.summit(surface, start, bool(warm))
+        return traced.highest(surface, start)
     if objective.value(start) == -np.inf:
         return Found(start)
     found = ascend(objective, start)

@@ -1,14 +1,17 @@
 """The local maximum of a utility whose graph has derivatives, which is the global one if it is concave."""
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from knightian.backend import Array
+from knightian.errors import ConvergenceError
 from knightian.objective.objective import Objective
-from knightian.objective.surface import Rounding, Surface
+from knightian.objective.surface import Rounding, Surface, surface_of
+from knightian.objective.thinning import thinned
 from knightian.solvers import certificate, continuation, search
-from knightian.solvers.continuation import FINE, Stage
+from knightian.solvers.continuation import FINE, ROUGH, Precision, Stage
 from knightian.solvers.found import Found
 
 # The worst case at a corner is read off at this rounding. Less would leave its weights to rounding
@@ -16,12 +19,32 @@ from knightian.solvers.found import Found
 _SADDLE, _SHARPER = 1e-6, 8.0 ** np.arange(1, 5)
 
 
-def summit(surface: Surface, start: Array, warm: bool = True) -> Found:
+def highest(surface: Surface, start: Array) -> Found:
+    """The top of a concave V, from the start if that is of any use."""
+    objective = surface.objective
+    warm = bool((start != objective.space.centre).any())
+    warm = warm and (len(start) > 1 or surface.pilot.prefers(start[0], surface.typical))
+    # Kinks take many short steps at first, for which a part of the scenarios will do.
+    if not warm and surface.widths and (small := thinned(objective)) is not None:
+        with suppress(ConvergenceError):  # A part of the data may have no top where all of them do.
+            rough = surface_of(small)
+            assert rough is not None
+            return summit(surface, summit(rough, start, False, ROUGH).params, head_start=1.0)
+    return summit(surface, start, warm)
+
+
+def summit(
+    surface: Surface,
+    start: Array,
+    warm: bool = True,
+    precision: Precision | None = None,
+    head_start: float = continuation.HEAD_START,
+) -> Found:
     """Unless the start is `warm`, a better one is sought first."""
     objective, typical = surface.objective, surface.typical
     x = start if warm else np.broadcast_to(typical, start.shape).copy()
     stage = continuation.first_stage(
-        surface, x, typical, continuation.HEAD_START if warm and surface.concave else 1.0
+        surface, x, typical, head_start if warm and surface.concave else 1.0
     )
     if stage.point.value == -np.inf or objective.beyond_reach(x):
         x = search.defined(objective, start)
@@ -34,7 +57,7 @@ def summit(surface: Surface, start: Array, warm: bool = True) -> Found:
             stage = inward if inward.point.value > -np.inf else stage
     if not np.isfinite(stage.point.slope).all():
         return Found(x, stalled=True)
-    precision = continuation.precision_of(surface)
+    precision = precision or continuation.precision_of(surface)
     stages = list(continuation.follow(surface, stage, precision))
     last = stages[-1]
     candidates = [last.following]
