@@ -16,6 +16,7 @@ from knightian.objective.objective import Model, Objective
 from knightian.objective.pilot import Pilot
 from knightian.objective.reading import Reading, fixed_values
 from knightian.objective.sweep import (
+    EVERY,
     Request,
     Strip,
     Summary,
@@ -26,7 +27,7 @@ from knightian.objective.sweep import (
     tile_size,
 )
 from knightian.objective.workers import shared_out
-from knightian.trace.derivatives import Tape, Widths, weighted_products
+from knightian.trace.derivatives import Tape, Trail, Widths, weighted_products
 from knightian.trace.utility import Utility
 
 # The curvature's error is about √(coordinates/samples), and each step gains its square. These many
@@ -37,6 +38,8 @@ _MOST_WORK = 1e8
 # Up to this many coordinates, all are coupled. Beyond, those at a bound get only a diagonal, but
 # for this many that are nearest to leaving it.
 _ALL_COUPLED, _NEWCOMERS = 64, 32
+# A kink's dual is estimated from this many of the last points. Earlier ones change nothing.
+_TRAIL = 3
 
 
 class Rounding(NamedTuple):
@@ -61,6 +64,7 @@ class Point:
     model: Callable[[], Model] = None  # type: ignore[assignment]
     rounded: bool = False
     ceiling: float = np.inf
+    trail: Trail = ()
 
 
 class Surface:
@@ -198,7 +202,7 @@ class ActionSurface(Surface):
         request = Request(
             self.utility, x[0], widths, inner, self._samples(x[0]), doubts[1] if ceiling else None
         )
-        parts = self._sweep(request, importance)
+        parts, trail = self._sweep(request, importance), () if near is None else near.trail
 
         def joined(field: str) -> Array:
             arrays = [getattr(own, field) for _, own in parts]
@@ -221,7 +225,7 @@ class ActionSurface(Surface):
             among = self._coupled(x[0], slope[0])
             finite = np.nan_to_num(slopes, posinf=0, neginf=0)
             bend, within = self._inner(
-                request, parts, weights, np.nan_to_num(joined("centres")), among
+                request, trail, parts, weights, np.nan_to_num(joined("centres")), among
             )
             bend[np.diag_indices(len(bend))] -= weights @ joined("diagonal")
             if len(logp) > 1 and not doubts[0].trusting:
@@ -239,7 +243,16 @@ class ActionSurface(Surface):
             for doubt, xi in zip(doubts, least, strict=True)
         )
         height = passes.charge(doubts[0], weights, joined("ceilings"), logp) if ceiling else np.inf
-        return _Swept(x, value, slope, model, rounded, float(height), weights)
+        return _Swept(
+            x,
+            value,
+            slope,
+            model,
+            rounded,
+            float(height),
+            (*trail, (x[None], widths))[-_TRAIL:] if widths else (),
+            weights,
+        )
 
     def _samples(self, x: Array) -> float:
         scenarios, size = self.objective.scenarios, len(x)
@@ -250,7 +263,7 @@ class ActionSurface(Surface):
             scenarios * size * size < _MOST_WORK / _SAMPLES_PER_COORDINATE
             and scenarios < 2 * wanted
         ):
-            return 1e300
+            return EVERY
         return min(wanted, max(_MOST_WORK / (size * coupled) / 4, 2 * coupled))
 
     def _coupled(self, x: Array, slope: Array) -> Array | None:
@@ -267,6 +280,7 @@ class ActionSurface(Surface):
     def _inner(
         self,
         request: Request,
+        trail: Trail,
         parts: Sequence[tuple[int, Summary]],
         prior: Array,
         centres: Array,
@@ -285,8 +299,9 @@ class ActionSurface(Surface):
         if not len(row):
             return np.zeros((size, size)), np.zeros((size, size))
         tape = Tape(self.utility, request.action[None, None], leaves, request.widths)
+        tape.follow(trail)
         bend, within = (
-            -tape.hessian(weights[None], among=among, whole=False),
+            -tape.hessian(weights[None], among=among, whole=request.samples == EVERY),
             np.zeros((size, size)),
         )
         if curvature.any():

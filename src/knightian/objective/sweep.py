@@ -20,6 +20,8 @@ from knightian.trace.utility import Utility
 # The numbers in a tile's largest temporary, and in its data. Smaller tiles spend their time in
 # Python, and larger ones leave the cache.
 _TEMPORARY, _DATA = 2**16, 2**20
+# So many samples that every scenario of any weight is one.
+EVERY = 1e300
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -134,7 +136,7 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         pairs = [(tape, weights[:, own]) for tape, own in zip(tapes, places, strict=True)]
         return sum(mapper(lambda pair: method(*pair), pairs))
 
-    both = total(partial(Tape.slopes_and_diagonal), rows.weights)
+    both = total(partial(Tape.slopes_and_diagonal, aligned=request.samples < EVERY), rows.weights)
     slopes, diagonal = both[0], both[1]
     curvature, centres, corrections = _curvature(operator, rows, u, strip.logp, slopes, total)
     scores = _scores(tapes, rows, None if operator.is_exponential else curvature)

@@ -24,8 +24,8 @@ from knightian.solvers.quadratic import concave_model, model_step
 _FIRST_ROUNDING = 0.03
 # A start from a like problem begins at this many times less.
 HEAD_START = 64.0
-# Each stage divides the rounding by this, or by its square after one that was easy.
-_REDUCTION = 8.0
+# Each stage divides the rounding by this, and after an easy one by up to that.
+_REDUCTION, _MOST_REDUCTION = 4.0, 64.0
 # A stage that is not the last ends when a step promises this share of its rounding, for each
 # unit of weight that is near a corner.
 _CENTRED = 0.2
@@ -36,6 +36,8 @@ _FIRST_RADIUS = 100.0
 _GROWTH, _AFTER_CUT = 10.0, 4.0
 # Steps in all, and steps in a row that gain nothing, after which a search has stalled.
 _MOST_STEPS, _MOST_IDLE = 200, 8
+# An action that has grown this many times over, and is still growing, has no best value.
+_RUNAWAY = 1e8
 # A cell with less weight than this is left where the others leave it.
 _LEAST_MASS = 1e-14
 # The spread may vanish at the optimum, where this share of the first one stands in for it.
@@ -101,7 +103,7 @@ def first_stage(surface: Surface, x: Array, typical: Array, head_start: float = 
     point = surface.at(x, Rounding(floor, floor))
     # A rounded kink lies below the true one, and may so reach into ruin.
     while point.value == -np.inf and surface.widths and floor > FINE.rounding * unit:
-        floor /= _REDUCTION**2
+        floor /= _MOST_REDUCTION
         point = surface.at(x, Rounding(floor, floor))
     radius = np.full((len(x), 1), _FIRST_RADIUS * unit)
     return Stage(point, Rounding(floor, floor), unit, sensitivity, radius, x)
@@ -145,7 +147,8 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
             return
         if before is not None and _has_settled(stage, before, precision):
             return
-        reduction = _REDUCTION**2 if before is not None and stage.steps == 0 else _REDUCTION
+        easy = stage.steps <= (precision is FINE) and before is not None
+        reduction = min(reduction * _REDUCTION, _MOST_REDUCTION) if easy else _REDUCTION
         lower = max(floor / reduction, precision.rounding * stage.unit / 2)
         following = _restaged(
             surface, stage, Rounding(lower, lower), predicted(surface, stage, before, lower)
@@ -205,7 +208,7 @@ def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> tuple[Mo
 
 def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
     """Newton's method with a line search, until no cell's step promises `tolerance`."""
-    space, idle = surface.space, 0
+    space, idle, origin = surface.space, 0, stage.point.x
     for steps in range(_MOST_STEPS):
         point, x = stage.point, stage.point.x
         model, box, step = newton_step(surface, stage)
@@ -216,7 +219,8 @@ def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
         # A rare signal deserves its best action too, so each cell is judged by its own weight.
         open_ = (np.abs(rates) > 2 * tolerance * model.mass) & (model.mass > _LEAST_MASS)
         if not open_.any() or idle > _MOST_IDLE:
-            _check_ending(surface, x, step, promised, stage)
+            if open_.any() and _is_running_away(surface, x, step, origin):
+                raise unbounded()
             stalled = bool(open_.any()) and promised > max(tolerance, _MOST_STEPS * stage.noise)
             return replace(stage, following=x if stalled else target, steps=steps, stalled=stalled)
         at = partial(_along, surface, stage, step)
@@ -257,12 +261,10 @@ def _resized(stage: Stage, used: Array, share: float, before: Array, after: Arra
     return radius[:, None]
 
 
-def _check_ending(surface: Surface, x: Array, step: Array, promised: float, stage: Stage) -> None:
-    """A value that grows like a logarithm gains as much from each doubling, while the utility's
-    spread and so the tolerance grow with the action."""
+def _is_running_away(surface: Surface, x: Array, step: Array, origin: Array) -> bool:
+    """A value that grows like a logarithm gains as much from each doubling of the action, until
+    that gain is lost in the rounding of the utility."""
     space = surface.space
-    open_ended = np.isinf(np.where(step > 0, space.high, space.low))
-    if (open_ended & (np.abs(step) > 0.1 * np.abs(x))).any() and promised > 1e-3 * (
-        abs(stage.point.value) + stage.unit
-    ):
-        raise unbounded()
+    open_ended = np.isinf(np.where(step > 0, space.high, space.low)) & (step * x > 0)
+    far = np.abs(x) > _RUNAWAY * np.maximum(np.abs(origin), space.width)
+    return bool((open_ended & far & (np.abs(step) > np.abs(x) / _GROWTH)).any())

@@ -14,13 +14,14 @@ from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather, flattened
 from knightian.trace.contraction import contract, contract_all, multiplied
 from knightian.trace.graph import Node, lined_up, ordered
-from knightian.trace.kinks import Kink, Rounded
+from knightian.trace.kinks import Kink, Rounded, stepped
 from knightian.trace.operations import Bend, Smooth, operands
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
 
 Factors: TypeAlias = list[Array]
 Widths: TypeAlias = Mapping[Node, Array]
+Trail: TypeAlias = tuple[tuple[Array, Widths], ...]
 
 
 class Jacobian(NamedTuple):
@@ -67,6 +68,19 @@ class Tape:
                 values[node] = node.op.apply(xp, node, *arrays)
         self._jacobians = {utility.action: Jacobian(np.ones((1, 1, size)), np.arange(size))}
         self.u: Array = values[utility.output]
+
+    def follow(self, trail: Trail) -> None:
+        """Estimate the kinks' duals from the actions and widths that led here, oldest first."""
+        leaves, before = [self.values[leaf] for leaf in self.utility.leaves], None
+        for tape in [
+            *(Tape(self.utility, action, leaves, widths) for action, widths in trail),
+            self,
+        ]:
+            if before is not None:
+                tape.corners = {
+                    n: stepped(before.corners[n], own) for n, own in tape.corners.items()
+                }
+            before = tape
 
     def _operands(self, node: Node) -> list[Array]:
         arrays = [self.values[arg] for arg in node.args]
@@ -126,12 +140,12 @@ class Tape:
         slopes = self._pulled_back(weights, apart)[0]
         return slopes if apart else slopes[:, 0]
 
-    def slopes_and_diagonal(self, weights: Array) -> Array:
+    def slopes_and_diagonal(self, weights: Array, aligned: bool) -> Array:
         """For each row, its `slopes`, and the Hessian's diagonal from the `aligned_kinks`."""
         slopes, adjoints = self._pulled_back(weights, False)
         found = np.zeros((2, len(slopes), self.utility.size + 1))
         found[0, :, :-1] = slopes[:, 0]
-        for node in self.utility.aligned_kinks:
+        for node in self.utility.aligned_kinks if aligned else ():
             (bend,) = self._bends(node)
             direction = self._direction(node, bend.left)
             assert direction is not None

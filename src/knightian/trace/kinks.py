@@ -26,6 +26,8 @@ class Rounded(NamedTuple):
     gap: Array
     radius: Array
     width: Array
+    # The weight of the corner's upper side, from −1 to 1, as the last steps have estimated it.
+    dual: Array = None
 
 
 class Kink(Elementwise):
@@ -48,8 +50,24 @@ def _hyperbola(xp: Any, gap: Array, width: Array) -> Array:
     return np.sqrt(square, out=square) if xp is np else xp.sqrt(square)
 
 
-def _sharpness(at: Rounded, factor: float) -> Array:
-    return factor * at.width**2 / (at.radius * at.radius * at.radius + _TINY**2)
+def _sharpness(at: Rounded) -> Array:
+    """The hyperbola's curvature. With a dual it is that of the primal-dual method (Chan, Golub and
+    Mulet), which still sees a corner that a step has just crossed."""
+    own = at.width**2 / (at.radius * at.radius * at.radius + _TINY**2)
+    return (
+        own if at.dual is None else np.maximum(own, (1 - at.dual * at.gap / at.radius) / at.radius)
+    )
+
+
+def stepped(before: Rounded, after: Rounded) -> Rounded:
+    """The corner after a step, with Newton's estimate of its dual. Less rounding leaves that as it
+    is, since it barely changes along the path of the tops."""
+    share = before.gap / before.radius
+    if np.array_equal(before.width, after.width):
+        return after._replace(
+            dual=np.clip(share + _sharpness(before) * (after.gap - before.gap), -1, 1)
+        )
+    return after._replace(dual=share if before.dual is None else before.dual)
 
 
 @dataclass(frozen=True)
@@ -80,7 +98,7 @@ class Extreme(Kink):
         return [share, np.full((1,) * share.ndim, half)]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(_sharpness(at, self.sign / 2), (1, -1), (1, -1))
+        return Bend(self.sign / 2 * _sharpness(at), (1, -1), (1, -1))
 
     def slack(self, at: Rounded) -> Array:
         return super().slack(at) / 2
@@ -102,7 +120,7 @@ class _Absolute(Kink):
         return [at.gap / at.radius]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(_sharpness(at, 1.0), (1,), (1,))
+        return Bend(_sharpness(at), (1,), (1,))
 
 
 @dataclass(frozen=True)

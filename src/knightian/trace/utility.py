@@ -88,7 +88,11 @@ class Utility:
     @cached_property
     def aligned_kinks(self) -> list[Node]:
         """The kinks whose elements each lie across one coordinate."""
-        return [node for node in self.kinks if self.columns[node] is not None and node.size > 1]
+        return [
+            node
+            for node in self.kinks
+            if self.columns[node] is not None and node.size > 1 and len(node.inputs) > 1
+        ]
 
     @cached_property
     def below_bends(self) -> frozenset[Node]:
