@@ -53,7 +53,7 @@ def test_netcdf():
     sample = read_draws(NETCDF)
     mu, tau, raw, theta = (sample.columns[name] for name in ("mu", "tau", "theta_t", "theta"))
     assert (sample.chains, sample.posterior, theta.shape) == (4, True, (2000, 8))
-    assert sample.labels["theta"][:2] == ("Choate", "Deerfield")
+    assert dict(sample.axes["theta"])["school"][:2] == ("Choate", "Deerfield")
     np.testing.assert_allclose(theta, mu[:, None] + tau[:, None] * raw, atol=1e-12)
 
 
@@ -74,7 +74,7 @@ def test_a_plain_table():
 def test_dimensions_go_by_name(obj):
     sample = as_sample(obj)
     np.testing.assert_array_equal(sample.columns["theta"], THETA.reshape(8, 3))
-    assert (sample.chains, sample.labels) == (2, {"theta": ("a", "b", "c")})
+    assert (sample.chains, sample.axes) == (2, {"theta": (("k", ("a", "b", "c")),)})
     assert sample.posterior == isinstance(obj, xr.DataTree | xr.Dataset)
 
 

@@ -47,8 +47,8 @@ def test_strategies_match_by_name_and_rows_by_id(costs, effects):
 
 
 def test_a_real_id_outranks_row_names(tmp_path):
-    (tmp_path / "c.csv").write_text(",id,A\n1,p,10\n2,q,20\n3,r,30\n")
-    (tmp_path / "e.csv").write_text(";id;A\n1;r;0,3\n2;p;0,1\n3;q;0,2\n")
+    (tmp_path / "c.csv").write_text(",id,A,B\n1,p,10,1\n2,q,20,1\n3,r,30,1\n")
+    (tmp_path / "e.csv").write_text(";id;A;B\n1;r;0,3;0\n2;p;0,1;0\n3;q;0,2;0\n")
     parameters = pd.DataFrame({"id": ["q", "r", "p"], "x": [2, 3, 1]})
     psa = psa_tables(tmp_path / "c.csv", tmp_path / "e.csv", parameters)
     assert psa.effects["A"].tolist() == [0.1, 0.2, 0.3]

@@ -1,9 +1,12 @@
 """Payoff tables, however they were saved."""
 
 import csv
+import datetime as dt
 import io
+import re
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -166,7 +169,14 @@ def test_bad_tables_name_the_place_and_the_cause(save, content, message):
         (["None", "NA"], ["None", "NA"]),
         (["007", "7"], ["007", "7"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
-        (["TRUE", "FALSE"], ["TRUE", "FALSE"]),
+        (["TRUE", "false"], [True, False]),
+        (["WAHR", "FALSCH"], [True, False]),
+        (["P1D", "P2D"], ["P1D", "P2D"]),
+        (["2024-13-01", "2024-12-01"], ["2024-13-01", "2024-12-01"]),
+        (["9:30:00", "23:00:00"], [dt.time(9, 30), dt.time(23)]),
+        (["9:30:00", "36:00:00"], [dt.timedelta(hours=9.5), dt.timedelta(1.5)]),
+        (["PT90M", "P1D"], [dt.timedelta(hours=1.5), dt.timedelta(1)]),
+        (['"-1 day, 23:00:00"', "2 days"], [dt.timedelta(hours=-1), dt.timedelta(2)]),
         (["12", "-3"], [12, -3]),
         (["0.5", "2"], [0.5, 2]),
     ],
@@ -238,9 +248,61 @@ def test_exported_csv_holds_no_formula():
         ["'=1+1", "-1.5"],
         ["'@x", repr(0.1 + 0.2)],
         ["-3", "3.0"],
-        ["a\n=b", "0.0"],
+        ["a\n'=b", "0.0"],
     ]
     assert frame.iloc[0, 0] == "=1+1"
+
+
+@pytest.mark.parametrize("written", ",;\t|")
+@pytest.mark.parametrize("opened", ",;\t|")
+def test_exported_text_stays_text_under_another_separator(written, opened):
+    cells = [
+        f"x{mark}{gap}{sign}1+1{mark}"
+        for mark in ",;\t|\n"
+        for gap in ("", " ", '"')
+        for sign in "=+-@"
+    ]
+    text = csv_text(pd.DataFrame({"a": "ok", "b;=c": cells}), written)
+    seen = [cell for row in csv.reader(io.StringIO(text), delimiter=opened) for cell in row]
+    assert [cell for cell in seen if cell.lstrip(' "').startswith(tuple("=+-@"))] == []
+    back = pd.read_csv(io.StringIO(text), sep=written).iloc[:, 1]
+    assert back.str.replace("'", "").tolist() == cells
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["% café", "£m", "$ Größe", "€", "×", "§°±"])
+def test_the_first_character_does_not_sway_the_encoding(save, name, encoding):
+    table = payoff_table(save(f"{name};b\n7,5 €;2\n4,5 €;5\n".encode(encoding)))
+    assert payoffs(table) == {name: [7.5, 4.5], "b": [2, 5]}
+
+
+def test_every_digit_of_a_number_is_read(save):
+    values = [1e-18, *np.random.default_rng(0).normal(size=50)]
+    text = "A\n" + "\n".join(np.format_float_positional(value) for value in values)
+    assert payoffs(payoff_table(save(text))) == {"A": values}
+
+
+@pytest.mark.parametrize("typed", ["2,5", "2.5", " 2,50 € "])
+def test_a_workbooks_numbers_ignore_the_text_beside_them(save, typed):
+    cells = [1.234, typed, 1.125, 7]
+    for source in (save(workbook(S=[["A"], *zip(cells)])), pd.DataFrame({"A": cells})):
+        assert payoffs(payoff_table(source)) == {"A": [1.234, 2.5, 1.125, 7]}
+
+
+@pytest.mark.parametrize("lost", ["#DIV/0!", "=A2"])
+@pytest.mark.parametrize("prefix", [b"", b"x:"])
+def test_a_lost_cell_matters_only_in_a_column_that_is_read(save, lost, prefix):
+    plain = zipfile.ZipFile(io.BytesIO(workbook(S=[["A", "B"], [1, 2], [3, lost], [5, 7]])))
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        for part in plain.namelist():
+            xml = plain.read(part)
+            if prefix and "worksheets/" in part:
+                xml = re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
+            archive.writestr(part, xml)
+    path = save(stream.getvalue())
+    assert payoffs(payoff_table(path, actions=["A"])) == {"A": [1, 3, 5]}
+    with pytest.raises(InputError, match=r"row 3, column B: the (formula|cell shows an error)"):
+        payoff_table(path)
 
 
 def test_an_id_after_other_columns_is_left_out_and_said_to_be(save):

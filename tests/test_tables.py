@@ -56,8 +56,8 @@ def test_strategies_match_by_name_and_rows_by_id(tmp_path, kind, with_ids):
 
 
 def test_rows_join_by_id_where_their_order_matters():
-    costs = pd.DataFrame({"id": [1, 2], "A": [0, 10]})
-    effects = pd.DataFrame({"id": [2, 1], "A": [11, 1]})
+    costs = pd.DataFrame({"id": [1, 2], "A": [0, 10], "B": 0})
+    effects = pd.DataFrame({"id": [2, 1], "A": [11, 1], "B": 0})
     assert outcome(kn.Problem.from_psa(costs, effects, 1), kn.KL(xi=0)) == ("A", 1)
 
 
@@ -192,10 +192,11 @@ def test_a_frames_labels_keep_their_types(labels):
     assert [solution.decide(z=label)["action"] for label in labels] == ["B", "A"]
 
 
-@pytest.mark.parametrize("slip", ["NORD", "Nord.", "Ｎｏｒｄ"])
-def test_labels_that_look_alike_are_pointed_out(slip):
-    solution = kn.solve(kn.Problem.from_table(RISKY.assign(m=["Nord", slip]), model="m"))
-    assert f"'Nord' and '{slip}' look alike" in " ".join(str(solution).split())
+@pytest.mark.parametrize("slip", ["NORD OST", "Nord Ost.", "Ｎｏｒｄ Ost", "Nord  Ost", "NordOst"])
+@pytest.mark.parametrize("role", ["model", "signal"])
+def test_labels_that_look_alike_are_refused_by_name(slip, role):
+    with pytest.raises(kn.InputError, match=f"'Nord Ost' and '{slip}' look alike"):
+        kn.Problem.from_table(RISKY.assign(m=["Nord Ost", slip]), **{role: "m"})
 
 
 def test_decimal_commas_with_spaces_for_thousands(tmp_path):

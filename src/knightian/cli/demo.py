@@ -46,7 +46,7 @@ def posterior(draws: int = 400) -> Sample:
     return Sample(
         {"rate": shape * (1 - chance) / chance, "shape": shape[:, 0]},
         posterior=True,
-        labels={"rate": WEEKDAYS},
+        axes={"rate": (("day", WEEKDAYS),)},
         notes=(CREDIT,),
     )
 

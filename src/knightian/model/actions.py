@@ -9,6 +9,7 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.errors import InputError
+from knightian.labels import arranged, as_labelled, numbers_rows
 
 
 class Action:
@@ -17,22 +18,38 @@ class Action:
     The coordinates are those of an array of this `shape`, row by row. Some may be `whole`.
     """
 
-    names: tuple[Any, ...] | None = None
+    # The labels along each of the last axes, as far as it has any: a matrix's rows and columns.
+    axes: tuple[tuple[Any, ...] | None, ...] = ()
+
+    @property
+    def names(self) -> tuple[Any, ...] | None:
+        """The labels of a vector's components."""
+        return self.axes[-1] if self.axes and len(self.shape) == 1 else None
 
     def _bound(
         self, low: Any, high: Any, constraints: Any, whole: Any = False, sums_to_one: bool = False
     ) -> None:
+        named, parts = bool(self.axes), {"low": low, "high": high, "integer": whole}
+        self.axes = self.axes or _axes_of(parts.values())
+        # Row numbers name nothing, but two bounds that have them still line up by them.
+        order = self.axes or next(
+            (d.axes for d in map(as_labelled, parts.values()) if d is not None), ()
+        )
+        low, high, whole = (_placed(part, order, what) for what, part in parts.items())
         try:
             low, high = np.asarray(low, float), np.asarray(high, float)
-            self.shape = np.broadcast_shapes(
-                low.shape, high.shape, np.shape(whole), *[(len(self.names),)] if self.names else []
-            )
+            sizes = tuple(len(labels or [None]) for labels in self.axes)
+            self.shape = np.broadcast_shapes(low.shape, high.shape, np.shape(whole), sizes)
         except (TypeError, ValueError) as error:
             raise InputError(f"The bounds must be numbers of one shape: {error}.") from None
         if 0 in self.shape:
             raise InputError(f"An action needs at least one number, not the shape {self.shape}.")
-        if self.names and len(self.shape) > 1:
+        if named and len(self.shape) > 1:
             raise InputError(f"Only a vector takes names, not an action of shape {self.shape}.")
+        if self.axes:
+            self.axes = (None,) * (len(self.shape) - len(self.axes)) + self.axes
+        if any(own and len(own) != n for own, n in zip(self.axes, self.shape, strict=False)):
+            raise InputError(f"The bounds have the shape {self.shape}, and too few labels for it.")
         if np.asarray(whole).dtype.kind not in "biu" or not np.isin(whole, (0, 1)).all():
             raise InputError(f"integer must be True or False for each component, not {whole!r}.")
         self.low, self.high, self.whole = (
@@ -45,17 +62,50 @@ class Action:
             raise InputError(f"No action is feasible between {low} and {high}.")
         size = len(self.low)
         rows = [(np.ones((1, size)), [1.0], [1.0])] if sums_to_one else []
-        for constraint in _listed(constraints):
-            if not hasattr(constraint, "A"):
-                raise InputError("A constraint must be a scipy.optimize.LinearConstraint.")
-            matrix = constraint.A.toarray() if hasattr(constraint.A, "toarray") else constraint.A
-            if matrix.shape[1] != size:
-                raise InputError(
-                    f"A constraint has {matrix.shape[1]} columns, but the action has {size}."
-                )
-            rows.append((matrix, constraint.lb, constraint.ub))
+        rows += map(self._rows, _listed(constraints))
         self.matrix = np.vstack([np.empty((0, size)), *(row[0] for row in rows)])
         self.lower, self.upper = (np.hstack([[], *(row[i] for row in rows)]) for i in (1, 2))
+
+    def _rows(self, constraint: Any) -> tuple[Array, Array, Array]:
+        """A constraint's matrix, in the order of the coordinates, and its two bounds."""
+        if _is_triple(constraint):
+            matrix, lower, upper = constraint
+        elif hasattr(constraint, "A"):
+            matrix, lower, upper = constraint.A, constraint.lb, constraint.ub
+        else:
+            raise InputError(
+                "A constraint must be a scipy.optimize.LinearConstraint, or a tuple "
+                "(coefficients, low, high)."
+            )
+        data, size = as_labelled(matrix), len(self.low)
+        if data is not None and data.ndim == len(self.shape):
+            matrix = arranged(data, self.axes, "a constraint").to_numpy().ravel()
+        elif data is not None:
+            matrix = arranged(data, [self.names], "a constraint's columns")
+            if data.ndim == 2:
+                ends = (
+                    arranged(end, [data.index], "a constraint's bounds") for end in (lower, upper)
+                )
+                lower, upper = ends
+        try:
+            matrix = np.atleast_2d(
+                np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, float)
+            )
+            lower, upper = (
+                np.broadcast_to(np.asarray(open_ if end is None else end, float), len(matrix))
+                for end, open_ in ((lower, -np.inf), (upper, np.inf))
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"A constraint must be numbers, with a bound a row: {error}."
+            ) from None
+        if matrix.shape[1:] != (size,):
+            raise InputError(
+                f"A constraint has {matrix.shape[-1]} columns, but the action has {size}."
+            )
+        if not np.isfinite(matrix).all() or np.isnan([lower, upper]).any():
+            raise InputError("A constraint has a missing number. Write 0 where it has no term.")
+        return matrix, lower, upper
 
     @property
     def integer(self) -> bool:
@@ -81,14 +131,14 @@ class Action:
             return (
                 pd.Series(values, names) if values.ndim == 1 else pd.DataFrame(values, None, names)
             )
+        if self.axes and values.ndim == len(self.shape) == 2:
+            return pd.DataFrame(values, *(labels and list(labels) for labels in self.axes))
         return values.item() if values.ndim == 0 else values
 
     def coordinates(self, value: Any) -> Array:
         """The inverse of `present`, for one action."""
-        if self.names is not None and hasattr(value, "keys"):
-            if set(value.keys()) != set(self.names):
-                raise InputError(f"Give a value for each of {list(self.names)}, and no other.")
-            value = [value[name] for name in self.names]
+        if self.axes:
+            value = arranged(value, self.axes, "the decision")
         try:
             array = np.asarray(value, float)
         except (TypeError, ValueError):
@@ -100,10 +150,42 @@ class Action:
         return array.ravel()
 
 
+def _axes_of(parts: Iterable[Any]) -> tuple[tuple[Any, ...] | None, ...]:
+    """The labels along each axis, from the first of the bounds that has them."""
+    axes: dict[int, tuple[Any, ...]] = {}
+    labelled = [data for data in map(as_labelled, parts) if data is not None]
+    for data in sorted(labelled, key=lambda data: -data.ndim):
+        for axis, index in enumerate(data.axes, -data.ndim):
+            down = data.ndim == 1 and set(index) == set(axes.get(-2, ()))
+            if not (numbers_rows(index) or axis in axes or down):
+                axes[axis] = _distinct(index, "labels of the bounds")
+    return tuple(axes.get(axis) for axis in range(min(axes, default=0), 0))
+
+
+def _placed(part: Any, axes: Sequence[Any], what: str) -> Any:
+    """A bound in the order of the labels. One with the labels of a matrix's rows runs down it."""
+    if (data := as_labelled(part)) is None:
+        return part
+    if data.ndim == 1 and len(axes) == 2:
+        rows, columns = (own is not None and set(own) == set(data.index) for own in axes)
+        if rows and not columns:
+            return arranged(data, axes[:1], what).to_numpy()[:, None]
+    return arranged(data, axes, what).to_numpy()
+
+
+def _is_triple(constraint: Any) -> bool:
+    """Whether it is (coefficients, low, high), and not three constraints."""
+    if not isinstance(constraint, tuple) or len(constraint) != 3:
+        return False
+    first = constraint[0]
+    return as_labelled(first) is not None or not (hasattr(first, "lb") or isinstance(first, tuple))
+
+
 def _listed(constraints: Any) -> Sequence[Any]:
     if constraints is None:
         return []
-    return constraints if isinstance(constraints, list | tuple) else [constraints]
+    several = isinstance(constraints, list | tuple) and not _is_triple(constraints)
+    return constraints if several else [constraints]
 
 
 def _distinct(items: Iterable[Any], what: str) -> tuple[Any, ...]:
@@ -120,9 +202,10 @@ class Interval(Action):
 
     Args:
         integer: allow whole numbers only. An array says so for each component.
-        names: labels for the components of a vector.
-        constraints: a SciPy `LinearConstraint`, or a list of them. A matrix action is read row
-            by row.
+        names: labels for the components of a vector. By default, those of the bounds. A Series,
+            a frame or a mapping among the other arguments is matched by label.
+        constraints: a SciPy `LinearConstraint`, a tuple (coefficients, low, high), or a list of
+            them. Only the tuple keeps labels. A matrix action is read row by row.
     """
 
     def __init__(
@@ -133,7 +216,8 @@ class Interval(Action):
         names: Iterable[Any] | None = None,
         constraints: Any = None,
     ) -> None:
-        self.names = None if names is None else _distinct(names, "names")
+        if names is not None:
+            self.axes = (_distinct(names, "names"),)
         self._bound(low, high, constraints, integer)
 
 
@@ -142,8 +226,8 @@ class Simplex(Action):
 
     def __init__(self, size_or_names: Any, high: Any = 1, constraints: Any = None) -> None:
         if not isinstance(size_or_names, int | np.integer):
-            self.names = _distinct(size_or_names, "names")
-        size = len(self.names) if self.names else max(size_or_names, 0)
+            self.axes = (_distinct(size_or_names, "names"),)
+        size = len(self.axes[0] or ()) if self.axes else max(size_or_names, 0)
         self._bound(np.zeros(size), high, constraints, sums_to_one=True)
         self.high = np.minimum(self.high, 1)
         if self.high.sum() < 1 - 1e-12:

@@ -2,21 +2,28 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from knightian.backend import Array
+from knightian.backend import Array, arithmetic
 from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
+from knightian.labels import Axes, arranged, positions, weights_for
 from knightian.model.functions import Columns, describe
 from knightian.model.laws import Table
 from knightian.trace import is_symbolic
 
 
 def as_array(values: Any) -> Array:
-    """Numbers in double precision, and anything else as the objects that they are."""
+    """Numbers in double precision, times and durations as such, and anything else as the objects
+    that they are."""
+    if type(values).__module__.startswith("polars"):
+        from knightian.readers import as_pandas
+
+        values = as_pandas(values)
     try:
         array = np.asarray(values)
     except ValueError:
@@ -25,7 +32,19 @@ def as_array(values: Any) -> Array:
         return array.astype(float, copy=False)
     if array.dtype.kind in "iu":
         return array.astype(np.int64, copy=False)
-    return array if array.dtype.kind in "bOM" else np.asarray(values, dtype=object)
+    if array.dtype.kind in "mM":
+        return _times(array)
+    return array if array.dtype.kind in "bO" else np.asarray(values, dtype=object)
+
+
+def _times(array: Array) -> Array:
+    """NumPy hands nanoseconds to Python as bare integers, so none is kept in that unit."""
+    if np.datetime_data(array.dtype)[0] != "ns":
+        return array
+    coarse = array.astype(f"{array.dtype.kind}8[us]")
+    if ((coarse == array) | np.isnat(array)).all():
+        return coarse
+    return pd.Index(array.ravel()).to_numpy(object).reshape(array.shape)
 
 
 def read_sample(data: Any) -> Any:
@@ -38,26 +57,49 @@ def read_sample(data: Any) -> Any:
     return read_draws(data) if paths else as_sample(data)
 
 
+def table_among(entries: Mapping[Any, Any]) -> dict[str, Any]:
+    """The entries of a layer that are columns of one table."""
+    if not any(hasattr(value, "to_numpy") for value in entries.values()):
+        return {}
+    from knightian.readers import columns_among
+
+    return columns_among(entries)
+
+
 class Finite:
     """Exactly these points, along the first axis, with equal weights unless given."""
 
     def __init__(self, values: Any, weights: Any = None) -> None:
         self.arguments = (values, weights)
         self.sample: Any = None
+        self.axes: Axes = ()
         if is_symbolic(self.arguments):  # Inside a traced function the numbers come later.
             return
-        self.sample = read_sample(values)
-        # A frame's named index can be asked for by name, but is no part of a row's vector.
-        self._index = values.index.names if isinstance(values, pd.DataFrame) else ()
-        if self.sample is not None:
-            count = len(next(iter(self.sample.columns.values())))
-        else:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], pd.Series):
+            self.axes = ((None, tuple(values[0].index)),)
+            values = [arranged(row, [values[0].index], "a point") for row in values]
+        sample = read_sample(values)
+        if sample is None:
             values = list(values) if isinstance(values, range | set | frozenset) else values
             self._values = as_array(values)[None]
             if self._values.ndim == 1:
                 raise InputError(f"{type(self).__name__} needs a sequence of points, not one.")
-            count = len(values)
-        self._logw = log_weights(weights, count)[None]
+            self._logw = log_weights(weights_for(values, weights), len(values))
+            return
+        # A frame's named index can be asked for by name, but is no part of a row's vector.
+        self._index = [
+            *sample.counters,
+            *(values.index.names if isinstance(values, pd.DataFrame) else ()),
+        ]
+        if weights is not None:
+            weights = _row_weights(sample, values, weights)
+            sample = replace(sample, logw=log_weights(weights, len(sample)))
+        # Where each row was given. Errors are worked out along a chain, so its draws go in order.
+        self.places: Array | None = None
+        if sample.counters and not (index := sample.index()).is_monotonic_increasing:
+            self.places = np.lexsort(index.codes[::-1])
+            sample = sample.take(self.places)
+        self.sample, self._logw = sample, row_log_weights(sample)
 
     @property
     def chains(self) -> int:
@@ -67,16 +109,29 @@ class Finite:
     def _data(self) -> Columns:
         return {k: a for k, a in self.sample.columns.items() if k not in self._index}
 
-    def labels(self, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        """The columns' names, if one variable takes them all as its components."""
-        whole = len(names) == 1 and names[0] not in self.sample.columns and len(self._data) > 1
-        return {names[0]: tuple(self._data)} if whole else {}
+    def axes_of(self, names: Sequence[str]) -> dict[str, Axes]:
+        """The axes of the variables with these names, where the source tells of them."""
+        if self.sample is None:
+            return {names[0]: self.axes} if self.axes and len(names) == 1 else {}
+        data, axes = self._data, self.sample.axes
+        if all(name in self.sample.columns for name in names):
+            return {name: axes[name] for name in names if name in axes}
+        if len(data) == len(names):
+            return {name: axes[k] for name, k in zip(names, data, strict=True) if k in axes}
+        return {names[0]: ((None, tuple(data)),)}
 
     def law(self, names: Sequence[str]) -> Table:
         if self.sample is None:
-            return Table((self._logw, *split(self._values, names, 2)), self.chains)
-        columns, data = self.sample.columns, self._data
-        if all(name in columns for name in names):
+            values = self._values
+            if self.axes and len(names) > 1 and set(names) == set(labels := self.axes[0][1] or ()):
+                values = values[..., list(map(labels.index, names))]
+            return Table((self._logw[None], *split(values, names, 2)), self.chains)
+        columns, data, faults = self.sample.columns, self._data, self.sample.faults
+        named = all(name in columns or name in faults for name in names)
+        for name in faults:
+            if name in names or not (named or name in self._index):
+                raise InputError(faults[name])
+        if named:
             arrays = [columns[name] for name in names]
         elif len(data) == len(names) and not set(names) & set(columns):
             arrays = list(data.values())
@@ -90,7 +145,27 @@ class Finite:
         else:
             missing = [name for name in names if name not in columns]
             raise InputError(f"The table has no column {missing[0]!r}. It has {list(columns)}.")
-        return Table((self._logw, *(as_array(a)[None] for a in arrays)), self.chains)
+        return Table((self._logw[None], *(as_array(a)[None] for a in arrays)), self.chains)
+
+
+def row_log_weights(sample: Any) -> Array:
+    """The normalised log-weights of a table's rows."""
+    if sample.logw is None:
+        return log_weights(None, len(sample))
+    with arithmetic():
+        return normalise(sample.logw)[0]
+
+
+def _row_weights(sample: Any, values: Any, weights: Any) -> Any:
+    """The user's weights in the order of the table's rows."""
+    if sample.counters and hasattr(weights, "dims"):
+        own = read_sample(weights.rename("weight"))
+        if own.counters:
+            return own.columns["weight"][positions(own.index(), sample.index(), "the weights")]
+        return own.columns["weight"]
+    if isinstance(values, Mapping):
+        values = next((v for v in values.values() if isinstance(v, pd.Series | pd.DataFrame)), None)
+    return weights_for(values if isinstance(values, pd.Series | pd.DataFrame) else None, weights)
 
 
 class Draws(Finite):

@@ -1,19 +1,31 @@
 """The prior and the likelihood as two ordered lists of variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.finite import Draws, Finite, Joined, as_array, read_sample
+from knightian.labels import Axes, arranged, lookalikes
+from knightian.model.finite import (
+    Draws,
+    Finite,
+    Joined,
+    as_array,
+    read_sample,
+    row_log_weights,
+    table_among,
+)
 from knightian.model.functions import unknown_name
 from knightian.model.laws import Table
+from knightian.model.orders import parameter_axes
+from knightian.model.pairing import DRAW, paired
 from knightian.model.variables import Variable, define
 
-# Pairs each posterior draw with the predictions that were made from it.
-_DRAW = "_draw"
+# The key of the table among a layer's entries, which no key of the user's can be.
+_TABLE = object()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,15 +33,25 @@ class Layers:
     """Attributes:
     acted: the variables that depend on an action.
     posterior: whether the "prior" is itself a posterior.
-    labels: the names of a vector's components, where its source had them.
+    axes: the names and labels of a variable's axes, where its source had them.
+    faults: for each column that could not be read, the message for whoever uses it.
+    texts: the tables' columns of labels.
     """
 
     prior: tuple[Variable, ...]
     likelihood: tuple[Variable, ...]
     acted: frozenset[str] = frozenset()
     posterior: bool = False
-    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    axes: Mapping[str, Axes] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    faults: Mapping[str, str] = field(default_factory=dict)
+    texts: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> dict[str, tuple[Any, ...]]:
+        """The labels of each vector's components, where its source had them."""
+        vectors = {name: axes[0][1] for name, axes in self.axes.items() if len(axes) == 1}
+        return {name: labels for name, labels in vectors.items() if labels is not None}
 
     @property
     def both(self) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
@@ -50,7 +72,21 @@ class Layers:
         prior, likelihood = (tuple(new if v is old else v for v in layer) for layer in self.both)
         return replace(self, prior=prior, likelihood=likelihood)
 
+    def check_use(self, names: Iterable[str], observed: Iterable[str] = ()) -> None:
+        """Refuse names whose columns could not be read, and signals that a slip would split."""
+        _refuse_faults(self.faults, [*names, *observed])
+        for name in observed:
+            if name in self.texts:
+                _refuse_lookalikes(name, self.texts[name])
+
     def given(self, values: Mapping[str, Any]) -> "Layers":
+        self.check_use(values)
+        values = {
+            name: arranged(value, [labels for _, labels in self.axes[name]], repr(name))
+            if name in self.axes
+            else value
+            for name, value in values.items()
+        }
         for name in values:
             if name not in self.names:
                 raise unknown_name("given got", name, self.names)
@@ -70,40 +106,37 @@ class Layers:
 
 def build_layers(prior: Any, likelihood: Any, actions: Sequence[str]) -> Layers:
     """Check the user's two arguments, and bind each function to the names before it."""
-    tables = [
-        _table(layer, title) for layer, title in ((prior, "prior"), (likelihood, "likelihood"))
-    ]
-    samples = [table.sample for table in tables if table is not None]
-    # Predictions that are as many as a posterior's draws were made from them, one each.
-    paired = (
-        len(samples) == 2
-        and any(sample.posterior or sample.chains > 1 for sample in samples)
-        and len({len(next(iter(sample.columns.values()))) for sample in samples}) == 1
-    )
+    layers = _entries(prior, "prior"), _entries(likelihood, "likelihood")
+    tables = paired(*(entries.get(_TABLE) for entries in layers))
+    samples: list[Any] = []
+    axes: dict[str, Axes] = {}
+    faults: dict[str, str] = {}
     known: list[str] = []
     built: list[list[Variable]] = [[], []]
     acted: set[str] = set()
-    for layer, table, variables in zip((prior, likelihood), tables, built, strict=True):
+    for entries, table, variables in zip(layers, tables, built, strict=True):
         usable = actions if variables is built[1] else []
-        entries = (layer or {}).items() if table is None else [(None, table)]
-        for key, value in entries:
+        for key, value in entries.items():
             if isinstance(value, Variable):
                 variable = value
-            elif table is not None:
-                variable = _from_table(table, known, paired)
+            elif key is _TABLE:
+                variable = _from_table(table, known, faults, samples)
+                samples.append(table)
+                axes = table.axes | axes
+                faults |= {k: v for k, v in table.faults.items() if k not in [*known, *actions]}
             else:
-                variable = define(key, value, [*known, *usable])
-                if getattr(value, "sample", None) is not None and isinstance(value, Finite):
-                    samples.append(
-                        replace(
-                            value.sample,
-                            labels={**value.sample.labels, **value.labels(variable.names)},
-                        )
-                    )
+                variable = define(key, value, [*known, *usable, *faults])
+                _refuse_faults(faults, variable.parents)
+                if isinstance(value, Finite):
+                    axes |= value.axes_of(variable.names)
+                    samples += [value.sample] * (value.sample is not None)
+                else:
+                    axes |= parameter_axes(variable.names, value)
             for name in variable.names:
                 if name in [*known, *actions, "rng", "prize"]:
                     raise InputError(f"The name {name!r} is already in use. Choose another.")
                 known.append(name)
+                faults.pop(name, None)
             if not acted.union(actions).isdisjoint(variable.parents):
                 acted.update(variable.names)
             variables.append(variable)
@@ -112,38 +145,61 @@ def build_layers(prior: Any, likelihood: Any, actions: Sequence[str]) -> Layers:
         tuple(built[1]),
         frozenset(acted),
         any(sample.posterior for sample in samples),
-        {name: labels for sample in samples for name, labels in sample.labels.items()},
+        axes,
         tuple(note for sample in samples for note in sample.notes),
+        faults,
+        {k: a for sample in samples for k, a in sample.columns.items() if a.dtype.kind == "O"},
     )
 
 
-def _table(layer: Any, title: str) -> Finite | None:
-    """The layer as one table of draws, or `None` if it is a mapping of variables."""
+def _entries(layer: Any, title: str) -> dict[Any, Any]:
+    """The layer's variables by their keys. Its table of draws, if any, has the key `_TABLE`."""
     if layer is None or (isinstance(layer, dict) and not layer):
-        return None
+        return {}
     if isinstance(layer, Finite) and layer.sample is not None:
-        return layer
-    if read_sample(layer) is not None:
-        return Draws(layer)
-    if isinstance(layer, Mapping):
-        return None
-    raise InputError(
-        f"The {title} must be a mapping of name to variable, such as {{'theta': stats.norm()}}, "
-        f"or a table of draws, not a {type(layer).__name__}."
-    )
+        return {_TABLE: layer}
+    if (sample := read_sample(layer)) is not None:
+        return {_TABLE: Draws(sample)}
+    if not isinstance(layer, Mapping):
+        raise InputError(
+            f"The {title} must be a mapping of name to variable, such as "
+            f"{{'theta': stats.norm()}}, or a table of draws, not a {type(layer).__name__}."
+        )
+    columns = table_among(layer)
+    table = Draws(columns) if columns else None
+    return dict((_TABLE, table) if key in columns else (key, value) for key, value in layer.items())
 
 
-def _from_table(table: Finite, known: Sequence[str], paired: bool) -> Variable:
-    columns = {name: as_array(values) for name, values in table.sample.columns.items()}
-    logw = table.law(list(columns)).logw
-    if paired:
-        columns[_DRAW] = np.arange(logw.shape[1])
+def _from_table(
+    sample: Any, known: Sequence[str], faults: Mapping[str, str], earlier: Sequence[Any]
+) -> Variable:
+    columns = {name: as_array(values) for name, values in sample.columns.items()}
     keys = {name: columns.pop(name) for name in list(columns) if name in known}
+    if DRAW not in keys:  # Then the shared columns are all that joins the tables.
+        _refuse_faults(faults, columns)
+        _refuse_faults(sample.faults, [*known, *faults])
     if not columns:
+        _refuse_faults(sample.faults, sample.faults)
         raise InputError("The likelihood's table has no column that the prior does not have.")
-    if keys:
-        source = Joined(keys, list(columns.values()), np.exp(logw[0]), table.chains)
-        return Variable(tuple(columns), source)
-    return Variable(
-        tuple(columns), Table((logw, *(a[None] for a in columns.values())), table.chains)
-    )
+    logw = row_log_weights(sample)
+    if not keys:
+        table = Table((logw[None], *(a[None] for a in columns.values())), sample.chains)
+        return Variable(tuple(columns), table)
+    for name, values in keys.items():
+        if values.dtype.kind == "O":
+            theirs = [own.columns[name] for own in earlier if name in own.columns]
+            _refuse_lookalikes(name, values, *theirs)
+    weights = None if sample.logw is None else np.exp(logw)
+    return Variable(tuple(columns), Joined(keys, list(columns.values()), weights, sample.chains))
+
+
+def _refuse_faults(faults: Mapping[str, str], names: Iterable[str]) -> None:
+    for name in names:
+        if name in faults:
+            raise InputError(faults[name])
+
+
+def _refuse_lookalikes(name: str, *columns: Array) -> None:
+    texts = dict.fromkeys(x for column in columns for x in column.flat if isinstance(x, str))
+    if problem := lookalikes(texts):
+        raise InputError(f"In the column {name!r}, {problem}")

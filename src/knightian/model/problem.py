@@ -11,6 +11,7 @@ from knightian.model import tables
 from knightian.model.actions import Action
 from knightian.model.functions import Function, unknown_name
 from knightian.model.layers import Layers, build_layers
+from knightian.model.orders import refuse_crossed
 from knightian.model.payoff import Payoff
 from knightian.model.rules import Linear, Rule
 from knightian.model.space import Space
@@ -59,6 +60,7 @@ class Problem:
         )
         with arithmetic():
             layers = build_layers(prior, likelihood, list(actions))
+        layers.check_use((), observed)
         for name in observed:
             if name not in layers.names:
                 raise unknown_name("observed lists", name, layers.names)
@@ -74,11 +76,14 @@ class Problem:
             raise InputError("rule must be kn.Linear(), kn.Spline(), kn.Rule(...) or left out.")
         if isinstance(rule, Rule):
             rule.bind(observed)
+        function = _utility(utility, prize, [*actions, *layers.names, *layers.faults])
+        layers.check_use(function.names)
+        refuse_crossed(function, layers.prior + layers.likelihood, layers.axes, actions)
         vars(self).update(
             layers=layers,
             observed=observed,
             actions=MappingProxyType(actions),
-            payoff=Payoff(space, _utility(utility, prize, [*actions, *layers.names])),
+            payoff=Payoff(space, function),
             rule=rule,
             origin=Origin(),
             cache={},
@@ -167,7 +172,7 @@ class Problem:
         for each action. Its action is called "action".
 
         Args:
-            actions: the payoff columns. By default, all that are not named below or a leading id.
+            actions: the payoff columns. By default, those of numbers with no other role.
             model: the column that labels θ. Without it the rows are one layer.
             signal: the column that is seen before acting.
             weight, prior: the columns of each row's weight within its model, and of the model's.
@@ -190,13 +195,17 @@ class Problem:
         cls,
         costs: Any,
         effects: Any,
-        wtp: float,
+        wtp: float | Iterable[float],
         parameters: Any = None,
         relative_to: str | None = None,
     ) -> "Problem":
         """A problem from a probabilistic sensitivity analysis, with utility wtp·effect − cost.
 
-        The tables are frames or files with a row for each draw and a column for each strategy.
+        Args:
+            costs, effects: frames or files with a column for each strategy, or in long form a
+                row for each draw and strategy. If one table holds both, `effects` is `None`.
+            wtp: the willingness to pay. Of several, the first is solved for, and the summary
+                compares them all.
         """
         from knightian.readers import psa_tables
 

@@ -1,6 +1,6 @@
 """Payoff tables and sensitivity analyses as the arguments of an ordinary problem."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -28,6 +28,7 @@ class Origin:
     Attributes:
         sign: −1 if the payoffs are losses, so that results are turned back to the table's sign.
         pooled: whether the rows are one layer, which takes either doubt.
+        wtps: each willingness to pay that the user listed, if there were several.
     """
 
     sign: float = 1.0
@@ -36,6 +37,7 @@ class Origin:
     notes: tuple[str, ...] = ()
     psa: Any = None
     wtp: float | None = None
+    wtps: tuple[float, ...] = ()
 
 
 def from_payoffs(
@@ -68,16 +70,20 @@ def from_payoffs(
     return arguments, Origin(sign, table.model is None, relative_to, notes)
 
 
-def from_psa(psa: Any, wtp: float, relative_to: str | None) -> tuple[dict[str, Any], Origin]:
-    if not isinstance(wtp, int | float | np.number) or not 0 <= wtp < np.inf:
-        raise InputError(f"The willingness to pay must be a number, 0 or more, not {wtp!r}.")
+def from_psa(psa: Any, given: Any, relative_to: str | None) -> tuple[dict[str, Any], Origin]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    wtps = list(given) if several else [given]
+    for wtp in wtps or [given]:
+        if not isinstance(wtp, int | float | np.number) or not 0 <= wtp < np.inf:
+            raise InputError(f"The willingness to pay must be a number, 0 or more, not {wtp!r}.")
+    wtp, listed = float(wtps[0]), tuple(map(float, wtps)) if len(wtps) > 1 else ()
     if shared := set(psa.costs) & set(psa.parameters):
         raise InputError(f"{min(shared)!r} names both a strategy and a parameter. Rename one.")
     benefits = {name: wtp * psa.effects[name] - cost for name, cost in psa.costs.items()}
     arguments, relative_to = _decision(list(benefits), 1.0, False, relative_to)
     parameters = {name: as_array(values) for name, values in psa.parameters.items()}
     arguments["prior"] = _layer(benefits | parameters, None, 1)
-    return arguments, Origin(1.0, True, relative_to, tuple(psa.notes), psa, float(wtp))
+    return arguments, Origin(1.0, True, relative_to, tuple(psa.notes), psa, wtp, listed)
 
 
 def _layer(columns: Mapping[str, Array], weights: Array, chains: int) -> dict[Any, Variable]:

@@ -12,10 +12,12 @@ import pandas as pd
 from knightian.errors import InputError
 from knightian.readers.header import HEAD_ROWS, Layout, build_table, find_layout
 from knightian.readers.limits import check_size
+from knightian.readers.numbers import is_code
 from knightian.readers.table import Table, cell_text, fold
 
-# A few accents among digits cannot tell one legacy code page from another, so only one competes.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# What spreadsheets write without a byte-order mark. A few accents among digits cannot tell one
+# legacy code page from another, so only one is named.
+_ENCODINGS = ["utf-8", "windows-1252"]
 _ONE_COLUMN = "\x1f"
 _DIALECT_SAMPLE = 8_000
 _CHUNK_CELLS = 500_000
@@ -23,20 +25,16 @@ _CHUNK_CELLS = 500_000
 
 def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
     """The text in UTF-8 with Unix line ends, and a note if its encoding was a guess."""
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    # Scored as prose, a valid UTF-8 table can lose to its own mojibake. A one-byte sample turns
-    # the scoring off, and leaves the first encoding under which the whole file is valid.
-    best = from_bytes(
-        data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if best is None or "\0" in str(best):
+    found = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text, encoding = found.unicode_markup, str(found.original_encoding)
+    if text is None or found.contains_replacement_characters or "\0" in text:
         raise InputError(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, or give "
             "a workbook or a Parquet file its usual extension."
         )
-    notes = (f"{name} was read as Windows-1252.",) if best.encoding == "cp1252" else ()
-    text = str(best)
+    notes = () if encoding.startswith("utf") else (f"{name} was read as {encoding.title()}.",)
     # Plain ASCII is UTF-8 already, and a copy of a large file is a quarter of the peak memory.
     data = data if text.isascii() and len(text) == len(data) else text.encode()
     return (data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data), notes
@@ -59,6 +57,7 @@ def read_delimited(
     trust_point = delimiter != ";" or b"." not in data
     settled = len(layout.marks) == 1 or (trust_point and not layout.marks)
     text = _text_columns(layout, width, labels or (), settled=settled and labels is not None)
+    text |= {j for row in head[layout.start :] for j, cell in enumerate(row) if is_code(cell)}
     while True:
         stream.seek(offsets[layout.start])
         body = _read_body(name, stream, delimiter, layout, width, text)
@@ -77,7 +76,7 @@ def _read_body(
         chunks = pd.read_csv(
             stream,
             sep=delimiter,
-            # pandas cuts a long row short if it starts a chunk, so a spare column catches it.
+            # A row with one cell too many lands in a spare column, and its error can quote it.
             names=range(width + 1),
             index_col=False,
             dtype=dict.fromkeys(text, object),
@@ -143,9 +142,8 @@ def _text_columns(
     layout: Layout, width: int, labels: Collection[str], *, settled: bool
 ) -> set[int]:
     folded = set(map(fold, labels))
-    names = layout.header or [f"column {j + 1}" for j in range(width)]
     numeric = set(layout.numeric) if settled else set()
-    numeric -= {j for j, name in enumerate(names) if fold(name) in folded}
+    numeric -= {j for j in numeric if fold(layout.title(j)) in folded}
     return set(range(width)) - numeric
 
 

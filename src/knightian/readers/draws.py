@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from knightian.errors import InputError
 from knightian.readers.delimited import decode
+from knightian.readers.ids import LOG_WEIGHT
 from knightian.readers.labelled import from_labelled, is_labelled, read_netcdf
-from knightian.readers.sample import Sample, checked, from_table, summary
+from knightian.readers.mappings import from_arrays, from_mapping, is_column
+from knightian.readers.sample import Sample, collected, from_table
 from knightian.readers.sources import comes_from, is_frame, load, parse, read_bytes
 from knightian.readers.stan import is_stan, read_stan
-from knightian.readers.table import listed
+from knightian.readers.table import Array, listed
 
 FilePath = str | os.PathLike[str]
 
@@ -26,23 +29,44 @@ def read_draws(path_or_paths: FilePath | Iterable[FilePath]) -> Sample:
     if not paths:
         raise InputError("The list of files is empty. Give the path of at least one.")
     samples = [_read_file(path) for path in paths]
+    return samples[0] if len(samples) == 1 else _end_to_end(paths, samples)
+
+
+def _end_to_end(paths: list[FilePath], samples: list[Sample]) -> Sample:
     first = samples[0]
-    if len(samples) == 1:
-        return first
+    faults = {name: fault for sample in samples[::-1] for name, fault in sample.faults.items()}
     for path, sample in zip(paths, samples, strict=True):
-        if differing := sorted({name for name, *_ in _variables(first) ^ _variables(sample)}):
+        differing = {name for name, *_ in _variables(first) ^ _variables(sample)}
+        if differing := differing - faults.keys():
             raise InputError(
-                f"{paths[0]} and {path} differ in {listed(differing)}. "
+                f"{paths[0]} and {path} differ in {listed(sorted(differing))}. "
                 "Give chains of one model only."
             )
-    columns = {
-        name: np.concatenate([sample.columns[name] for sample in samples]) for name in first.columns
-    }
-    chains = sum(sample.chains for sample in samples)
-    posterior = all(sample.posterior for sample in samples)
-    read = summary(listed(map(str, paths)), columns, chains, posterior=posterior)
+
+    def read(name: str) -> Array:
+        if name in faults:
+            raise InputError(faults[name])
+        return np.concatenate([s.logw if name == LOG_WEIGHT else s.columns[name] for s in samples])
+
+    joined = collected(
+        listed(map(str, paths)),
+        [*{**first.columns, **faults}, *[LOG_WEIGHT] * (first.logw is not None)],
+        read,
+        counters=_counters(samples),
+        posterior=all(sample.posterior for sample in samples),
+        chains=sum(sample.chains for sample in samples),
+    )
     details = dict.fromkeys(note for sample in samples for note in sample.notes[1:])
-    return Sample(columns, chains, posterior, first.labels, (read, *details))
+    numbered = all(sample.numbered for sample in samples)
+    return replace(joined, axes=first.axes, notes=(*joined.notes, *details), numbered=numbered)
+
+
+def _counters(samples: list[Sample]) -> dict[str, Array]:
+    """The files' own counters, unless they cannot tell one file's chains from another's."""
+    roles = set.intersection(*(set(sample.counters) for sample in samples))
+    counters = {role: np.concatenate([s.counters[role] for s in samples]) for role in roles}
+    apart = "chain" in roles and len(set(counters["chain"])) == sum(s.chains for s in samples)
+    return counters if apart else {}
 
 
 def as_sample(obj: object) -> Sample | None:
@@ -57,8 +81,8 @@ def as_sample(obj: object) -> Sample | None:
         return from_labelled(f"the {type(obj).__name__}", obj)
     if comes_from(obj, "numpyro", "MCMC"):
         return _from_mcmc(obj)
-    if isinstance(obj, Mapping) and obj and all(map(_is_named_array, obj.items())):
-        return _from_arrays("the dictionary", obj, chains=1, posterior=False)
+    if isinstance(obj, Mapping) and obj and all(map(is_column, obj, obj.values())):
+        return from_mapping(obj)
     if isinstance(obj, list | tuple) and obj and all(isinstance(p, os.PathLike) for p in obj):
         return read_draws(obj)
     return None
@@ -81,30 +105,11 @@ def _read_file(path: FilePath) -> Sample:
 
 
 def _variables(sample: Sample) -> set[tuple[str, object, object]]:
-    return {(name, a.shape[1:], sample.labels.get(name)) for name, a in sample.columns.items()}
-
-
-def _is_named_array(item: tuple[object, Any]) -> bool:
-    name, value = item
-    is_array = isinstance(value, np.ndarray) or comes_from(value, "jax", "Array")
-    is_array = is_array or comes_from(value, "jaxlib", "ArrayImpl")
-    return isinstance(name, str) and is_array and value.ndim > 0
+    found = {(name, a.shape[1:], sample.axes.get(name)) for name, a in sample.columns.items()}
+    return {*found, *[(LOG_WEIGHT, (), None)] * (sample.logw is not None)}
 
 
 def _from_mcmc(mcmc: Any) -> Sample:
     if mcmc.last_state is None:
         raise InputError("The MCMC object has no draws yet. Call its run method first.")
-    return _from_arrays("NumPyro", mcmc.get_samples(), chains=mcmc.num_chains, posterior=True)
-
-
-def _from_arrays(source: str, arrays: Mapping[str, Any], *, chains: int, posterior: bool) -> Sample:
-    columns = {name: checked(source, name, values) for name, values in arrays.items()}
-    lengths = {len(values): name for name, values in columns.items()}
-    if len(lengths) > 1:
-        found = ", ".join(f"{length:,} of {name!r}" for length, name in lengths.items())
-        raise InputError(
-            f"The numbers of draws in {source} differ: {found}. Joint draws need the same "
-            "length along their first axis."
-        )
-    notes = (summary(source, columns, chains, posterior=posterior),)
-    return Sample(columns, chains, posterior, notes=notes)
+    return from_arrays("NumPyro", mcmc.get_samples(), chains=mcmc.num_chains, posterior=True)

@@ -11,8 +11,9 @@ import pandas as pd
 from knightian.errors import InputError
 from knightian.readers.numbers import possible_marks
 
-# Plain negative numbers are ruled out here, which is far quicker than reading them.
-_FORMULA = re.compile(r"(?!-[0-9.,]*\Z)\s*[-+=@]")
+# A spreadsheet that is set to another separator ignores our quotes, so a cell can also start after
+# any separator or line end within ours. A plain negative number is no formula.
+_FORMULA = re.compile(r"""((?:\A|[,;\t|\n])[ "\xa0]*)(?=[-+=@])(?!-[0-9.]*(?:\Z|[,;\t|\n]))""")
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
@@ -64,4 +65,6 @@ def _as_text(cell: object) -> object:
     # Python quotes a bare carriage return only from 3.13, and unquoted it starts a new row.
     if "\r" in cell:
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    return "'" + cell if _FORMULA.match(cell) and not possible_marks(cell) else cell
+    return (
+        _FORMULA.sub(r"\1'", cell) if _FORMULA.search(cell) and not possible_marks(cell) else cell
+    )

@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import pairwise
 
 import pandas as pd
 
 from knightian.errors import InputError
+from knightian.readers.first_row import stands_apart
 from knightian.readers.ids import is_id_name, may_be_id_name
 from knightian.readers.numbers import is_missing, possible_marks, proven_marks, quoted
-from knightian.readers.table import Table, check_distinct, counted, fold, whole_as_integers
+from knightian.readers.table import Table, check_distinct, counted, fold, listed, whole_as_integers
 
 HEAD_ROWS = 100
+EMPTY = "is empty. Give a table with a header and a row a scenario."
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,16 @@ class Layout:
     marks: frozenset[str]
     notes: tuple[str, ...]
 
+    def title(self, column: int) -> str:
+        """The column's name, or its number if the header gives it none."""
+        return _cell(self.header or [], column) or f"column {column + 1}"
+
 
 def find_layout(name: str, head: list[list[str]], wanted: Collection[str]) -> Layout:
     """Find the header among the first rows. `wanted` are names that the user expects in it."""
     rows = {i: row for i, row in enumerate(head) if any(row)}
     if not rows:
-        raise InputError(f"{name} is empty. Give a table with a header and a row a scenario.")
+        raise InputError(f"{name} {EMPTY}")
     # The lower half is below any title, so it shows what a row of data looks like.
     body = list(rows.values())[len(rows) // 2 :]
     filled = Counter(j for row in body for j, cell in enumerate(row) if cell)
@@ -43,7 +48,13 @@ def find_layout(name: str, head: list[list[str]], wanted: Collection[str]) -> La
     header = None
     if top is None:
         start = next(i for i, row in rows.items() if not _is_title(row, used) or row is body[-1])
-        _refuse_numbers_as_names(name, start, [row for i, row in rows.items() if i >= start])
+        cells = [[_cell(row, j) for j in numeric] for i, row in rows.items() if i >= start]
+        if stands_apart(cells[0], cells[1:]):
+            raise InputError(
+                f"{name}, row {start + 1}: {listed(cells[0])} could be names or data. If the row "
+                "is a header, list the actions or put a letter in each name. If it is data, add "
+                "a header above it."
+            )
         notes = [f"{name} has no header: row {start + 1} is data, and its columns are numbered."]
     else:
         start, header, notes = top + 1, rows[top], []
@@ -129,18 +140,6 @@ def _with_row_names(name: str, row: int, header: list[str], data: list[list[str]
     )
 
 
-def _refuse_numbers_as_names(name: str, start: int, data: list[list[str]]) -> None:
-    first = [int(cell) for cell in data[0] if cell.isdecimal() and len(cell) < 19]
-    below = [cell for row in data[1:] for cell in row if cell]
-    rising = len(first) == sum(map(bool, data[0])) > 1 and all(a < b for a, b in pairwise(first))
-    fractions = sum("." in cell or "," in cell for cell in below)
-    if rising and len(data) > 5 and fractions > 0.9 * len(below):
-        raise InputError(
-            f"{name}, row {start + 1}: whole numbers above fractions could be names or data. "
-            "Start the file with a header whose names have a letter in them."
-        )
-
-
 def build_table(
     name: str, layout: Layout, body: pd.DataFrame, *, trust_point: bool = True
 ) -> Table:
@@ -171,7 +170,7 @@ def build_table(
                     "name above it. Name the column or delete it; if the row has too many "
                     "cells, look for a separator inside a number or a label."
                 )
-            label = f"column {j + 1}"
+            label = layout.title(j)
             if not names and (header or j not in layout.numeric):
                 row_names = (label,)
             names[j] = label

@@ -11,12 +11,21 @@ from knightian.readers.table import Array, Table, cell_text, fold
 
 _ROW = r"row|sim|simulation|iter|iteration|scenario|replicate|replication|obs|observation"
 # These could also name an action (an index fund, a trial, "no"), so their values decide.
-_MAYBE = r"index|idx|run|draw|sample|trial|rep|case|state|name|label|psa|number|num|no|nr|n|i|x|v1"
+_MAYBE = (
+    r"index|idx|run|draw|sample|trial|rep|case|state|name|label|psa|number|num|no|nr|n|i|x|v1"
+    r"|path|seed|step|period|day|week|month|year|jahr|année|lauf|szenario|scénario|escenario"
+)
 _ID = re.compile(
     rf"(.*[ _.-])?id|id[ _.-].*|#|unnamed: \d+|\.\.\.1|row[ _.]?names?|\.?({_ROW})s?"
     rf"|({_ROW}|{_MAYBE})[ _.-]?(id|no\.?|nr|num|number|index|#)"
 )
 _MAYBE_ID = re.compile(rf"\.?({_MAYBE})\.?")
+_COUNTER = re.compile(r"\.?(chain|draw|sample|iter|iteration)(__|[ _.]?(id|idx|index|no|nr))?")
+_ROLES = {"sample": "draw", "iter": "iteration"}
+YEARS = range(1900, 2101)
+LOG_WEIGHT = ".log_weight"
+# Fewer distinct values than this run from 1 upward by chance, as small payoffs do.
+_SURELY_COUNTS = 5
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne"
     r"|median|sd|std|stdev|min|max|expected value)\W*"
@@ -33,24 +42,71 @@ def may_be_id_name(name: str) -> bool:
     return is_id_name(name) or _MAYBE_ID.fullmatch(fold(name)) is not None
 
 
+def is_sampler_name(name: str) -> bool:
+    """Whether Stan or R's posterior package keeps this name for a column of its own."""
+    return name.endswith("__") or name in (".chain", ".iteration", ".draw", LOG_WEIGHT)
+
+
+def counters(table: Table) -> dict[str, str]:
+    """The columns that number a sampler's "chain", and its "iteration" or "draw".
+
+    A plain name counts beside a chain's, or by its values: a football match has a draw too.
+    """
+    found: dict[str, str] = {}
+    for name in table.names:
+        if (match := _COUNTER.fullmatch(fold(name))) and _is_whole(table, name):
+            found.setdefault(_ROLES.get(match[1], match[1]), name)
+    if "chain" in found and len(found) > 1:
+        return found
+    return {
+        role: name
+        for role, name in found.items()
+        if is_sampler_name(name) or _counts(table.numbers(name), role)
+    }
+
+
+def _is_whole(table: Table, name: str) -> bool:
+    try:
+        values = table.numbers(name)
+    except InputError:
+        return False
+    return bool((values == np.trunc(values)).all() and values.min() >= 0)
+
+
+def _counts(values: Array, role: str) -> bool:
+    """Whether the values go up in even steps from the start, each as often as the others."""
+    distinct, times = np.unique(values, return_counts=True)
+    steps = np.diff(distinct)
+    if np.ptp(times) or (steps != steps[:1]).any() or distinct[0] > steps.max(initial=1):
+        return False
+    if role == "chain":
+        return bool(times[0] > 1 and (steps == 1).all())
+    return len(distinct) >= _SURELY_COUNTS
+
+
 def id_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
     """The columns, other than those `taken`, that only identify rows.
 
     Past the left edge both the name and the values must be an id's.
     """
     ids: list[str] = []
-    leading = True
+    leading, counting = True, set(counters(table).values())
     for name in table.names:
-        if name in taken:
+        if name in taken or (is_sampler_name(name) and name not in counting):
             continue
         if leading:
             first = set(ids) <= set(table.row_names)
             leading = (
                 name in table.row_names
+                or name in counting
                 or is_id_name(name)
                 or (first and _looks_like_id(table, name))
             )
-        if leading or (is_id_name(name) and table.values(name).dtype.kind != "f"):
+        if (
+            leading
+            or name in counting
+            or (is_id_name(name) and table.values(name).dtype.kind != "f")
+        ):
             ids.append(name)
     return ids
 
@@ -65,7 +121,8 @@ def _looks_like_id(table: Table, name: str) -> bool:
     if len(values) < 3 and len(name) < 3:
         return False
     rising = len(values) > 9 and values.dtype.kind != "f" and bool((np.diff(values) > 0).all())
-    return rising or counts_rows(values)
+    years = len(values) > 1 and values[0] in YEARS and bool((np.diff(values) == 1).all())
+    return rising or years or counts_rows(values)
 
 
 def counts_rows(values: Array) -> bool:

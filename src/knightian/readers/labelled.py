@@ -1,16 +1,19 @@
 """Draws in xarray's and ArviZ's containers, whose dimensions go by name."""
 
 import io
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from knightian.errors import InputError
 from knightian.extras import require
+from knightian.labels import Axes
 from knightian.readers.limits import check_size
-from knightian.readers.sample import Sample, checked, summary
+from knightian.readers.sample import Sample, checked, collected
 from knightian.readers.sources import comes_from
-from knightian.readers.table import listed
+from knightian.readers.table import Array, listed
 
 _DRAW_DIMS = (("chain", "draw"), ("sample",), ("__sample__",), ("draw",))
 _POSTERIOR_GROUPS = ("posterior", "posterior_predictive", "predictions")
@@ -28,8 +31,10 @@ def read_netcdf(name: str, data: bytes) -> Sample:
     xarray = require("xarray", "netcdf")
     require("h5netcdf", "netcdf")
     require("h5py", "netcdf")
+    # A number whose units are "days" is a number. Only what was saved as a duration is one.
+    durations = xarray.coders.CFTimedeltaCoder(decode_via_units=False, decode_via_dtype=True)
     try:
-        tree = xarray.open_datatree(io.BytesIO(data), engine="h5netcdf")
+        tree = xarray.open_datatree(io.BytesIO(data), engine="h5netcdf", decode_timedelta=durations)
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is not a valid NetCDF-4 file ({error}). Save it again.") from None
     with tree:
@@ -46,25 +51,42 @@ def from_labelled(source: str, obj: Any) -> Sample:
             "holds the draws. Call it 'draw', with 'chain' if there are several, or 'sample'."
         )
     check_size(source, cells=sum(array.size for array in dataset.data_vars.values()))
-    columns, labels, left_out = {}, {}, []
-    for key, array in dataset.data_vars.items():
-        name = str(key)
-        if not set(dims) <= set(array.dims):
-            left_out.append(name)
-            continue
-        values = array.transpose(*dims, ...).to_numpy()
-        draws = int(np.prod(values.shape[: len(dims)]))
-        columns[name] = checked(source, name, values.reshape(draws, *values.shape[len(dims) :]))
-        rest = [dim for dim in array.dims if dim not in dims]
-        if len(rest) == 1 and rest[0] in array.coords:
-            labels[name] = tuple(map(str, array.get_index(rest[0])))
-    chains = dataset.sizes.get("chain", 1)
-    if "chain" in dataset.coords:
-        chains = len(np.unique(dataset["chain"]))
-    notes = [summary(source, columns, chains, posterior=posterior)]
-    if left_out:
-        notes.append(f"Left out, as they do not vary by draw: {listed(left_out)}.")
-    return Sample(columns, chains, posterior, labels, tuple(notes))
+    arrays = {str(k): a for k, a in dataset.data_vars.items() if set(dims) <= set(a.dims)}
+    counters = {
+        role: _along(dataset, dims, dataset[role])
+        for role in ("chain", "draw")
+        if role in dims or (role in dataset.coords and set(dataset[role].dims) <= set(dims))
+    }
+    numbered = "draw" in dataset.coords
+    sample = collected(
+        source,
+        arrays,
+        lambda name: checked(source, name, _along(dataset, dims, arrays[name])),
+        counters=counters,
+        posterior=posterior,
+    )
+    notes = sample.notes
+    if left_out := [str(key) for key in dataset.data_vars if str(key) not in arrays]:
+        notes += (f"Left out, as they do not vary by draw: {listed(left_out)}.",)
+    axes = {name: _axes(arrays[name], dims) for name in sample.columns}
+    return replace(sample, axes=axes, numbered=numbered, notes=notes)
+
+
+def _along(dataset: Any, dims: tuple[str, ...], array: Any) -> Array:
+    """The values with the draws along the first axis."""
+    sizes = {dim: dataset.sizes[dim] for dim in dims}
+    sizes |= {dim: size for dim, size in array.sizes.items() if dim not in dims}
+    values = array.variable.set_dims(sizes).to_numpy()
+    draws = math.prod(values.shape[: len(dims)])
+    return np.asarray(values.reshape(draws, *values.shape[len(dims) :]))
+
+
+def _axes(array: Any, dims: tuple[str, ...]) -> Axes:
+    return tuple(
+        (str(dim), tuple(array.get_index(dim)) if dim in array.coords else None)
+        for dim in array.dims
+        if dim not in dims
+    )
 
 
 def _dataset(source: str, obj: Any) -> tuple[Any, bool]:

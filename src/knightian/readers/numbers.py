@@ -22,6 +22,12 @@ _GROUPED = {
     mark: re.compile(rf"[1-9][0-9]{{0,2}}([{other}' ])[0-9]{{3}}(\1[0-9]{{3}})*([{mark}][0-9]*)?")
     for mark, other in (".,", ",.")
 }
+# Numbers that cannot be read: with a unit or a currency's letters, infinite, or a formula's error.
+_UNREAD = re.compile(
+    r"[-+(~≈<>]? ?(([A-Z]{3}|[Kk]r\.?|Rs\.?|Fr\.?) |[A-Z]{0,2}[$€£¥₹₩₽₺₪] ?)?-?"
+    r"[0-9][0-9.,' ]*(?!st$|nd$|rd$|th$)([^\d\s]{1,7}|,-)?"
+    r"|[-+]?(?i:inf|infinity|∞)|#[A-Z/0]+[!?]|=.+"
+)
 _LONGEST = 400  # Keeps the patterns' backtracking away from paragraphs of text.
 
 
@@ -61,6 +67,14 @@ def read_number(cell: str, mark: str) -> float:
 def possible_marks(cell: str) -> list[str]:
     """The decimal marks under which the cell is a number: none, one or both."""
     return [mark for mark in ".," if not math.isnan(read_number(cell, mark))]
+
+
+def has_amounts(cells: Collection[str]) -> bool:
+    """Whether any cell is a number, or most were meant as one, as "12 USD" and "1.5k" were."""
+    filled = [cell for cell in cells if len(cell) <= _LONGEST and not is_missing(cell)]
+    return any(map(possible_marks, filled)) or 2 * sum(
+        _UNREAD.fullmatch(cell.translate(_TYPOGRAPHY)) is not None for cell in filled
+    ) > len(filled)
 
 
 def proven_marks(cells: Iterable[str]) -> frozenset[str]:
@@ -124,6 +138,11 @@ def is_plain(cell: str) -> bool:
     """Whether a label is just a number. Codes such as 007, +44 and 1E5 are not."""
     pattern = r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]+)?"
     return re.fullmatch(pattern, cell) is not None
+
+
+def is_code(cell: str) -> bool:
+    """Whether the cell is digits that would lose their leading zero as a number."""
+    return len(cell) > 1 and cell[0] == "0" and cell.isdecimal()
 
 
 def quoted(text: str) -> str:

@@ -1,17 +1,19 @@
 """A payoff table: a row a scenario, a column an action."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import counts_rows, id_columns, refuse_totals
+from knightian.labels import lookalikes
+from knightian.readers.columns import refuse_chances, refuse_counter, value_columns
+from knightian.readers.ids import LOG_WEIGHT, id_columns, refuse_totals
 from knightian.readers.numbers import quoted
+from knightian.readers.sample import log_weights_in
 from knightian.readers.sources import load
-from knightian.readers.table import Array, Floats, Table, counted, fold, listed
+from knightian.readers.table import Array, Floats, Table, counted, listed
 
 _NOT_A_PAYOFF = (
     "Correct it or delete the row. If the column is not an action, list the actions, or name it "
@@ -42,7 +44,7 @@ def payoff_table(
 ) -> PayoffTable:
     """Read and check a payoff table from a frame, a path, or "-" for standard input.
 
-    `actions` defaults to every column that no other option names, except an id.
+    `actions` defaults to every column of numbers that no other option names, except an id.
     """
     if prior is not None and model is None:
         raise InputError(
@@ -61,7 +63,13 @@ def payoff_table(
     chosen = _actions(table, actions, roles)
     payoffs = {name: table.numbers(name, _NOT_A_PAYOFF) for name in chosen}
     refuse_totals(table, payoffs)
-    labels = {r: (roles[r], table.labels(roles[r])) for r in ("model", "signal") if r in roles}
+    labels = {r: (roles[r], _labels(table, roles[r])) for r in ("model", "signal") if r in roles}
+    if actions is None:
+        refuse_counter(table, payoffs)
+        remedy = "Name it as the weight or the prior, or list the actions."
+        refuse_chances(table, payoffs, remedy, labels["model"][1] if "model" in labels else None)
+    if LOG_WEIGHT in table.names and LOG_WEIGHT not in chosen:
+        roles.setdefault("weight", LOG_WEIGHT)
     weights = {r: _weights(table, name) for r, name in roles.items() if r in ("weight", "prior")}
     if "model" in labels and weights:
         _check_models(table, labels["model"][1], weights, roles)
@@ -71,15 +79,11 @@ def payoff_table(
         f"{counted(len(chosen), 'action')}: {listed(chosen)}.",
         *table.notes,
     ]
-    notes += dict.fromkeys(note for column in labels.values() for note in _lookalikes(*column))
+    if roles.get("weight") == LOG_WEIGHT:
+        notes.append(f"The rows are weighted by {quoted(LOG_WEIGHT)}.")
     used = {*chosen, *roles.values()}
     if left_out := [name for name in table.names if name not in used]:
         notes.append(f"Columns left out: {listed(left_out)}.")
-    if actions is None and len(table) > 4 and counts_rows(payoffs[chosen[0]]):
-        notes.append(
-            f"{quoted(chosen[0])} counts the rows, yet was taken as an action. "
-            "If it is an id, call it 'id' or list the actions."
-        )
     return PayoffTable(
         payoffs,
         labels.get("model"),
@@ -93,7 +97,7 @@ def payoff_table(
 def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> list[str]:
     if actions is None:
         taken = {*roles.values(), *id_columns(table, roles.values())}
-        chosen = [name for name in table.names if name not in taken]
+        chosen = value_columns(table, taken)
     else:
         chosen = [table.find(name) for name in actions]
     if not chosen:
@@ -117,22 +121,17 @@ def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> 
     return chosen
 
 
-def _lookalikes(column: str, labels: Array) -> Iterator[str]:
-    """Nord and NORD are likely a slip, but the genotypes Aa and aa are not, so none is merged."""
-    if labels.dtype.kind != "O":
-        return
-    seen: dict[str, str] = {}
-    for label in map(str, pd.unique(labels)):
-        first = seen.setdefault(fold(unicodedata.normalize("NFKC", label)).rstrip(".,;:"), label)
-        if first != label:
-            yield (
-                f"Check the column {quoted(column)}: {quoted(first)} and {quoted(label)} look "
-                "alike, but were kept as two labels."
-            )
-            return
+def _labels(table: Table, column: str) -> Array:
+    labels = table.labels(column)
+    if labels.dtype.kind == "O" and (problem := lookalikes(pd.unique(labels))):
+        raise InputError(f"{table.name}, column {quoted(column)}: {problem}")
+    return labels
 
 
 def _weights(table: Table, column: str) -> Floats:
+    if column == LOG_WEIGHT:
+        logw = log_weights_in(table.name, table.values(column))
+        return np.asarray(np.exp(logw - logw.max()))
     weights = table.numbers(column)
     table.refuse(weights < 0, column, "the weight is negative. Use zero or more.")
     if not weights.any():

@@ -1,15 +1,26 @@
 """The cost, effect and parameter tables of a probabilistic sensitivity analysis."""
 
+import os
 import re
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import id_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sources import load
+from knightian.readers.strategies import (
+    COMPARATOR,
+    COST,
+    EFFECT,
+    Sheet,
+    both_measures,
+    needs_comparator,
+    one_measure,
+    row_key,
+    strategy_names,
+    wide,
+)
 from knightian.readers.table import Array, Floats, Table, counted, fold, listed, matches
 
 
@@ -23,22 +34,33 @@ class Psa:
     notes: tuple[str, ...]
 
 
-def psa_tables(costs: object, effects: object, parameters: object = None) -> Psa:
-    """Read the tables (frames or paths), match their strategies and join their rows."""
-    tables = [load(costs, "the costs"), load(effects, "the effects")]
-    if parameters is not None:
-        tables.append(load(parameters, "the parameters"))
-    ids = [id_columns(table) for table in tables]
-    columns = [_columns(table, left_out) for table, left_out in zip(tables, ids, strict=True)]
-    strategies = list(columns[0])
-    partners, matching = _match(tables[0], strategies, tables[1], list(columns[1]))
+def psa_tables(costs: object, effects: object = None, parameters: object = None) -> Psa:
+    """Read the tables (frames or paths), match their strategies and join their rows.
+
+    Without `effects`, or with the same source for both, one table holds both.
+    """
+    if effects is None or _same(costs, effects):
+        sheets = list(both_measures(load(costs, "the analysis")))
+    else:
+        sheets = [
+            one_measure(load(costs, "the costs"), COST),
+            one_measure(load(effects, "the effects"), EFFECT),
+        ]
+    partners, matching = _match(*sheets)
+    names = strategy_names(sheets[0])
     notes = [
-        f"Read {counted(len(tables[0]), 'row')} of costs from {tables[0].name} and of effects "
-        f"from {tables[1].name}, for {listed(strategies)}.",
+        f"Read {counted(len(sheets[0].table), 'draw' if sheets[0].long else 'row')} of costs from "
+        f"{sheets[0].table.name} and of effects from {sheets[1].table.name}, for {listed(names)}.",
         *matching,
     ]
     if parameters is not None:
-        notes.append(f"Read {counted(len(columns[2]), 'parameter')} from {tables[2].name}.")
+        sheets.append(inputs := wide(load(parameters, "the parameters")))
+        notes.append(f"Read {counted(len(inputs.columns), 'parameter')} from {inputs.table.name}.")
+    tables, ids, columns = (
+        [sheet.table for sheet in sheets],
+        [sheet.ids for sheet in sheets],
+        [sheet.columns for sheet in sheets],
+    )
     for i, table in enumerate(tables):
         notes += table.notes
         if len(table) != len(tables[0]):
@@ -46,15 +68,16 @@ def psa_tables(costs: object, effects: object, parameters: object = None) -> Psa
                 f"There are {counted(len(tables[0]), 'row')} in {tables[0].name} but "
                 f"{len(table):,} in {table.name}. Each needs a row for every simulation."
             )
-        if ids[i]:
-            notes.append(f"Columns left out of {table.name}: {listed(ids[i])}.")
+        if left_out := sheets[i].left_out:
+            notes.append(f"Columns left out of {table.name}: {listed(left_out)}.")
 
     keyed = [i for i in range(len(tables)) if ids[i]]
     for i in keyed[1:]:
         order = _join(tables[keyed[0]], ids[keyed[0]], tables[i], ids[i])
         columns[i] = {name: values[order] for name, values in columns[i].items()}
     for i in range(1, len(tables)):
-        if not ids[0] and not ids[i] and _same_index_shuffled(tables[0], tables[i]):
+        plain_rows = not (ids[0] or ids[i] or sheets[0].long or sheets[i].long)
+        if plain_rows and _same_index_shuffled(tables[0], tables[i]):
             order = tables[i].frame.index.get_indexer(tables[0].frame.index)
             columns[i] = {name: values[order] for name, values in columns[i].items()}
             notes.append(f"Rows of {tables[i].name} were joined by the frames' index.")
@@ -63,27 +86,25 @@ def psa_tables(costs: object, effects: object, parameters: object = None) -> Psa
     elif keyed:
         plain = " and ".join(table.name for i, table in enumerate(tables) if not ids[i])
         notes.append(f"With no id in {plain}, rows there were matched by position.")
-    return Psa(
-        columns[0],
-        {name: columns[1][partner] for name, partner in zip(strategies, partners, strict=True)},
-        columns[2] if parameters is not None else {},
-        tuple(notes),
-    )
+    spent = dict(zip(names, columns[0].values(), strict=True))
+    gained = {name: columns[1][partner] for name, partner in zip(names, partners, strict=True)}
+    if needs_comparator(*sheets[:2]):
+        nothing = {COMPARATOR: np.zeros(len(tables[0]))}
+        spent, gained = nothing | spent, nothing | gained
+        notes.append(f"The figures are increments, so {quoted(COMPARATOR)} was added at zero.")
+    inputs_read = columns[2] if parameters is not None else {}
+    return Psa(spent, gained, inputs_read, tuple(dict.fromkeys(notes)))
 
 
-def _columns(table: Table, ids: list[str]) -> dict[str, Floats]:
-    remedy = "Correct it or delete the row. If the column names the rows, put it first as 'id'."
-    columns = {name: table.numbers(name, remedy) for name in table.names if name not in ids}
-    if not columns:
-        raise InputError(f"There is only an id in {table.name}. Add the columns of values.")
-    refuse_totals(table, columns)
-    return columns
+def _same(first: object, second: object) -> bool:
+    if isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike):
+        return os.path.realpath(first) == os.path.realpath(second)
+    return first is second
 
 
-def _match(
-    costs: Table, names: list[str], effects: Table, others: list[str]
-) -> tuple[list[str], list[str]]:
+def _match(costs: Sheet, effects: Sheet) -> tuple[list[str], list[str]]:
     """The effect column of each strategy, and a note if the names did not say."""
+    names, others = list(costs.columns), list(effects.columns)
     found = [matches(name, others) for name in names]
     partners = [match[0] for match in found if len(match) == 1]
     if len(partners) == len(names) and sorted(partners) == sorted(others):
@@ -91,14 +112,16 @@ def _match(
     # cost_A, cost_B against effect_B, effect_A share no name, yet position would cross them.
     ours, theirs = _stems(names), _stems(others)
     crossed = ours != theirs and set(ours) == set(theirs)
-    if any(found) or crossed or len(names) != len(others):
+    # In long form the strategies come in the order of the rows, which says nothing.
+    if any(found) or crossed or len(names) != len(others) or costs.long or effects.long:
         why = " Matching by position would cross them." if crossed else ""
         raise InputError(
-            f"The strategies do not match: {listed(names)} in {costs.name}, but {listed(others)} "
-            f"in {effects.name}.{why} Give them the same names in both."
+            f"The strategies do not match: {listed(names)} in {costs.table.name}, but "
+            f"{listed(others)} in {effects.table.name}.{why} Give them the same names in both."
         )
     pairs = ", ".join(f"{quoted(a)} with {quoted(b)}" for a, b in zip(names, others, strict=True))
-    return others, [f"The tables share no name, so strategies were matched by position: {pairs}."]
+    note = f"The tables share no name, so strategies were matched by position: {pairs}."
+    return others, [note] * (len(names) > 1)
 
 
 def _stems(names: list[str]) -> list[frozenset[str]]:
@@ -122,7 +145,9 @@ def _join(first: Table, first_ids: list[str], second: Table, second_ids: list[st
         (table, _named(table, ids)[-width:])
         for table, ids in ((first, first_ids), (second, second_ids))
     ]
-    ours, theirs = (_key(table, ids) for table, ids in sides)
+    if set(map(fold, sides[0][1])) == set(map(fold, sides[1][1])):
+        sides = [(table, sorted(ids, key=fold)) for table, ids in sides]
+    ours, theirs = (row_key(table, ids) for table, ids in sides)
     if ours.equals(theirs):
         return np.arange(len(first))
     for key, (table, ids) in zip((ours, theirs), sides, strict=True):
@@ -139,8 +164,3 @@ def _join(first: Table, first_ids: list[str], second: Table, second_ids: list[st
 
 def _named(table: Table, ids: list[str]) -> list[str]:
     return [name for name in ids if name not in table.row_names] or ids
-
-
-def _key(table: Table, ids: list[str]) -> pd.Index:
-    levels = [table.labels(name) for name in ids]
-    return pd.Index(levels[0]) if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)

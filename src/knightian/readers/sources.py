@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from knightian.errors import InputError
 from knightian.extras import require
 from knightian.readers.delimited import decode, read_delimited
+from knightian.readers.header import EMPTY
 from knightian.readers.limits import check_size
 from knightian.readers.table import Table, cell_text, check_distinct, matches
 from knightian.readers.workbook import read_workbook
@@ -58,6 +60,8 @@ def parse(
 ) -> Table:
     """Read a file's bytes. They show its format, which standard input has no name to give."""
     wanted = [*(labels or ()), *wanted]
+    if not data:
+        raise InputError(f"{name} {EMPTY}")
     if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
         return _from_frame(name, _read_parquet(name, data))
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -103,12 +107,24 @@ def is_frame(obj: object) -> bool:
     return isinstance(obj, pd.DataFrame) or comes_from(obj, "polars", "DataFrame", "LazyFrame")
 
 
+def as_pandas(obj: Any) -> Any:
+    """A Polars frame or Series as pandas', and anything else as it is."""
+    # Polars' own `to_pandas` needs pyarrow.
+    if comes_from(obj, "polars", "DataFrame", "LazyFrame"):
+        return pd.DataFrame({series.name: as_pandas(series) for series in obj.lazy().collect()})
+    if not comes_from(obj, "polars", "Series"):
+        return obj
+    # NumPy has neither dates nor zones: it would give midnights, and the time in UTC.
+    if str(obj.dtype) == "Date":
+        return pd.Series(obj.to_list(), dtype=object)
+    array = obj.to_numpy()
+    series = pd.Series(list(array) if array.ndim > 1 else array)
+    zone = getattr(obj.dtype, "time_zone", None)
+    return series if zone is None else series.dt.tz_localize("UTC").dt.tz_convert(zone)
+
+
 def _from_frame(name: str, frame: Any) -> Table:
-    if not isinstance(frame, pd.DataFrame):
-        frame = frame.lazy().collect()
-        # Polars' own `to_pandas` needs pyarrow.
-        arrays = {series.name: series.to_numpy() for series in frame}
-        frame = pd.DataFrame({key: list(a) if a.ndim > 1 else a for key, a in arrays.items()})
+    frame = as_pandas(frame)
     check_size(name, rows=len(frame), columns=frame.shape[1], cells=frame.size)
     levels = [level for level in frame.index.names if level is not None and level not in frame]
     if levels:
@@ -119,7 +135,13 @@ def _from_frame(name: str, frame: Any) -> Table:
         names[0] = "column 1"
         row_names = (names[0],)
     check_distinct(name, [column or " " for column in names])
-    return _with_rows(Table(name, frame.set_axis(names, axis=1), (), row_names, typed=True))
+    frame = frame.set_axis(names, axis=1)
+    for column, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind != "O":
+            frame[column] = frame[column].to_numpy()
+        elif dtype == np.dtype(object):
+            frame[column] = frame[column].infer_objects()
+    return _with_rows(Table(name, frame, (), row_names, typed=True))
 
 
 def _read_parquet(name: str, data: bytes) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """CmdStan's CSV output: a run's settings in comments, around a table of draws."""
 
+import csv
 import io
 import math
 import re
@@ -35,7 +36,7 @@ def read_stan(name: str, data: bytes) -> Table:
     rows = list(lines)[1 + skip :]
     if not rows:
         raise InputError(f"{name} has no draws after its warm-up. Let the sampler finish.")
-    names = next(iter(lines.values())).decode().split(",")
+    names = next(csv.reader([next(iter(lines.values())).decode()]))
     check_distinct(name, names)
     for row in rows:
         if (cells := lines[row].count(b",") + 1) != len(names):

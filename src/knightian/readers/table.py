@@ -1,8 +1,9 @@
 """A table whose header is known, and whose columns are read on demand as numbers or labels."""
 
+import datetime as dt
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from knightian.errors import InputError
-from knightian.readers.numbers import NumberError, is_plain, quoted, read_numbers
+from knightian.readers.kinds import odd_one_out, read_kind, truth
+from knightian.readers.numbers import NumberError, has_amounts, is_plain, quoted, read_numbers
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
-_KEPT = ("boolean", "date", "datetime", "datetime64")
+_NUMBER = int | float | np.integer | np.floating
+_KEPT = ("boolean", "date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Table:
     marks: frozenset[str] = frozenset()
     trust_point: bool = True
     delimiter: str = ","  # For writing the table back as it came.
+    # The message for each column with a cell that was lost, raised only if the column is read.
+    faults: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -68,6 +73,9 @@ class Table:
         try:
             values = np.ascontiguousarray(self._read(column), dtype=np.float64)
         except NumberError as error:
+            if self.has_truths(column):
+                codes, cells = self._distinct(column)
+                return np.array(list(map(truth, cells)), np.float64)[codes]
             problem = f"{error} {remedy}" if error.is_text else str(error)
             raise self.error(error.position, column, problem) from None
         self.refuse(np.isnan(values), column, MISSING)
@@ -75,23 +83,42 @@ class Table:
         return values
 
     def labels(self, column: str) -> Array:
-        """The column as numbers if it is plainly numbers, else as text. A frame's truth values
-        and dates stay what they are."""
-        series = self.frame[column]
+        """The column as numbers, truth values, times or durations if it plainly is one of those,
+        and else as text. A frame's text stays text."""
+        series = self._series(column)
         if series.dtype.kind in "iuf" or (self.typed and pd.api.types.infer_dtype(series) in _KEPT):
             self.refuse(series.isna().to_numpy(), column, MISSING)
             return plain_array(series)
         codes, cells = self._distinct(column)
         self.refuse((cells == "")[codes], column, MISSING)
-        if not self.typed and all(map(is_plain, cells)):
+        if self.typed:
+            return cells[codes]
+        if (kind := read_kind(texts := cells.tolist())) is not None:
+            return kind[codes]
+        if (odd := odd_one_out(texts, np.bincount(codes))) is not None:
+            remedy = "Write TRUE or FALSE, or use other words throughout."
+            self.refuse(codes == odd, column, f"{quoted(cells[odd])} is no truth value. {remedy}")
+        if all(map(is_plain, cells)):
             try:
-                values = read_numbers(cells, self.marks, trust_point=self.trust_point)
+                values = self._read(column)
             except NumberError:
                 return cells[codes]
             # Versions 1.1 and 1.10 are one number but two labels.
-            if len(np.unique(values)) == len(set(cells)):
-                return whole_as_integers(values)[codes]
+            if len(pd.unique(values)) == len(set(cells)):
+                return whole_as_integers(values)
         return cells[codes]
+
+    def has_numbers(self, column: str) -> bool:
+        """Whether any cell is a number, or was meant as one. Truth values and times are not."""
+        kind = self.frame[column].dtype.kind
+        if kind != "O":
+            return kind in "iuf" and bool(self.frame[column].notna().any())
+        cells = list(filter(None, self._distinct(column)[1]))
+        return column in self.faults or (read_kind(cells) is None and has_amounts(cells))
+
+    def has_truths(self, column: str) -> bool:
+        """Whether every cell is a truth value."""
+        return all(truth(cell) is not None for cell in self._distinct(column)[1])
 
     def text(self, column: str) -> Array:
         """The column as text, with blanks as empty strings."""
@@ -100,7 +127,7 @@ class Table:
 
     def values(self, column: str) -> Array:
         """The column as numbers (NaN where missing) if it holds no text, else as text."""
-        series = self.frame[column]
+        series = self._series(column)
         if series.dtype.kind in "biuf" or self.typed:
             return plain_array(series)
         try:
@@ -113,23 +140,39 @@ class Table:
             return self.text(column)
         return whole_as_integers(values)
 
+    def _series(self, column: str) -> pd.Series:
+        if column in self.faults:
+            raise InputError(self.faults[column])
+        return self.frame[column]
+
     def _read(self, column: str) -> Array:
-        if self.frame[column].dtype.kind in "biuf":
-            return plain_array(self.frame[column])
-        codes, cells = self._distinct(column)
+        if (series := self._series(column)).dtype.kind in "biuf":
+            return plain_array(series)
+        codes, distinct = _factorized(series)
+        # A cell that is stored as a number is that number, whatever mark the text beside it has.
+        stored = np.array([isinstance(cell, _NUMBER) for cell in distinct], bool)
+        cells = ["" if own else cell_text(c) for c, own in zip(distinct, stored, strict=True)]
         try:
-            return read_numbers(cells, self.marks, trust_point=self.trust_point)[codes]
+            values = read_numbers(cells, self.marks, trust_point=self.trust_point)
         except NumberError as error:
             error.position = int((codes == error.position).argmax())
             raise
+        values[stored] = np.fromiter(distinct, object)[stored]
+        return values[codes]
 
     def _distinct(self, column: str) -> tuple[Array, Array]:
         """Codes into the column's distinct cells, which come as text in order of appearance."""
-        codes, distinct = pd.factorize(self.frame[column])
-        cells = [cell_text(cell) for cell in distinct.tolist()]
-        if codes.min() < 0:  # A blank's code is −1, which picks the last cell.
-            cells.append("")
-        return codes, np.array(cells, dtype=object)
+        codes, distinct = _factorized(self.frame[column])
+        return codes, np.array(list(map(cell_text, distinct)), dtype=object)
+
+
+def _factorized(series: pd.Series) -> tuple[Array, list[Any]]:
+    try:
+        codes, distinct = pd.factorize(series)
+    except TypeError:  # Lists and the like cannot be hashed.
+        codes, distinct = pd.factorize(series.map(str, na_action="ignore"))
+    # A blank's code is −1, which picks the last cell.
+    return codes, distinct.tolist() + [""] * bool(codes.min() < 0)
 
 
 MISSING = "the value is missing (blank or NaN). Fill it in, or delete the row."
@@ -139,6 +182,10 @@ def cell_text(cell: object) -> str:
     """A cell as a spreadsheet shows it."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
         return str(int(cell))
+    if isinstance(
+        cell, dt.timedelta | np.timedelta64
+    ):  # Python's own spelling of an hour is a time of day.
+        return str(pd.Timedelta(cell))
     return unicodedata.normalize("NFC", str(cell).replace("\u00a0", " ").strip())
 
 

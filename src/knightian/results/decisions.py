@@ -11,6 +11,7 @@ from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
 from knightian.model.signals import is_label
+from knightian.model.space import Space
 from knightian.objective.passes import resample
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
@@ -55,15 +56,25 @@ def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
 
 
 def actions(policy: Policy, columns: Mapping[str, Array]) -> dict[str, Array]:
-    """Each scalar of the action in each situation. A lottery gives a chance for each option."""
-    vectors, space = coordinates(policy, columns), policy.space
+    """Each scalar of the action in each situation."""
+    return scalars(policy.space, coordinates(policy, columns))
+
+
+def scalars(space: Space, vectors: Array, first: int = 0) -> dict[str, Array]:
+    """Each scalar of these action vectors, by its title. A lottery gives a chance for each option.
+    Components without labels are numbered from `first`."""
     found: dict[str, Array] = {}
     for name, action in space.actions.items():
         own = vectors[:, space.slices[name]]
-        if isinstance(action, Choice) and action.mixed:
-            found.update(parts(name, own, action.options))
-        else:
-            found.update(parts(name, action.column(own), action.names))
+        if isinstance(action, Choice):
+            found.update(
+                parts(name, own, [action.options]) if action.mixed else {name: action.column(own)}
+            )
+            continue
+        for whole, (title, values) in zip(
+            action.whole, parts(name, action.column(own), action.axes, first), strict=True
+        ):
+            found[title] = np.round(values).astype(np.int64) if whole else values
     return found
 
 

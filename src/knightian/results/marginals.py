@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,17 +135,18 @@ class Marginal:
         return float(np.linalg.norm(np.sqrt(self.weights[0]) * (self.values - mean)))
 
 
-def parts(name: str, values: Array, labels: Any = None) -> Iterator[tuple[str, Array]]:
-    """A column's scalar components, each with its title. Scenarios are along the first axis."""
+def parts(
+    name: str, values: Array, labels: Sequence[Sequence[Any] | None] = (), first: int = 0
+) -> Iterator[tuple[str, Array]]:
+    """A column's scalar components, each with its title. Scenarios are along the first axis. The
+    others have these `labels`, or are numbered from `first`."""
     shape = values.shape[1:]
     if not shape:
         yield name, values
         return
-    flat = values.reshape(len(values), -1)
-    if labels is None or len(labels) != flat.shape[1]:
-        labels = [",".join(map(str, index)) for index in np.ndindex(shape)]
-    for label, column in zip(labels, flat.T, strict=True):
-        yield f"{name}[{label}]", column
+    axes = [own or range(first, first + n) for n, own in zip_longest(shape, labels)]
+    for place, column in zip(product(*axes), values.reshape(len(values), -1).T, strict=True):
+        yield f"{name}[{','.join(map(str, place))}]", column
 
 
 def tally(values: Array, sample: Sample) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The worst case of a decision: n* and m*, rebuilt on demand from the plan's points."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from knightian.doubts import Doubt, Operator, Rows, Tilt
 from knightian.errors import InputError
 from knightian.extras import require
 from knightian.integration.plan import Block
+from knightian.labels import Axes, as_index
 from knightian.model.functions import Columns, unknown_name
 from knightian.model.signals import is_label
 from knightian.objective import passes
@@ -168,7 +169,7 @@ class WorstCase:
             return sorted(found, key=lambda marginal: -marginal.shift)
 
     def _marginals(self, layer: str, names: list[str]) -> Iterator[Marginal]:
-        pilot, labels = self._census.pilot, self._problem.layers.labels
+        pilot = self._census.pilot
         size = sum(pilot[name][:1].size for name in names)
         sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
         means = self._means([name for name in names if not is_label(pilot[name])])
@@ -178,9 +179,12 @@ class WorstCase:
                 self._census.kind(name),
                 "net benefit of " * bool(psa and name in psa.costs),
             )
-            for j, (part, values) in enumerate(parts(name, sample.columns[name], labels.get(name))):
+            for j, (part, values) in enumerate(self._parts(name, sample.columns[name])):
                 own = means[name].reshape(2, -1)[:, j] if name in means else None
                 yield Marginal(part, meaning + part, layer, *tally(values, sample), kind, own)
+
+    def _parts(self, name: str, values: Array) -> Iterator[tuple[str, Array]]:
+        return parts(name, values, [own for _, own in self._problem.layers.axes.get(name, ())])
 
     def to_frame(self) -> pd.DataFrame:
         """Where uncertainty bites: a row for each variable, with its mean and its 5% and 95% points
@@ -194,26 +198,27 @@ class WorstCase:
     def weights(self, most: int | None = 1_000_000) -> pd.DataFrame:
         """A row for each scenario, with its `baseline_weight` and `worst_weight`. More than `most`
         scenarios are thinned to that many, and `None` keeps them all."""
-        sample, labels = self.sample(most=most), self._problem.layers.labels
-        columns = [p for k, a in sample.columns.items() for p in parts(k, a, labels.get(k))]
+        sample = self.sample(most=most)
+        columns = [part for name, a in sample.columns.items() for part in self._parts(name, a)]
         weights = {"baseline_weight": sample.baseline, "worst_weight": sample.worst}
         return pd.concat([pd.DataFrame(dict(columns)), pd.DataFrame(weights)], axis=1)
 
     def draws(self, count: int = 4000, seed: int = 0) -> Any:
         """Equally weighted draws from the worst case, as an xarray `Dataset` with the dimensions
-        `chain` and `draw`, which ArviZ reads. They are resampled from the scenarios."""
+        `chain` and `draw`, which ArviZ reads. They are resampled from the scenarios. Labels are
+        coordinates, since ArviZ cannot summarise them."""
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError(f"count must be a whole number, 1 or more, not {count!r}.")
         xarray, rng = require("xarray", "netcdf"), np.random.default_rng(seed)
         sample = self.sample(most=max(10 * count, _MOST_SCENARIOS))
         chosen = rng.permutation(stratified(sample.worst, count, rng))
-        variables = {}
-        coordinates: dict[str, list[Any]] = {"chain": [0], "draw": list(range(count))}
+        variables: dict[str, Any] = {}
+        coordinates: dict[str, Any] = {"chain": [0], "draw": np.arange(count)}
+        dimensions = _dimensions(sample.columns, self._problem.layers.axes)
         for name, values in sample.columns.items():
-            own = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
-            variables[name] = (["chain", "draw", *own], values[chosen][None])
-            if len(own) == 1 and (labels := self._problem.layers.labels.get(name)) is not None:
-                coordinates[own[0]] = list(labels)
+            coordinates |= {dim: as_index(own) for dim, own in dimensions[name].items() if own}
+            among = coordinates if is_label(values) else variables
+            among[name] = (["chain", "draw", *dimensions[name]], values[chosen][None])
         return xarray.Dataset(variables, coordinates)
 
     @cached_property
@@ -258,6 +263,20 @@ class WorstCase:
         with arithmetic():
             between, within = _mean_and_variance(means, chances)[1], chances @ variances
         return float(np.sqrt(between)), float(np.sqrt(within))
+
+
+def _dimensions(columns: Columns, axes: Mapping[str, Axes]) -> dict[str, dict[str, Any]]:
+    """Each variable's dimensions with their labels. One keeps its source's name, unless that has
+    been taken by something else."""
+    taken: dict[str, Any] = dict.fromkeys(["chain", "draw", *columns])
+    found: dict[str, dict[str, Any]] = {name: {} for name in columns}
+    for name, values in columns.items():
+        own = axes.get(name) or [(None, None)] * (values.ndim - 1)
+        for axis, ((dim, labels), size) in enumerate(zip(own, values.shape[1:], strict=True)):
+            if dim is None or taken.setdefault(dim, (labels, size)) != (labels, size):
+                dim = f"{name}_dim_{axis}"
+            found[name][dim] = labels
+    return found
 
 
 def _sums(columns: Columns, baseline: Array, worst: Array) -> dict[str, Array]:

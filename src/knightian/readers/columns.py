@@ -1,0 +1,79 @@
+"""Which of a table's columns hold payoffs, when the user has not said."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from knightian.errors import InputError
+from knightian.readers.ids import counts_rows, is_sampler_name
+from knightian.readers.numbers import quoted
+from knightian.readers.table import Array, Floats, Table, fold
+
+_CHANCE = re.compile(
+    r"(.*[\W_])?(probs?|proba|probab[a-zà-ÿ]+|chances?|likelihoods?|weights?|priors?|freq"
+    r"|frequenc(y|ies)|\w*wahrscheinlichkeit|gewicht|poids|peso|kans)([\W_].*)?"
+)
+_LETTER = re.compile(r"(p|pr|w|wt|%) ?(\(.*\))?")
+# Chances that were rounded to two places, such as three of 0.33, miss 1 by no more than this.
+_ROUNDING = 0.0201
+# So many rows do not count up from 0 or 1 by chance.
+_SURELY_COUNTS = 10
+
+
+def value_columns(table: Table, taken: Collection[str]) -> list[str]:
+    """The columns of numbers that are not `taken`, or failing any, those of truth values."""
+    rest = [name for name in table.names if name not in taken and not is_sampler_name(name)]
+    return list(filter(table.has_numbers, rest)) or list(filter(table.has_truths, rest))
+
+
+def refuse_counter(table: Table, columns: dict[str, Floats]) -> None:
+    """Refuse a first column that numbers the rows under a name that no id is known by."""
+    name, values = next(iter(columns.items()))
+    # A and B are what small examples call their actions, and those do count up.
+    named = len(name) > 2 and len(columns) > 1 and len(values) >= _SURELY_COUNTS
+    if named and counts_rows(values) and (np.diff(values) > 0).all():
+        raise InputError(
+            f"{table.name}, column {quoted(name)} counts the rows. If it is an id, call it 'id'. "
+            "If it is an action, list the actions."
+        )
+
+
+def refuse_chances(
+    table: Table, columns: dict[str, Floats], remedy: str, models: Array | None = None
+) -> None:
+    """Refuse a column that stands out as probabilities, by its name or by adding up to 1."""
+    groups = None if models is None else pd.factorize(models)[0]
+    summing = [name for name, values in columns.items() if _adds_up(values, groups)]
+    named = [name for name, values in columns.items() if _is_called_chance(name, values)]
+    # Where every payoff is a fraction, two of them may well add up to 1.
+    if summing and len(table) < 3 and all(np.abs(a).max() <= 1 for a in columns.values()):
+        summing = []
+    for suspects in (named, summing):
+        # Payoffs may all be chances, as of a cure.
+        if 0 < len(suspects) < len(columns):
+            raise InputError(
+                f"{table.name}, column {quoted(suspects[0])} looks like each row's probability, "
+                f"and not like payoffs. {remedy}"
+            )
+
+
+def _is_called_chance(name: str, values: Floats) -> bool:
+    if _LETTER.fullmatch(fold(name)):
+        return bool(values.min() >= 0 and (values.max() <= 1 or np.isclose(values.sum(), 100)))
+    return _CHANCE.fullmatch(fold(name)) is not None and bool(values.min() >= 0)
+
+
+def _adds_up(values: Floats, groups: Array | None) -> bool:
+    """Over all the rows, within each model, or over the models."""
+    if values.max() > 1 or values.min() < 0 or np.count_nonzero(values % 1) < 2:
+        return False
+    if len(values) == 2 and values[0] == values[1]:  # A sure payoff of one half.
+        return False
+    totals = [values.sum(keepdims=True)]
+    if groups is not None:
+        sums = np.bincount(groups, values)
+        means = sums / np.bincount(groups)
+        totals += [sums, *[means.sum(keepdims=True)] * np.allclose(values, means[groups])]
+    return any((np.abs(total - 1) <= _ROUNDING).all() for total in totals)

@@ -1,0 +1,54 @@
+"""Whether a first row of numbers may be a header: years, rates, prices or doses."""
+
+import math
+from decimal import Decimal
+
+import numpy as np
+
+from knightian.readers.ids import YEARS
+from knightian.readers.numbers import read_number
+from knightian.readers.table import Floats
+
+# A first row stands apart in a trait if at least this share of the cells below lack it.
+_MOST = 0.75
+# Names that are this many times larger or smaller than the values below are of another kind.
+_OTHER_SCALE = 10
+
+
+def stands_apart(first: list[str], below: list[list[str]]) -> bool:
+    """Whether the cells of the `first` row are in a series, and unlike those `below` them."""
+    names = np.array(list(map(_value, first)))
+    rows = np.array([list(map(_value, row)) for row in below]).reshape(len(below), len(first))
+    values = rows[np.isfinite(rows)]
+    if not len(values) or not np.isfinite(names).all() or len(set(names)) < len(names):
+        return False
+    if np.isin(names, YEARS).all() and np.isin(values, YEARS, invert=True).mean() >= _MOST:
+        return True
+    if all("%" in cell for cell in first):
+        return bool(np.mean(["%" not in cell for row in below for cell in row]) >= _MOST)
+    steps = np.diff(names)
+    if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    size, typical = np.abs(names), np.median(np.abs(values))
+    finest = min(_last_place(name) for name in names if name)
+    return bool(
+        np.mean([_last_place(value) < finest for value in values]) >= _MOST
+        or size.max() * _OTHER_SCALE < typical
+        or size.min() > np.abs(values).max() * _OTHER_SCALE
+        or (len(steps) > 1 and _even(names) and np.mean([not _even(r) for r in rows]) >= _MOST)
+    )
+
+
+def _value(cell: str) -> float:
+    point = read_number(cell, ".")
+    return read_number(cell, ",") if math.isnan(point) else point
+
+
+def _last_place(value: float) -> int:
+    """The power of ten of the last digit that is not 0."""
+    return int(Decimal(f"{value:.12g}").normalize().as_tuple().exponent)
+
+
+def _even(row: Floats) -> bool:
+    steps = np.diff(row)
+    return bool(np.allclose(steps, steps[0], atol=0))
