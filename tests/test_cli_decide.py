@@ -62,6 +62,11 @@ def test_formulas_stay_text_and_no_column_is_replaced(decide):
         ([1, 2], ["1.0", "2"]),
         ([True, False], ["TRUE", "false"]),
         (pd.to_datetime(["2024-01-01", "2024-01-02"]), ["2024-01-01", "2024-01-02"]),
+        (pd.to_timedelta(["1D", "90min"]), ["1 days", "0 days 01:30:00"]),
+        (
+            pd.to_datetime(["2024-01-01", "2024-07-01"]).tz_localize("Europe/Berlin"),
+            ["2024-01-01 00:00:00+01:00", "2024-06-30T22:00:00Z"],
+        ),
     ],
 )
 def test_labels_are_read_as_the_rule_knows_them(decide, labels, cells):
@@ -103,6 +108,17 @@ def test_lotteries_and_vectors_get_a_column_a_part(decide):
         utility=lambda a, x: -np.sum((a - 2 * x) ** 2),
     )
     assert decide(kn.solve(problem), "x.2,x.1\n1,0\n") == "x.2,x.1,a[1],a[2]\n1,0,0,2\n"
+
+
+@pytest.mark.parametrize("header", ["radio,tv", "x[radio],x[tv]"])
+def test_a_labelled_signal_is_read_by_its_labels(decide, header):
+    problem = kn.Problem(
+        prior={"x": kn.Finite(pd.DataFrame({"tv": [0, 0, 1, 1], "radio": [0, 1, 0, 1]}))},
+        observed=["x"],
+        actions={"a": kn.Interval(0, 5, integer=True)},
+        utility=lambda a, x: -((a - x[0] - 2 * x[1]) ** 2),
+    )
+    assert decide(kn.solve(problem), f"{header}\n1,0\n") == f"{header},a\n1,0,2\n"
 
 
 def test_a_rule_of_ones_own(decide, monkeypatch):

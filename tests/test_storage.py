@@ -93,9 +93,13 @@ def only(decision):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_files_of_version_1_open_whole(case):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_files_of_every_version_open_whole(case, version, saved_again, tmp_path):
     _, seen, decision, value = CASES[case]
-    loaded = kn.load(SAVED / f"{case}.json", line if case == "function" else None)
+    rule = line if case == "function" else None
+    loaded = kn.load(SAVED.with_name(version) / f"{case}.json", rule)
+    loaded = again(loaded, tmp_path, rule=rule) if saved_again else loaded
     assert only(loaded.decide(**seen)) == approx(np.asarray(decision).tolist(), abs=2e-3)
     assert loaded.value == approx(value, abs=1e-5)
     assert loaded.bayes.value >= loaded.value - 1e-5
@@ -124,6 +128,19 @@ def test_round_trip(case, tmp_path):
     assert only(again(valued, tmp_path, **rule).decide(**seen)) == only(loaded.decide(**seen))
 
 
+def test_the_method_is_kept_or_said_to_be_unknown(tmp_path):
+    assert "does not record" in kn.load(SAVED / "constant.json").deferred["method"]()
+    document = json.loads((SAVED.with_name("v2") / "constant.json").read_text())
+    (path := tmp_path / "told.json").write_text(json.dumps(document | {"method": "By hand."}))
+    assert again(kn.load(path), tmp_path).deferred["method"]() == "By hand."
+
+
+def test_a_column_that_no_file_can_hold_does_not_stop_a_save(tmp_path):
+    frame = pd.DataFrame({"x": [1.0, 3], "quarter": pd.period_range("2024Q1", periods=2, freq="Q")})
+    loaded = again(kn.evaluate(kn.Problem(prior=frame, utility=lambda x: x)), tmp_path)
+    assert loaded.worst_case.prior.points["quarter"].tolist() == ["2024Q1", "2024Q2"]
+
+
 def test_what_needs_the_model_says_so():
     loaded = kn.load(SAVED / "constant.json")
     # At the optimum the worst case's mean return is 0.
@@ -150,7 +167,7 @@ OPTIONS = [
     *("1", "nan", "é\n🙂", 1, 1.0, 2**70, np.inf, True, None, b"\xff", (1, "a"), [1, (2,)]),
     *({"a": 1, 2: None}, frozenset([1]), Decimal("0.10"), Fraction(1, 3), np.array([1, 2])),
     *(dt.date(2024, 2, 29), dt.datetime(2024, 1, 1, 12), dt.timedelta(2), dt.time(9, 30)),
-    *(pd.Timestamp("2024-01-01 10:00"), pd.Interval(0, 1)),
+    *(pd.Timestamp("2024-01-01 10:00"), pd.Interval(0, 1), pd.Timedelta("1h 1ns")),
 ]
 
 
@@ -169,6 +186,8 @@ def test_options_keep_their_types(option, tmp_path):
         [False, True],
         [dt.date(2024, 1, 1), dt.date(2024, 1, 2)],
         np.array(["2024-01-01", "2024-01-02"], "M8[s]"),
+        pd.to_timedelta(["90min", "-3D"]),
+        pd.to_datetime(["2024-01-01", "2024-07-01"]).tz_localize("Europe/Berlin"),
     ],
     ids=str,
 )
@@ -278,7 +297,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: "[1]", "not a saved solution"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*upgrade"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "damaged"),
         (lambda text: text.replace('"kind":"table"', '"kind":"tree"'), "damaged: 'tree'"),
         (lambda text: text.replace('"shape":[2,1]', '"shape":[1,2]'), "damaged"),

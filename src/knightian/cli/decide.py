@@ -2,17 +2,15 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
 from contextlib import redirect_stdout
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from knightian.backend import Array
+from knightian.backend import Array, arithmetic
 from knightian.cli import terminal
 from knightian.cli.files import check_paths, run_problem
 from knightian.errors import InputError
+from knightian.model.finite import as_array
 from knightian.model.functions import Columns
 from knightian.model.policies import Additive, Carried, Lookup, Policy
 from knightian.model.rules import Rule
@@ -22,7 +20,7 @@ from knightian.readers.observations import observations
 from knightian.readers.sources import load
 from knightian.readers.table import Table
 from knightian.report import storage
-from knightian.results.solution import Solution
+from knightian.results.decisions import scalars
 
 
 def run(options: Namespace) -> None:
@@ -30,10 +28,13 @@ def run(options: Namespace) -> None:
     with redirect_stdout(sys.stderr):
         solution = storage.load(options.solution, _rule(options.rule))
         table = load(options.file, labels=None, wanted=list(solution.observed))
-        columns = observations(table, solution.observed, _known(solution.policy))
-        decision = _decide(solution, table, columns)
+        for fault in table.faults.values():  # Every column is written back.
+            raise InputError(fault)
+        known, labels = _known(solution.policy), solution.deferred["labels"]()
+        columns = observations(table, solution.observed, known, labels)
+        vectors = _decide(solution.policy, table, columns)
     rows = table.frame.reset_index(drop=True)
-    for name, values in _columns(decision).items():
+    for name, values in scalars(solution.policy.space, vectors, first=1).items():
         while name in rows:
             name = f"decided_{name}"
         rows[name] = values
@@ -69,12 +70,14 @@ def _known(policy: Policy) -> dict[tuple[str, int], Array]:
     return {(s.name, s.component): getattr(s, "values", np.empty(0)) for s in signals}
 
 
-def _decide(solution: Solution, table: Table, columns: Columns) -> dict[str, Any]:
-    def rows(start: int, stop: int) -> dict[str, Any]:
-        if not columns:
-            policy = solution.policy
-            return policy.space.present(policy.actions({}, 1).repeat(stop - start, 0))
-        return solution.decide(**{name: a[start:stop] for name, a in columns.items()})
+def _decide(policy: Policy, table: Table, columns: Columns) -> Array:
+    """The action vector for each row."""
+
+    def rows(start: int, stop: int) -> Array:
+        own = {name: as_array(a[start:stop]) for name, a in columns.items()}
+        with arithmetic():
+            vectors = policy.actions(own, 1, strict=True)
+        return np.broadcast_to(vectors, (stop - start, policy.space.size))
 
     try:
         return rows(0, len(table))
@@ -94,16 +97,3 @@ def _decide(solution: Solution, table: Table, columns: Columns) -> dict[str, Any
     except InputError as error:
         raise InputError(f"{table.name}, row {table.frame.index[start]}: {error}") from None
     raise fault
-
-
-def _columns(decision: Mapping[str, Any]) -> dict[str, Any]:
-    """A column for each action, or for each part of a vector or a lottery."""
-    columns: dict[str, Any] = {}
-    for name, value in decision.items():
-        if isinstance(value, pd.DataFrame | dict):
-            columns |= {f"{name}[{key}]": np.asarray(part) for key, part in value.items()}
-        elif value.ndim > 1:
-            columns |= {f"{name}[{i}]": part for i, part in enumerate(value.T, 1)}
-        else:
-            columns[name] = value
-    return columns

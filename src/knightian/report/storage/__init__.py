@@ -11,9 +11,10 @@ from knightian.readers.export import write_text
 from knightian.readers.sources import read_bytes
 from knightian.report.storage.rules import FunctionError
 from knightian.report.storage.solutions import read_solution, write_solution
+from knightian.report.storage.versions import upgraded
 from knightian.results.solution import Solution
 
-FORMAT, VERSION = "knightian solution", 1
+FORMAT, VERSION = "knightian solution", 2
 
 
 def save(solution: Solution, path: str | os.PathLike[str]) -> None:
@@ -56,7 +57,7 @@ def load(path: str | os.PathLike[str], rule: Callable[..., Any] | Rule | None = 
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
-        return read_solution(document, rule.function if isinstance(rule, Rule) else rule)
+        return read_solution(upgraded(document), rule.function if isinstance(rule, Rule) else rule)
     except FunctionError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     except KeyError as error:

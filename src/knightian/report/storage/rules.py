@@ -1,13 +1,14 @@
 """A fitted rule and its actions, to and from a saved file."""
 
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from knightian.backend import Array, arithmetic
 from knightian.errors import InputError
+from knightian.labels import as_index
 from knightian.model.actions import Action, Choice, Interval, Simplex
 from knightian.model.coded import Coded
 from knightian.model.functions import Columns, Function
@@ -93,12 +94,11 @@ def _write_action(action: Action) -> dict[str, Any]:
     if isinstance(action, Choice):
         return {"kind": "choice", "options": write_labels(action.options), "mixed": action.mixed}
     shares = isinstance(action, Simplex)
-    bounds = {"low": action.low, "high": action.high}
+    bounds = {"low": action.low, "high": action.high, "integer": action.whole}
     rows = {"matrix": action.matrix, "lower": action.lower, "upper": action.upper}
     return {
         "kind": "shares" if shares else "interval",
-        "integer": action.integer,
-        "names": None if action.names is None else write_labels(action.names),
+        "labels": [own and write_labels(own) for own in action.axes],
         **{key: write_array(end.reshape(action.shape)) for key, end in bounds.items()},
         # The first row of shares says that they sum to 1, which their kind says already.
         **{key: write_array(part[int(shares) :]) for key, part in rows.items()},
@@ -108,15 +108,19 @@ def _write_action(action: Action) -> dict[str, Any]:
 def _read_action(stored: Any) -> Action:
     if stored["kind"] == "choice":
         return Choice(read_labels(stored["options"]), expect(stored["mixed"], bool))
-    names = None if stored["names"] is None else read_labels(stored["names"])
-    low, high, matrix, lower, upper = (
-        read_array(stored[key]) for key in ("low", "high", "matrix", "lower", "upper")
+    axes = [None if own is None else read_labels(own) for own in expect(stored["labels"], list)]
+    low, high, whole, *constraint = (
+        read_array(stored[key]) for key in ("low", "high", "integer", "matrix", "lower", "upper")
     )
-    constraint = SimpleNamespace(A=matrix, lb=lower, ub=upper)
+    require(len(axes) in (0, low.ndim), "an action's labels do not fit its shape")
+    names = axes[0] if len(axes) == 1 else None
     if stored["kind"] == "shares":
-        return Simplex(names or len(low), high, constraint)
+        return Simplex(names or len(low), high, tuple(constraint))
     require(stored["kind"] == "interval", "an action is of no known kind")
-    return Interval(low, high, expect(stored["integer"], bool), names, constraint)
+    if len(axes) == 2:
+        rows, columns = (None if own is None else as_index(own).rename("label") for own in axes)
+        low = pd.DataFrame(low, rows, columns)
+    return Interval(low, high, whole, names, tuple(constraint))
 
 
 def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None) -> Policy:

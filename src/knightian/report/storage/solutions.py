@@ -23,6 +23,7 @@ from knightian.report.storage.values import (
     read_optional,
     require,
     write_array,
+    write_described,
     write_labels,
     write_number,
 )
@@ -34,6 +35,7 @@ from knightian.results.worst_case import WorstCase
 MOST_NUMBERS = 1_000_000
 # Enough cases to tell whether the function that `load` is given is the one that was saved.
 _EXAMPLES = 9
+_NO_METHOD = "The file does not record how this solution was reached."
 
 DIVERGENCES: dict[str, type[Doubt]] = {
     "kl": doubts.KL,
@@ -135,7 +137,7 @@ def _write_worst_case(worst: WorstCase, problem: Problem, with_points: bool) -> 
         "frame": {
             "index_name": frame.index.name,
             "index": write_labels(frame.index),
-            "columns": {name: write_array(frame[name].to_numpy()) for name in frame},
+            "columns": {name: write_described(frame[name].to_numpy()) for name in frame},
         },
         "prior": _write_tilt(worst.prior) if with_points else None,
     }
@@ -147,7 +149,7 @@ def _write_tilt(tilt: Tilt) -> dict[str, Any] | None:
     return {
         **{key: write_number(getattr(tilt, key)) for key in _TILT_NUMBERS},
         **{key: write_array(getattr(tilt, key)) for key in _TILT_ARRAYS},
-        "points": {name: write_array(values) for name, values in tilt.points.items()},
+        "points": {name: write_described(values) for name, values in tilt.points.items()},
     }
 
 
@@ -171,6 +173,10 @@ def write_solution(solution: Solution, with_points: bool = True) -> dict[str, An
         "misspecification": write_doubt(solution.misspecification),
         "optimised": solution.optimised,
         "observed": {name: list(shape) for name, shape in solution.observed.items()},
+        "labels": {
+            k: write_labels(v) for k, v in problem.layers.labels.items() if k in solution.observed
+        },
+        "method": getattr(solution, "method", None),
         "rule": rule,
         "source": {
             "minimize": origin.sign < 0,
@@ -235,6 +241,8 @@ def read_solution(stored: Any, function: Callable[..., Any] | None) -> Solution:
             )
             for tail in stored["tails"]
         ),
+        "labels": {name: read_labels(own) for name, own in stored["labels"].items()},
+        "method": _NO_METHOD if stored["method"] is None else expect(stored["method"], str),
         "summary": expect(stored["summary"], str),
         "worst_case": SavedWorstCase(stored["worst_case"]),
         "stored": stored,

@@ -12,11 +12,19 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.errors import InputError
+from knightian.model.finite import as_array
 
 Kind = TypeVar("Kind")
 
 _NOT_FINITE = ("inf", "-inf", "nan")
-_ARRAY_TYPES = {"f": "float", "i": "integer", "u": "integer", "b": "boolean", "M": "time"}
+_ARRAY_TYPES = {
+    "f": "float",
+    "i": "integer",
+    "u": "integer",
+    "b": "boolean",
+    "M": "time",
+    "m": "duration",
+}
 _PLAIN_ARRAYS = {"integer": (int, "int64"), "boolean": (bool, "bool")}
 
 
@@ -54,11 +62,21 @@ def write_array(array: Array) -> dict[str, Any]:
         values = write_labels(flat)
     elif kind == "time":
         values = flat.astype(str).tolist()
+    elif kind == "duration":
+        values = [str(pd.Timedelta(value)) for value in flat]
     elif kind == "float" and not np.isfinite(flat).all():
         values = list(map(write_number, flat.tolist()))
     else:
         values = flat.tolist()
     return {"type": kind, "shape": list(array.shape), "values": values}
+
+
+def write_described(array: Array) -> dict[str, Any]:
+    """An array that no rule depends on. If a file cannot hold its labels, it holds their text."""
+    try:
+        return write_array(array)
+    except InputError:
+        return write_array(np.frompyfunc(str, 1, 1)(array))
 
 
 def read_array(stored: Any) -> Array:
@@ -69,6 +87,9 @@ def read_array(stored: Any) -> Array:
         return np.fromiter(map(read_label, values), object).reshape(shape)
     if kind == "float":
         return np.array(list(map(read_number, values)), float).reshape(shape)
+    if kind == "duration":
+        spans = pd.to_timedelta([expect(value, str) for value in values])
+        return as_array(spans.to_numpy()).reshape(shape)
     if kind == "time":
         times = [expect(value, str) for value in values]
         # NumPy takes the unit from the text, and a missing time has none.
@@ -109,6 +130,12 @@ _TAGGED: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda s: dt.timedelta(*s),
     ),
     pd.Timestamp: ("timestamp", pd.Timestamp.isoformat, pd.Timestamp),
+    pd.Timedelta: ("timedelta", str, pd.Timedelta),
+    np.timedelta64: (
+        "timedelta64",
+        lambda v: str(pd.Timedelta(v)),
+        lambda s: pd.Timedelta(s).to_numpy(),
+    ),
     np.datetime64: ("datetime64", str, np.datetime64),
     pd.Interval: (
         "interval",
