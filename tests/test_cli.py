@@ -131,6 +131,21 @@ def test_options(solved, line, value, decision):
     assert found["decision"] == {name: approx(action) for name, action in decision.items()}
 
 
+@pytest.mark.parametrize("amounts", ["20000,10000,50000", "20000 10000 50000", "2e4, 1e4 5e4"])
+def test_several_amounts_to_pay(solved, capsys, amounts):
+    rows = "1,usual,16000,1", "1,new,21000,1.1", "2,usual,16000,1", "2,new,21000,1.5"
+    Path("psa.csv").write_text("\n".join(["sim,strategy,cost,qaly", *rows]))
+    found = solved(f"psa.csv --wtp {amounts}")
+    assert found["value"] == approx(5000)
+    assert [(own["wtp"], own["value"], own["decision"]["action"]) for own in found["by_wtp"]] == [
+        (20000, approx(5000), "new"),
+        (10000, approx(-6000), "usual"),
+        (50000, approx(44000), "new"),
+    ]
+    assert main(["solve", "psa.csv", "--wtp", *amounts.split()]) == 0
+    assert "10,000 usual 20,000 new 50,000 new" in " ".join(capsys.readouterr().out.split())
+
+
 def test_a_rule_is_a_list_of_cases(solved):
     found = solved("signal.csv --model m --signal z --weight w --prior p --exact --xi1 1")
     assert found["decision"] == [{"observed": {"z": z}, "decision": {"action": z}} for z in "ab"]
@@ -169,7 +184,7 @@ def test_save_and_report(solved):
         ("", 2, "Give a FILE"),
         ("missing.csv", 2, "Cannot read missing.csv"),
         ("missing.py", 2, "Cannot read missing.py"),
-        ("layers.csv", 2, "row 2, column 'm'"),
+        ("layers.csv --actions m", 2, "row 2, column 'm'"),
         ("risky.csv --xi1 -1", 2, "--xi1: xi cannot be negative"),
         ("risky.csv --xi1 nan", 2, "NaN"),
         ("risky.csv --xi1 much", 2, "--xi1"),
@@ -182,7 +197,12 @@ def test_save_and_report(solved):
         ("risky.csv --phi1 cvar:2", 2, "at most 1"),
         ("risky.csv --phi1 kl:2 --xi1 1", 2, "takes no number"),
         ("risky.csv --phi1 wasserstein --xi1 1", 2, "must be kl"),
-        ("risky.csv --wtp 0", 2, "--wtp does not apply"),
+        ("risky.csv --wtp 0", 2, "no column of costs"),
+        ("risky.csv --costs costs.csv", 2, "--costs does not apply"),
+        ("five.csv", 2, "column 'w' looks like each row's probability"),
+        (f"{PSA} 30,000", 2, "thousands separators"),
+        (f"{PSA} 30 000", 2, "thousands separators"),
+        (f"{PSA},-1", 2, "0 or more"),
         ("risky.csv --max-draws 100", 2, "--max-draws does not apply"),
         ("risky.csv --seed -1", 2, "seed"),
         ("risky.csv --unknown", 2, "--unknown"),

@@ -12,6 +12,9 @@ from knightian.engine.job import Job
 from knightian.model.tables import Origin
 from knightian.results.decisions import actions
 
+# The same draws in another order sum to within this share of one mean.
+_ROUNDING = 1e-12
+
 
 def _benefits(origin: Origin) -> Array:
     psa = origin.psa
@@ -19,8 +22,9 @@ def _benefits(origin: Origin) -> Array:
 
 
 def strategies(origin: Origin) -> pd.DataFrame:
-    """Each strategy's means, cheapest first. Its ICER is against the last one that is not
-    dominated, and `status` says if it is dominated, outright or by a blend of two others."""
+    """Each strategy's means, cheapest first, with its increments and ICER against the last one
+    that is not dominated. `status` says if it is dominated, outright or by a blend of two others,
+    or is another's twin."""
     psa, benefits = origin.psa, _benefits(origin)
     winners = benefits == benefits.max(0)
     frame = pd.DataFrame(
@@ -32,21 +36,43 @@ def strategies(origin: Origin) -> pd.DataFrame:
         },
         pd.Index(list(psa.costs), name="strategy"),
     )
-    frame = frame.iloc[np.lexsort([-frame["effect"], frame["cost"]])]
-    cost, effect = frame["cost"].to_numpy(), frame["effect"].to_numpy()
-    icer, status, efficient = np.full(len(frame), np.nan), [""] * len(frame), [0]
-    for i in range(1, len(frame)):
+    cost, effect = (_merged(frame[name].to_numpy()) for name in ("cost", "effect"))
+    order = np.lexsort([-effect, cost])
+    frame, cost, effect = frame.iloc[order], cost[order], effect[order]
+    status, efficient = [""] * len(frame), [0]
+    twins = {
+        i for i in range(1, len(frame)) if (cost[i], effect[i]) == (cost[i - 1], effect[i - 1])
+    }
+
+    def ratio(new: int, old: int) -> float:
+        return float((cost[new] - cost[old]) / (effect[new] - effect[old]))
+
+    for i in sorted(set(range(1, len(frame))) - twins):
         if effect[i] <= effect[efficient[-1]]:
             status[i] = "dominated"
             continue
-        while True:
-            last = efficient[-1]
-            icer[i] = (cost[i] - cost[last]) / (effect[i] - effect[last])
-            if not icer[i] < icer[last]:
-                break
-            icer[last], status[efficient.pop()] = np.nan, "extendedly dominated"
+        while len(efficient) > 1 and ratio(i, efficient[-1]) < ratio(*efficient[:-3:-1]):
+            status[efficient.pop()] = "extendedly dominated"
         efficient.append(i)
-    return frame.assign(icer=icer, status=status)
+    steps = np.full((len(frame), 3), np.nan)
+    for i in range(1, len(frame)):
+        if i in twins:
+            steps[i], status[i] = steps[i - 1], status[i - 1] or f"same as {frame.index[i - 1]}"
+            continue
+        last = max(j for j in efficient if j < i)
+        steps[i] = (
+            cost[i] - cost[last],
+            effect[i] - effect[last],
+            np.nan if status[i] else ratio(i, last),
+        )
+    names = ["incremental_cost", "incremental_effect", "icer"]
+    return frame.assign(**dict(zip(names, steps.T, strict=True)), status=status)
+
+
+def _merged(means: Array) -> Array:
+    """The means, with those that differ only by rounding made equal."""
+    alike = np.isclose(means[:, None], means, rtol=_ROUNDING, atol=0)
+    return means[alike.argmax(-1)]
 
 
 def perfect_information(origin: Origin) -> float:
@@ -56,7 +82,10 @@ def perfect_information(origin: Origin) -> float:
 
 
 def wtp_range(origin: Origin, count: int) -> Array:
-    """Up to twice the willingness to pay or, if that is 0, twice the largest ICER."""
+    """Those that the user listed. Otherwise up to twice the willingness to pay or, if that is 0,
+    twice the largest ICER."""
+    if origin.wtps:
+        return np.unique(origin.wtps)
     middle = origin.wtp or np.nanmax([1.0, *strategies(origin)["icer"]])
     return middle * np.arange(1, count + 1) * 2 / count
 

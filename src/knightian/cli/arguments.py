@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -29,6 +30,7 @@ examples:
   knightian solve losses.xlsx --minimize --phi1 cvar:0.05
   knightian solve runs.csv --model climate --xi1 5 --radius2 0.1 --phi2 chi2 --json
   knightian solve --costs costs.csv --effects qalys.csv --wtp 20000 --report psa.html
+  knightian solve psa.csv --wtp 20000 30000 50000 --radius1 0.05
   knightian solve model.py --xi1 50 --xi2 100 --save rule.json"""
 
 _DECIDE_EXAMPLES = """\
@@ -84,6 +86,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             "find the decision that does best under doubt",
             epilog=_SOLVE_EXAMPLES,
             usage="knightian solve FILE [options]\n"
+            "       knightian solve FILE --wtp K [options]\n"
             "       knightian solve --costs FILE --effects FILE --wtp K [options]",
         )
     )
@@ -102,6 +105,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def names(text: str) -> list[str]:
     """A list with commas. A name that holds one goes in double quotes."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
+def amounts(text: str) -> list[float]:
+    """A number, or a list of them with commas."""
+    if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?|(.*[, ])?0\d.*", text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} may be part or all of one number with thousands separators. Write 20000 "
+            "without them, and a list with spaces, as in 100 200"
+        )
+    return [float(part) for part in re.split(r"[,\s]+", text.strip(", "))]
 
 
 def count(text: str) -> int:
@@ -137,7 +150,7 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add("--phi2", metavar="NAME", help="as --phi1")
 
     add = parser.add_argument_group("a table").add_argument
-    add("--actions", type=names, metavar="A,B", help="the payoff columns (default: all but an id)")
+    add("--actions", type=names, metavar="A,B", help="the payoff columns (default: all numbers)")
     add("--model", metavar="COL", help="the column that says which model a row belongs to")
     add("--signal", metavar="COL", help="the column that is seen before acting")
     add("--weight", metavar="COL", help="the column of each row's weight within its model")
@@ -148,9 +161,20 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add("--relative-to", metavar="NAME", help="measure against this action, or `best` for regret")
 
     add = parser.add_argument_group("a probabilistic sensitivity analysis").add_argument
-    add("--costs", metavar="FILE", help="a row for each draw, a column for each strategy")
+    add(
+        "--costs",
+        metavar="FILE",
+        help="a column for each strategy, or a row for each draw and strategy",
+    )
     add("--effects", metavar="FILE", help="the same for the effects")
-    add("--wtp", type=float, metavar="K", help="the willingness to pay for a unit of effect")
+    add(
+        "--wtp",
+        type=amounts,
+        nargs="+",
+        metavar="K",
+        help="the willingness to pay for a unit of effect. Of several, the first is solved for, "
+        "and all are compared",
+    )
     add("--parameters", metavar="FILE", help="the model's inputs in each draw")
 
     add = parser.add_argument_group("computation").add_argument

@@ -4,7 +4,7 @@ import json
 import math
 import textwrap
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,7 +49,10 @@ def _tipping(layer: str, point: TippingPoint | KnightianError | None) -> str:
     return textwrap.fill(f"No tipping point in {layer}. {reason}", 96)
 
 
-def as_json(solution: Solution, points: Points | None = None) -> str:
+def as_json(
+    solution: Solution, points: Points | None = None, others: Sequence[Solution] = ()
+) -> str:
+    """`others` are the solutions at each further willingness to pay."""
     try:
         bayes = _figures(solution.bayes)
     except KnightianError as error:  # Doubt can bound a problem that has no optimum without it.
@@ -63,6 +66,8 @@ def as_json(solution: Solution, points: Points | None = None) -> str:
         "relative_to": solution.origin.relative_to,
         "notes": [*solution.origin.notes, *solution.with_model("--json").layers.notes],
     }
+    if others:
+        found["by_wtp"] = [{"wtp": own.origin.wtp, **_figures(own)} for own in (solution, *others)]
     if points is not None:
         found["tipping_point"] = {layer: _point(solution, p) for layer, p in points.items()}
     return json.dumps(_plain(found), allow_nan=False, indent=2)
@@ -103,6 +108,8 @@ def _decision(solution: Solution, policy: Policy) -> Any:
 
 def _plain(value: Any) -> Any:
     """What strict JSON can hold: null for a number that is not finite, and text for an object."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
     if isinstance(value, Mapping | pd.Series):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):

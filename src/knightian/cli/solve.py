@@ -30,11 +30,12 @@ def run(options: Namespace) -> None:
             settings = _given(options, _SETTINGS) | {"client": client}
             solution = kn.solve(problem, *doubts, **settings)
             points = _tipping_points(problem, settings) if doubts == (None, None) else None
-            text = (
-                output.as_json(solution, points)
-                if options.json
-                else output.as_text(solution, points)
-            )
+            if options.json:
+                wtps = problem.origin.wtps
+                others = [kn.solve(problem.at_wtp(wtp), *doubts, **settings) for wtp in wtps[1:]]
+                text = output.as_json(solution, points, others)
+            else:
+                text = output.as_text(solution, points)
             output.write_files(solution, options)
     terminal.say(text)
 
@@ -55,15 +56,21 @@ def _problem(options: Namespace) -> kn.Problem:
         return run_problem(options.file)
     _refuse(options, ["max_draws"], "a table, whose rows are all used")
     if options.file is not None:
-        _refuse(options, _PSA, "a table of payoffs")
-        return kn.Problem.from_table(options.file, **_given(options, [*_TABLE, "relative_to"]))
-    given = _given(options, _PSA)
-    if not given:
-        raise InputError("Give a FILE to solve, or --costs, --effects and --wtp.")
-    if missing := [f"--{name}" for name in _PSA[:3] if name not in given]:
-        raise InputError(f"A sensitivity analysis also needs {' and '.join(missing)}.")
-    _refuse(options, _TABLE, "--costs and --effects")
-    return kn.Problem.from_psa(**given, relative_to=options.relative_to)
+        if options.wtp is None:
+            _refuse(options, _PSA, "a table of payoffs")
+            return kn.Problem.from_table(options.file, **_given(options, [*_TABLE, "relative_to"]))
+        _refuse(options, ["costs", "effects"], "a FILE that holds both costs and effects")
+        tables = options.file, None
+    else:
+        given = _given(options, _PSA)
+        if not given:
+            raise InputError("Give a FILE to solve, or --costs, --effects and --wtp.")
+        if missing := [f"--{name}" for name in _PSA[:3] if name not in given]:
+            raise InputError(f"A sensitivity analysis also needs {' and '.join(missing)}.")
+        tables = options.costs, options.effects
+    _refuse(options, _TABLE, "a sensitivity analysis")
+    wtps = [wtp for part in options.wtp for wtp in part]
+    return kn.Problem.from_psa(*tables, wtps, options.parameters, options.relative_to)
 
 
 @contextmanager

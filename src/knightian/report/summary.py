@@ -7,7 +7,17 @@ from knightian.analysis import psa
 from knightian.analysis.path import TRUSTING, job_of
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.report import phrases
-from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, number, rough
+from knightian.report.text import (
+    Block,
+    Heading,
+    Paragraph,
+    Table,
+    aligned,
+    label,
+    number,
+    rough,
+    told_apart,
+)
 from knightian.results import decisions
 from knightian.results.solution import Solution
 
@@ -56,19 +66,41 @@ def psa_blocks(solution: Solution) -> Iterator[Block]:
     frame = psa.strategies(origin)
     columns = [
         map(label, frame.index),
-        aligned(frame["cost"].tolist(), digits=6),
-        aligned(frame["effect"].tolist()),
-        (status or number(icer) for icer, status in zip(frame.icer, frame.status, strict=True)),
-        aligned(frame["net_benefit"].tolist(), digits=6),
+        told_apart(frame["cost"].tolist(), 6),
+        told_apart(frame["effect"].tolist()),
+        _increments(frame["incremental_cost"].tolist()),
+        _increments(frame["incremental_effect"].tolist()),
+        (
+            label(status) or number(icer)
+            for icer, status in zip(frame.icer, frame.status, strict=True)
+        ),
+        told_apart(frame["net_benefit"].tolist(), 6),
         (f"{chance:.1%}" for chance in frame["chance_best"]),
     ]
     yield Heading(
         f"Cost-effectiveness at full trust, paying {number(origin.wtp, 6)} a unit of effect"
     )
-    header = ["", "cost", "effect", "ICER", "net benefit", "chance best"]
+    header = [
+        "",
+        "cost",
+        "effect",
+        "inc. cost",
+        "inc. effect",
+        "ICER",
+        "net benefit",
+        "chance best",
+    ]
     yield Table(header, list(zip(*columns, strict=True)))
     evpi = number(psa.perfect_information(origin), 6)
-    yield Paragraph(f"The expected value of perfect information (EVPI) is {evpi}.")
+    yield Paragraph(
+        "Increments are over the last strategy above that is not dominated. The expected value of "
+        f"perfect information (EVPI) is {evpi}."
+    )
+
+
+def _increments(values: list[float]) -> list[str]:
+    """With 0 among them, even the smallest increment shows."""
+    return told_apart([*values, 0.0])[:-1]
 
 
 def _decision_blocks(solution: Solution) -> Iterator[Block]:

@@ -77,6 +77,18 @@ def aligned(values: Sequence[float], size: float | None = None, digits: int = 4)
     return [f"{v:z,.{places}f}" if math.isfinite(v) else number(v) for v in values]
 
 
+def told_apart(values: Sequence[float], digits: int = 4) -> list[str]:
+    """As `aligned`, with more digits where two values are close: two of the gap between them."""
+    distinct = np.unique([value for value in values if math.isfinite(value)])
+    largest, gaps = np.abs(distinct).max(initial=0), np.diff(distinct)
+    # Smaller gaps are rounding in the sums.
+    if len(gaps := gaps[gaps > 1e-11 * largest]):
+        digits = max(
+            digits, math.floor(math.log10(largest)) - math.floor(math.log10(gaps.min())) + 2
+        )
+    return aligned(values, digits=digits)
+
+
 def rough(value: float) -> str:
     """Two significant digits, for a figure that is only a guide."""
     return number(float(f"{value:.2g}"))
