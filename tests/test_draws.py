@@ -188,6 +188,26 @@ def test_stans_laplace_draws_with_quoted_names(tmp_path):
     assert kn.evaluate(problem).value == -1.5
 
 
+@pytest.mark.parametrize(
+    "body", ["lp__;mu\n;\n0;1,5\n0;2,5\n", 'lp__ , mu\n"# a, b"\n#N/A,1.5\n0,2.5\n']
+)
+def test_stans_file_after_a_spreadsheet_has_saved_it(body, tmp_path):
+    (path := tmp_path / "fit.csv").write_text(STAN.format("sample") + body)
+    assert kn.evaluate(kn.Problem(prior=path, utility=lambda mu: mu)).value == 2
+    path.write_text(STAN.format("sample") + "Title,,\nlp__,a,b\n0,1,2\n")
+    with pytest.raises(kn.InputError, match="row 3 should be the header"):
+        kn.Draws(path)
+
+
+def test_a_slip_in_a_short_column_of_numbers_is_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,kids\n1.5,1\nabout 2,2\n2.5,3+\n")
+    assert kn.evaluate(kn.Problem(prior=path, utility=lambda kids: len(kids))).value == approx(
+        4 / 3
+    )
+    with pytest.raises(kn.InputError, match="row 3, column 'x': 'about 2' is not a number"):
+        kn.Problem(prior=path, utility=lambda x: x)
+
+
 def test_worst_case_draws_keep_every_dimension():
     values = np.random.default_rng(0).normal(size=(2, 50, 2, 3))
     coords = {"site": ["n", "s"], "year": [2022, 2023, 2024]}

@@ -12,9 +12,11 @@ import pandas as pd
 from knightian.errors import InputError
 from knightian.labels import Axes
 from knightian.readers import ids
-from knightian.readers.numbers import is_code, is_missing, possible_marks, quoted
+from knightian.readers.header import HEAD_ROWS
+from knightian.readers.numbers import is_code, possible_marks, quoted
 from knightian.readers.table import MISSING, Array, Floats, Table, counted, listed
 
+_MOSTLY = 0.8
 _COMPONENT = re.compile(r"(?P<name>.+?)(?P<index>(\.\d{1,9})+|\[\d{1,9}(, ?\d{1,9})*\])")
 
 
@@ -170,8 +172,11 @@ def column_of(table: Table, name: str) -> Array:
         return table.labels(name) if codes else values
     if not table.typed:
         # One slip in a column of numbers must not turn it into labels.
-        head = [cell for cell in values[:100] if not is_missing(cell)]
-        if sum(bool(possible_marks(cell)) for cell in head) > 0.8 * len(values[:100]):
+        head = values[:HEAD_ROWS]
+        numbers = [cell for cell in head if possible_marks(cell)]
+        # Whole numbers may be labels, such as 1, 2 and 3+, so those need a larger majority.
+        share = _MOSTLY if all(map(str.isdecimal, numbers)) else 0.5
+        if len(numbers) > share * len(head):
             return table.numbers(name)
         return table.labels(name)
     if isinstance(values[0], list | tuple | np.ndarray):

@@ -9,7 +9,10 @@ import pandas as pd
 
 from knightian.errors import InputError
 from knightian.readers.limits import check_size
-from knightian.readers.table import Table, check_distinct, counted
+from knightian.readers.table import Table, cell_text, check_distinct, counted
+
+# A spreadsheet that saves the file again may quote a comment, or start a row with #DIV/0!.
+_COMMENT = re.compile(rb'"?#(?!N/A|[A-Z/0]+[!?])')
 
 
 def is_stan(data: bytes) -> bool:
@@ -25,7 +28,7 @@ def read_stan(name: str, data: bytes) -> Table:
     for number, line in enumerate(data.splitlines(), 1):
         if setting := re.match(rb"#\s*(\w+) ?= ?(\w+)", line):
             settings.setdefault(setting[1].decode(), setting[2].decode())
-        elif line.strip() and not line.startswith(b"#"):
+        elif line.strip(b" ,;\t") and not _COMMENT.match(line):
             lines[number] = line
     method = settings.get("method", "sample")
     if method in ("optimize", "diagnose"):
@@ -36,16 +39,23 @@ def read_stan(name: str, data: bytes) -> Table:
     rows = list(lines)[1 + skip :]
     if not rows:
         raise InputError(f"{name} has no draws after its warm-up. Let the sampler finish.")
-    names = next(csv.reader([next(iter(lines.values())).decode()]))
+    top, header = next(iter(lines.items()))
+    mark = next((mark for mark in ";\t" if mark.encode() in header), ",")
+    names = list(map(cell_text, next(csv.reader([header.decode()], delimiter=mark))))
+    if not all(names):
+        raise InputError(
+            f"{name}, row {top} should be the header, but has a column with no name. Give the "
+            "file as Stan wrote it."
+        )
     check_distinct(name, names)
     for row in rows:
-        if (cells := lines[row].count(b",") + 1) != len(names):
+        if (cells := lines[row].count(mark.encode()) + 1) != len(names):
             raise InputError(
                 f"{name}, row {row} has {cells} cells, but the header has {len(names)}. "
                 "If the sampler was stopped while writing it, delete the row."
             )
     text = io.BytesIO(b"\n".join(lines[row] for row in rows))
-    frame = pd.read_csv(text, names=names, low_memory=False)
+    frame = pd.read_csv(text, sep=mark, names=names, low_memory=False)
     notes = [f"Dropped {counted(warm_up, 'warm-up row')} of {name}."] if warm_up else []
     if method == "variational":
         notes.append(f"Dropped the first row of {name}: it is the approximation's mean.")
