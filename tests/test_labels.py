@@ -138,8 +138,9 @@ def test_row_numbers_are_not_labels():
     assert best(kn.Interval((caps - 1)[::-1], caps), -np.ones(2)) == approx([4, 2])
 
 
-def test_a_constraint_in_one_row():
-    action = kn.Simplex(["a", "b", "c"], constraints=({"c": 0, "b": 1, "a": 1}, None, 0.6))
+@pytest.mark.parametrize("form", [dict, pl.DataFrame])
+def test_a_constraint_in_one_row(form):
+    action = kn.Simplex(["a", "b", "c"], constraints=(form({"c": 0, "b": 1, "a": 1}), None, 0.6))
     assert best(action, np.array([3, 2, 1])).tolist() == approx([0.6, 0, 0.4])
 
 

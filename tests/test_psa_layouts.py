@@ -46,6 +46,7 @@ LAYOUTS = {
         LONG[["sim", "strategy"]].assign(value=LONG[measure]) for measure in ("cost", "qaly")
     ],
     "more columns": [LONG.assign(grp_id=1, dr=0.03, life_years=9.0, inc_cost=1.0, note="ok")],
+    "a ratio beside": [LONG.rename(columns={"qaly": "effect"}).assign(**{"cost per QALY": 1.0})],
     "one wide": [EFFECTS[NAMES[::-1]].add_prefix("QALY ").join(COSTS.add_suffix("_cost"))],
     "wide, with increments": [
         COSTS.eval("inc_cost = drug - usual").assign(note="ok"),
@@ -78,7 +79,13 @@ def test_numbered_strategies_and_parameters_by_id():
 
 
 @pytest.mark.parametrize(
-    "names", [["control", "treatment", "comparator"], ["Beta", "Gamma", "Delta"]]
+    "names",
+    [
+        ["control", "treatment", "comparator"],
+        ["Beta", "Gamma", "Delta"],
+        ["low cost", "treatment", "none"],
+        ["low cost", "high effect", "none"],
+    ],
 )
 def test_a_wide_tables_strategies_may_have_misleading_names(names):
     tables = (t.set_axis(names, axis=1) for t in (COSTS, EFFECTS))

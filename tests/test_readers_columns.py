@@ -27,6 +27,7 @@ OTHERS = {
     "blank": {"spare": np.nan},
     "truths": {"checked": [True, False] * 6},
     "dates": {"when": pd.date_range("2024-01-01", periods=12)},
+    "German dates": {"Datum": [f"{day}.03.2024" for day in range(1, 13)]},
     "durations": {"lead": pd.to_timedelta(range(12), "D")},
     "years": {"Year": range(2013, 2025)},
     "R": {".chain": 1, ".iteration": range(1, 13), ".draw": range(1, 13)},
@@ -83,6 +84,7 @@ def test_a_counter_under_an_unknown_name_is_refused(read):
     ("name", "cells"),
     [
         ("Probability (%)", [10, 30, 60]),
+        ("share", [10, 30, 60]),
         ("weight", [3, 1, 2]),
         ("p", [0.2, 0.2, 0.2]),
         ("Wkt", [0.1, 0.3, 0.6]),
@@ -105,6 +107,11 @@ def test_probabilities_within_models_and_of_models(read, cells):
         read(pd.DataFrame({"m": list("aabb"), "q": cells, "A": [3, 1, 4, 1]}), model="m")
 
 
+def test_a_row_of_probabilities_is_no_scenario(read):
+    with pytest.raises(kn.InputError, match=r"row 4.*'Probability' looks like a row.*Transpose"):
+        read("plan,high,low\nbuild,100,-10\nwait,20,20\nProbability,0.1,0.9\n")
+
+
 def test_log_weights_weight_the_rows():
     frame = pd.DataFrame({"A": [0, 10, 99], ".log_weight": [np.log(9) - 800, -800, -np.inf]})
     assert kn.solve(kn.Problem.from_table(frame, exact=True)).value == approx(1)
@@ -115,6 +122,8 @@ def test_log_weights_weight_the_rows():
     [
         "2025,2024\n10,40\n20,30\n",
         "Lage,2030,2040\nhoch,12,7\ntief,3,8\n",
+        "2024,2025\n2000,1950\n1980,2050\n",
+        "0.03,0.05\n0.52,0.45\n0.15,0.35\n",
         "2024\n0.5\n1.5\n",
         "1%,2.5%\n104,97\n88,95\n",
         "0.01,0.035\n104.125,97.375\n88.625,95.875\n",

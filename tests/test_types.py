@@ -135,6 +135,18 @@ def test_nanoseconds_are_not_rounded_away():
     assert kn.evaluate(problem).value == 2.5
 
 
+def test_durations_are_options_and_are_printed_as_durations():
+    spans = np.array([1, 3], "m8[D]").astype("m8[ns]")
+    problem = kn.Problem(
+        prior={"wait": kn.Finite(spans)},
+        actions={"allow": kn.Choice(spans)},
+        utility=lambda allow, wait: (allow - wait) / HOUR,
+    )
+    solution = kn.solve(problem, kn.KL(xi=50))
+    assert solution.decide() == {"allow": dt.timedelta(3)}
+    assert "chance that wait = 3 days " in str(solution)
+
+
 def test_netcdf_tells_durations_from_numbers_of_days(tmp_path):
     stay = "draw", np.array([1.0, 3.0]), {"units": "days"}
     wait = "draw", np.array([2, 4], "m8[h]").astype("m8[ns]")

@@ -19,12 +19,14 @@ _MOST_SHOWN = 8
 
 
 def as_labelled(value: Any) -> pd.Series | pd.DataFrame | None:
-    """A mapping, a `DataArray` or a pandas object as the last. `None` if it is none of them."""
+    """A mapping, a frame, a Series or a `DataArray` as a pandas object. Otherwise `None`."""
     if isinstance(value, pd.Series | pd.DataFrame):
         return value
     if isinstance(value, Mapping):
         # Its keys are labels even if they are whole numbers, which a name on the index shows.
         return pd.Series(list(value.values()), as_index(value).rename("key"))
+    if hasattr(value, "get_columns"):  # Polars' own `to_pandas` needs pyarrow.
+        return pd.DataFrame({series.name: series.to_numpy() for series in value.get_columns()})
     if hasattr(value, "dims") and hasattr(value, "to_pandas") and value.ndim in (1, 2):
         return value.to_pandas()
     return None

@@ -10,6 +10,7 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.labels import arranged, as_labelled, numbers_rows
+from knightian.model.finite import as_array
 
 
 class Action:
@@ -191,7 +192,7 @@ def _listed(constraints: Any) -> Sequence[Any]:
 def _distinct(items: Iterable[Any], what: str) -> tuple[Any, ...]:
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise InputError(f"The {what} must be a list, not {items!r}.")
-    items = tuple(item.item() if isinstance(item, np.generic) else item for item in items)
+    items = tuple(as_array(item).item() if isinstance(item, np.generic) else item for item in items)
     if not items or len({repr(item) for item in items}) < len(items):
         raise InputError(f"There must be at least one of the {what}, and none may repeat.")
     return items

@@ -13,9 +13,10 @@ from knightian.readers.table import Array, Floats, Table, fold
 
 _CHANCE = re.compile(
     r"(.*[\W_])?(probs?|proba|probab[a-zà-ÿ]+|chances?|likelihoods?|weights?|priors?|freq"
-    r"|frequenc(y|ies)|\w*wahrscheinlichkeit|gewicht|poids|peso|kans)([\W_].*)?"
+    r"|frequenc(y|ies)|\w*wahrscheinlichkeit|gewicht|poids|peso|kans)([\W_].*)?|counts?"
 )
-_LETTER = re.compile(r"(p|pr|w|wt|%) ?(\(.*\))?")
+# These could name an action too, so their values must also be fractions or percentages.
+_MAYBE_CHANCE = re.compile(r"(p|pr|w|wt|%|pct|percent|share|anteil) ?(\(.*\))?")
 # Chances that were rounded to two places, such as three of 0.33, miss 1 by no more than this.
 _ROUNDING = 0.0201
 # So many rows do not count up from 0 or 1 by chance.
@@ -59,8 +60,23 @@ def refuse_chances(
             )
 
 
+def refuse_row_of_chances(table: Table, columns: dict[str, Floats]) -> None:
+    """Refuse a textbook's layout, in which the states run across, over their probabilities."""
+    for row in (0, len(table) - 1):
+        label = table.frame.iloc[row, 0]
+        if isinstance(label, str) and _CHANCE.fullmatch(fold(label)):
+            total = sum(values[row] for values in columns.values())
+            if min(abs(total - 1), abs(total / 100 - 1)) <= _ROUNDING:
+                raise table.error(
+                    row,
+                    table.names[0],
+                    f"{quoted(label)} looks like a row of probabilities. Transpose the table, so "
+                    "that each action has a column, and name that one as the weight.",
+                )
+
+
 def _is_called_chance(name: str, values: Floats) -> bool:
-    if _LETTER.fullmatch(fold(name)):
+    if _MAYBE_CHANCE.fullmatch(fold(name)):
         return bool(values.min() >= 0 and (values.max() <= 1 or np.isclose(values.sum(), 100)))
     return _CHANCE.fullmatch(fold(name)) is not None and bool(values.min() >= 0)
 

@@ -13,6 +13,8 @@ from knightian.readers.table import Floats
 _MOST = 0.75
 # Names that are this many times larger or smaller than the values below are of another kind.
 _OTHER_SCALE = 10
+# Plans go by the year, by five years or by the decade, and few rates of interest pass 20%.
+_YEAR_STEPS, _HIGH_RATE = ({1}, {5}, {10}), 0.2
 
 
 def stands_apart(first: list[str], below: list[list[str]]) -> bool:
@@ -22,11 +24,13 @@ def stands_apart(first: list[str], below: list[list[str]]) -> bool:
     values = rows[np.isfinite(rows)]
     if not len(values) or not np.isfinite(names).all() or len(set(names)) < len(names):
         return False
-    if np.isin(names, YEARS).all() and np.isin(values, YEARS, invert=True).mean() >= _MOST:
+    steps = np.diff(names)
+    if np.isin(names, YEARS).all() and (
+        np.isin(values, YEARS, invert=True).mean() >= _MOST or set(np.abs(steps)) in _YEAR_STEPS
+    ):
         return True
     if all("%" in cell for cell in first):
         return bool(np.mean(["%" not in cell for row in below for cell in row]) >= _MOST)
-    steps = np.diff(names)
     if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
         return False
     size, typical = np.abs(names), np.median(np.abs(values))
@@ -34,6 +38,7 @@ def stands_apart(first: list[str], below: list[list[str]]) -> bool:
     return bool(
         np.mean([_last_place(value) < finest for value in values]) >= _MOST
         or size.max() * _OTHER_SCALE < typical
+        or (names.min() >= 0 and names.max() <= _HIGH_RATE and names.max() < values.min())
         or size.min() > np.abs(values).max() * _OTHER_SCALE
         or (len(steps) > 1 and _even(names) and np.mean([not _even(r) for r in rows]) >= _MOST)
     )

@@ -24,6 +24,7 @@ _GROUPED = {
 }
 # Numbers that cannot be read: with a unit or a currency's letters, infinite, or a formula's error.
 _UNREAD = re.compile(
+    r"(?!\d\d?\.\d\d?\.\d\d)"  # That is a date.
     r"[-+(~≈<>]? ?(([A-Z]{3}|[Kk]r\.?|Rs\.?|Fr\.?) |[A-Z]{0,2}[$€£¥₹₩₽₺₪] ?)?-?"
     r"[0-9][0-9.,' ]*(?!st$|nd$|rd$|th$)([^\d\s]{1,7}|,-)?"
     r"|[-+]?(?i:inf|infinity|∞)|#[A-Z/0]+[!?]|=.+"

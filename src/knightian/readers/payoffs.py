@@ -8,7 +8,12 @@ import pandas as pd
 
 from knightian.errors import InputError
 from knightian.labels import lookalikes
-from knightian.readers.columns import refuse_chances, refuse_counter, value_columns
+from knightian.readers.columns import (
+    refuse_chances,
+    refuse_counter,
+    refuse_row_of_chances,
+    value_columns,
+)
 from knightian.readers.ids import LOG_WEIGHT, id_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sample import log_weights_in
@@ -63,6 +68,7 @@ def payoff_table(
     chosen = _actions(table, actions, roles)
     payoffs = {name: table.numbers(name, _NOT_A_PAYOFF) for name in chosen}
     refuse_totals(table, payoffs)
+    refuse_row_of_chances(table, payoffs)
     labels = {r: (roles[r], _labels(table, roles[r])) for r in ("model", "signal") if r in roles}
     if actions is None:
         refuse_counter(table, payoffs)

@@ -44,6 +44,8 @@ _INCREMENT = re.compile(
     _word("incremental|increments?|incr?|delta|diff|difference").pattern
     + r"|[Δ∆]|^(?i:(d|inc)(?=cost|qaly|eff))"
 )
+# Figures that are worked out from both measures, and are neither.
+_RATIO = re.compile(r"(?i)costs?[\W_]*((per|/)[\W_]*(qaly|eff|l[iy])|effective|utility)")
 _STRATEGY = re.compile(
     r"(?P<sure>strateg(y|ies|ie)|stratégie|arm)?(?(sure)|(treatment|intervention|comparator|option"
     r"|alternative|therapy|policy|trt|tx))(?P<numbered>[ _.]?(id|no|nr|name|label))?"
@@ -86,7 +88,9 @@ def one_measure(table: Table, measure: Measure) -> Sheet:
     if (strategy := _strategy_column(table)) is not None:
         return _long(table, strategy, measure, alone=True)
     sheet = wide(table)
-    if all(_named(list(sheet.columns), own) for own in (COST, EFFECT)):
+    names = list(sheet.columns)
+    costs, effects = ({_stem(name, own) for name in _named(names, own)} for own in (COST, EFFECT))
+    if costs & effects:
         return _by_stem(sheet, measure)
     return _keeping(sheet, {name: name for name in sheet.columns})
 
@@ -155,6 +159,7 @@ def _refuse_weights(table: Table) -> None:
 
 def _named(names: list[str], measure: Measure) -> list[str]:
     """The names that hold the measure's surest word that any holds."""
+    names = [name for name in names if not _RATIO.search(name)]
     found = ([name for name in names if word.search(name)] for word in measure.words)
     return next(filter(None, found), [])
 
@@ -206,14 +211,17 @@ def _by_stem(sheet: Sheet, measure: Measure) -> Sheet:
 
 def _strategy_column(table: Table) -> str | None:
     """The column that says which strategy a row is of, if the table is in long form."""
-    measured = bool(_named(table.names, COST) or _named(table.names, EFFECT))
+    found = [_named(table.names, own) for own in (COST, EFFECT)]
+    measured = all(found) or any(
+        word.fullmatch(name) for name in table.names for word in COST.words + EFFECT.words
+    )
     for name in table.names:
         # A wide table may have a strategy that is called "treatment".
         if (match := _STRATEGY.fullmatch(fold(name))) and (
             match["sure"] or match["numbered"] or measured or not table.has_numbers(name)
         ):
             return name
-    if any(len(_absolute(_named(table.names, own))) > 1 for own in (COST, EFFECT)) or not measured:
+    if not measured or any(len(_absolute(names)) > 1 for names in found):
         return None
     for name in table.names:
         if table.frame[name].dtype.kind == "O" and not table.has_numbers(name):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 _WIDTH = 88
 _LONGEST_LABEL = 48
@@ -45,6 +46,8 @@ def label(value: Any) -> str:
     """A name, an option or a signal's value, short enough for a table."""
     if isinstance(value, float | np.floating):
         return number(float(value), 4)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(pd.Index([value])[0]).removesuffix(" 00:00:00")
     text = harmless(
         " ".join(str(value).split("\n")) if isinstance(value, np.ndarray) else str(value)
     )
