@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -221,7 +220,7 @@ def test_worst_case_draws_keep_every_dimension():
 
 # ArviZ 0.x announces its successor when it is imported.
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
-def test_arviz_summarises_and_plots_the_worst_case():
+def test_arviz_summarises_the_worst_case():
     az = pytest.importorskip("arviz")
     data = az.from_netcdf(NETCDF, engine="h5netcdf")
     problem = kn.Problem(
@@ -236,7 +235,5 @@ def test_arviz_summarises_and_plots_the_worst_case():
     for school in theta.school.values:
         assert means[f"theta[{school}]"] == approx(float(expected.sel(school=school)), abs=0.05)
     assert float((draws["sky"] == "sun").mean()) == approx(0.5, abs=0.01)
-    az.plot_forest(
-        [data["posterior"], draws] if az.__version__ < "1" else draws, var_names=["theta"]
-    )
-    plt.close("all")
+    # The draws are in random order, so ArviZ must find them all but independent.
+    assert float(az.ess(draws)["theta"].sel(school="Choate")) == approx(20_000, rel=0.1)

@@ -182,9 +182,8 @@ def test_one_set_of_labels_in_two_orders_is_refused_until_the_remedy_is_taken(la
 
     with pytest.raises(kn.InputError, match=r"Give 'w' the names \['tv', 'radio'\]"):
         problem(["radio", "tv"])
-    assert kn.solve(problem(["tv", "radio"])).decide()["w"].to_dict() == approx(
-        {"tv": 1, "radio": 0}
-    )
+    solution = kn.solve(problem(["tv", "radio"]))
+    assert (solution.decide()["w"]["tv"], solution.value) == approx((1, 2))
 
 
 def test_two_variables_in_two_orders_may_not_meet():

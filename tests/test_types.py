@@ -1,6 +1,7 @@
 """A frame gives its own result from every format, whatever its columns hold."""
 
 import datetime as dt
+import io
 
 import numpy as np
 import openpyxl
@@ -63,8 +64,12 @@ def as_xlsx(frame, path):
     return path
 
 
+def as_polars(frame, path=None):
+    return pl.read_parquet(io.BytesIO(frame.to_parquet()))
+
+
 def as_polars_csv(frame, path):
-    pl.from_pandas(frame).with_columns(pl.col(pl.Duration).dt.to_string()).write_csv(path)
+    as_polars(frame).with_columns(pl.col(pl.Duration).dt.to_string()).write_csv(path)
     return path
 
 
@@ -74,7 +79,7 @@ FORMATS = {
     "semicolons": lambda frame, path: frame.to_csv(path, sep=";", decimal=",") or path,
     "xlsx": as_xlsx,
     "parquet": lambda frame, path: frame.to_parquet(path) or path,
-    "polars": lambda frame, path: pl.from_pandas(frame),
+    "polars": as_polars,
     "polars csv": as_polars_csv,
 }
 
