@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 _WIDTH = 88
 _LONGEST_LABEL = 48
@@ -45,6 +46,8 @@ def label(value: Any) -> str:
     """A name, an option or a signal's value, short enough for a table."""
     if isinstance(value, float | np.floating):
         return number(float(value), 4)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(pd.Index([value])[0]).removesuffix(" 00:00:00")
     text = harmless(
         " ".join(str(value).split("\n")) if isinstance(value, np.ndarray) else str(value)
     )
@@ -75,6 +78,18 @@ def aligned(values: Sequence[float], size: float | None = None, digits: int = 4)
         return [number(value, digits) for value in values]
     places = 0 if all(x == round(x) for x in finite) else _places(size, digits)
     return [f"{v:z,.{places}f}" if math.isfinite(v) else number(v) for v in values]
+
+
+def told_apart(values: Sequence[float], digits: int = 4) -> list[str]:
+    """As `aligned`, with more digits where two values are close: two of the gap between them."""
+    distinct = np.unique([value for value in values if math.isfinite(value)])
+    largest, gaps = np.abs(distinct).max(initial=0), np.diff(distinct)
+    # Smaller gaps are rounding in the sums.
+    if len(gaps := gaps[gaps > 1e-11 * largest]):
+        digits = max(
+            digits, math.floor(math.log10(largest)) - math.floor(math.log10(gaps.min())) + 2
+        )
+    return aligned(values, digits=digits)
 
 
 def rough(value: float) -> str:
