@@ -204,3 +204,40 @@ def test_a_slip_does_not_split_a_signal_or_a_join():
     ):
         with pytest.raises(kn.InputError, match="'Aa' and 'aa' look alike"):
             kn.Problem(**arguments, utility=lambda x: x)
+
+
+def test_signals_and_parameters_go_by_label(tmp_path):
+    corners = pd.DataFrame({"tv": [0, 0, 1, 1], "radio": [0, 1, 0, 1]})
+    problem = kn.Problem(
+        prior={"x": kn.Finite(corners), "k": kn.Finite([0, 4])},
+        observed=["x", "k"],
+        actions={"a": kn.Interval(0, 7, integer=True)},
+        utility=lambda a, x, k: x[0] - (a - x[0] - 2 * x[1] - k) ** 2,
+    )
+    solution, seen = kn.solve(problem), pd.Series({"radio": 1, "tv": 0})
+    solution.save(tmp_path / "s.json")
+    for rule in (solution, kn.load(tmp_path / "s.json")):
+        assert rule.decide(x=seen, k=0) == {"a": 2}
+        found = rule.decide(x=corners[["radio", "tv"]], k=pd.Series([4, 0, 0, 0])[::-1])
+        assert found["a"].tolist() == [4, 2, 1, 3]
+    assert solution.risk(x=seen, k=0) == 0
+
+
+def test_decisions_go_by_label_in_every_form():
+    def problem(**actions):
+        prior = {"z": kn.Finite([1.0, 3])}
+        return kn.Problem(prior=prior, observed=["z"], actions=actions, utility=lambda a: np.sum(a))
+
+    two = problem(a=kn.Interval(0, 9), b=kn.Interval(0, 9))
+    assert kn.evaluate(two, pd.Series({"b": 1, "a": 2})).value == 2
+    named = problem(a=kn.Interval(0, 9, names=["tv", "radio"]))
+    with pytest.raises(kn.InputError, match=r"lack \['radio'\]"):
+        kn.evaluate(named, lambda z: {"a": {"tv": z, "raido": z}})
+    caps = pd.DataFrame([[1, 2], [3, 4]], ["n", "s"], ["u", "v"])
+    solved = kn.solve(problem(a=kn.Interval(0, caps)))
+    assert kn.evaluate(problem(a=kn.Interval(0, caps[::-1])), solved).value == approx(10)
+
+
+def test_a_tilts_weights_go_by_label():
+    tilt = kn.KL(xi=2).tilt(MEANS, pd.Series({"radio": 9, "tv": 1}))
+    assert tilt.value == approx(entropic([2, 1], [1, 9], 2))

@@ -187,6 +187,7 @@ def test_options_keep_their_types(option, tmp_path):
         [dt.date(2024, 1, 1), dt.date(2024, 1, 2)],
         np.array(["2024-01-01", "2024-01-02"], "M8[s]"),
         pd.to_timedelta(["90min", "-3D"]),
+        pd.to_timedelta([1, 2], "ns"),
         pd.to_datetime(["2024-01-01", "2024-07-01"]).tz_localize("Europe/Berlin"),
     ],
     ids=str,

@@ -158,3 +158,10 @@ def test_netcdf_tells_durations_from_numbers_of_days(tmp_path):
     xr.Dataset({"stay": stay, "wait": wait}).to_netcdf(tmp_path / "d.nc", engine="h5netcdf")
     problem = kn.Problem(prior=tmp_path / "d.nc", utility=lambda stay, wait: stay + wait / HOUR)
     assert kn.evaluate(problem).value == 5
+
+
+@pytest.mark.parametrize("day", ["2024-01-02", dt.date(2024, 1, 2), np.datetime64("2024-01-02")])
+def test_a_files_date_may_be_asked_for_in_any_form(day, tmp_path):
+    (path := tmp_path / "t.csv").write_text("day,A,B\n2024-01-01,3,0\n2024-01-02,0,3\n")
+    solution = kn.solve(kn.Problem.from_table(path, signal="day", exact=True))
+    assert solution.decide(day=day) == {"action": "B"}

@@ -15,6 +15,7 @@ from knightian.doubts.smooth import Ball, Penalty
 from knightian.doubts.tabulated import tabulate
 from knightian.doubts.tilt import Tilt, log_weights
 from knightian.errors import BreakdownError, InputError
+from knightian.labels import weights_for
 
 
 class Doubt:
@@ -87,7 +88,7 @@ class Doubt:
             raise InputError(f"The values must be numbers: {error}.") from None
         if u.ndim != 1:
             raise InputError(f"The values must be one-dimensional, not of shape {u.shape}.")
-        logp = log_weights(weights, len(u))
+        logp = log_weights(weights_for(values, weights), len(u))
         bad = (logp > -np.inf) & ~(u < np.inf)
         if bad.any():
             raise InputError(f"The value at position {bad.argmax()} is {u[bad.argmax()]}.")

@@ -9,6 +9,7 @@ import numpy as np
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError
+from knightian.labels import by_label
 from knightian.model.laws import Table
 from knightian.model.policies import Constant, Policy
 from knightian.model.variables import Variable
@@ -22,6 +23,7 @@ def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
     """v(θ), by valuing the rule under a prior that is sure of θ."""
     problem, pilot = job.problem, job.recipe.census.pilot
     layers = problem.layers
+    theta = by_label(theta, layers.labels)
     needed = {
         *problem.payoff.names,
         *problem.observed,

@@ -75,7 +75,10 @@ def _distinct(block: Block, signals: Sequence[Signal]) -> pd.Series:
 
 def _levels(job: Job, signal: Signal, values: Array) -> Levels:
     values = pd.unique(values)
-    values = np.asarray(values, object) if is_label(np.asarray(values)) else np.sort(values)
+    # Through an index, since NumPy turns nanoseconds into bare integers.
+    values = (
+        pd.Index(values, object).to_numpy() if is_label(np.asarray(values)) else np.sort(values)
+    )
     whole = not is_label(values) and bool((values == np.round(values)).all())
     variable, census = job.problem.layers.variable(signal.name), job.recipe.census
     # A function of a count may go on as the count does.

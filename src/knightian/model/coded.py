@@ -60,6 +60,8 @@ def _coordinates(action: Any, value: Any, depth: int) -> Array:
     if not is_symbolic(value):
         return action.coordinates(value)[(None,) * depth]
     if isinstance(value, Mapping):
+        # The same keys with plain numbers, which refuses a label that is unknown or missing.
+        action.coordinates(dict.fromkeys(value, 0.0))
         labels = getattr(action, "options", action.names)
         return spread([value.get(label, 0.0) for label in labels], depth).astype(float)
     array = spread(value, depth)

@@ -53,7 +53,7 @@ class Carried(Policy):
         parts = []
         for name, action in self.space.actions.items():
             old, own = theirs.actions[name], chosen[..., theirs.slices[name]]
-            if isinstance(old, Choice) or isinstance(action, Choice) or old.names != action.names:
+            if isinstance(old, Choice) or isinstance(action, Choice) or old.axes != action.axes:
                 distinct, inverse = np.unique(
                     own.reshape(-1, own.shape[-1]), axis=0, return_inverse=True
                 )

@@ -207,8 +207,8 @@ class Problem:
     def from_psa(
         cls,
         costs: Any,
-        effects: Any,
-        wtp: float | Iterable[float],
+        effects: Any = None,
+        wtp: float | Iterable[float] | None = None,
         parameters: Any = None,
         relative_to: str | None = None,
     ) -> "Problem":

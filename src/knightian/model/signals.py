@@ -17,6 +17,10 @@ def is_label(values: Array) -> bool:
     return values.dtype.kind not in "biuf"
 
 
+def _as_time(value: Any) -> Any:
+    return pd.to_datetime(str(value), format="ISO8601", errors="coerce")
+
+
 @dataclass(frozen=True, eq=False)
 class Signal:
     """One scalar component of an observed name."""
@@ -46,7 +50,13 @@ class Levels(Signal):
         """Each value's position. One that is not listed takes the nearest, or is an error."""
         seen = self.read(columns, depth)
         if is_label(self.values) or is_label(seen):
-            codes = pd.Index(self.values, object).get_indexer(seen.ravel()).reshape(seen.shape)
+            known = pd.Index(self.values, object)
+            codes = known.get_indexer(seen.ravel())
+            if (codes < 0).any() and known.inferred_type == "datetime":
+                # A file's dates are read as midnights, and may be asked for as dates or as text.
+                places = {time: i for i, time in enumerate(known)}
+                codes[codes < 0] = [places.get(_as_time(x), -1) for x in seen.ravel()[codes < 0]]
+            codes = codes.reshape(seen.shape)
             unseen, codes = codes < 0, np.maximum(codes, 0)
         else:
             listed = self.values.astype(float)

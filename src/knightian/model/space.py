@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from knightian import linear
 from knightian.backend import Array
@@ -182,6 +183,8 @@ class Space:
     def vector(self, decision: Any) -> Array:
         """The inverse of `present`. A lone action need not be named."""
         names = list(self.actions)
+        if isinstance(decision, pd.Series) and len(names) > 1:
+            decision = decision.to_dict()
         lone = self.actions[names[0]] if len(names) == 1 else None
         labels = getattr(lone, "options", None) or getattr(lone, "names", None) or ()
         named = isinstance(decision, Mapping) and (

@@ -10,6 +10,7 @@ import numpy as np
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt
 from knightian.errors import InputError
+from knightian.labels import by_label
 from knightian.model.finite import as_array
 from knightian.model.functions import unknown_name
 from knightian.model.policies import Policy
@@ -129,7 +130,8 @@ class Solution:
 
     def decide(self, /, **observed: Any) -> dict[str, Any]:
         """The action for these signals. Arrays in, arrays out."""
-        columns, depth = lined_up(observed, self.observed, "decide")
+        labels = self._get("labels") if self.problem is None else self.problem.layers.labels
+        columns, depth = lined_up(by_label(observed, labels), self.observed, "decide")
         with arithmetic():
             actions = self.policy.actions(columns, depth or 1, strict=True)
         shape = np.broadcast_shapes(
