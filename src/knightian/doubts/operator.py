@@ -41,11 +41,17 @@ def most(x: Array) -> Array:
     return x.max(axis=-1, keepdims=True)
 
 
-def softmax(xp: Any, logits: Array) -> tuple[Array, Array]:
+def distinct(xp: Any, logp: Array) -> Array:
+    """Log-weights, as one for each row if they are stored as equal."""
+    return logp[..., :1] if xp is np and logp.strides[-1] == 0 else logp
+
+
+def softmax(xp: Any, logits: Array, peak: Array = None) -> tuple[Array, Array]:
     """Weights in proportion to exp(logits), and the log of their sum. It overwrites `logits`."""
-    peak = most(logits)
+    peak = most(logits) if peak is None else peak
     # A fresh array of a million numbers costs more than the arithmetic on it.
-    logits -= peak
+    if xp is not np or peak.any():
+        logits -= peak
     weights = np.exp(logits, out=logits) if xp is np else xp.exp(logits)
     mass = total(weights)
     weights *= 1 / mass
@@ -124,13 +130,16 @@ class Operator(NamedTuple):
 
 def _masked(xp: Any, u: Array, logp: Array) -> tuple[Array, Array]:
     """u with harmless values at points of no weight and in ruined rows, and each row's least."""
-    u = xp.broadcast_to(u, np.broadcast_shapes(u.shape, logp.shape))
+    if u.ndim < logp.ndim or any(
+        a < b for a, b in zip(u.shape[::-1], logp.shape[::-1], strict=False)
+    ):
+        u = xp.broadcast_to(u, np.broadcast_shapes(u.shape, logp.shape))
 
     def fill() -> Array:
         live = logp > -xp.inf
         return xp.where(live, u, least(xp.where(live, u, xp.inf)))
 
-    filled = when(xp, logp.min() == -xp.inf, fill, u)
+    filled = when(xp, distinct(xp, logp).min() == -xp.inf, fill, u)
     lowest = least(filled)
 
     def ruin() -> Array:

@@ -12,6 +12,7 @@ from knightian.doubts.operator import (
     Kernel,
     Rows,
     centred,
+    distinct,
     least,
     most,
     softmax,
@@ -58,8 +59,8 @@ class _Dual(NamedTuple):
 
 def _spread(xp: Any, family: Family, u: Array, logp: Array, xi: Array = 0.0) -> _Spread:
     lowest, highest = least(u), most(u)
-    uniform = xp is np and logp.strides[-1] == 0
-    p = np.broadcast_to(np.exp(logp[..., :1]), logp.shape) if uniform else xp.exp(logp)
+    p = xp.exp(distinct(xp, logp))
+    p = p if p.shape == logp.shape else np.broadcast_to(p, logp.shape)
 
     def bulk() -> Array:
         """A worst point far out in a tail would wipe out the digits of all the others."""
@@ -94,8 +95,12 @@ def _dual(
         # The last use of a large row may as well overwrite it.
         spare = xp is np and not rates and start is None and not gentle.any()
         logits = np.multiply(s.u, -1 / xi, out=s.u) if spare else s.u * (-1 / xi)
-        logits += s.logp
-        weights, log_mass = softmax(xp, logits)
+        if (logp := distinct(xp, s.logp)) is s.logp:
+            logits += logp
+            weights, log_mass = softmax(xp, logits)
+        else:  # With equal weights the worst point leads, and is known.
+            weights, log_mass = softmax(xp, logits, s.low * (-1 / xi))
+            log_mass += logp
         drift = total(weights * s.u) / xi if rates else 0 * log_mass
         stiffness = total(weights * (s.u * (1 / xi) - drift) ** 2) if rates else drift
         dual = _Dual(-log_mass, weights, -log_mass, -log_mass - drift, drift, stiffness)

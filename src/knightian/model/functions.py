@@ -24,6 +24,8 @@ from knightian.trace.symbol import Unfollowable
 _CALLS_PER_TRACE = 32
 # A graph is checked again when it meets this many times more scenarios than it was checked on.
 _RECHECK = 16
+# A result of many numbers is checked in fewer scenarios, to about this many numbers in all.
+_MOST_CHECKED = 2**14
 # Graphs for particular values of an action are seldom used twice, and must not pile up.
 _MOST_GRAPHS = 4096
 
@@ -260,7 +262,10 @@ class Function:
             # Each branch would draw afresh, and so forget why it was taken.
             raise Unfollowable("what it returns depends on a branch", frozenset({"rng"}))
         if example and "rng" not in example and len(group) > _RECHECK * graph.checked:
-            self._check(graph.trace, group.telling(example), forgiving)
+            size = sum(x.size for x in leaves(result) if isinstance(x, Node))
+            telling = group.telling(example)
+            rows = np.arange(0, len(telling), 1 + len(telling) * size // _MOST_CHECKED)
+            self._check(graph.trace, telling.part(rows), forgiving)
             graph.checked = len(group)
         return graph
 

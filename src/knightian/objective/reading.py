@@ -12,7 +12,7 @@ from knightian.integration.plan import Block, Plan
 from knightian.model.actions import Choice
 from knightian.model.scenarios import Columns, Scenarios, item
 from knightian.model.space import Space
-from knightian.objective.workers import Workers
+from knightian.objective.workers import Workers, shared_out
 from knightian.trace import calls
 from knightian.trace.arrays import gather, reshaped
 from knightian.trace.canonical import Rewriter
@@ -31,8 +31,8 @@ from knightian.trace.utility import Utility
 _MOST_LABELS = 16
 # Larger data are bounded as a whole, which NumPy does ten times as fast as element by element.
 _BOUNDED_APART = 2**18
-# A short last axis is slow to broadcast, so such data are stored with the scenarios innermost.
-_SHORT = 32
+# Data with no more numbers to a scenario are stored anew, in pieces that fit the cache.
+_SHORT, _COPIED = 32, 2**15
 # The most numbers in the Hessians of a quadratic that differs between scenarios.
 _MOST_HESSIANS = 2e7
 # The rewritten graph is compared with the user's code at this many actions.
@@ -77,17 +77,32 @@ class Reading:
 def fixed_values(block: Block, nodes: Sequence[Node], rearranged: frozenset[Node]) -> list[Array]:
     """Nodes that do not depend on the action, computed once for a block."""
     known: dict[Node, Array] = block.memo.setdefault("fixed", {})
+    # Whatever is computed from data in some layout has that layout too.
+    for node in ordered(node for node in nodes if node in rearranged and node not in known):
+        if isinstance(node.op, Input) and node not in known:
+            known[node] = _scenarios_innermost(block.columns[node.op.name])
     if missing := [node for node in nodes if node not in known]:
-        for node, array in zip(missing, Program(missing)(block.columns, 2), strict=True):
-            known[node] = laid_out(array, node in rearranged)
+        program = Program(missing)
+        own = {n.op.name: known[n] for n in program.nodes if isinstance(n.op, Input) and n in known}
+        known.update(zip(missing, program(block.columns | own, 2), strict=True))
     return [known[node] for node in nodes]
 
 
-def laid_out(array: Array, elementwise: bool) -> Array:
-    if elementwise and array.ndim > 2 and array[0, 0].size <= _SHORT < array[..., 0].size:
-        inner = np.ascontiguousarray(np.moveaxis(array, (0, 1), (-2, -1)))
-        return np.moveaxis(inner, (-2, -1), (0, 1))
-    return array
+def _scenarios_innermost(array: Array) -> Array:
+    """NumPy is slow to broadcast along a short last axis, so it is made the slowest in memory."""
+    axis = int(array.shape[1] > 1)
+    if not 1 < array[0, 0:1].size <= _SHORT < array.shape[axis]:
+        return array
+    stored = np.empty(array.shape[2:] + array.shape[:2], array.dtype)
+    view = np.moveaxis(stored, (-2, -1), (0, 1))
+    step = max(_COPIED * array.shape[axis] // array.size, 1)
+
+    def copy(start: int) -> None:
+        part = (slice(None),) * axis + (slice(start, start + step),)
+        view[part] = array[part]
+
+    shared_out(copy, range(0, array.shape[axis], step))
+    return view
 
 
 def read(plan: Plan, workers: Workers, space: Space, choices: Mapping[str, int]) -> Reading:

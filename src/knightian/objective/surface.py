@@ -27,7 +27,7 @@ from knightian.objective.sweep import (
     tile_size,
 )
 from knightian.objective.workers import shared_out
-from knightian.trace.derivatives import Tape, Trail, Widths, weighted_products
+from knightian.trace.derivatives import Tape, Trail, Widths, finite, weighted_products
 from knightian.trace.utility import Utility
 
 # The curvature's error is about √(coordinates/samples), and each step gains its square. These many
@@ -101,7 +101,12 @@ class Surface:
         return self.objective.value(x) - self.offset
 
     def at(
-        self, x: Array, rounding: Rounding, ceiling: bool = False, near: Point | None = None
+        self,
+        x: Array,
+        rounding: Rounding,
+        ceiling: bool = False,
+        near: Point | None = None,
+        bends: bool = True,
     ) -> Point:
         objective = self._objective(rounding)
         if not (value := objective.value(x)) > -np.inf:
@@ -190,7 +195,12 @@ class ActionSurface(Surface):
         return float(value) if value < np.inf else self._ruined(x, True).value
 
     def at(
-        self, x: Array, rounding: Rounding, ceiling: bool = False, near: Point | None = None
+        self,
+        x: Array,
+        rounding: Rounding,
+        ceiling: bool = False,
+        near: Point | None = None,
+        bends: bool = True,
     ) -> Point:
         self.objective.workers.progress.check()
         logp, doubts, _ = self._layout
@@ -200,7 +210,13 @@ class ActionSurface(Surface):
             importance = (3 * near.importance + importance) / 4
         widths = self._widths(rounding)
         request = Request(
-            self.utility, x[0], widths, inner, self._samples(x[0]), doubts[1] if ceiling else None
+            self.utility,
+            x[0],
+            widths,
+            inner,
+            self._samples(x[0]),
+            doubts[1] if ceiling else None,
+            bends,
         )
         parts, trail = self._sweep(request, importance), () if near is None else near.trail
 
@@ -223,14 +239,15 @@ class ActionSurface(Surface):
         @cache
         def model() -> Model:
             among = self._coupled(x[0], slope[0])
-            finite = np.nan_to_num(slopes, posinf=0, neginf=0)
+            known = finite(slopes)
             bend, within = self._inner(
-                request, trail, parts, weights, np.nan_to_num(joined("centres")), among
+                request, trail, parts, weights, finite(joined("centres")), among
             )
-            bend[np.diag_indices(len(bend))] -= weights @ joined("diagonal")
+            if parts[0][1].diagonal is not None:
+                bend[np.diag_indices(len(bend))] -= weights @ joined("diagonal")
             if len(logp) > 1 and not doubts[0].trusting:
                 diagonal, corrections = outer.curvature(rows, risks, logp)
-                centred = finite - corrections[0][1] @ finite if corrections else finite
+                centred = known - corrections[0][1] @ known if corrections else known
                 within += weighted_products(diagonal, centred, centred, among)
                 for factor, vector in corrections[1:]:
                     own = (vector @ centred)[None]
@@ -306,10 +323,10 @@ class ActionSurface(Surface):
         )
         if curvature.any():
             slopes = tape.slopes(np.ones((1, 1)), apart=True)[0] - centres[row]
-            slopes = np.nan_to_num(slopes, posinf=0, neginf=0, copy=False)
+            slopes = finite(slopes)
             within = weighted_products(curvature, slopes, slopes, among)
         for own in zip(*(summary.corrections for _, summary in parts), strict=True):
-            factors, vectors = (np.nan_to_num(np.concatenate(a)) for a in zip(*own, strict=True))
+            factors, vectors = (finite(np.concatenate(a)) for a in zip(*own, strict=True))
             within -= weighted_products(prior * factors, vectors, vectors, among)
         return bend, within
 

@@ -6,7 +6,7 @@ needed. Scenarios that weigh heavily in that curvature are always in the sample.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from knightian.trace.utility import Utility
 
 # The numbers in a tile's largest temporary, and in its data. Smaller tiles spend their time in
 # Python, and larger ones leave the cache.
-_TEMPORARY, _DATA = 2**16, 2**20
+_TEMPORARY, _DATA = 2**17, 2**20
 # So many samples that every scenario of any weight is one.
 EVERY = 1e300
 
@@ -38,6 +38,7 @@ class Request(NamedTuple):
     """Attributes:
     samples: about how many scenarios to keep in all. With none, only the value is wanted.
     doubt: if given, each row's value is also wanted with this doubt's true penalty.
+    bends: whether the curvature may be wanted.
     """
 
     utility: Utility
@@ -46,6 +47,7 @@ class Request(NamedTuple):
     operator: Operator
     samples: float = 0
     doubt: Doubt | None = None
+    bends: bool = True
 
 
 class Sample(NamedTuple):
@@ -122,10 +124,10 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         mapper(lambda tile: Tape(utility, action[None, None], tile[1], widths), strip.tiles)
     )
     places = [points for points, _ in strip.tiles]
-    parts = [
-        np.broadcast_to(tape.u, (count, own.stop - own.start))
-        for tape, own in zip(tapes, places, strict=True)
-    ]
+    parts = [tape.u for tape in tapes]
+    for i, own in enumerate(places):
+        if parts[i].shape != (shape := (count, own.stop - own.start)):
+            parts[i] = np.broadcast_to(parts[i], shape)
     u = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
     rows = tilt(operator, u, strip.logp)
     risks = rows.value[:, 0]
@@ -133,18 +135,25 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         return Summary(risks, rows.xi[:, 0])
 
     def total(method: Callable[[Tape, Array], Array], weights: Array) -> Array:
-        pairs = [(tape, weights[:, own]) for tape, own in zip(tapes, places, strict=True)]
-        return sum(mapper(lambda pair: method(*pair), pairs))
+        if len(tapes) == 1:
+            return method(tapes[0], weights)
+        return sum(mapper(lambda i: method(tapes[i], weights[:, places[i]]), range(len(tapes))))
 
-    both = total(partial(Tape.slopes_and_diagonal, aligned=request.samples < EVERY), rows.weights)
-    slopes, diagonal = both[0], both[1]
-    curvature, centres, corrections = _curvature(operator, rows, u, strip.logp, slopes, total)
-    scores = _scores(tapes, rows, None if operator.is_exponential else curvature)
-    chance = scores * (request.samples * importance)[:, None]
-    samples = tuple(
-        _sample(strip.rows.start, leaves, chance[:, own], rows.weights[:, own], curvature[:, own])
-        for own, leaves in strip.tiles
-    )
+    if utility.aligned_kinks and request.samples < EVERY and request.bends:
+        slopes, diagonal = total(Tape.slopes_and_diagonal, rows.weights)
+    else:
+        slopes, diagonal = total(Tape.slopes, rows.weights), None
+    curvature, centres, corrections = None, slopes, ()
+    samples: tuple[Sample, ...] = ()
+    if request.bends:
+        if not operator.is_exponential and u.shape[1] > 1:
+            curvature, centres, corrections = _curvature(
+                operator, rows, u, strip.logp, slopes, total
+            )
+        chance = _scores(tapes, rows, curvature) * (request.samples * importance)[:, None]
+        samples = tuple(
+            _sample(strip.rows.start, tile, chance, rows, curvature) for tile in strip.tiles
+        )
     ceilings = None
     if request.doubt is not None:
         ceilings = charge(request.doubt, rows.weights, u, strip.logp) + total(
@@ -155,10 +164,8 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
 
 def _curvature(
     operator: Operator, rows: Rows, u: Array, logp: Array, slopes: Array, total: Any
-) -> tuple[Array, Array, tuple[tuple[Array, Array], ...]]:
+) -> tuple[Any, Array, Any]:
     """The tilt's curvature, about the centre at which its first correction vanishes."""
-    if operator.is_exponential or u.shape[1] == 1:
-        return rows.weights * (1 / rows.xi), slopes, ()
     diagonal, corrections = operator.curvature(rows, u, logp)
     vectors = [total(Tape.slopes, vector) for _, vector in corrections]
     centres = vectors[0] if vectors else slopes
@@ -188,11 +195,20 @@ def _thresholds(bits: int) -> Array:
 
 
 def _sample(
-    first: int, leaves: Sequence[Array], chance: Array, weights: Array, curvature: Array
+    first: int, tile: tuple[slice, list[Array]], chance: Array, rows: Rows, curvature: Array | None
 ) -> Sample:
-    """Poisson sampling, with Horvitz and Thompson's weights."""
+    """Poisson sampling, with Horvitz and Thompson's weights. An exponential tilt's `curvature`
+    follows from its weights."""
+    points, leaves = tile
+    chance = chance[:, points]
     thresholds = _thresholds(chance.size.bit_length())[: chance.size].reshape(chance.shape)
-    row, place = np.divmod(np.flatnonzero(chance > thresholds), chance.shape[1])
+    row, place = np.divmod((chance > thresholds).ravel().nonzero()[0], chance.shape[1])
     factor = 1 / np.minimum(chance[row, place], 1)
-    kept = [a[row % len(a), place % a.shape[1]] for a in leaves]
-    return Sample(first + row, weights[row, place] * factor, curvature[row, place] * factor, kept)
+    kept = [a[row if len(a) > 1 else 0 * row, place if a.shape[1] > 1 else 0] for a in leaves]
+    weights = rows.weights[:, points][row, place] * factor
+    own = (
+        weights / rows.xi[row, 0]
+        if curvature is None
+        else curvature[:, points][row, place] * factor
+    )
+    return Sample(first + row, weights, own, kept)

@@ -5,6 +5,8 @@ box. On a wide or endless one the least error in its slope would swamp the bound
 surrounded by planes that lean against each other.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from knightian import linear
@@ -12,28 +14,33 @@ from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.surface import Point, Rounding, Surface
 from knightian.solvers import continuation
-from knightian.solvers.continuation import Stage
+from knightian.solvers.continuation import COARSE, FINE, Stage
 from knightian.solvers.line_search import is_usable
 
 # A bound within this share of the utility's spread is not worth tightening.
-_TIGHT = 1e-7
+_TIGHT = {FINE: 1e-7, COARSE: 1e-6}
+# The gain below which the top is flat enough for one plane, and the least rounding at which its
+# slope is more than noise.
+_FLAT, _LEAST_ROUNDING = {FINE: 1e-18, COARSE: 1e-13}, 1e-8
 # Surrounding takes a pass for each coordinate, so it is done for no more than these.
 _MOST_SURROUNDED = 500
 # The planes' slopes, as shares of the utility's own. The first is well above the top's error, and
 # costs the bound its square.
 _LEANS = (1e-5, 1e-3, 1e-1)
-_MOST_SHARPENINGS = 8
 
 
 def bound(surface: Surface, stage: Stage, value: float) -> float | None:
     """`stage` is the last on the way to the decision whose V is `value`."""
-    allowed, floor = _TIGHT * stage.unit, stage.rounding.kinks
-    for _ in range(_MOST_SHARPENINGS):
-        stage = continuation.sharpened(surface, stage, Rounding(floor, floor), 1e-20 * stage.unit)
-        top = surface.at(stage.point.x, stage.rounding, True, stage.point)
-        if top.ceiling - value <= allowed or floor <= 10 * continuation.FINE.rounding * stage.unit:
+    precision = continuation.precision_of(surface)
+    allowed, last = _TIGHT[precision] * stage.unit, stage
+    # The path goes on until the rounding costs the bound little.
+    for stage in continuation.follow(surface, last, precision._replace(rounding=_LEAST_ROUNDING)):
+        if surface.at(stage.point.x, stage.rounding, True, bends=False).ceiling - value <= allowed:
             break
-        floor /= 8
+    stage = continuation.sharpened(surface, stage, stage.rounding, _FLAT[precision] * stage.unit)
+    top = surface.at(stage.following, stage.rounding, True, stage.point)
+    stage = replace(stage, point=top) if is_usable(top) else stage
+    top = top if is_usable(top) else surface.at(stage.point.x, stage.rounding, True)
     found = _highest(surface.space, [top], top.x, np.ones(top.x.shape), stage.unit)
     if found - top.ceiling <= allowed or top.x.size > _MOST_SURROUNDED:
         return found if found < np.inf else None
@@ -54,7 +61,7 @@ def plane(surface: Surface, x: Array) -> Point:
     stage = continuation.first_stage(surface, x, x[0], continuation.HEAD_START)
     if not is_usable(stage.point):
         return stage.point
-    precision = continuation.precision_of(surface)._replace(rounding=_TIGHT / 10)
+    precision = continuation.precision_of(surface)._replace(rounding=_LEAST_ROUNDING)
     *_, stage = continuation.follow(surface, stage, precision)
     return surface.at(stage.following, stage.rounding, True)
 
@@ -76,7 +83,7 @@ def _around(surface: Surface, stage: Stage, tilts: Array) -> list[Point]:
         step = continuation.newton_step(surface, stage, stage.point.slope + tilt)[2]
         if step.any():
             moved = np.clip(x + step, space.low, space.high)
-            planes.append(surface.at(moved, stage.rounding, True, stage.point))
+            planes.append(surface.at(moved, stage.rounding, True, bends=False))
     return [own for own in planes if own.value > -np.inf and np.isfinite(own.slope).all()]
 
 

@@ -36,6 +36,9 @@ _FIRST_RADIUS = 100.0
 _GROWTH, _AFTER_CUT = 10.0, 4.0
 # Steps in all, and steps in a row that gain nothing, after which a search has stalled.
 _MOST_STEPS, _MOST_IDLE = 200, 8
+# A large problem is solved once the true V's slope promises less than this share of the spread.
+# That is tried whenever a stage has moved the top by less than this many times as much.
+_BLURRED, _SETTLING = 1.5e-7, 100.0
 # An action that has grown this many times over, and is still growing, has no best value.
 _RUNAWAY = 1e8
 # A cell with less weight than this is left where the others leave it.
@@ -63,6 +66,7 @@ class Stage:
     radius: for each cell, how much utility a step may move along any one coordinate.
     following: where Newton's next step leads.
     stalled: whether the steps ran out, or stopped gaining, short of the top.
+    value: the true V at `following`, if that is known.
     """
 
     point: Point
@@ -73,6 +77,7 @@ class Stage:
     following: Array
     steps: int = 0
     stalled: bool = False
+    value: float | None = None
 
     @property
     def noise(self) -> float:
@@ -142,10 +147,15 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         )
         if last and stage.unit < unit / _REDUCTION:
             continue
+        if precision is COARSE and not rounded and not stage.stalled:
+            # The last step would gain next to nothing, and cost a pass to value.
+            stage = replace(stage, following=stage.point.x, value=stage.point.value)
         yield stage
         if last or surface.objective.strayed(stage.point.x):
             return
-        if before is not None and _has_settled(stage, before, precision):
+        settling = precision is COARSE and _is_settling(surface, stage, before)
+        if settling and (exact := _finished(surface, stage, before)) is not None:
+            yield exact
             return
         easy = stage.steps <= (precision is FINE) and before is not None
         reduction = min(reduction * _REDUCTION, _MOST_REDUCTION) if easy else _REDUCTION
@@ -156,14 +166,29 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         before, stage = stage, following
 
 
-def _has_settled(stage: Stage, before: Stage, precision: Precision) -> bool:
-    """Among many scenarios the kinks blur into a smooth curve, and less rounding changes nothing."""
+def _is_settling(surface: Surface, stage: Stage, before: Stage | None) -> bool:
+    if before is None:
+        return not stage.point.rounded and all(len(node.inputs) > 1 for node in surface.widths)
     moved = curvature_along(stage.point.model(), stage.following - before.following) / 2
-    effect = (
-        abs(stage.point.value - before.point.value) * stage.rounding.kinks / before.rounding.kinks
-    )
-    allowed = precision.rounding * stage.unit
-    return precision is COARSE and moved <= _REDUCTION * allowed and effect <= 1e3 * allowed
+    return moved <= _SETTLING * _BLURRED * stage.unit
+
+
+def _finished(surface: Surface, stage: Stage, before: Stage | None) -> Stage | None:
+    """The top of the true V, if steps with its slope and this stage's curvature lead there.
+
+    Among many scenarios the corners blur into a smooth curve, whose curvature the rounding shows.
+    """
+    x, last = predicted(surface, stage, before, 0.0), np.inf
+    while is_usable(point := surface.at(x, Rounding(), bends=False)):
+        exact = replace(stage, point=replace(stage.point, x=x))
+        model, _, step = newton_step(surface, exact, point.slope)
+        promised = np.vdot(point.slope, step) - curvature_along(model, step) / 2
+        if promised <= _BLURRED * stage.unit:
+            return replace(stage, following=x, value=point.value)
+        if promised > min(last / 2, _SETTLING**2 * _BLURRED * stage.unit):
+            break
+        x, last = surface.space.repair(x + step, whole=False), promised
+    return None
 
 
 def predicted(surface: Surface, stage: Stage, before: Stage | None, floor: float) -> Array:
@@ -184,7 +209,9 @@ def _restaged(surface: Surface, stage: Stage, rounding: Rounding, x: Array) -> S
     if not is_usable(point):
         point = surface.at(stage.point.x, rounding, near=stage.point)
     radius = np.maximum(stage.radius, _FIRST_RADIUS * stage.rounding.kinks)
-    return replace(stage, point=point, rounding=rounding, radius=radius, following=point.x)
+    return replace(
+        stage, point=point, rounding=rounding, radius=radius, following=point.x, value=None
+    )
 
 
 def sharpened(surface: Surface, stage: Stage, rounding: Rounding, gain: float) -> Stage:

@@ -9,6 +9,11 @@ from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.objective import Model
 
+# Up to this many variables under constraints, DAQP is the quicker.
+_SMALL, _MOST_PIVOTS = 40, 25
+# A row is met if it is off by less than this share of its terms.
+_MET = 1e-10
+
 
 def concave_model(model: Model, reflect: bool = False) -> Model:
     """The model without any direction in which the utility itself curves upward. It is flat
@@ -107,10 +112,10 @@ def best_step(
     size = np.minimum(np.abs(g) * unit, (high - low) / unit).max() or 1.0
     g, unit = g * unit / size, unit * size
     low, high = low / unit, high / unit
-    found = None if len(space.matrix) else _in_box(hessian, g, low, high)
-    if found is None:
-        matrix, lower, upper = constraint_rows(space, x)
-        found = solve(hessian, g, low, high, matrix[:, free] * unit, lower, upper)
+    matrix, lower, upper = constraint_rows(space, x)
+    program = hessian, g, low, high, matrix[:, free] * unit, lower, upper
+    found = _pivoted(*program) if not len(matrix) or len(g) > _SMALL else None
+    found = solve(*program) if found is None else found
     step[free] = 0.0 if found is None else np.clip(found, low, high) * unit
     return step.reshape(x.shape)
 
@@ -126,17 +131,38 @@ def _positive(hessian: Array) -> Array:
     return np.eye(len(hessian))
 
 
-def _in_box(hessian: Array, slope: Array, low: Array, high: Array) -> Array | None:
-    """Guess which bounds bind, solve, and guess again. It seldom fails to settle."""
+def _pivoted(
+    hessian: Array, slope: Array, low: Array, high: Array, matrix: Array, lower: Array, upper: Array
+) -> Array | None:
+    """The primal-dual active-set method: guess which bounds and rows bind, solve, and guess again.
+    It changes many at once, where DAQP changes one, and seldom fails to settle."""
     side = np.where((low >= 0) & (slope < 0), -1, np.where((high <= 0) & (slope > 0), 1, 0))
-    for _ in range(25):
+    equal = lower == upper
+    held = equal * 1
+    for _ in range(_MOST_PIVOTS):
         step, free = np.where(side < 0, low, np.where(side > 0, high, 0.0)), side == 0
-        step[free] = np.linalg.solve(hessian[np.ix_(free, free)], (slope - hessian @ step)[free])
-        released = ~free & ((slope - hessian @ step) * side < 0)
-        following = np.where(released, 0, np.where(step < low, -1, np.where(step > high, 1, side)))
-        if (following == side).all():
-            return step
-        side = following
+        rows, prices = matrix[held != 0], np.zeros(len(matrix))
+        sides = np.column_stack([(slope - hessian @ step)[free], rows[:, free].T])
+        solved = np.linalg.solve(hessian[np.ix_(free, free)], sides)
+        missed = (
+            rows[:, free] @ solved[:, 0] + rows @ step - np.where(held > 0, upper, lower)[held != 0]
+        )
+        try:
+            prices[held != 0] = np.linalg.solve(rows[:, free] @ solved[:, 1:], missed)
+        except np.linalg.LinAlgError:
+            return None
+        step[free] = solved[:, 0] - solved[:, 1:] @ prices[held != 0]
+        released = ~free & ((slope - hessian @ step - prices @ matrix) * side < 0)
+        # Under a budget, what overshoots the top does so only by what others take below the bottom.
+        over = (step > high) & (not len(rows) or not (step < low).any())
+        following = np.where(released, 0, np.where(step < low, -1, np.where(over, 1, side)))
+        product = matrix @ step
+        broken = np.where(product > upper, 1, np.where(product < lower, -1, 0))
+        holding = np.where(held == 0, broken, np.where(equal | (prices * held >= 0), held, 0))
+        if (following == side).all() and (holding == held).all():
+            slack = _MET * (np.abs(matrix) @ np.abs(step))
+            return step if ((product <= upper + slack) & (product >= lower - slack)).all() else None
+        side, held = following, holding
     return None
 
 

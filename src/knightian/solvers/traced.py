@@ -60,15 +60,15 @@ def summit(
     precision = precision or continuation.precision_of(surface)
     stages = list(continuation.follow(surface, stage, precision))
     last = stages[-1]
-    candidates = [last.following]
-    if len(stages) > 1:
-        candidates.insert(0, continuation.predicted(surface, last, stages[-2], 0.0))
-    x, value = _best(surface, candidates[precision is not FINE and len(candidates) > 1 :], last)
+    x, value = last.following, last.value
+    if value is None:
+        ahead = [continuation.predicted(surface, last, stages[-2], 0.0)] if len(stages) > 1 else []
+        x, value = _best(surface, [*ahead, x], last)
     if precision is FINE and len(stages) > 1:
         x = search.tidy(objective, x)
     return Found(
         x,
-        cache(lambda: _bound(surface, last, value) if surface.concave else None),
+        cache(lambda: _bound(surface, stages, value) if surface.concave else None),
         cache(lambda: _saddle(surface, stages)) if last.point.rounded else None,
         stalled=last.stalled,
         value=None if precision is FINE else value + surface.offset,
@@ -84,8 +84,10 @@ def _best(surface: Surface, candidates: list[Array], last: Stage) -> tuple[Array
     return candidates[best], values[best]
 
 
-def _bound(surface: Surface, last: Stage, value: float) -> float | None:
-    found = certificate.bound(surface, last, value)
+def _bound(surface: Surface, stages: list[Stage], value: float) -> float | None:
+    # The first stage that is sharp enough has a slope with less noise than the last.
+    stage = next((own for own in stages if own.rounding.kinks < _SADDLE * own.unit), stages[-1])
+    found = certificate.bound(surface, stage, value)
     return None if found is None else found + surface.offset
 
 

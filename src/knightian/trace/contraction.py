@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,14 @@ import numpy as np
 from knightian.backend import Array
 from knightian.trace.graph import Shape, size_of
 
+_SIZE = attrgetter("size")
+
 
 class _Plan(NamedTuple):
-    """How to lay two arrays out as (batch, rows, summed) and (batch, summed, columns)."""
+    """How to lay two arrays out as (batch, rows, summed) and (batch, summed, columns), once each is
+    summed along the axes that it has `alone`."""
 
+    alone: tuple[Shape, Shape]
     orders: tuple[Shape, Shape]
     shapes: tuple[Shape, Shape]
     result: Shape
@@ -21,6 +26,14 @@ class _Plan(NamedTuple):
 
 @lru_cache(1024)
 def _plan(left: Shape, right: Shape, summed: Shape) -> _Plan:
+    summed = tuple(axis % len(left) for axis in summed)
+    alone = [
+        tuple(i for i in summed if b[i] == 1 != a[i]) for a, b in ((left, right), (right, left))
+    ]
+    left, right = (
+        tuple(1 if i in own else n for i, n in enumerate(shape))
+        for shape, own in zip((left, right), alone, strict=True)
+    )
     kept = [i for i in range(len(left)) if i not in summed]
     batch = [i for i in kept if left[i] == right[i]]
     rows = [i for i in kept if left[i] != right[i] and right[i] == 1]
@@ -29,6 +42,7 @@ def _plan(left: Shape, right: Shape, summed: Shape) -> _Plan:
     b, m, n = (size_of(tuple(full[i] for i in group)) for group in (batch, rows, columns))
     k, order = size_of(tuple(left[i] for i in summed)), [*batch, *rows, *columns, *summed]
     return _Plan(
+        (alone[0], alone[1]),
         (tuple(order), (*batch, *summed, *rows, *columns)),
         ((b, m, k), (b, k, n)),
         tuple(full[i] for i in order),
@@ -38,31 +52,31 @@ def _plan(left: Shape, right: Shape, summed: Shape) -> _Plan:
 
 def contract(left: Array, right: Array, axes: Shape) -> Array:
     """Σ left·right over these axes, which stay with length 1. The arrays have one rank."""
-    axes = tuple(axis % left.ndim for axis in axes)
-    if alone := tuple(i for i in axes if left.shape[i] != 1 and right.shape[i] == 1):
-        left = left.sum(alone, keepdims=True)
-    if alone := tuple(i for i in axes if right.shape[i] != 1 and left.shape[i] == 1):
-        right = right.sum(alone, keepdims=True)
-    if not (axes := tuple(i for i in axes if left.shape[i] != 1)):
-        return left * right
     plan = _plan(left.shape, right.shape, axes)
+    left = left.sum(plan.alone[0], keepdims=True) if plan.alone[0] else left
+    right = right.sum(plan.alone[1], keepdims=True) if plan.alone[1] else right
+    if plan.shapes[0][2] == 1:
+        return left * right
     a = left.astype(float, copy=False).transpose(plan.orders[0]).reshape(plan.shapes[0])
     b = right.astype(float, copy=False).transpose(plan.orders[1]).reshape(plan.shapes[1])
-    # BLAS would be called once for each of many short rows.
-    rowwise = a.shape[1] == b.shape[2] == 1 < len(a)
-    product = np.einsum("bk,bk->b", a[:, 0], b[..., 0]) if rowwise else a @ b
+    if len(a) == 1:  # Unlike `@`, this lets other threads run however small the result is.
+        product = np.dot(a[0], b[0])
+    elif a.shape[1] == b.shape[2] == 1:  # BLAS would be called once for each of many short rows.
+        product = np.einsum("bk,bk->b", a[:, 0], b[..., 0])
+    else:
+        product = a @ b
     return product.reshape(plan.result).transpose(plan.back)
 
 
 def multiplied(factors: Sequence[Array]) -> Array:
     """The product, with the small factors taken first."""
-    return reduce(np.multiply, sorted(factors, key=np.size))
+    return reduce(np.multiply, sorted(factors, key=_SIZE))
 
 
 def contract_all(factors: Sequence[Array], axes: Shape) -> Array:
     """`contract` for any number of factors. Those that are constant along the axes come last."""
     inside, outside = [], []
-    for factor in sorted(factors, key=np.size):
+    for factor in sorted(factors, key=_SIZE):
         if any(factor.shape[i] != 1 for i in axes):
             inside.append(factor)
         else:

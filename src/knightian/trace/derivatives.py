@@ -6,14 +6,15 @@ that bend, where J is the Jacobian of a node's operand. Arrays have two scenario
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.trace.arrays import DOT, JOIN, Gather, flattened
+from knightian.trace.arrays import DOT, Gather, flattened
 from knightian.trace.contraction import contract, contract_all, multiplied
-from knightian.trace.graph import Node, lined_up, ordered
+from knightian.trace.graph import Node, Shape, lined_up, ordered
 from knightian.trace.kinks import Kink, Rounded, stepped
 from knightian.trace.operations import Bend, Smooth, operands
 from knightian.trace.terms import moves
@@ -32,10 +33,15 @@ class Jacobian(NamedTuple):
     columns: Array = None
 
 
+def finite(values: Array) -> Array:
+    """With 0 for what is not finite. Curvature only guides a step, and can do without those."""
+    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
+
+
 def product(factors: Factors) -> Array:
     """A factor of 0 marks a side that is not taken, where the others may be NaN or infinite."""
     found = multiplied(factors)
-    if len(factors) > 1 and np.isnan(found).any():
+    if len(factors) > 1 and np.isnan(found.sum()):
         for factor in factors:
             found = np.where(factor == 0, 0.0, found)
     return found
@@ -131,26 +137,29 @@ class Tape:
         for careful in (False, True):
             adjoints = self.adjoints(weights, apart, careful)
             slopes = product(adjoints[self.utility.action])
-            if not np.isnan(slopes).any():
+            if not np.isnan(slopes.sum()):
                 break
-        return np.broadcast_to(slopes, (*slopes.shape[:2], self.utility.size)), adjoints
+            self.corners = {node: own.tamed() for node, own in self.corners.items()}
+        if slopes.shape[2] < self.utility.size:
+            slopes = np.broadcast_to(slopes, (*slopes.shape[:2], self.utility.size))
+        return slopes, adjoints
 
     def slopes(self, weights: Array, apart: bool = False) -> Array:
         """weights·∂u/∂action, for each scenario if they are kept `apart`, or else for each row."""
         slopes = self._pulled_back(weights, apart)[0]
         return slopes if apart else slopes[:, 0]
 
-    def slopes_and_diagonal(self, weights: Array, aligned: bool) -> Array:
+    def slopes_and_diagonal(self, weights: Array) -> Array:
         """For each row, its `slopes`, and the Hessian's diagonal from the `aligned_kinks`."""
         slopes, adjoints = self._pulled_back(weights, False)
         found = np.zeros((2, len(slopes), self.utility.size + 1))
         found[0, :, :-1] = slopes[:, 0]
-        for node in self.utility.aligned_kinks if aligned else ():
+        for node in self.utility.aligned_kinks:
             (bend,) = self._bends(node)
             direction = self._direction(node, bend.left)
             assert direction is not None
-            own = contract_all([*adjoints[node], bend.size, direction.values**2], (1,))[:, 0]
-            np.add.at(found[1], (..., direction.columns), np.nan_to_num(own, posinf=0, neginf=0))
+            own = contract_all([*adjoints[node], *bend.size, direction.values**2], (1,))[:, 0]
+            np.add.at(found[1], (..., direction.columns), finite(own))
         return found[..., :-1]
 
     def slack(self, weights: Array) -> Array:
@@ -240,7 +249,7 @@ class Tape:
             for bend in self._bends(node):
                 left, right = (self._direction(node, own) for own in bend[1:])
                 if left is not None and right is not None:
-                    scale = np.nan_to_num(product([*adjoints[node], bend.size]), posinf=0, neginf=0)
+                    scale = finite(product([*adjoints[node], *bend.size]))
                     same = bend.left == bend.right
                     total = total + _gram(scale, left, left if same else right, size, apart, among)
         return total if apart else total[0, 0]
@@ -255,20 +264,27 @@ class Tape:
         return self._combination(node, parts) if parts else None
 
 
+@lru_cache(1024)
+def _broadcast_axes(result: Shape, operand: Shape, summed: bool) -> tuple[Shape, Shape, int]:
+    """The axes along which an operand was repeated, their lengths, and the rank that it came to."""
+    shape = result + operand[-1:] * summed
+    own = (1,) * (len(shape) - len(operand)) + operand
+    axes = [i for i, length in enumerate(own) if length < shape[i]]
+    return tuple(2 + i for i in axes), tuple(shape[i] for i in axes), len(shape)
+
+
 def _reduced(factors: Factors, node: Node, arg: Node, summed: bool, careful: bool) -> Factors:
     """An adjoint in a node's shape, summed over the axes along which its operand was broadcast."""
-    shape = node.shape + arg.shape[-1:] * (node.op == DOT) if node.op != JOIN else arg.shape
-    shape = arg.shape if isinstance(node.op, Gather) else shape
-    wanted = (1,) * (len(shape) - len(arg.shape)) + arg.shape
-    axes = tuple(2 + i for i, length in enumerate(wanted) if length < shape[i])
-    # Each copy counts, also where all the factors are the same for every copy.
-    copies = np.prod([shape[i - 2] for i in axes if all(f.shape[i] == 1 for f in factors)])
-    if copies > 1:
-        factors = [*factors, np.full((1,) * factors[0].ndim, float(copies))]
+    result = node.shape if node.op.elementwise or node.op == DOT else arg.shape
+    axes, lengths, rank = _broadcast_axes(result, arg.shape, node.op == DOT)
+    for axis, length in zip(axes, lengths, strict=True):
+        # Each copy counts, also where all the factors are the same for every copy.
+        if all(f.shape[axis] == 1 for f in factors):
+            factors = [*factors, np.full((1,) * factors[0].ndim, float(length))]
     axes += (1,) * (summed and any(f.shape[1] > 1 for f in factors))
     if axes:
         factors = [contract_all([product(factors)] if careful else factors, axes)]
-    if len(shape) == len(arg.shape):
+    if rank == len(arg.shape):
         return factors
     return [f.reshape(f.shape[:2] + f.shape[f.ndim - len(arg.shape) :]) for f in factors]
 
@@ -308,14 +324,14 @@ def _gram(
 ) -> Array:
     """Σ scale·(l·rᵀ + r·lᵀ)/2 over a node's elements, and over the scenarios unless `apart`."""
     if left.columns is not None and right.columns is not None:
-        factors = [scale, *(np.nan_to_num(own.values, posinf=0, neginf=0) for own in (left, right))]
+        factors = [scale, *(finite(own.values) for own in (left, right))]
         entries = multiplied(factors) if apart else contract_all(factors, (0, 1))
         found = np.zeros((*entries.shape[:2], size + 1, size + 1))
         np.add.at(found, (..., left.columns, right.columns), entries)
         found = found[..., :size, :size]  # The last row and column took the constants.
     else:
-        first = np.nan_to_num(_dense(left, size), posinf=0, neginf=0)
-        second = first if right is left else np.nan_to_num(_dense(right, size), posinf=0, neginf=0)
+        first = finite(_dense(left, size))
+        second = first if right is left else finite(_dense(right, size))
         if apart:
             scaled = scale[..., None] * first
             found = scaled.reshape(*scaled.shape[:2], -1, size).mT

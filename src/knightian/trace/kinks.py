@@ -29,6 +29,11 @@ class Rounded(NamedTuple):
     # The weight of the corner's upper side, from −1 to 1, as the last steps have estimated it.
     dual: Array = None
 
+    def tamed(self) -> "Rounded":
+        """With any infinite side merely far away, so that its slope is not ∞/∞."""
+        far = 1 / _TINY
+        return self._replace(gap=np.clip(self.gap, -far, far), radius=np.minimum(self.radius, far))
+
 
 class Kink(Elementwise):
     def rounded(self, xp: Any, width: Array, *arrays: Array) -> Rounded:
@@ -53,10 +58,11 @@ def _hyperbola(xp: Any, gap: Array, width: Array) -> Array:
 def _sharpness(at: Rounded) -> Array:
     """The hyperbola's curvature. With a dual it is that of the primal-dual method (Chan, Golub and
     Mulet), which still sees a corner that a step has just crossed."""
-    own = at.width**2 / (at.radius * at.radius * at.radius + _TINY**2)
-    return (
-        own if at.dual is None else np.maximum(own, (1 - at.dual * at.gap / at.radius) / at.radius)
-    )
+    inverse = 1 / at.radius
+    own = at.width * inverse
+    own *= own
+    own *= inverse
+    return own if at.dual is None else np.maximum(own, (1 - at.dual * at.gap * inverse) * inverse)
 
 
 def stepped(before: Rounded, after: Rounded) -> Rounded:
@@ -84,12 +90,14 @@ class Extreme(Kink):
 
     def rounded(self, xp: Any, width: Array, *arrays: Array) -> Rounded:
         x, y = arrays
-        # An infinite side never counts, and must not turn the other into NaN.
-        gap = xp.clip(1.0 * x - y, -1 / _TINY, 1 / _TINY)
+        gap = x - y
         radius = _hyperbola(xp, gap, width)
-        excess = (self.sign / 2 * width**2) / (radius + xp.abs(gap))
-        excess += (xp.maximum if self.sign > 0 else xp.minimum)(x, y)
-        return Rounded(excess, gap, radius, width)
+        value = (xp.maximum if self.sign > 0 else xp.minimum)(x, y)
+        if xp is not np or width.any():
+            far = xp.abs(gap)
+            far += radius
+            value += (self.sign / 2 * width**2) / far
+        return Rounded(value, gap, radius, width)
 
     def slope(self, i: int, at: Rounded) -> list[Array]:
         share = at.gap / at.radius
@@ -98,7 +106,7 @@ class Extreme(Kink):
         return [share, np.full((1,) * share.ndim, half)]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(self.sign / 2 * _sharpness(at), (1, -1), (1, -1))
+        return Bend([_sharpness(at), np.full((1,) * at.gap.ndim, self.sign / 2)], (1, -1), (1, -1))
 
     def slack(self, at: Rounded) -> Array:
         return super().slack(at) / 2
@@ -120,7 +128,7 @@ class _Absolute(Kink):
         return [at.gap / at.radius]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(_sharpness(at), (1,), (1,))
+        return Bend([_sharpness(at)], (1,), (1,))
 
 
 @dataclass(frozen=True)
@@ -138,7 +146,7 @@ class _Norm(Kink):
         return [0.5 / at.radius]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(-0.25 / at.radius**3, (1,), (1,))
+        return Bend([-0.25 / at.radius**3], (1,), (1,))
 
 
 @dataclass(frozen=True)
@@ -160,7 +168,7 @@ class _Wall(Kink):
         return [at.width / at.radius]
 
     def bend(self, at: Rounded) -> Bend:
-        return Bend(-at.width / at.radius**2, (1,), (1,))
+        return Bend([-at.width / at.radius**2], (1,), (1,))
 
     def slack(self, at: Rounded) -> Array:
         return at.width - at.value

@@ -34,9 +34,10 @@ _EXACT = 2.0**53
 
 
 class Bend(NamedTuple):
-    """A second derivative: `size`·(l·rᵀ + r·lᵀ)/2, where l and r weight the operands."""
+    """A second derivative: `size`·(l·rᵀ + r·lᵀ)/2, where l and r weight the operands. The
+    size is given as factors."""
 
-    size: Array
+    size: list[Array]
     left: tuple[int, ...]
     right: tuple[int, ...]
 
@@ -102,10 +103,11 @@ class Curve(Smooth):
         return self.value(xp, arrays[0].astype(float, copy=False))
 
     def slope(self, i: int, result: Array, *arrays: Array) -> list[Array]:
-        return [self.first(arrays[0], result)]
+        factors = self.first(arrays[0], result)
+        return factors if isinstance(factors, list) else [factors]
 
     def bends(self, result: Array, *arrays: Array) -> list[Bend]:
-        return [Bend(self.second(arrays[0], result), (1,), (1,))]
+        return [Bend([self.second(arrays[0], result)], (1,), (1,))]
 
 
 def _expit(xp: Any, x: Array) -> Array:
@@ -195,7 +197,7 @@ def _raised(x: Array, exponent: float) -> Array:
     if exponent in (3, 4):
         square = x * x
         return square * (x if exponent == 3 else square)
-    return x if exponent == 1 else x**exponent
+    return x if exponent == 1 else 1 / x if exponent == -1 else x**exponent
 
 
 @cache
@@ -211,8 +213,9 @@ def power(exponent: float) -> Curve:
     elif whole and p > 0:
         spans |= _BOWL
 
-    def first(x: Array, y: Array) -> Array:
-        return -(y * y) if p == -1 else p * (y / x if p < 0 else _raised(x, p - 1))
+    def first(x: Array, y: Array) -> list[Array]:
+        lower = y * y if p == -1 else y / x if p < 0 else _raised(x, p - 1)
+        return [np.full((1,) * x.ndim, p), lower]
 
     def second(x: Array, y: Array) -> Array:
         return np.full((1,) * x.ndim, 2.0) if p == 2 else p * (p - 1) * _raised(x, p - 2)
@@ -259,13 +262,13 @@ class Arithmetic(Smooth):
         first, second = (1, 0), (0, 1)
         match self.name:
             case "mul":
-                return [Bend(np.full((1,) * result.ndim, 2.0), first, second)]
+                return [Bend([np.full((1,) * result.ndim, 2.0)], first, second)]
             case "pow":
                 log, lower = np.log(x + (x == 0)), x ** (y - 2.0)
                 return [
-                    Bend(y * (y - 1) * lower, first, first),
-                    Bend(2 * x * lower * (1 + y * log), first, second),
-                    Bend(result * log * log, second, second),
+                    Bend([y * (y - 1) * lower], first, first),
+                    Bend([2 * x * lower * (1 + y * log)], first, second),
+                    Bend([result * log * log], second, second),
                 ]
         return []
 
@@ -284,7 +287,7 @@ class _LogSum(Smooth):
         return [np.exp(arrays[i] - result)]
 
     def bends(self, result: Array, *arrays: Array) -> list[Bend]:
-        return [Bend(np.exp(arrays[0] + arrays[1] - 2 * result), (1, -1), (1, -1))]
+        return [Bend([np.exp(arrays[0] + arrays[1] - 2 * result)], (1, -1), (1, -1))]
 
 
 class _Where(Smooth):
