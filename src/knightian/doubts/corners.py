@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts.families import Logistic
-from knightian.doubts.operator import Curvature, Kernel, Rows, centred, least, softmax, total
+from knightian.doubts.families import Semicircle
+from knightian.doubts.operator import (
+    Curvature,
+    Kernel,
+    Rows,
+    centred,
+    distinct,
+    least,
+    softmax,
+    total,
+)
 from knightian.doubts.smooth import Penalty
 
 
@@ -69,11 +78,15 @@ class Tail(Kernel):
     rounded: bool
 
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
-        p = xp.broadcast_to(xp.exp(logp), u.shape)
-        order = xp.argsort(u, axis=-1)
-        short = total(xp.cumsum(xp.take_along_axis(p, order, axis=-1), axis=-1) < self.tail)
-        place = xp.take_along_axis(order, xp.minimum(short, u.shape[-1] - 1), axis=-1)
-        quantile = xp.take_along_axis(u, place, axis=-1)
+        p = xp.broadcast_to(xp.exp(own := distinct(xp, logp)), u.shape)
+        if own.size == 1:  # With equal weights the quantile needs no sort.
+            rank = min(int(np.ceil(self.tail * u.shape[-1])) - 1, u.shape[-1] - 1)
+            quantile = xp.partition(u, rank, axis=-1)[..., rank, None]
+        else:
+            order = xp.argsort(u, axis=-1)
+            short = total(xp.cumsum(xp.take_along_axis(p, order, axis=-1), axis=-1) < self.tail)
+            place = xp.take_along_axis(order, xp.minimum(short, u.shape[-1] - 1), axis=-1)
+            quantile = xp.take_along_axis(u, place, axis=-1)
         if self.rounded:
             return self._soft.rows_from(xp, u, logp, floor, quantile)
         below = xp.where(u < quantile, p / self.tail, 0.0)
@@ -85,7 +98,7 @@ class Tail(Kernel):
 
     @property
     def _soft(self) -> Penalty:
-        return Penalty(Logistic(self.tail))
+        return Penalty(Semicircle(self.tail))
 
     def curvature(
         self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array

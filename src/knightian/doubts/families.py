@@ -98,8 +98,9 @@ class Power(Family):
 
 
 @dataclass(frozen=True)
-class Logistic(Family):
-    """An entropy that keeps r below 1/`tail`. With a small ξ it is CVaR with round corners."""
+class Semicircle(Family):
+    """A barrier that keeps r below 1/`tail`. With a small ξ it is CVaR with its corner rounded into
+    a hyperbola, whose slow tails warn Newton's method of a point that is nearing the corner."""
 
     tail: float
 
@@ -107,19 +108,24 @@ class Logistic(Family):
     def largest(self) -> float:
         return 1 / self.tail
 
+    def _height(self, xp: Any, r: Array) -> Array:
+        """√(1 − t²), where t runs from −1 to 1 across the ratios allowed."""
+        share = self.tail * r
+        return 2 * xp.sqrt(xp.maximum(share * (1 - share), 0.0))
+
     def phi(self, xp: Any, r: Array) -> Array:
-        room = 1 / self.tail - 1
-        left = xp.maximum(1 / self.tail - r, 0.0) / room
-        return Entropy().phi(xp, r) + room * Entropy().phi(xp, left)
+        dip = (self._height(xp, 1.0) - self._height(xp, r)) / (2 * self.tail)
+        return dip - self.slope(xp, 1.0) * (r - 1)
 
     def slope(self, xp: Any, r: Array) -> Array:
-        return xp.log(r * (1 - self.tail)) - xp.log(xp.maximum(1 - self.tail * r, 0.0))
+        return (2 * self.tail * r - 1) / self._height(xp, r)
 
     def ratio(self, xp: Any, s: Array) -> Array:
-        return 1 / (self.tail + (1 - self.tail) * xp.exp(-s))
+        return (1 + s / xp.sqrt(1 + s * s)) * (0.5 / self.tail)
 
     def bend(self, xp: Any, r: Array) -> Array:
-        return r * xp.maximum(1 - self.tail * r, 0.0)
+        height = self._height(xp, r)
+        return height * height * height * (0.5 / self.tail)
 
 
 def _power(xp: Any, x: Array, exponent: float) -> Array:

@@ -59,6 +59,11 @@ class Space:
         return np.where(np.isfinite(span) & (span > 0), span, np.maximum(np.abs(self.centre), 1))
 
     @cached_property
+    def across(self) -> Array:
+        """The pseudo-inverse of the equalities."""
+        return np.linalg.pinv(self.matrix[self.lower == self.upper])
+
+    @cached_property
     def budgets(self) -> list[tuple[Array, float, float]]:
         """The constraints that weigh no coordinate below 0, as weights and the least and most sum."""
         rows = list(zip(self.matrix, self.lower, self.upper, strict=True))

@@ -281,7 +281,7 @@ class ActionSurface(Surface):
             and scenarios < 2 * wanted
         ):
             return EVERY
-        return min(wanted, max(_MOST_WORK / (size * coupled) / 4, 2 * coupled))
+        return min(wanted, max(_MOST_WORK / (size * coupled) / 8, 2 * coupled))
 
     def _coupled(self, x: Array, slope: Array) -> Array | None:
         space = self.space
@@ -316,7 +316,8 @@ class ActionSurface(Surface):
         if not len(row):
             return np.zeros((size, size)), np.zeros((size, size))
         tape = Tape(self.utility, request.action[None, None], leaves, request.widths)
-        tape.follow(trail)
+        if request.samples == EVERY or len(self.utility.aligned_kinks) < len(self.utility.kinks):
+            tape.follow(trail)
         bend, within = (
             -tape.hessian(weights[None], among=among, whole=request.samples == EVERY),
             np.zeros((size, size)),

@@ -12,7 +12,7 @@ from knightian.objective.objective import Objective
 from knightian.objective.workers import Workers
 
 # Scenarios for each coordinate, and in all, that place a peak to within a few hundredths.
-_EACH, _FEWEST = 12, 2000
+_EACH, _FEWEST = 10, 1000
 # Thinning by less than this does not pay for itself.
 _LEAST_FACTOR = 4
 # With two layers, each of the prior's points keeps at least this many of its own, since the tilt

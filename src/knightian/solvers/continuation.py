@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
+from knightian.model.space import Space
 from knightian.objective.objective import Model
 from knightian.objective.surface import Point, Rounding, Surface
 from knightian.solvers.line_search import TURNED, is_usable, line_search
@@ -26,9 +27,10 @@ _FIRST_ROUNDING = 0.03
 HEAD_START = 64.0
 # Each stage divides the rounding by this, and after an easy one by up to that.
 _REDUCTION, _MOST_REDUCTION = 4.0, 64.0
-# A stage that is not the last ends when a step promises this share of its rounding, for each
-# unit of weight that is near a corner.
-_CENTRED = 0.2
+# A stage ends when a step promises this share of its rounding, for each unit of weight that is near
+# a corner, or this share of what rounding one scenario is worth. A looser top costs more steps in
+# the next stage than it saves.
+_CENTRED, _CENTRED_ALONE = 0.03, 0.2
 # The first trust region lets each coordinate move the utility by this many spreads.
 _FIRST_RADIUS = 100.0
 # A trust region that holds a step back grows by this factor, and one that was too wide is cut to
@@ -38,7 +40,9 @@ _GROWTH, _AFTER_CUT = 10.0, 4.0
 _MOST_STEPS, _MOST_IDLE = 200, 8
 # A large problem is solved once the true V's slope promises less than this share of the spread.
 # That is tried whenever a stage has moved the top by less than this many times as much.
-_BLURRED, _SETTLING = 1.5e-7, 100.0
+_BLURRED, _SETTLING = 3e-7, 100.0
+# A step is taken for the last if the next would promise this share of the tolerance.
+_SURE = 0.5
 # An action that has grown this many times over, and is still growing, has no best value.
 _RUNAWAY = 1e8
 # A cell with less weight than this is left where the others leave it.
@@ -47,6 +51,8 @@ _LEAST_MASS = 1e-14
 _LEAST_UNIT = 1e-4
 # Up to this many numbers in a pass, a solve goes on to the last digits, since it costs little.
 _SMALL = 1e5
+# A constraint may be off by this share of its terms before a point is repaired.
+_DRIFT = 1e-14
 _NOISE = 8 * np.finfo(float).eps
 
 
@@ -122,13 +128,12 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         last = not rounded or floor <= max(precision.rounding * stage.unit, 1e3 * stage.noise)
         tolerance = precision.gain * stage.unit
         if rounded:
-            # Only the scenarios that are within the rounding of a corner feel where the top is.
-            near = min(
-                max(floor / stage.unit, len(stage.sensitivity) / surface.objective.scenarios), 1
-            )
-            tolerance = (min if last else max)(tolerance, _CENTRED * floor * near)
+            share = max(_CENTRED * floor / stage.unit, _CENTRED_ALONE / surface.objective.scenarios)
+            tolerance = (min if last else max)(tolerance, share * floor)
         try:
-            stage = climb(surface, stage, tolerance)
+            stage = climb(
+                surface, replace(stage, value=None), tolerance, precision is COARSE and not rounded
+            )
         except EscapeError:
             if last:
                 raise
@@ -147,7 +152,7 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         )
         if last and stage.unit < unit / _REDUCTION:
             continue
-        if precision is COARSE and not rounded and not stage.stalled:
+        if precision is COARSE and not rounded and not stage.stalled and stage.value is None:
             # The last step would gain next to nothing, and cost a pass to value.
             stage = replace(stage, following=stage.point.x, value=stage.point.value)
         yield stage
@@ -187,7 +192,7 @@ def _finished(surface: Surface, stage: Stage, before: Stage | None) -> Stage | N
             return replace(stage, following=x, value=point.value)
         if promised > min(last / 2, _SETTLING**2 * _BLURRED * stage.unit):
             break
-        x, last = surface.space.repair(x + step, whole=False), promised
+        x, last = _inside(surface.space, x + step), promised
     return None
 
 
@@ -233,13 +238,14 @@ def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> tuple[Mo
     return model, box, np.nan_to_num(model_step(surface.space, stage.point.x, model, box))
 
 
-def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
-    """Newton's method with a line search, until no cell's step promises `tolerance`."""
-    space, idle, origin = surface.space, 0, stage.point.x
+def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False) -> Stage:
+    """Newton's method with a line search, until no cell's step promises `tolerance`. It may be
+    `hasty` if nothing is rounded and a pass is dear."""
+    space, idle, origin, earlier = surface.space, 0, stage.point.x, np.inf
     for steps in range(_MOST_STEPS):
         point, x = stage.point, stage.point.x
         model, box, step = newton_step(surface, stage)
-        target = space.repair(x + step, whole=False)
+        target = _inside(space, x + step)
         step, used = target - x, (np.abs(step) / (box + 1e-300)).max(-1)
         rates = np.vecdot(model.slope, step)
         promised = rates.sum() - curvature_along(model, step) / 2
@@ -250,6 +256,17 @@ def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
                 raise unbounded()
             stalled = bool(open_.any()) and promised > max(tolerance, _MOST_STEPS * stage.noise)
             return replace(stage, following=x if stalled else target, steps=steps, stalled=stalled)
+        # Where the steps close in so fast that this one is the last, only its value is needed.
+        if (
+            hasty
+            and len(x) == 1
+            and not point.rounded
+            and promised**2 < _SURE * tolerance * earlier < np.inf
+        ):
+            value = surface.value(target)
+            if abs(value - point.value - promised) < promised / 2:
+                return replace(stage, following=target, steps=steps + 1, value=value)
+        earlier = promised
         at = partial(_along, surface, stage, step)
         found, share = line_search(at, point, step, stage.noise, surface.concave)
         idle = (
@@ -263,6 +280,12 @@ def climb(surface: Surface, stage: Stage, tolerance: float) -> Stage:
         if surface.objective.strayed(found.x):
             return replace(stage, following=found.x, steps=steps + 1)
     return replace(stage, following=stage.point.x, steps=_MOST_STEPS, stalled=True)
+
+
+def _inside(space: Space, x: Array) -> Array:
+    """A step's end, which keeps to the constraints but for rounding."""
+    x = np.clip(x, space.low, space.high)
+    return x if space.feasible(x, _DRIFT).all() else space.repair(x, whole=False)
 
 
 def _along(surface: Surface, stage: Stage, step: Array, share: float) -> Point:

@@ -9,7 +9,7 @@ from knightian.backend import Array
 from knightian.objective.surface import Point
 
 # The slope along the step may be left at this share of its first size.
-TURNED = 0.6
+TURNED = 0.9
 # V must rise by this share of what its first slope promised (Armijo's condition).
 _LEAST_RISE = 1e-4
 _MOST_TRIALS = 40

@@ -10,7 +10,7 @@ from knightian.model.space import Space
 from knightian.objective.objective import Model
 
 # Up to this many variables under constraints, DAQP is the quicker.
-_SMALL, _MOST_PIVOTS = 40, 25
+_SMALL, _MOST_PIVOTS = 120, 25
 # A row is met if it is off by less than this share of its terms.
 _MET = 1e-10
 
@@ -57,6 +57,8 @@ def model_step(space: Space, x: Array, model: Model, box: Array, lottery: bool =
 def dense(blocks: Array, across: Array | None) -> Array:
     """One matrix from a block for each cell and what lies between the cells."""
     count, size, _ = blocks.shape
+    if count == 1:
+        return blocks[0] + (0 if across is None else across)
     matrix = np.zeros((count, size, count, size))
     matrix[np.arange(count), :, np.arange(count)] = blocks
     return matrix.reshape(count * size, -1) + (0 if across is None else across)
@@ -72,7 +74,7 @@ def constraint_rows(space: Space, x: Array) -> tuple[Array, Array, Array]:
         np.where(equal, 0, np.minimum(lower, 0)),
         np.where(equal, 0, np.maximum(upper, 0)),
     )
-    return np.kron(np.eye(len(x)), space.matrix), lower, upper
+    return space.matrix if len(x) == 1 else np.kron(np.eye(len(x)), space.matrix), lower, upper
 
 
 def best_step(
@@ -96,7 +98,7 @@ def best_step(
     equalities = space.matrix[space.lower == space.upper]
     if len(equalities):
         # A slope across the equalities cannot be followed, and would only drown the rest.
-        slope = slope - slope @ np.linalg.pinv(equalities) @ equalities
+        slope = slope - slope @ space.across @ equalities
     free = np.flatnonzero(high > low)
     step = np.zeros(x.size)
     if not len(free):
