@@ -24,6 +24,8 @@ from knightian.doubts.roots import find_root
 _GENTLE = 1e-4
 # With this many points, the kink that each one makes as its ratio reaches 0 does not show.
 _MANY = 500
+# Utilities that differ by less than this are equal, since no ξ could be small beside them.
+_NARROWEST = 1e-250
 
 
 class _Spread(NamedTuple):
@@ -239,11 +241,12 @@ class Ball(Penalty):
         s = _spread(xp, family, u, logp)
         origin, bend = _unit(xp, family)
         mean = total(s.p * s.u)
-        span = xp.where(s.high > s.low, s.high - s.low, 1.0)
+        flat = s.high - s.low < _NARROWEST
+        span = xp.where(flat, 1.0, s.high - s.low)
         sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), 1e-160)
         # The radius is slack if the ball holds the baseline conditioned on the worst points.
         mass = s.worst_mass
-        slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | (s.high <= s.low)
+        slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | flat
         low = xp.maximum(floor, 1e-18 * sd)
         high = xp.where(slack, low, xp.maximum(low, 1e3 * span * xp.sqrt(1 + bend / level)))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -111,12 +111,19 @@ class Surface:
         objective = self._objective(rounding)
         if not (value := objective.value(x)) > -np.inf:
             return self._ruined(x, bool(objective.undefined))
-        model = cache(partial(objective.model, x, passes.Steps(x, x)))
-        slope = objective.model(x, passes.Steps(x, None)).slope
+        # The curvature comes with the slope for less than a pass of its own.
+        model = objective.model(x, passes.Steps(x, x if bends else None))
         rounded = not all(
             d.trusting or (d.smooth and (d.xi or 0) >= rounding.doubts) for d in objective.doubts
         )
-        return Point(x, value, slope, model, rounded, objective.ceiling(x) if ceiling else np.inf)
+        return Point(
+            x,
+            value,
+            model.slope,
+            lambda: model,
+            rounded,
+            objective.ceiling(x) if ceiling else np.inf,
+        )
 
     def _ruined(self, x: Array, undefined: bool) -> Point:
         if undefined and not self.objective.undefined:

@@ -18,6 +18,14 @@ _LEAST_FACTOR = 4
 # With two layers, each of the prior's points keeps at least this many of its own, since the tilt
 # of fewer would be mostly noise.
 _FEWEST_IN_A_ROW = 128
+# A search's allowances are for about a second, which is more than the whole of such a solve.
+_THRIFT = 30
+
+
+class _Thinned(Objective):
+    @property
+    def cost(self) -> float:
+        return _THRIFT * super().cost
 
 
 def thinned(objective: Objective) -> Objective | None:
@@ -84,7 +92,7 @@ def thinned(objective: Objective) -> Objective | None:
     )
     workers = Workers()
     workers.progress = objective.workers.progress
-    return Objective(small, objective.form, objective.doubts, workers)
+    return _Thinned(small, objective.form, objective.doubts, workers)
 
 
 def _part(block: Block, step: int, rows: Array) -> Block:

@@ -14,71 +14,74 @@ from knightian.model.space import Space
 from knightian.objective.objective import Objective
 from knightian.objective.tables import rises
 from knightian.solvers.found import Found
-from knightian.solvers.search import allowance, improves
 
 # Each curve is tabulated at this many levels, which lie closer together near its start.
 _LEVELS = 96
 # The budget is cut into this many parts for each curve, within these limits.
 _PARTS_EACH, _FEWEST_PARTS, _MOST_PARTS = 24, 1000, 4000
 # The tables only choose a basin, for which this many numbers of data are enough.
-_NUMBERS = 3e4
-# The worst case follows the plan for at most this many rounds, and two that gain nothing end it.
-_MOST_ROUNDS, _PATIENCE = 8, 2
-# Plans with one curve in another basin: this many are valued, and the effort of polishing some.
-_MOST_RIVALS, _EFFORT = 64, 3e6
+_NUMBERS, _FEWEST_SAMPLES = 3e4, 256
+_MOST_ROUNDS = 24
+# Each round values this many plans with one curve in another basin, and polishes this many.
+_MOST_RIVALS, _POLISHED = 64, 3
+# A plan on the grid may be worth this share of the utility's scale less than the peak beside it.
+_MARGIN = 0.02
+# Plans whose amounts differ by less than this share lead to one peak.
+_SAME_BASIN = 0.4
 # The corners of the doubts are rounded by this share of the utility's scale, so that the tables
 # see every scenario that is nearly the worst.
 _ROUNDING = 0.05
 
 
-def allocate(objective: Objective, start: Found, polish: Callable[[Array], Found]) -> Found:
-    """The best of `start` and the plans that the tables suggest, each of them polished."""
-    space, best = objective.space, start
+def allocate(objective: Objective, start: Found, polish: Callable[[Array], Found]) -> list[Found]:
+    """`start`, and the plans that the tables suggest, each of them polished.
+
+    The plan and the worst case respond to each other in turn, and the worst cases so far are
+    averaged, as in fictitious play. Each gives a plane above V that rules plans out.
+    """
+    space, tries = objective.space, [start]
+    if (best := objective.value(start.params)) == -np.inf:
+        return tries
     levels, costs, spare = _grid(space)
-    samples = max(_NUMBERS / space.size, 256)
-    if objective.value(best.params) == -np.inf:
-        return best
-    table = rises(objective.under(TRUST), best.params, levels, samples)
-    rounded = objective.softened(_ROUNDING * objective.scale(best.params))
-    tried: set[bytes] = set()
-    idle, doubting = 0, not all(doubt.trusting for doubt in objective.doubts)
-    for turn in range(_MOST_ROUNDS if doubting else 1):
-        picks = np.array(list(_plans(table, costs, spare)))
+    samples, unit = max(_NUMBERS / space.size, _FEWEST_SAMPLES), objective.scale(start.params)
+    rounded, seen = objective.softened(_ROUNDING * unit), [start.params]
+
+    def plane(own: Objective, x: Array) -> Array:
+        return rises(own, x, levels, samples) + own.ceiling(x) / space.size
+
+    planes = [plane(objective.under(TRUST), start.params)]
+    for turn in range(1 if all(doubt.trusting for doubt in objective.doubts) else _MOST_ROUNDS):
+        # The baseline's plane only opens the game.
+        picks = np.array(list(_plans(np.mean(planes[turn > 0 :], 0), costs, spare)))
+        bounds = np.min([np.take_along_axis(own, picks, 0).sum(-1) for own in planes], 0)
         plans = space.repair(np.take_along_axis(levels, picks, 0))[:, None]
-        before, polished = best, 0
-        for i in np.argsort(-objective.values(plans), kind="stable"):
-            basin = _basin(table, picks[i])
-            if basin not in tried and polished < allowance(objective, _EFFORT / space.size, 2, 5):
-                tried.add(basin)
-                found, polished = polish(plans[i]), polished + 1
-                best = (
-                    found if objective.value(found.params) > objective.value(best.params) else best
-                )
-        idle = 0 if improves(objective, best.params, before.params) else idle + 1
-        if idle >= _PATIENCE and turn:
+        hopeful = plans[bounds > best - _MARGIN * unit]
+        polished = 0
+        for plan in hopeful[np.argsort(-objective.values(hopeful))] if len(hopeful) else ():
+            if polished < _POLISHED and not any(_is_near(space, plan, own) for own in seen):
+                tries.append(polish(plan))
+                seen += [plan, tries[-1].params]
+                polished += 1
+        leader = max(tries, key=lambda found: objective.value(found.params)).params
+        best = objective.value(leader)
+        highest = np.take_along_axis(np.mean(planes[turn > 0 :], 0), picks[:1], 0).sum()
+        if turn and not polished and highest <= best + _MARGIN * unit:
             break
-        # Once the best response stops gaining, the worst cases so far are averaged.
-        own = rises(rounded, best.params if not idle else plans[0], levels, samples)
-        table = (table + own) / 2 if idle and turn else own
-    return best
+        response = plans[0] if turn % 2 and objective.value(plans[0]) > -np.inf else leader
+        planes.append(plane(rounded, response))
+    return tries
 
 
-def _basin(table: Array, picks: Array) -> bytes:
-    """How many times each curve turns upward before its level, and whether that is its first."""
-    steps = np.nan_to_num(np.diff(table, axis=0)) / np.diff(_shares())[:, None]
-    rising = np.diff(steps, axis=0) > 1e-9 * np.abs(steps[1:])
-    turns = np.cumsum(np.diff(rising, axis=0, prepend=np.zeros((3, table.shape[1]), bool)), 0)
-    return (np.take_along_axis(turns, picks[None], 0) + (picks > 0)).tobytes()
-
-
-def _shares() -> Array:
-    return np.linspace(0, 1, _LEVELS) ** 2
+def _is_near(space: Space, plan: Array, other: Array) -> bool:
+    low, high = space.implied
+    reach = _SAME_BASIN * (np.minimum(plan, other) - low) + (high - low) / _LEVELS**2
+    return bool((np.abs(plan - other) <= reach).all())
 
 
 def _grid(space: Space) -> tuple[Array, Array, tuple[int, int]]:
     """The levels, what each costs in parts of the tightest budget, and the least and most to spend."""
     low, high = space.implied
-    levels = low + _shares()[:, None] * (high - low)
+    levels = low + np.linspace(0, 1, _LEVELS)[:, None] ** 2 * (high - low)
     budgets = [
         ((upper - row @ low) / (row @ (high - low)), row, lower - row @ low, upper - row @ low)
         for row, lower, upper in space.budgets

@@ -14,6 +14,7 @@ class Found(NamedTuple):
         whose worst case is the least favourable one.
     stalled: whether the search ran out of steps, or could not move, before it had converged.
     value: V at the answer, if the solver has it and another pass would be dear.
+    rivals: the other peaks that a search has climbed, best first.
     """
 
     params: Array
@@ -21,3 +22,4 @@ class Found(NamedTuple):
     saddle: Callable[[], tuple[Objective, Array]] | None = None
     stalled: bool = False
     value: float | None = None
+    rivals: tuple[Array, ...] = ()

@@ -1,5 +1,7 @@
 """A utility of no known shape: search widely, and polish what looks best."""
 
+from functools import partial
+
 import numpy as np
 
 from knightian.backend import Array
@@ -7,11 +9,14 @@ from knightian.errors import ConvergenceError
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
+from knightian.objective.surface import surface_of
+from knightian.objective.thinning import thinned
 from knightian.solvers import search
 from knightian.solvers.allocation import allocate
 from knightian.solvers.local import Found, ascend, defined
 from knightian.solvers.newton import check_bounded, climb
 from knightian.solvers.ridges import along_ridge
+from knightian.solvers.traced import summit
 from knightian.solvers.window import Window
 
 # An answer this near a window's side, as a share of its width, may lie beyond it. The window then
@@ -32,6 +37,9 @@ _MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
 _SCATTERABLE = 3
 # A plan from those tables is within about this share of the widths from its peak.
 _ONE_LEVEL = 0.01
+# On a part of the scenarios a peak may trail by this share of the scale and still be the highest.
+# Two whose values differ by less than this share are one.
+_SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -45,7 +53,7 @@ def _climb(objective: Objective, x: Array) -> Found:
         return Found(x, stalled=True)
     # The climb is of a rounded V, whose top may be worth less than a start on a corner.
     worse = -np.inf < objective.value(found.params) < objective.value(x)
-    return found._replace(params=x) if worse else found
+    return found._replace(params=x, value=None) if worse else found
 
 
 def _polish(objective: Objective, x: Array, reach: float) -> Found:
@@ -63,11 +71,33 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
             polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
         if objective.value(polled) > objective.value(found.params) + 1e-7 * objective.scale(polled):
             found = Found(polled)
-        found = found._replace(params=polled, stalled=found.stalled or stalled)
+        found = found._replace(params=polled, value=None, stalled=found.stalled or stalled)
     return found
 
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
+    """Among many scenarios, the peaks are sought on a part of them and then climbed on all."""
+    surface = None if objective.space.integer.any() else surface_of(objective)
+    if surface is None or (small := thinned(objective)) is None:
+        return _anywhere(objective, start, warm)
+    try:
+        rough = _anywhere(small, start, warm)
+    except ConvergenceError:  # A part of the data may have no top where all of them do.
+        return _anywhere(objective, start, warm)
+    objective.undefined += small.undefined
+    unit, peaks = small.scale(rough.params), [rough.params]
+    for rival in rough.rivals:
+        values = [small.value(x) for x in (rival, *peaks)]
+        distinct = all(abs(values[0] - own) > _SAME_PEAK * unit for own in values[1:])
+        peaks += [rival] * (distinct and values[1] - values[0] < _SAMPLING_LUCK * unit)
+    tries = [summit(surface, x, head_start=1.0) for x in peaks[:_MOST_RIVALS]]
+    best = max(
+        tries, key=lambda own: objective.value(own.params) if own.value is None else own.value
+    )
+    return best._replace(stalled=best.stalled or rough.stalled)
+
+
+def _anywhere(objective: Objective, start: Array, warm: bool) -> Found:
     """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
     space, cells = objective.space, objective.form.cells
@@ -150,7 +180,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
         found = _cell_by_cell(objective, defined(objective, start), points, reach)
     elif _is_allocation(objective) and space.size > _SCATTERABLE:
         first = max((start, *seen[:, None], space.centre[None]), key=objective.value)
-        found = _allocated(objective, _polish(objective, defined(objective, first), _ONE_LEVEL))
+        found = _best(objective, [_polish(objective, defined(objective, first), _ONE_LEVEL)])
     else:
         most = (
             search.allowance(objective, 3e5 / space.size, 3, 12)
@@ -163,15 +193,14 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
         ):
             starts = np.vstack([start, starts])
         tries = [_polish(objective, point[None], reach) for point in starts]
-        found = max(tries, key=lambda each: objective.value(each.params))
-        found = _allocated(objective, found) if _is_allocation(objective) else found
+        found = _best(objective, tries)
         sharp = objective.proof.kinks and not objective.reading().differentiable
         if sharp and (ridge := along_ridge(objective, found.params)) is not None:
             saddle = (
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
-    return found._replace(params=search.tidy(objective, found.params))
+    return found._replace(params=search.tidy(objective, found.params), value=None)
 
 
 def _is_allocation(objective: Objective) -> bool:
@@ -179,8 +208,18 @@ def _is_allocation(objective: Objective) -> bool:
     return utility is not None and utility.curves and len(low) > 1 and np.isfinite(high - low).all()
 
 
-def _allocated(objective: Objective, start: Found) -> Found:
-    return allocate(objective, start, lambda x: _polish(objective, x, _ONE_LEVEL))
+def _best(objective: Objective, tries: list[Found]) -> Found:
+    """The best of some peaks, and of any that sharing out by tables finds, with the rest as rivals."""
+
+    def ranked(own: list[Found]) -> list[Found]:
+        return sorted(own, key=lambda found: -objective.value(found.params))
+
+    first, *rest = ranked(tries)
+    if _is_allocation(objective):
+        first, *rest = ranked(
+            rest + allocate(objective, first, partial(_polish, objective, reach=_ONE_LEVEL))
+        )
+    return first._replace(rivals=tuple(found.params for found in rest))
 
 
 def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -> Found:
