@@ -32,13 +32,16 @@ def test_a_bar_is_shown_only_to_a_person(monkeypatch, stream, shown):
 def test_an_interrupt_gets_out_and_leaves_the_workers_usable():
     calls, lock = [], threading.Lock()
 
+    def interrupting(x):
+        """It cannot be traced, so it is still being called when the blocks are shared out."""
+        with lock:
+            calls.append(np.float64(x).item())
+            if len(calls) >= 5000:
+                raise KeyboardInterrupt
+        return x
+
     def utility(t, x):
-        if not isinstance(t, float):
-            with lock:
-                calls.append(1)
-                if len(calls) >= 3:
-                    raise KeyboardInterrupt
-        return t * x
+        return t * interrupting(x)
 
     with pytest.raises(KeyboardInterrupt):
         kn.evaluate(many_blocks(utility))

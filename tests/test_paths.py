@@ -16,6 +16,7 @@ from scipy.optimize import minimize_scalar
 
 import knightian as kn
 from knightian import backend
+from knightian.objective import surface
 
 # Equal sizes on every axis, so that reducing over a wrong one still gives the right shape.
 NOISE, PRIOR, LIKELIHOOD = oracles.random_model(0, models=3, outcomes=3, actions=[3])
@@ -108,15 +109,50 @@ def test_solve_finds_the_same_optimum(name, path):
     assert solution.value == approx(value(UTILITIES[name], shares), abs=1e-12)
 
 
-@pytest.mark.parametrize("doubt", oracles.every_doubt(xi=0.2, radius=0.1), ids=str)
-def test_every_doubt_compiles(doubt):
-    utility = UTILITIES["log"]
-    truth = oracles.nested(one_at_a_time(utility, SHARES), PRIOR, LIKELIHOOD, doubt, doubt)
+@pytest.fixture
+def only_compiled(monkeypatch):
+    """NumPy may still value a decision, but any slope that it is asked for fails the test."""
+    sweep = surface.sweep
+
+    def values_only(strip, request, *rest):
+        assert not request.samples, "the compiled pass did not run"
+        return sweep(strip, request, *rest)
+
+    monkeypatch.setattr(surface, "sweep", values_only)
     with backend.force("compiled"):
-        solution = kn.evaluate(
-            problem(utility, kn.Simplex(3)), {"shares": SHARES}, **layers(doubt, doubt)
-        )
-        assert solution.value == approx(truth, abs=1e-9)
+        yield
+
+
+@pytest.mark.parametrize("doubt", oracles.every_doubt(xi=0.2, radius=0.1), ids=str)
+def test_every_doubt_compiles(doubt, only_compiled):
+    utility = UTILITIES["log"]
+
+    def worth(shares):
+        return oracles.nested(one_at_a_time(utility, shares), PRIOR, LIKELIHOOD, doubt, doubt)
+
+    solution = kn.solve(problem(utility, kn.Simplex(3)), **layers(doubt, doubt))
+    shares = solution.decide()["shares"]
+    assert solution.value == approx(worth(shares), abs=1e-9)
+    # V is concave, so no better decision lies beyond these.
+    assert all(worth(shares + 1e-3 * (end - shares)) <= solution.value + 1e-8 for end in np.eye(3))
+
+
+@pytest.mark.parametrize("name", ["np.sum", "np.max", "indexing", "if"])
+def test_the_compiled_pass_finds_the_optimum(name, only_compiled):
+    solution = kn.solve(problem(UTILITIES[name], kn.Simplex(3)), **layers(OUTER, INNER))
+    assert solution.value == approx(best_value(name), abs=1e-6)
+
+
+@pytest.mark.parametrize("layer", ["prior", "likelihood"])
+def test_a_single_layer_compiles(layer, only_compiled):
+    demand = np.random.default_rng(0).gamma(5, 20, 300)
+    shop = kn.Problem(
+        **{layer: {"d": kn.Finite(demand)}},
+        actions={"q": kn.Interval(0, 500)},
+        utility=lambda q, d: 3 * min(q, d) - q,
+    )
+    best = max((3 * np.minimum(q, demand) - q).mean() for q in demand)
+    assert kn.solve(shop).value == approx(best, rel=1e-9)
 
 
 @each_path

@@ -25,6 +25,8 @@ from knightian.objective.workers import Workers
 _LOOP_COST = 1000
 # Candidates are valued this many chunks at a time, between which a time limit can stop them.
 _BATCHES = 32
+# Placing a scenario costs about this many, and a call that starts afresh this many in all.
+_REBUILDING, _OVERHEAD = 50, 3e5
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
 
@@ -102,7 +104,9 @@ class Objective:
     def cost(self) -> float:
         """About what one more candidate costs, in scenarios of vectorised code."""
         problem = self.plan.recipe.problem
-        rebuilding = 3e5 + 50 * self.scenarios if problem.layers.acted else 0
+        rebuilding = _OVERHEAD + _REBUILDING * self.scenarios if problem.layers.acted else 0
+        # Code that needs an action's plain value is traced again for each candidate.
+        rebuilding += _OVERHEAD * (not problem.payoff.utility.given.isdisjoint(problem.actions))
         solving = 1 if all((d.moment == np.inf and d.xi) or d.trusting for d in self.doubts) else 5
         loops = problem.payoff.utility.loops or (
             isinstance(self.form, Parametric) and self.form.start.function.loops

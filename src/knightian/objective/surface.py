@@ -10,7 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, normalise
 from knightian.integration.plan import Block
-from knightian.objective import passes
+from knightian.objective import compiled, passes
 from knightian.objective.forms import Traced
 from knightian.objective.objective import Model, Objective
 from knightian.objective.pilot import Pilot
@@ -149,6 +149,10 @@ class _Layout(NamedTuple):
 
 class ActionSurface(Surface):
     @cached_property
+    def _compiled(self) -> bool:
+        return compiled.is_wanted(self.objective.scenarios * self.space.size)
+
+    @cached_property
     def _layout(self) -> _Layout:
         """A single layer is laid out as one long row."""
         objective, plan, utility = self.objective, self.objective.plan, self.utility
@@ -164,6 +168,17 @@ class ActionSurface(Surface):
                 ([a.swapaxes(0, 1) for a in leaves], plan.prior.logp[None, plan.rows(i)])
                 for i, (leaves, _) in enumerate(blocks)
             ]
+        if self._compiled:
+            logp = parts[0][1] if len(plan) == 1 else plan.prior.logp[None]
+            columns = zip(
+                *(
+                    [np.broadcast_to(a, (1, p.shape[1], *a.shape[2:])) for a in own]
+                    for own, p in parts
+                ),
+                strict=True,
+            )
+            whole = [np.concatenate(own, 1) for own in columns]
+            return _Layout(np.zeros(1), (TRUST, doubt), strips(utility, whole, logp, 1, False))
         tiles = [
             (cut(logp, slice(None), own), [cut(a, slice(None), own) for a in leaves])
             for leaves, logp in parts
@@ -173,18 +188,19 @@ class ActionSurface(Surface):
             # Such a tilt of the tiles' own tilts is the tilt of the whole, so each can stand alone.
             own = [(*normalise(logp), leaves) for logp, leaves in tiles if logp.max() > -np.inf]
             apart = [
-                Strip(slice(i, i + 1), logp, [(slice(0, logp.shape[1]), leaves)])
+                Strip(slice(i, i + 1), logp, [(slice(0, logp.shape[1]), leaves)], [])
                 for i, (logp, _, leaves) in enumerate(own)
             ]
             return _Layout(np.concatenate([mass for _, mass, _ in own]), (doubt, doubt), apart)
         ends = np.cumsum([0, *(logp.shape[1] for logp, _ in tiles)]).tolist()
         places = [(slice(*ends[i : i + 2]), leaves) for i, (_, leaves) in enumerate(tiles)]
         logp = parts[0][1] if len(plan) == 1 else plan.prior.logp[None]
-        return _Layout(np.zeros(1), (TRUST, doubt), [Strip(slice(0, 1), logp, places)])
+        return _Layout(np.zeros(1), (TRUST, doubt), [Strip(slice(0, 1), logp, places, [])])
 
     def _sweep(self, request: Request, importance: Array) -> list[tuple[int, Summary]]:
         """Each strip's summary, with the row that its own rows are counted from."""
         plan, workers = self.objective.plan, self.objective.workers
+        request = request._replace(compiled=self._compiled)
         if self._layout.strips is not None:
             return [
                 (0, own) for own in _sweep_strips(self._layout.strips, request, importance, True)
@@ -323,10 +339,11 @@ class ActionSurface(Surface):
         if not len(row):
             return np.zeros((size, size)), np.zeros((size, size))
         tape = Tape(self.utility, request.action[None, None], leaves, request.widths)
-        if request.samples == EVERY or len(self.utility.aligned_kinks) < len(self.utility.kinks):
+        whole = parts[0][1].diagonal is None
+        if whole or len(self.utility.aligned_kinks) < len(self.utility.kinks):
             tape.follow(trail)
         bend, within = (
-            -tape.hessian(weights[None], among=among, whole=request.samples == EVERY),
+            -tape.hessian(weights[None], among=among, whole=whole),
             np.zeros((size, size)),
         )
         if curvature.any():
@@ -351,9 +368,11 @@ def _leaves(block: Block, utility: Utility) -> tuple[list[Array], Array]:
 
 
 def _sweep_block(block: Block, request: Request, alone: bool, importance: Array) -> list[Summary]:
-    key = "strips", request.utility.output
+    key = "strips", request.utility.output, request.compiled
     if key not in block.memo:
-        block.memo[key] = strips(request.utility, *_leaves(block, request.utility), block.shape[0])
+        block.memo[key] = strips(
+            request.utility, *_leaves(block, request.utility), block.shape[0], not request.compiled
+        )
     return _sweep_strips(block.memo[key], request, importance, alone)
 
 
@@ -363,6 +382,11 @@ def _sweep_strips(
     """Work that is `alone` on this machine shares its strips, or its one strip's tiles, among the
     cores."""
     mapper = shared_out if alone else map
+    if request.compiled and request.samples and request.doubt is None:
+        found = compiled.sweep(own[0], request, importance)
+        # JAX's slope is NaN wherever a side that is not taken has none, which NumPy's pass allows for.
+        if not np.isnan(found.slopes).any():
+            return [found]
     if len(own) == 1:
         return [sweep(own[0], request, importance, mapper)]
     return list(mapper(lambda strip: sweep(strip, request, importance[strip.rows]), own))

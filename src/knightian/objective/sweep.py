@@ -32,6 +32,8 @@ class Strip(NamedTuple):
     rows: slice
     logp: Array
     tiles: list[tuple[slice, list[Array]]]
+    # Its copy on a GPU, once that is made.
+    resident: list[Any]
 
 
 class Request(NamedTuple):
@@ -48,6 +50,7 @@ class Request(NamedTuple):
     samples: float = 0
     doubt: Doubt | None = None
     bends: bool = True
+    compiled: bool = False
 
 
 class Sample(NamedTuple):
@@ -103,7 +106,11 @@ def cut(array: Array, rows: slice, points: slice) -> Array:
     ]
 
 
-def strips(utility: Utility, leaves: Sequence[Array], logp: Array, count: int) -> list[Strip]:
+def strips(
+    utility: Utility, leaves: Sequence[Array], logp: Array, count: int, tiled: bool
+) -> list[Strip]:
+    if not tiled:
+        return [Strip(slice(0, count), logp, [(slice(0, logp.shape[1]), list(leaves))], [])]
     width, size, whole = logp.shape[1], tile_size(utility, leaves, 1), slice(None)
     most = min(max(size // width, 1), tile_size(utility, leaves, 0))
     return [
@@ -111,6 +118,7 @@ def strips(utility: Utility, leaves: Sequence[Array], logp: Array, count: int) -
             rows,
             cut(logp, rows, whole),
             [(own, [cut(a, rows, own) for a in leaves]) for own in even_parts(width, size)],
+            [],
         )
         for rows in even_parts(count, most)
     ]

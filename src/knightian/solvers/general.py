@@ -37,6 +37,8 @@ _MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
 _SCATTERABLE = 3
 # A plan from those tables is within about this share of the widths from its peak.
 _ONE_LEVEL = 0.01
+# Bounds within this many times a typical action are not merely generous.
+_FITTING = 30
 # On a part of the scenarios a peak may trail by this share of the scale and still be the highest.
 # Two whose values differ by less than this share are one.
 _SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
@@ -81,7 +83,10 @@ def anything(objective: Objective, start: Array, warm: bool) -> Found:
     if surface is None or (small := thinned(objective)) is None:
         return _anywhere(objective, start, warm)
     try:
-        rough = _anywhere(small, start, warm)
+        # The pilot shows at once whether the bounds are of the answer's own size.
+        low, high = objective.space.implied
+        fitting = (high - low <= _FITTING * np.abs(surface.typical - np.clip(0, low, high))).all()
+        rough = _anywhere(small, start, warm, scan=not fitting)
     except ConvergenceError:  # A part of the data may have no top where all of them do.
         return _anywhere(objective, start, warm)
     objective.undefined += small.undefined
@@ -97,11 +102,11 @@ def anything(objective: Objective, start: Array, warm: bool) -> Found:
     return best._replace(stalled=best.stalled or rough.stalled)
 
 
-def _anywhere(objective: Objective, start: Array, warm: bool) -> Found:
+def _anywhere(objective: Objective, start: Array, warm: bool, scan: bool = True) -> Found:
     """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
     space, cells = objective.space, objective.form.cells
-    window = Window(objective, start if warm else None)
+    window = Window(objective, start if warm else None, scan)
     seen = np.broadcast_to(window.best, start.shape).copy()
     found: Found | None = None
     for growth in _GROWTHS:

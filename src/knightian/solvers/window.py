@@ -31,14 +31,14 @@ class Window:
     It holds any `known` answer, beside which a coarse scan will do.
     """
 
-    def __init__(self, objective: Objective, known: Array | None = None) -> None:
+    def __init__(self, objective: Objective, known: Array | None = None, scan: bool = True) -> None:
         space = self.space = objective.space
         self.objective, self.origin = objective, np.clip(0, space.low, space.high)
-        self.room = np.maximum(space.high - self.origin, self.origin - space.low)
+        self.room = np.maximum(space.implied[1] - self.origin, self.origin - space.low)
         self.radius, self.best, self._value = np.full(space.size, np.inf), space.centre, -np.inf
         # Shares and options have a scale of their own, as do a few whole numbers.
         self.scanned = ~space.scaled & (self.room > np.where(space.integer, _GENEROUS, 0))
-        if isinstance(objective.form, Free) and self.scanned.any():
+        if scan and isinstance(objective.form, Free) and self.scanned.any():
             self._scan(known)
 
     def _values(self, points: Array) -> Array:
@@ -66,6 +66,10 @@ class Window:
         held = np.vstack([self.best] if known is None else [self.best, known])
         radius = np.maximum(self.radius, _MARGIN * np.abs(held - self.origin).max(0))
         self.radius = np.where(radius > 0, np.maximum(radius, space.integer * _GENEROUS), np.inf)
+        # Under a budget that matters, what does not pay beside this plan may pay in place of it.
+        for row, _, most in space.budgets:
+            if _GENEROUS * (row @ (self.best - self.origin)) > most - row @ self.origin:
+                self.radius[row > 0] = np.inf
 
     def _range(self, moving: Array) -> tuple[float, float]:
         room = np.where(self.room < np.inf, self.room, _FARTHEST)[moving]
