@@ -142,7 +142,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     @cache
     def told() -> Method:
         rule = policy.function if isinstance(policy, Coded) else None
-        concave = fit is not None and gap() is None and fit.objective.proof.concave
+        concave = fit is None or (gap() is None and fit.objective.proof.concave)
         return method(job.recipe, rule, answer.ending, gap(), concave)
 
     def under(ambiguity: Doubt | None) -> Solution:

@@ -40,6 +40,8 @@ _MOST_WORK = 1e8
 _ALL_COUPLED, _NEWCOMERS = 64, 32
 # A kink's dual is estimated from this many of the last points. Earlier ones change nothing.
 _TRAIL = 3
+# On exact points, a gain below this share of the spread is of no use to anyone.
+_EXACT = 1e-8
 
 
 class Rounding(NamedTuple):
@@ -74,6 +76,9 @@ class Surface:
         assert reading.utility is not None
         self.objective, self.space, self.utility = objective, objective.space, reading.utility
         self.concave, self.offset = reading.proof.concave, reading.offset
+        recipe = objective.plan.recipe
+        # The share of the utility's spread to which these points stand for the problem.
+        self.resolution = _EXACT if recipe.exact else recipe.tolerance
         self.pilot = Pilot(objective, self.utility)
         # Each kink's width for one unit of rounding. The solver sets them once it has a start.
         self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))

@@ -94,5 +94,5 @@ def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -
     elif any(recipe.census.kind(name) == "continuous" for name in problem.observed):
         reason = "a rule in a continuous signal is found on a grid"
     elif concave:
-        reason = "no bound was found on what decisions far away could gain"
+        reason = "no bound was found on what other decisions could gain"
     return f"The optimum is not proved, because {reason}. It is the best that the search found."

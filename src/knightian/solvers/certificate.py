@@ -14,33 +14,40 @@ from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.surface import Point, Rounding, Surface
 from knightian.solvers import continuation
-from knightian.solvers.continuation import COARSE, FINE, Stage
+from knightian.solvers.damped_newton import Stage, newton_step
 from knightian.solvers.line_search import is_usable
 
-# A bound within this share of the utility's spread is not worth tightening.
-_TIGHT = {FINE: 1e-7, COARSE: 1e-6}
+# A bound within this share of the utility's spread is not worth tightening, in a small problem and
+# in a large one.
+_TIGHT = 1e-7, 1e-6
 # The gain below which the top is flat enough for one plane, and the least rounding at which its
 # slope is more than noise.
-_FLAT, _LEAST_ROUNDING = {FINE: 1e-18, COARSE: 1e-13}, 1e-8
+_FLAT, _LEAST_ROUNDING = (1e-18, 1e-13), 1e-8
 # Surrounding takes a pass for each coordinate, so it is done for no more than these.
 _MOST_SURROUNDED = 500
 # The planes' slopes, as shares of the utility's own. The first is well above the top's error, and
 # costs the bound its square.
 _LEANS = (1e-5, 1e-3, 1e-1)
+# What is left of slopes that cancel is rounding error, if it is below this share of them.
+_CANCELLED = 1e-9
 
 
 def bound(surface: Surface, stage: Stage, value: float) -> float | None:
     """`stage` is the last on the way to the decision whose V is `value`."""
     precision = continuation.precision_of(surface)
-    allowed, last = _TIGHT[precision] * stage.unit, stage
+    allowed, last = _TIGHT[precision.large] * stage.unit, stage
     # The path goes on until the rounding costs the bound little.
     for stage in continuation.follow(surface, last, precision._replace(rounding=_LEAST_ROUNDING)):
         if surface.at(stage.point.x, stage.rounding, True, bends=False).ceiling - value <= allowed:
             break
-    stage = continuation.sharpened(surface, stage, stage.rounding, _FLAT[precision] * stage.unit)
+    stage = continuation.sharpened(
+        surface, stage, stage.rounding, _FLAT[precision.large] * stage.unit
+    )
     top = surface.at(stage.following, stage.rounding, True, stage.point)
     stage = replace(stage, point=top) if is_usable(top) else stage
     top = top if is_usable(top) else surface.at(stage.point.x, stage.rounding, True)
+    if not is_usable(top):
+        return None
     found = _highest(surface.space, [top], top.x, np.ones(top.x.shape), stage.unit)
     if found - top.ceiling <= allowed or top.x.size > _MOST_SURROUNDED:
         return found if found < np.inf else None
@@ -80,25 +87,29 @@ def _around(surface: Surface, stage: Stage, tilts: Array) -> list[Point]:
     # A coordinate at its upper bound must be tilted down, to be held from that side.
     signed = np.where(x >= space.high, -tilts, tilts)
     for tilt in [*(np.eye(x.size).reshape(-1, *x.shape) * signed), -signed]:
-        step = continuation.newton_step(surface, stage, stage.point.slope + tilt)[2]
-        if step.any():
-            moved = np.clip(x + step, space.low, space.high)
-            planes.append(surface.at(moved, stage.rounding, True, bends=False))
+        if (step := newton_step(surface, stage, stage.point.slope + tilt)).move.any():
+            planes.append(surface.at(step.target, stage.rounding, True, bends=False))
     return [own for own in planes if own.value > -np.inf and np.isfinite(own.slope).all()]
 
 
 def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: float) -> float:
-    """The most that the lowest of the planes reaches over the feasible set."""
+    """The most that the lowest of the planes reaches over the feasible set.
+
+    The linear program only proposes weights for the planes and prices for the constraints. The bound
+    is worked out from those, so its tolerances cannot make it false.
+    """
     from scipy import sparse
 
     heights = np.array([p.ceiling + np.vdot(p.slope, x - p.x) for p in planes])
     slopes = np.array([p.slope for p in planes])
     low, high = space.low - x, space.high - x
+    if not np.isfinite(slopes).all():
+        return np.inf
     if len(planes) == 1 and not len(space.matrix):
-        rises = np.where(slopes[0] != 0, slopes[0] * np.where(slopes[0] > 0, high, low), 0)
-        return float(heights[0] + rises.sum())
+        return float(heights[0] + _rise(slopes[0], low, high))
     rows = sparse.kron(sparse.eye_array(len(x)), space.matrix) @ sparse.diags_array(lengths.ravel())
     product = x @ space.matrix.T
+    lower, upper = np.minimum(space.lower - product, 0), np.maximum(space.upper - product, 0)
     found = linear.minimise(
         np.r_[np.zeros(x.size), -1],
         sparse.block_array(
@@ -107,9 +118,21 @@ def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: 
                 [rows, None],
             ]
         ),
-        np.r_[np.full(len(planes), -np.inf), np.minimum(space.lower - product, 0).ravel()],
-        np.r_[(heights - heights[0]) / unit, np.maximum(space.upper - product, 0).ravel()],
+        np.r_[np.full(len(planes), -np.inf), lower.ravel()],
+        np.r_[(heights - heights[0]) / unit, upper.ravel()],
         np.r_[(low / lengths).ravel(), -np.inf],
         np.r_[(high / lengths).ravel(), np.inf],
     )
-    return float(heights[0] - unit * found.bound)
+    if found.duals is None or not (weights := np.maximum(-found.duals[: len(planes)], 0)).any():
+        return np.inf
+    prices = -unit * found.duals[len(planes) :].reshape(lower.shape) / weights.sum()
+    weights = weights / weights.sum()
+    left = np.tensordot(weights, slopes, 1) - prices @ space.matrix
+    # Where planes lean both ways, weights that differ by rounding would cancel their slopes exactly.
+    sizes = np.tensordot(weights, np.abs(slopes), 1) + np.abs(prices) @ np.abs(space.matrix)
+    left = np.where((np.abs(left) <= _CANCELLED * sizes) & (len(planes) > 1), 0.0, left)
+    return float(weights @ heights + _rise(left, low, high) + _rise(prices, lower, upper))
+
+
+def _rise(slope: Array, low: Array, high: Array) -> float:
+    return float(np.where(slope != 0, slope * np.where(slope > 0, high, low), 0).sum())

@@ -36,14 +36,20 @@ def is_usable(point: Point) -> bool:
 
 
 def line_search(
-    at: Callable[[float], Point], start: Point, step: Array, noise: float, concave: bool
+    at: Callable[[float], Point],
+    start: Point,
+    full: Point,
+    step: Array,
+    noise: float,
+    concave: bool,
 ) -> tuple[Point, float]:
-    """A better point and its share of the step, or else the start. Differences in V below `noise`
+    """A better point and its share of the step, or else the start. `full` is at the step's
+    end. Differences in V below `noise`
     mean nothing, but its slope still does."""
     rate = float(np.vdot(start.slope, step))
     low, high, best, share = Trial(0.0, start.value, rate), Trial(1.0), (start, 0.0), 1.0
     for count in range(_MOST_TRIALS):
-        point, own, rising = at(share), Trial(share), False
+        point, own, rising = at(share) if count else full, Trial(share), False
         if is_usable(point):
             own = Trial(share, point.value, float(np.vdot(point.slope, step)))
             gain = point.value - start.value

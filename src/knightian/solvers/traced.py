@@ -11,9 +11,12 @@ from knightian.objective.objective import Objective
 from knightian.objective.surface import Rounding, Surface, surface_of
 from knightian.objective.thinning import thinned
 from knightian.solvers import certificate, continuation, search
-from knightian.solvers.continuation import FINE, ROUGH, Precision, Stage
+from knightian.solvers.continuation import ROUGH, Precision
+from knightian.solvers.damped_newton import Stage
 from knightian.solvers.found import Found
 
+# From an edge with an infinite slope, the start moves these shares of the way to a typical action.
+_INWARD = 1e-9, 1e-3
 # The worst case at a corner is read off at this rounding. Less would leave its weights to rounding
 # error, and the utility's kinks must be far sharper still if they are not to disturb it.
 _SADDLE, _SHARPER = 1e-6, 8.0 ** np.arange(1, 5)
@@ -51,7 +54,7 @@ def summit(
         stage = continuation.first_stage(surface, x, x[len(x) // 2])
     if stage.point.value == -np.inf:
         return Found(x)
-    for share in (1e-9, 1e-3):
+    for share in _INWARD:
         if not np.isfinite(stage.point.slope).all():
             inward = continuation.first_stage(surface, x + share * (typical - x), typical)
             stage = inward if inward.point.value > -np.inf else stage
@@ -64,14 +67,14 @@ def summit(
     if value is None:
         ahead = [continuation.predicted(surface, last, stages[-2], 0.0)] if len(stages) > 1 else []
         x, value = _best(surface, [*ahead, x], last)
-    if precision is FINE and len(stages) > 1:
+    if not precision.large and len(stages) > 1:
         x = search.tidy(objective, x)
     return Found(
         x,
         cache(lambda: _bound(surface, stages, value) if surface.concave else None),
         cache(lambda: _saddle(surface, stages)) if last.point.rounded else None,
         stalled=last.stalled,
-        value=None if precision is FINE else value + surface.offset,
+        value=value + surface.offset if precision.large else None,
     )
 
 

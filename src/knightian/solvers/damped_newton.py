@@ -1,0 +1,200 @@
+"""Newton's method on one rounded V, with a line search and a trust region for each coordinate.
+
+The regions are measured in utility, so no scale or bound of the actions enters.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.model.space import Space
+from knightian.objective.objective import Model
+from knightian.objective.surface import Point, Rounding, Surface
+from knightian.solvers.line_search import TURNED, is_usable, line_search
+from knightian.solvers.newton import check_bounded, curvature_along, unbounded
+from knightian.solvers.quadratic import concave_model, model_step
+
+# A region that holds a step back grows by this factor, and one that was too wide is cut to this
+# many times the step that was taken.
+_GROWTH, _AFTER_CUT = 10.0, 10.0
+# A step cut to less than this share has met a wall, and only the coordinates that lead into it
+# are held back: those with this share of the blame.
+_WALL, _BLAMED = 1e-3, 1e-3
+# Where V is −∞ the blame is found by trying each coordinate, if there are no more than these.
+_MOST_TRIED = 64
+# Steps in all, and steps in a row that gain nothing, after which a search has stalled.
+_MOST_STEPS, _MOST_IDLE = 200, 8
+# A step is taken for the last if the next would promise this share of the tolerance.
+_SURE = 0.5
+# An action that has grown this many times over, and is still growing, has no best value.
+_RUNAWAY = 1e8
+# V hardly feels a cell with less weight than the first, so it is watched apart. One with less than
+# the second is left where the others leave it.
+_RARE, _LEAST_MASS = 1e-3, 1e-14
+# A constraint may be off by this share of its terms before a point is repaired.
+_DRIFT = 1e-14
+_NOISE = 8 * np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Attributes:
+    unit: the utility's spread, and `sensitivity` how fast it changes along each coordinate.
+    radius: how much utility a step may move along each coordinate of each cell.
+    following: where Newton's next step leads.
+    stalled: whether the steps ran out, or stopped gaining, short of the top.
+    value: the true V at `following`, if that is known.
+    """
+
+    point: Point
+    rounding: Rounding
+    unit: float
+    sensitivity: Array
+    radius: Array
+    following: Array
+    steps: int = 0
+    stalled: bool = False
+    value: float | None = None
+
+    @property
+    def noise(self) -> float:
+        """The least difference in V that is not rounding error."""
+        sizes = np.abs(self.point.x).max(0) @ self.sensitivity
+        return float(_NOISE * (abs(self.point.value) + self.unit + sizes))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step to the top of a model, to `target`.
+
+    Attributes:
+        used: its length along each coordinate, as a share of the trust region.
+        rates: V's slope along it, from each cell.
+    """
+
+    model: Model
+    target: Array
+    move: Array
+    used: Array
+    rates: Array
+    promised: float
+
+
+def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> Step:
+    """With the stage's curvature, and its slope unless another is given."""
+    model, x = stage.point.model(), stage.point.x
+    model = model if surface.concave else concave_model(model, reflect=True)
+    model = model if slope is None else model._replace(slope=slope)
+    sensitivity = stage.sensitivity
+    if not sensitivity.all():
+        # A coordinate that the pilot did not feel goes by its own slope or curvature.
+        mass, bends = model.mass[:, None] + 1e-300, np.abs(np.diagonal(model.bend, 0, 1, 2))
+        own = np.maximum(np.abs(model.slope) / mass, np.sqrt(bends / mass * stage.unit))
+        sensitivity = np.where(sensitivity > 0, sensitivity, np.where(own > 0, own, 1.0))
+    box = stage.radius / sensitivity * ~surface.space.integer
+    target = _inside(surface.space, x + np.nan_to_num(model_step(surface.space, x, model, box)))
+    move = target - x
+    rates = np.vecdot(model.slope, move)
+    promised = float(rates.sum() - curvature_along(model, move) / 2)
+    return Step(model, target, move, np.abs(move) / (box + 1e-300), rates, promised)
+
+
+def _inside(space: Space, x: Array) -> Array:
+    """A step's end, which keeps to the constraints but for rounding."""
+    x = np.clip(x, space.low, space.high)
+    return x if space.feasible(x, _DRIFT).all() else space.repair(x, whole=False)
+
+
+def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False) -> Stage:
+    """Until no step promises `tolerance`. It may be `hasty` if nothing is rounded and a pass is
+    dear, and then values its last step without a slope."""
+    idle, origin, earlier = 0, stage.point.x, np.inf
+    stage = replace(stage, value=None)
+    for count in range(_MOST_STEPS):
+        point, step = stage.point, newton_step(surface, stage)
+        if _is_last(stage, step, tolerance):
+            return replace(stage, following=step.target, steps=count, stalled=False)
+        if idle > _MOST_IDLE:
+            if _is_running_away(surface.space, point.x, step.move, origin):
+                raise unbounded()
+            break
+        # Newton's steps promise ever less, each by at least the share that the last one did.
+        if hasty and not point.rounded and step.promised**2 < _SURE * tolerance * earlier < np.inf:
+            value = surface.value(step.target)
+            if abs(value - point.value - step.promised) < step.promised / 2:
+                return replace(stage, following=step.target, steps=count + 1, value=value)
+        at = partial(_along, surface, stage, step.move)
+        full = at(1.0)
+        found, share = line_search(at, point, full, step.move, stage.noise, surface.concave)
+        gained = found.value - point.value > max(stage.noise, tolerance / _MOST_STEPS)
+        idle, earlier = 0 if gained else idle + 1, step.promised if share == 1 else np.inf
+        stage = replace(
+            stage, point=found, radius=_resized(surface, stage, step, full, found, share)
+        )
+        check_bounded(surface.objective, found.x)
+        if surface.objective.strayed(found.x):
+            return replace(stage, following=found.x, steps=count + 1)
+    free = newton_step(surface, replace(stage, radius=np.maximum(stage.radius, stage.unit)))
+    stalled = free.promised > max(
+        tolerance, _MOST_STEPS * stage.noise, surface.resolution * stage.unit
+    )
+    return replace(stage, following=stage.point.x, steps=_MOST_STEPS, stalled=stalled)
+
+
+def _is_last(stage: Stage, step: Step, tolerance: float) -> bool:
+    mass = step.model.mass
+    # A rare signal deserves its best action too, so its cell is judged by its own weight.
+    rare = (mass < _RARE) & (mass > _LEAST_MASS) & (np.abs(step.rates) > 2 * tolerance * mass)
+    # A step that only a shrunken region makes small is no sign of the top.
+    held = (step.used > 0.9) & (stage.radius < stage.rounding.kinks) & (mass > _LEAST_MASS)[:, None]
+    return bool(step.rates.sum() <= 2 * tolerance and not rare.any() and not held.any())
+
+
+def _along(surface: Surface, stage: Stage, move: Array, share: float) -> Point:
+    x = np.clip(stage.point.x + share * move, surface.space.low, surface.space.high)
+    if surface.objective.beyond_reach(x):
+        return Point(x, -np.inf)
+    return surface.at(x, stage.rounding, near=stage.point)
+
+
+def _resized(
+    surface: Surface, stage: Stage, step: Step, full: Point, found: Point, share: float
+) -> Array:
+    """The trust regions after a step, whose `full` length was cut to a share."""
+    radius, taken = stage.radius, share * step.used * stage.radius
+    grown = np.where(step.used > 0.9, _GROWTH * radius, radius)
+    if share < _WALL and (blamed := _blamed(surface, stage, step, full)).any():
+        return np.where(blamed, np.maximum(taken, radius * _NOISE), radius)
+    if share < 1:
+        cut = max(_AFTER_CUT * taken.max(), radius.max() / _GROWTH**2)
+        grown = np.minimum(radius, cut)
+    if len(radius) == 1:
+        return grown
+    # A cell's own slope says that its step was too long, however little V feels it.
+    over = (step.rates > 0) & (np.vecdot(found.slope, step.move) < -TURNED * step.rates)
+    over &= bool(surface.utility.bent) | (step.model.mass < _RARE)
+    shorter = np.maximum(taken.max(-1, keepdims=True) / _AFTER_CUT, stage.rounding.kinks)
+    return np.where(over[:, None], np.minimum(grown, shorter), grown)
+
+
+def _blamed(surface: Surface, stage: Stage, step: Step, full: Point) -> Array:
+    """The coordinates along which V falls away."""
+    if is_usable(full):
+        blame = (stage.point.slope - full.slope) * step.move
+        return blame > _BLAMED * blame.max()
+    blamed, moving = np.zeros(step.move.shape, bool), np.argwhere(step.move)
+    for place in map(tuple, moving) if 1 < len(moving) <= _MOST_TRIED else ():
+        alone = np.zeros(step.move.shape)
+        alone[place] = step.move[place]
+        blamed[place] = _along(surface, stage, alone, _WALL).value == -np.inf
+    return blamed
+
+
+def _is_running_away(space: Space, x: Array, move: Array, origin: Array) -> bool:
+    """A value that grows like a logarithm gains as much from each doubling of the action, until
+    that gain is lost in the rounding of the utility."""
+    open_ended = np.isinf(np.where(move > 0, space.high, space.low)) & (move * x > 0)
+    far = np.abs(x) > _RUNAWAY * np.maximum(np.abs(origin), space.width)
+    return bool((open_ended & far & (np.abs(move) > np.abs(x) / _GROWTH)).any())
