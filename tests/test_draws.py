@@ -237,3 +237,18 @@ def test_arviz_summarises_the_worst_case():
     assert float((draws["sky"] == "sun").mean()) == approx(0.5, abs=0.01)
     # The draws are in random order, so ArviZ must find them all but independent.
     assert float(az.ess(draws)["theta"].sel(school="Choate")) == approx(20_000, rel=0.1)
+
+
+def test_a_layer_may_be_a_list_of_paths_as_cmdstanpy_gives_them(tmp_path):
+    def chains(header, *rows):
+        paths = [tmp_path / f"{header}{i}.csv" for i in range(len(rows))]
+        for path, own in zip(paths, rows, strict=True):
+            path.write_text("\n".join(["# stan_version_major = 2", header, *own.split()]))
+        return list(map(str, paths))
+
+    problem = kn.Problem(
+        prior=chains("lp__,theta", "0,1 0,2", "0,3 0,4"),
+        likelihood=chains("y", "2 3", "4 5"),
+        utility=lambda theta, y: (y - theta) ** 2,
+    )
+    assert kn.evaluate(problem).value == approx(1)

@@ -241,3 +241,45 @@ def test_decisions_go_by_label_in_every_form():
 def test_a_tilts_weights_go_by_label():
     tilt = kn.KL(xi=2).tilt(MEANS, pd.Series({"radio": 9, "tv": 1}))
     assert tilt.value == approx(entropic([2, 1], [1, 9], 2))
+
+
+GAINS = pd.DataFrame({"tv": [3.0], "radio": [2.0], "web": [1.0]})
+LIMITS = pd.DataFrame([[0, 1, 0], [0, 0, 1]], ["radio cap", "tv cap"], ["web", "radio", "tv"])
+
+
+def best_mix(shares):
+    problem = kn.Problem(
+        prior={"gain": kn.Finite(GAINS)},
+        actions={"mix": shares},
+        utility=lambda mix, gain: mix @ gain,
+    )
+    return kn.solve(problem).value
+
+
+def test_a_constraint_given_row_by_row_goes_by_label():
+    rows = [LIMITS.iloc[0], LIMITS.iloc[1][::-1]]
+    for given, high in (
+        (rows, {"tv cap": 0.2, "radio cap": 0.3}),
+        ([row.to_dict() for row in rows], [0.3, 0.2]),
+    ):
+        shares = kn.Simplex(list(GAINS), constraints=(given, None, high))
+        assert best_mix(shares) == approx(0.2 * 3 + 0.3 * 2 + 0.5)
+
+
+def test_an_action_with_no_labels_takes_those_of_its_constraints():
+    with pytest.raises(kn.InputError, match="pair wrongly"):
+        best_mix(kn.Simplex(3, constraints=(LIMITS, None, [0.3, 0.2])))
+    both = [(LIMITS.iloc[0][list(GAINS)], None, 0.3), (LIMITS.iloc[1], None, 0.2)]
+    assert best_mix(kn.Simplex(3, constraints=both)) == approx(1.7)
+
+
+def test_caps_in_one_column_or_one_row_of_a_frame_are_a_vector():
+    caps = pd.DataFrame({"cap": {"web": 1, "tv": 0.2, "radio": 0.3}})
+    for high in (caps, caps.T):
+        assert best_mix(kn.Simplex(list(GAINS), high)) == approx(1.7)
+
+
+def test_letter_case_does_not_hide_two_orders():
+    with pytest.raises(kn.InputError, match="pair wrongly"):
+        best_mix(kn.Simplex(["Web", "Radio", "TV"]))
+    assert best_mix(kn.Simplex(["TV", "Radio", "Web"])) == approx(3)

@@ -19,7 +19,8 @@ _MOST_SHOWN = 8
 
 
 def as_labelled(value: Any) -> pd.Series | pd.DataFrame | None:
-    """A mapping, a frame, a Series or a `DataArray` as a pandas object. Otherwise `None`."""
+    """A mapping, a frame, a Series, a `DataArray` or a list of labelled rows as a pandas object.
+    Otherwise `None`."""
     if isinstance(value, pd.Series | pd.DataFrame):
         return value
     if isinstance(value, Mapping):
@@ -29,7 +30,20 @@ def as_labelled(value: Any) -> pd.Series | pd.DataFrame | None:
         return pd.DataFrame({series.name: series.to_numpy() for series in value.get_columns()})
     if hasattr(value, "dims") and hasattr(value, "to_pandas") and value.ndim in (1, 2):
         return value.to_pandas()
+    if isinstance(value, list | tuple) and value and all(map(_is_row, value)):
+        return _stacked(list(map(as_labelled, value)))
     return None
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, pd.Series | Mapping)
+
+
+def _stacked(rows: list[Any]) -> pd.DataFrame:
+    """Rows under the labels of the first. Their names label them, if each has its own."""
+    columns, names = rows[0].index, as_index(row.name for row in rows)
+    cells = [row.to_numpy()[positions(row.index, columns, "a row")] for row in rows]
+    return pd.DataFrame(cells, names if names.is_unique and not names.hasnans else None, columns)
 
 
 def as_index(labels: Iterable[Any]) -> pd.Index:
@@ -106,9 +120,9 @@ def _transposed(frame: pd.DataFrame, axes: Sequence[Sequence[Any] | None]) -> bo
 
 def weights_for(values: Any, weights: Any) -> Any:
     """Labelled weights in the order of the values: by their index, or else by the values."""
-    given, own = as_labelled(weights), as_labelled(values)
-    if not isinstance(given, pd.Series):
+    if not isinstance(given := as_labelled(weights), pd.Series):
         return weights
+    own = None if isinstance(values, list | tuple) else as_labelled(values)
     index, points = None if own is None else own.index, _points(values if own is None else own)
     if points is not None and (index is None or permutation(given.index, index) is None):
         if numbers_rows(given.index):
@@ -152,6 +166,14 @@ def by_label(values: Mapping[str, Any], labels: Mapping[str, Sequence[Any]]) -> 
     return found
 
 
+def plain_label(label: str) -> str:
+    """A label without its letter case, spacing, width and final stop."""
+    plain = label if label.isascii() else unicodedata.normalize("NFKC", label)
+    # The space in "1 12" is all that tells it from "11 2".
+    key = "".join(re.sub(r"(?<=\d)\s+(?=\d)", "\0", plain).casefold().split())
+    return key.rstrip(".,;:") or key
+
+
 def lookalikes(labels: Iterable[Any]) -> str | None:
     """What is wrong, if two distinct labels differ only in case, spacing, width or a final stop.
 
@@ -161,10 +183,7 @@ def lookalikes(labels: Iterable[Any]) -> str | None:
     for label in labels:
         if not isinstance(label, str):
             continue
-        plain = label if label.isascii() else unicodedata.normalize("NFKC", label)
-        # The space in "1 12" is all that tells it from "11 2".
-        key = "".join(re.sub(r"(?<=\d)\s+(?=\d)", "\0", plain).casefold().split())
-        if (first := seen.setdefault(key.rstrip(".,;:") or key, label)) != label:
+        if (first := seen.setdefault(plain_label(label), label)) != label:
             return (
                 f"the labels {first!r} and {label!r} look alike. Spell them one way, or if they "
                 "are two labels, rename one."

@@ -47,6 +47,7 @@ class Action:
             raise InputError(f"An action needs at least one number, not the shape {self.shape}.")
         if named and len(self.shape) > 1:
             raise InputError(f"Only a vector takes names, not an action of shape {self.shape}.")
+        self.axes = self.axes or _constrained_axes(constraints, self.shape)
         if self.axes:
             self.axes = (None,) * (len(self.shape) - len(self.axes)) + self.axes
         if any(own and len(own) != n for own, n in zip(self.axes, self.shape, strict=False)):
@@ -163,10 +164,22 @@ def _axes_of(parts: Iterable[Any]) -> tuple[tuple[Any, ...] | None, ...]:
     return tuple(axes.get(axis) for axis in range(min(axes, default=0), 0))
 
 
+def _constrained_axes(
+    constraints: Any, shape: tuple[int, ...]
+) -> tuple[tuple[Any, ...] | None, ...]:
+    """The labels of the constraints' coefficients, for an action that has none of its own."""
+    given = (as_labelled(each[0]) for each in _listed(constraints) if _is_triple(each))
+    # A frame has a row for each constraint on a vector, but is one constraint on a matrix.
+    parts = [d.iloc[0] if d.ndim > len(shape) else d for d in given if d is not None and len(d)]
+    return _axes_of(part for part in parts if np.shape(part) == shape)
+
+
 def _placed(part: Any, axes: Sequence[Any], what: str) -> Any:
     """A bound in the order of the labels. One with the labels of a matrix's rows runs down it."""
     if (data := as_labelled(part)) is None:
         return part
+    if data.ndim > len(axes) == 1 and 1 in data.shape:  # A vector, as read from a file.
+        data = data.iloc[:, 0] if data.shape[1] == 1 else data.iloc[0]
     if data.ndim == 1 and len(axes) == 2:
         rows, columns = (own is not None and set(own) == set(data.index) for own in axes)
         if rows and not columns:
@@ -203,8 +216,8 @@ class Interval(Action):
 
     Args:
         integer: allow whole numbers only. An array says so for each component.
-        names: labels for the components of a vector. By default, those of the bounds. A Series,
-            a frame or a mapping among the other arguments is matched by label.
+        names: labels for the components of a vector. By default, those of the bounds, or else
+            of the constraints. A Series, a frame or a mapping among those is matched by label.
         constraints: a SciPy `LinearConstraint`, a tuple (coefficients, low, high), or a list of
             them. Only the tuple keeps labels. A matrix action is read row by row.
     """

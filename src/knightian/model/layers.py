@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -158,6 +159,8 @@ def _entries(layer: Any, title: str) -> dict[Any, Any]:
         return {}
     if isinstance(layer, Finite) and layer.sample is not None:
         return {_TABLE: layer}
+    if isinstance(layer, list | tuple):  # A layer has no labels, so text can only be a path.
+        layer = [Path(item) if isinstance(item, str) else item for item in layer]
     if (sample := read_sample(layer)) is not None:
         return {_TABLE: Draws(sample)}
     if not isinstance(layer, Mapping):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from knightian.errors import InputError
-from knightian.labels import Axes, as_labelled, numbers_rows, shown
+from knightian.labels import Axes, as_labelled, numbers_rows, plain_label, shown
 from knightian.model.actions import Action
 from knightian.model.functions import Function
 from knightian.model.variables import Variable
@@ -48,6 +48,13 @@ def refuse_crossed(
     _arriving(utility, orders, actions)
 
 
+def _spelled(labels: tuple[Any, ...]) -> list[str]:
+    """Gold and gold are one label, unless one vector has both."""
+    texts = list(map(str, labels))
+    plain = list(map(plain_label, texts))
+    return plain if len(set(plain)) == len(plain) else texts
+
+
 def _arriving(
     function: Function, orders: Mapping[str, _Orders], actions: Mapping[str, Action]
 ) -> _Orders:
@@ -55,8 +62,8 @@ def _arriving(
     seen: dict[frozenset[str], tuple[Any, ...]] = {}
     # An action's names are the easier to change, so a variable's order comes first.
     for labels in sorted(arriving, key=lambda labels: arriving[labels] in actions):
-        first = seen.setdefault(frozenset(map(str, labels)), labels)
-        if list(map(str, first)) != list(map(str, labels)):
+        first = seen.setdefault(frozenset(_spelled(labels)), labels)
+        if _spelled(first) != _spelled(labels):
             name = arriving[labels]
             remedy = (
                 f"Give {name!r} the names {shown(first)}"
