@@ -17,7 +17,6 @@ from knightian.readers.delimited import decode, read_delimited
 from knightian.readers.header import EMPTY
 from knightian.readers.limits import check_size
 from knightian.readers.table import Table, cell_text, check_distinct, matches
-from knightian.readers.workbook import read_workbook
 
 
 def read_table(source: object, text_columns: Iterable[str] = ()) -> pd.DataFrame:
@@ -65,6 +64,8 @@ def parse(
     if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
         return _from_frame(name, _read_parquet(name, data))
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from knightian.readers.workbook import read_workbook  # A CSV need not load XML's parser.
+
         return _with_rows(read_workbook(name, data, wanted))
     data, notes = decode(name, data)
     table = read_delimited(name, data, labels, wanted)
