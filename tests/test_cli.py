@@ -197,6 +197,8 @@ def test_save_and_report(solved):
         ("risky.csv --phi1 cvar:2", 2, "at most 1"),
         ("risky.csv --phi1 kl:2 --xi1 1", 2, "takes no number"),
         ("risky.csv --phi1 wasserstein --xi1 1", 2, "must be kl"),
+        ("risky.csv --wtp 20.000", 2, "thousands separators"),
+        ("--wtp 1 risky.csv", 2, "put it before --wtp"),
         ("risky.csv --wtp 0", 2, "no column of costs"),
         ("risky.csv --costs costs.csv", 2, "--costs does not apply"),
         ("five.csv", 2, "column 'w' looks like each row's probability"),

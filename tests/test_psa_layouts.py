@@ -181,3 +181,27 @@ def test_close_strategies_are_printed_apart():
     assert "inc. cost inc. effect ICER" in text
     assert "old 250,000.10 14.20011 – – –" in text
     assert "new 250,000.40 14.20035 0.3000 0.0002400 1,250" in text
+
+
+def test_swapped_tables_are_refused():
+    costs = pd.DataFrame({"cost_old": [900, 950], "cost_new": [1400, 1300]})
+    effects = pd.DataFrame({"qaly_old": [5.0, 5.2], "qaly_new": [5.3, 5.5]})
+    assert kn.solve(kn.Problem.from_psa(costs, effects, 10_000)).value == approx(54_000 - 1350)
+    with pytest.raises(kn.InputError, match="Swap the two tables"):
+        kn.Problem.from_psa(effects, costs, 10_000)
+
+
+@pytest.mark.parametrize("name", ["DALYs", "qalys_lost"])
+def test_health_lost_is_not_maximised(name):
+    keys = pd.DataFrame({"sim": [1, 1, 2, 2], "arm": ["old", "new"] * 2})
+    costs, lost = keys.assign(cost=[0, 10, 0, 30]), np.array([3.0, 1, 5, 2])
+    wide = pd.DataFrame({f"{name}_old": [3, 5], f"{name}_new": [1, 2]})
+    for tables in (
+        (costs, keys.assign(**{name: lost})),
+        (costs.assign(**{name: lost}), None),
+        (pd.DataFrame({"old": [0, 0], "new": [10, 30]}), wide),
+    ):
+        with pytest.raises(kn.InputError, match=f"'{name}.*health lost.*sign"):
+            kn.Problem.from_psa(*tables, 100)
+    averted = kn.Problem.from_psa(costs.assign(dalys_averted=-lost), wtp=100)
+    assert kn.solve(averted).value == approx(-150 - 20)

@@ -30,6 +30,11 @@ OTHERS = {
     "German dates": {"Datum": [f"{day}.03.2024" for day in range(1, 13)]},
     "durations": {"lead": pd.to_timedelta(range(12), "D")},
     "years": {"Year": range(2013, 2025)},
+    "years, latest first": {"Year": range(2024, 2012, -1)},
+    "months": {"year": np.repeat([2023, 2024], 6), "month": [*range(7, 13), *range(1, 7)]},
+    "dates in digits": {"date": range(20240131, 20241331, 100)},
+    "replicates of two groups": {"rep": np.tile(range(1, 7), 2)},
+    "saved thrice by pandas": {"Unnamed: 0.1": range(12), "Unnamed: 0": range(12)},
     "R": {".chain": 1, ".iteration": range(1, 13), ".draw": range(1, 13)},
     "Stan": {"lp__": np.linspace(5, 9, 12), "chain__": 1.0, "draw__": np.arange(12.0)},
     "ArviZ, thinned": {"chain": np.repeat([0, 1], 6), "draw": np.tile(range(0, 30, 5), 2)},
@@ -42,7 +47,7 @@ OTHERS = {
 @pytest.mark.parametrize("kind", OTHERS)
 def test_only_payoffs_are_actions(read, kind):
     others = pd.DataFrame(OTHERS[kind], index=range(12))
-    orders = [[others, PAYOFFS]] + [[PAYOFFS, others]] * (kind != "years")
+    orders = [[others, PAYOFFS], [PAYOFFS, others]]
     for frame in (pd.concat(parts, axis=1) for parts in orders):
         for table in (payoff_table(frame), read(frame)):
             assert list(table.payoffs) == ["build", "wait"]
@@ -58,6 +63,10 @@ def test_only_payoffs_are_actions(read, kind):
         "A,B\n0.2,0.5\n0.8,0.4\n",
         "prob_cure_old,prob_cure_new\n0.5,0.7\n0.6,0.2\n0.4,0.3\n",
         "weight loss,rest\n-2,0\n5,1\n",
+        "Equal weight,momentum\n1.01,1.02\n0.98,0.97\n",
+        "weight_loss_drug,prior_auth,high frequency,diet\n5,3,2,1\n6,2,4,0\n",
+        "single,day,week,month,year\n3,8,25,12,700\n9,8,25,12,700\n",
+        "now,next_year\n1800,2000\n2300,2000\n",
         "red,black\nTRUE,FALSE\nFALSE,TRUE\n",
     ],
 )
@@ -129,6 +138,10 @@ def test_log_weights_weight_the_rows():
         "0.01,0.035\n104.125,97.375\n88.625,95.875\n",
         "0;0,05;0,1\n0,31;0,74;0,12\n0,57;0,21;0,93\n",
         "0,1,2\n5,9,4\n7,2,8\n",
+        "0,1\n5,3\n2,6\n4,4\n",
+        "Demand,10,20,30\nlow,50,20,-10\nhigh,50,100,150\n",
+        "Demand,10,20,50\nlow,50,20,-70\nhigh,50,100,250\n",
+        "10,20,30\n50,20,-10\n50,100,150\n",
         "10,20\n113,87\n95,142\n",
     ],
 )
@@ -138,6 +151,37 @@ def test_a_first_row_that_may_be_a_header_is_refused_until_the_actions_are_liste
     first, *rows = text.splitlines()
     last = first.split(";" if ";" in first else ",")[-1]
     assert len(read(text, actions=[last]).payoffs[last]) == len(rows)
+
+
+@pytest.mark.parametrize(
+    "text", ["100,50,0\n40,50,60\n-20,50,90\n", "0,1\n1,0\n", "boom,4,10\nslump,4,0\n"]
+)
+def test_small_tables_with_no_header_are_data(read, text):
+    last = [float(line.split(",")[-1]) for line in text.split()]
+    assert list(read(text).payoffs.values())[-1].tolist() == last
+
+
+def test_row_numbers_that_sampling_left_are_no_action():
+    frame = PAYOFFS.set_axis([40, 7, 93, 12, 58, 3, 71, 26, 85, 19, 64, 30]).reset_index()
+    with pytest.raises(kn.InputError, match="'index' counts the rows"):
+        payoff_table(frame)
+
+
+@pytest.mark.parametrize("zero", ["-", " $-   ", "- €"])
+def test_an_accountants_zeros_are_not_passed_over(read, zero):
+    with pytest.raises(kn.InputError, match=r"'nothing' holds only dashes.*write 0"):
+        read(f"A,B,nothing\n1,-2,{zero}\n-2,1,{zero}\n")
+
+
+def test_log_weights_under_another_name_are_no_action(read):
+    with pytest.raises(kn.InputError, match=r"'log_weight' looks like log-weights.*'\.log_weight'"):
+        read("A,B,log_weight\n-10,-20,-1\n-20,-10,-2\n")
+
+
+def test_costs_and_effects_are_no_actions(read):
+    with pytest.raises(kn.InputError, match=r"holds costs and effects.*--wtp"):
+        read("sim,strategy,cost,qaly\n1,old,900,5.1\n1,new,1400,5.3\n")
+    assert list(read("low cost,high effect\n1,2\n3,1\n").payoffs) == ["low cost", "high effect"]
 
 
 def test_random_numbers_with_no_header_are_data(read):

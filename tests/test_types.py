@@ -165,3 +165,11 @@ def test_a_files_date_may_be_asked_for_in_any_form(day, tmp_path):
     (path := tmp_path / "t.csv").write_text("day,A,B\n2024-01-01,3,0\n2024-01-02,0,3\n")
     solution = kn.solve(kn.Problem.from_table(path, signal="day", exact=True))
     assert solution.decide(day=day) == {"action": "B"}
+
+
+@pytest.mark.parametrize("words", ["PRAWDA FAŁSZ", "SANT FALSKT", "TOSI EPÄTOSI", "ИСТИНА ЛОЖЬ"])
+def test_a_spreadsheets_truth_values_in_its_own_language(tmp_path, words):
+    yes, no = words.split()
+    (path := tmp_path / "t.csv").write_text(f"open;x\n{yes};1\n{no};5\n", encoding="utf-8")
+    problem = kn.Problem(prior=path, utility=lambda open, x: x if open else 0)
+    assert kn.evaluate(problem).value == pytest.approx(0.5)

@@ -109,12 +109,17 @@ def names(text: str) -> list[str]:
 
 def amounts(text: str) -> list[float]:
     """A number, or a list of them with commas."""
-    if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?|(.*[, ])?0\d.*", text):
+    if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?|(.*[, ])?0\d.*|[1-9]\d{0,2}\.\d\d0", text):
         raise argparse.ArgumentTypeError(
             f"{text!r} may be part or all of one number with thousands separators. Write 20000 "
             "without them, and a list with spaces, as in 100 200"
         )
-    return [float(part) for part in re.split(r"[,\s]+", text.strip(", "))]
+    try:
+        return [float(part) for part in re.split(r"[,\s]+", text.strip(", "))]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number such as 20000. If it is the file, put it before --wtp"
+        ) from None
 
 
 def count(text: str) -> int:

@@ -7,34 +7,57 @@ import numpy as np
 import pandas as pd
 
 from knightian.errors import InputError
-from knightian.readers.ids import counts_rows, is_sampler_name
+from knightian.readers.ids import (
+    LOG_WEIGHT,
+    MANY_ROWS,
+    counts_rows,
+    is_sampler_name,
+    may_be_id_name,
+)
 from knightian.readers.numbers import quoted
-from knightian.readers.table import Array, Floats, Table, fold
+from knightian.readers.table import Array, Floats, Table, cell_text, fold
 
 _CHANCE = re.compile(
     r"(.*[\W_])?(probs?|proba|probab[a-zà-ÿ]+|chances?|likelihoods?|weights?|priors?|freq"
     r"|frequenc(y|ies)|\w*wahrscheinlichkeit|gewicht|poids|peso|kans)([\W_].*)?|counts?"
 )
+# Portfolios, diets and policies with one of those words in their names.
+_NO_CHANCE = re.compile(
+    r"(equal|cap|value|market|risk|vol|over|under|light|heavy|high|low)[\W_](weight|freq)"
+    r"|weight[\W_](loss|gain|management|watchers|training)|prior[\W_](auth|approval|year)"
+)
 # These could name an action too, so their values must also be fractions or percentages.
 _MAYBE_CHANCE = re.compile(r"(p|pr|w|wt|%|pct|percent|share|anteil) ?(\(.*\))?")
 # Chances that were rounded to two places, such as three of 0.33, miss 1 by no more than this.
 _ROUNDING = 0.0201
-# So many rows do not count up from 0 or 1 by chance.
-_SURELY_COUNTS = 10
+_LOG_CHANCE = re.compile(r"log[ _.]?(weights?|w)")
+# A spreadsheet's accounting format shows zero so, and saves it so in a CSV.
+_DASH = re.compile(r"[$€£¥₹]? *[-–] *[$€£¥₹]?")
 
 
 def value_columns(table: Table, taken: Collection[str]) -> list[str]:
     """The columns of numbers that are not `taken`, or failing any, those of truth values."""
     rest = [name for name in table.names if name not in taken and not is_sampler_name(name)]
+    for name in rest:
+        if all(_DASH.fullmatch(cell_text(cell)) for cell in table.frame[name]):
+            raise InputError(
+                f"{table.name}, column {quoted(name)} holds only dashes. If they are zeros, write "
+                "0. If they are blanks, delete the column."
+            )
     return list(filter(table.has_numbers, rest)) or list(filter(table.has_truths, rest))
 
 
 def refuse_counter(table: Table, columns: dict[str, Floats]) -> None:
-    """Refuse a first column that numbers the rows under a name that no id is known by."""
+    """Refuse a first column that numbers the rows under a name that no id is known by, or that
+    has an id's name and keeps the numbers of rows that were sampled or sorted."""
     name, values = next(iter(columns.items()))
     # A and B are what small examples call their actions, and those do count up.
-    named = len(name) > 2 and len(columns) > 1 and len(values) >= _SURELY_COUNTS
-    if named and counts_rows(values) and (np.diff(values) > 0).all():
+    named = len(name) > 2 and len(columns) > 1 and len(values) >= MANY_ROWS
+    if not named:
+        return
+    counts = counts_rows(values) and (np.diff(values) > 0).all()
+    kept = may_be_id_name(name) and values.min() >= 0 and not (values % 1).any()
+    if counts or (kept and pd.Index(values).is_unique):
         raise InputError(
             f"{table.name}, column {quoted(name)} counts the rows. If it is an id, call it 'id'. "
             "If it is an action, list the actions."
@@ -45,6 +68,11 @@ def refuse_chances(
     table: Table, columns: dict[str, Floats], remedy: str, models: Array | None = None
 ) -> None:
     """Refuse a column that stands out as probabilities, by its name or by adding up to 1."""
+    if logs := [name for name in columns if _LOG_CHANCE.fullmatch(fold(name))]:
+        raise InputError(
+            f"{table.name}, column {quoted(logs[0])} looks like log-weights, and not payoffs. "
+            f"Call it {quoted(LOG_WEIGHT)} to weight the rows by it, or list the actions."
+        )
     groups = None if models is None else pd.factorize(models)[0]
     summing = [name for name, values in columns.items() if _adds_up(values, groups)]
     named = [name for name, values in columns.items() if _is_called_chance(name, values)]
@@ -76,6 +104,8 @@ def refuse_row_of_chances(table: Table, columns: dict[str, Floats]) -> None:
 
 
 def _is_called_chance(name: str, values: Floats) -> bool:
+    if _NO_CHANCE.search(fold(name)):
+        return False
     if _MAYBE_CHANCE.fullmatch(fold(name)):
         return bool(values.min() >= 0 and (values.max() <= 1 or np.isclose(values.sum(), 100)))
     return _CHANCE.fullmatch(fold(name)) is not None and bool(values.min() >= 0)

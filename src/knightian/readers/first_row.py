@@ -15,10 +15,15 @@ _MOST = 0.75
 _OTHER_SCALE = 10
 # Plans go by the year, by five years or by the decade, and few rates of interest pass 20%.
 _YEAR_STEPS, _HIGH_RATE = ({1}, {5}, {10}), 0.2
+# Any two numbers are a series, rising or falling.
+_SERIES = 3
 
 
-def stands_apart(first: list[str], below: list[list[str]]) -> bool:
-    """Whether the cells of the `first` row are in a series, and unlike those `below` them."""
+def stands_apart(first: list[str], below: list[list[str]], *, labelled: bool) -> bool:
+    """Whether the cells of the `first` row are in a series, and unlike those `below` them.
+
+    A table whose rows are `labelled` nearly always has a header, so less will do for it.
+    """
     names = np.array(list(map(_value, first)))
     rows = np.array([list(map(_value, row)) for row in below]).reshape(len(below), len(first))
     values = rows[np.isfinite(rows)]
@@ -33,6 +38,8 @@ def stands_apart(first: list[str], below: list[list[str]]) -> bool:
         return bool(np.mean(["%" not in cell for row in below for cell in row]) >= _MOST)
     if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
         return False
+    if _are_positions(names, values) or (labelled and _are_quantities(names)):
+        return True
     size, typical = np.abs(names), np.median(np.abs(values))
     finest = min(_last_place(name) for name in names if name)
     return bool(
@@ -40,8 +47,27 @@ def stands_apart(first: list[str], below: list[list[str]]) -> bool:
         or size.max() * _OTHER_SCALE < typical
         or (names.min() >= 0 and names.max() <= _HIGH_RATE and names.max() < values.min())
         or size.min() > np.abs(values).max() * _OTHER_SCALE
-        or (len(steps) > 1 and _even(names) and np.mean([not _even(r) for r in rows]) >= _MOST)
+        or (len(names) >= _SERIES and _even(names) and _unlike(names, rows) >= _MOST)
     )
+
+
+def _are_positions(names: Floats, values: Floats) -> bool:
+    """pandas calls an array's columns 0, 1, 2, ..."""
+    return np.array_equal(names, np.arange(len(names))) and not np.isin(values, names).all()
+
+
+def _are_quantities(names: Floats) -> bool:
+    """Orders, doses and prices on offer are whole numbers, and are listed from the least."""
+    rising = len(names) >= _SERIES and 0 <= names[0] < names[1]
+    return bool(rising and (names % 1 == 0).all())
+
+
+def _unlike(names: Floats, rows: Floats) -> float:
+    """The share of rows unlike an even series. Under rising orders, payoffs that are in
+    proportion to the order are even too, but go by another step."""
+    step = names[1] - names[0]
+    alike = [_even(row) and (step < 0 or np.isclose(row[1] - row[0], step, atol=0)) for row in rows]
+    return float(1 - np.mean(alike))
 
 
 def _value(cell: str) -> float:

@@ -49,7 +49,7 @@ def find_layout(name: str, head: list[list[str]], wanted: Collection[str]) -> La
     if top is None:
         start = next(i for i, row in rows.items() if not _is_title(row, used) or row is body[-1])
         cells = [[_cell(row, j) for j in numeric] for i, row in rows.items() if i >= start]
-        if stands_apart(cells[0], cells[1:]):
+        if stands_apart(cells[0], cells[1:], labelled=used[0] not in numeric):
             raise InputError(
                 f"{name}, row {start + 1}: {listed(cells[0])} could be names or data. If the row "
                 "is a header, list the actions or put a letter in each name. If it is data, add "

@@ -13,10 +13,10 @@ _ROW = r"row|sim|simulation|iter|iteration|scenario|replicate|replication|obs|ob
 # These could also name an action (an index fund, a trial, "no"), so their values decide.
 _MAYBE = (
     r"index|idx|run|draw|sample|trial|rep|case|state|name|label|psa|number|num|no|nr|n|i|x|v1"
-    r"|path|seed|step|period|day|week|month|year|jahr|année|lauf|szenario|scénario|escenario"
+    r"|level_0|path|seed|step|period|day|week|month|year|jahr|année|lauf|szenario|scénario|escenario"
 )
 _ID = re.compile(
-    rf"(.*[ _.-])?id|id[ _.-].*|#|unnamed: \d+|\.\.\.1|row[ _.]?names?|\.?({_ROW})s?"
+    rf"(.*[ _.-])?id|id[ _.-].*|#|unnamed: [\d.]+|\.\.\.1|row[ _.]?names?|\.?({_ROW})s?"
     rf"|({_ROW}|{_MAYBE})[ _.-]?(id|no\.?|nr|num|number|index|#)"
 )
 _MAYBE_ID = re.compile(rf"\.?({_MAYBE})\.?")
@@ -26,6 +26,12 @@ YEARS = range(1900, 2101)
 LOG_WEIGHT = ".log_weight"
 # Fewer distinct values than this run from 1 upward by chance, as small payoffs do.
 _SURELY_COUNTS = 5
+# So many rows do not count up from 0 or 1 by chance, whatever the column is called.
+MANY_ROWS = 10
+_YEAR = re.compile(r"((fiscal|calendar)[ _.]?)?(year|yr|fy|jahr|année|año|anno|jaar)")
+_DATE = re.compile(r"date|datum|month|period|yyyymm(dd)?")
+# The most that each part of a year counts to.
+_WITHIN_YEAR = {"quarter": 4, "quartal": 4, "month": 12, "monat": 12, "week": 53, "day": 366}
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne"
     r"|median|sd|std|stdev|min|max|expected value)\W*"
@@ -109,6 +115,40 @@ def id_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
         ):
             ids.append(name)
     return ids
+
+
+def place_columns(table: Table) -> list[str]:
+    """The columns that date or count the rows, wherever they stand. They need not tell the rows
+    apart, so they are no key to join tables on."""
+    return _calendar(table) + [name for name in table.names if _counts_anywhere(table, name)]
+
+
+def _calendar(table: Table) -> list[str]:
+    """The columns that date the rows in whole numbers: 2024, 202403 or 20240301.
+
+    A month or a day counts only beside one of those, since it may also be a kind of ticket.
+    """
+
+    def within(name: str, low: int, high: int) -> bool:
+        return _is_whole(table, name) and bool(
+            low <= table.numbers(name).min() and table.numbers(name).max() <= high
+        )
+
+    def dates(name: str) -> bool:
+        scales = [1] if _YEAR.fullmatch(fold(name)) else []
+        scales += [1, 100, 10_000] if _DATE.fullmatch(fold(name)) else []
+        return any(within(name, YEARS.start * k, YEARS.stop * k - 1) for k in scales)
+
+    if not (found := list(filter(dates, table.names))):
+        return []
+    parts = {name: _WITHIN_YEAR.get(fold(name)) for name in table.names}
+    return found + [name for name, most in parts.items() if most and within(name, 1, most)]
+
+
+def _counts_anywhere(table: Table, name: str) -> bool:
+    """Whether a column such as "rep" counts the rows, or those of each group."""
+    named = len(name) > 2 and len(table) >= MANY_ROWS and may_be_id_name(name)
+    return named and _is_whole(table, name) and _counts(table.numbers(name), "draw")
 
 
 def _looks_like_id(table: Table, name: str) -> bool:

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 # A spreadsheet saves truth values in the language that it runs in.
-_TRUTHS = dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True)
-_TRUTHS |= dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False)
+_TRUE = "true wahr vrai verdadero verdadeiro vero waar prawda pravda sant sann tosi igaz истина"
+_FALSE = "false falsch faux falso onwaar fałsz nepravda falskt usann epätosi hamis ложь"
+_TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 _CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
 _DAY, _TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 _ISO_DURATION = r"-?P(\d+D|(\d+D)?T(?=\d)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)"

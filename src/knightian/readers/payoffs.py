@@ -14,10 +14,11 @@ from knightian.readers.columns import (
     refuse_row_of_chances,
     value_columns,
 )
-from knightian.readers.ids import LOG_WEIGHT, id_columns, refuse_totals
+from knightian.readers.ids import LOG_WEIGHT, id_columns, place_columns, refuse_totals
 from knightian.readers.numbers import quoted
 from knightian.readers.sample import log_weights_in
 from knightian.readers.sources import load
+from knightian.readers.strategies import holds_both
 from knightian.readers.table import Array, Floats, Table, counted, listed
 
 _NOT_A_PAYOFF = (
@@ -72,6 +73,11 @@ def payoff_table(
     labels = {r: (roles[r], _labels(table, roles[r])) for r in ("model", "signal") if r in roles}
     if actions is None:
         refuse_counter(table, payoffs)
+        if holds_both(chosen):
+            raise InputError(
+                f"{table.name} holds costs and effects, {listed(chosen)}, and not payoffs. Give a "
+                "willingness to pay, with --wtp or Problem.from_psa, or list the actions."
+            )
         remedy = "Name it as the weight or the prior, or list the actions."
         refuse_chances(table, payoffs, remedy, labels["model"][1] if "model" in labels else None)
     if LOG_WEIGHT in table.names and LOG_WEIGHT not in chosen:
@@ -102,7 +108,7 @@ def payoff_table(
 
 def _actions(table: Table, actions: list[str] | None, roles: dict[str, str]) -> list[str]:
     if actions is None:
-        taken = {*roles.values(), *id_columns(table, roles.values())}
+        taken = {*roles.values(), *id_columns(table, roles.values()), *place_columns(table)}
         chosen = value_columns(table, taken)
     else:
         chosen = [table.find(name) for name in actions]

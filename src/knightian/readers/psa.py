@@ -17,6 +17,7 @@ from knightian.readers.strategies import (
     both_measures,
     needs_comparator,
     one_measure,
+    refuse_swapped,
     row_key,
     strategy_names,
     wide,
@@ -42,10 +43,9 @@ def psa_tables(costs: object, effects: object = None, parameters: object = None)
     if effects is None or _same(costs, effects):
         sheets = list(both_measures(load(costs, "the analysis")))
     else:
-        sheets = [
-            one_measure(load(costs, "the costs"), COST),
-            one_measure(load(effects, "the effects"), EFFECT),
-        ]
+        given = load(costs, "the costs"), load(effects, "the effects")
+        refuse_swapped(*given)
+        sheets = list(map(one_measure, given, (COST, EFFECT)))
     partners, matching = _match(*sheets)
     names = strategy_names(sheets[0])
     notes = [

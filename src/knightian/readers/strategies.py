@@ -45,7 +45,10 @@ _INCREMENT = re.compile(
     + r"|[Δ∆]|^(?i:(d|inc)(?=cost|qaly|eff))"
 )
 # Figures that are worked out from both measures, and are neither.
-_RATIO = re.compile(r"(?i)costs?[\W_]*((per|/)[\W_]*(qaly|eff|l[iy])|effective|utility)")
+_RATIO = re.compile(r"(?i)costs?[\W_]*((per|/)[\W_]*(qaly|daly|eff|l[iy])|effective|utility)")
+# Measures of which less is better.
+_BURDEN = _word(r"dalys?|(qalys?|lys?|life[ _.]?years?)[ _.]?(lost|loss)")
+_RELIEF = re.compile(r"(?i)avert|avoid|saved|prevent")
 _STRATEGY = re.compile(
     r"(?P<sure>strateg(y|ies|ie)|stratégie|arm)?(?(sure)|(treatment|intervention|comparator|option"
     r"|alternative|therapy|policy|trt|tx))(?P<numbered>[ _.]?(id|no|nr|name|label))?"
@@ -88,11 +91,25 @@ def one_measure(table: Table, measure: Measure) -> Sheet:
     if (strategy := _strategy_column(table)) is not None:
         return _long(table, strategy, measure, alone=True)
     sheet = wide(table)
-    names = list(sheet.columns)
-    costs, effects = ({_stem(name, own) for name in _named(names, own)} for own in (COST, EFFECT))
-    if costs & effects:
+    if holds_both(list(sheet.columns)):
         return _by_stem(sheet, measure)
     return _keeping(sheet, {name: name for name in sheet.columns})
+
+
+def holds_both(names: list[str]) -> bool:
+    """Whether the names are those of some strategy's cost and of its effect."""
+    costs, effects = ({_stem(name, own) for name in _named(names, own)} for own in (COST, EFFECT))
+    return bool(costs & effects)
+
+
+def refuse_swapped(costs: Table, effects: Table) -> None:
+    """Refuse two tables whose columns are each named for the other's measure alone."""
+    sides = ((costs, COST, EFFECT), (effects, EFFECT, COST))
+    if all(_named(t.names, other) and not _named(t.names, own) for t, own, other in sides):
+        raise InputError(
+            f"The costs hold {listed(_named(costs.names, EFFECT))} and the effects hold "
+            f"{listed(_named(effects.names, COST))}. Swap the two tables."
+        )
 
 
 def both_measures(table: Table) -> tuple[Sheet, Sheet]:
@@ -100,6 +117,7 @@ def both_measures(table: Table) -> tuple[Sheet, Sheet]:
     _refuse_weights(table)
     for measure in (COST, EFFECT):
         if not _named(table.names, measure):
+            _refuse_burdens(table, table.names)
             raise InputError(
                 f"{table.name} has no column of {measure.title}s among {listed(table.names)}. A "
                 "willingness to pay applies to costs and effects: put 'cost' and 'effect' or "
@@ -157,6 +175,15 @@ def _refuse_weights(table: Table) -> None:
             )
 
 
+def _refuse_burdens(table: Table, names: list[str]) -> None:
+    for name in names:
+        if _BURDEN.search(name) and not _RELIEF.search(name):
+            raise InputError(
+                f"{table.name}, column {quoted(name)} is named as health lost, but more of an "
+                "effect must be better. Change its sign, and call it 'effect' or 'dalys_averted'."
+            )
+
+
 def _named(names: list[str], measure: Measure) -> list[str]:
     """The names that hold the measure's surest word that any holds."""
     names = [name for name in names if not _RATIO.search(name)]
@@ -180,6 +207,7 @@ def _stem(name: str, measure: Measure) -> str:
 def _keeping(sheet: Sheet, titles: dict[str, str]) -> Sheet:
     """The sheet with only these columns, under these titles."""
     names = [name for name in titles if not _is_worked_out(sheet, name, list(titles))]
+    _refuse_burdens(sheet.table, names)
     columns = {titles[name]: sheet.columns[name] for name in names}
     if len(columns) < len(names):
         raise InputError(
@@ -246,6 +274,7 @@ def _long(table: Table, strategy: str, measure: Measure, *, alone: bool) -> Shee
             f"{measure.title}s, but has {listed(found) or 'none'}. Keep one, called "
             f"{measure.title!r}."
         )
+    _refuse_burdens(table, found)
     values = table.numbers(found[0])
     options, labels = pd.factorize(table.labels(strategy))
     titles = list(map(cell_text, labels))
