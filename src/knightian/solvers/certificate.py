@@ -34,10 +34,10 @@ _CANCELLED = 1e-9
 
 def bound(surface: Surface, stage: Stage, value: float) -> float | None:
     """`stage` is the last on the way to the decision whose V is `value`."""
-    precision = continuation.precision_of(surface)
+    precision = _sharp(surface)
     allowed, last = _TIGHT[precision.large] * stage.unit, stage
     # The path goes on until the rounding costs the bound little.
-    for stage in continuation.follow(surface, last, precision._replace(rounding=_LEAST_ROUNDING)):
+    for stage in continuation.follow(surface, last, precision):
         if surface.at(stage.point.x, stage.rounding, True, bends=False).ceiling - value <= allowed:
             break
     stage = continuation.sharpened(
@@ -68,9 +68,12 @@ def plane(surface: Surface, x: Array) -> Point:
     stage = continuation.first_stage(surface, x, x[0], continuation.HEAD_START)
     if not is_usable(stage.point):
         return stage.point
-    precision = continuation.precision_of(surface)._replace(rounding=_LEAST_ROUNDING)
-    *_, stage = continuation.follow(surface, stage, precision)
+    *_, stage = continuation.follow(surface, stage, _sharp(surface))
     return surface.at(stage.following, stage.rounding, True)
+
+
+def _sharp(surface: Surface) -> continuation.Precision:
+    return continuation.precision_of(surface)._replace(rounding=_LEAST_ROUNDING, hasty=False)
 
 
 def _slope_units(stage: Stage) -> Array:
@@ -128,10 +131,12 @@ def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: 
     prices = -unit * found.duals[len(planes) :].reshape(lower.shape) / weights.sum()
     weights = weights / weights.sum()
     left = np.tensordot(weights, slopes, 1) - prices @ space.matrix
-    # Where planes lean both ways, weights that differ by rounding would cancel their slopes exactly.
-    sizes = np.tensordot(weights, np.abs(slopes), 1) + np.abs(prices) @ np.abs(space.matrix)
-    left = np.where((np.abs(left) <= _CANCELLED * sizes) & (len(planes) > 1), 0.0, left)
-    return float(weights @ heights + _rise(left, low, high) + _rise(prices, lower, upper))
+    # A trace of weight on a plane that leans the other way would cancel what is left exactly.
+    against = (-np.sign(left) * slopes).max(0).clip(0) + np.abs(prices) @ np.abs(space.matrix)
+    traces = np.abs(left) / (against + 1e-300)
+    cancelled = (traces <= _CANCELLED) & (len(planes) > 1)
+    height = weights @ heights + traces[cancelled].sum() * np.ptp(heights)
+    return float(height + _rise(left * ~cancelled, low, high) + _rise(prices, lower, upper))
 
 
 def _rise(slope: Array, low: Array, high: Array) -> float:

@@ -43,17 +43,18 @@ _ABOVE_NOISE = 1e3
 
 class Precision(NamedTuple):
     """Shares of the utility's spread: a gain that is not worth a step, and the last rounding. In a
-    `large` problem each pass counts."""
+    `large` problem each pass counts, and a `hasty` path leaves off once the true V shows its top."""
 
     gain: float
     rounding: float
     large: bool
+    hasty: bool = False
 
 
 FINE, COARSE, ROUGH = (
     Precision(1e-14, 1e-9, False),
-    Precision(3e-8, 1e-6, True),
-    Precision(1e-3, 0.1, True),
+    Precision(3e-8, 1e-6, True, True),
+    Precision(1e-3, 0.1, True, True),
 )
 
 
@@ -125,7 +126,7 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         yield stage
         if last or surface.objective.strayed(stage.point.x):
             return
-        settling = precision.large and _is_settling(surface, stage, before)
+        settling = precision.hasty and _is_settling(surface, stage, before)
         if settling and (exact := _finished(surface, stage, before)) is not None:
             yield exact
             return
@@ -152,7 +153,9 @@ def _finished(surface: Surface, stage: Stage, before: Stage | None) -> Stage | N
     """
     x, last = predicted(surface, stage, before, 0.0), np.inf
     while is_usable(point := surface.at(x, Rounding(), bends=False)):
-        exact = replace(stage, point=replace(stage.point, x=x), radius=np.maximum(stage.radius, stage.unit))
+        exact = replace(
+            stage, point=replace(stage.point, x=x), radius=np.maximum(stage.radius, stage.unit)
+        )
         step = newton_step(surface, exact, point.slope)
         if step.promised <= _BLURRED * stage.unit:
             return replace(stage, following=x, value=point.value)

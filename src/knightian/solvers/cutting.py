@@ -42,7 +42,7 @@ def outer_approximation(
     """
     (best, value), bound = start, np.inf
     low, high, whole, matrix, lower, upper = feasible
-    work, seen = _WORK, set()
+    work, seen, reach = _WORK, set(), np.inf
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
         # The last variable is the rise above the best value, so no offset of V enters.
@@ -55,17 +55,22 @@ def outer_approximation(
             rows,
             np.r_[np.full(len(planes), -np.inf), lower],
             np.r_[heights - value, upper],
-            np.r_[low, -np.inf],
-            np.r_[high, np.inf],
+            np.r_[np.maximum(low, best - reach), -np.inf],
+            np.r_[np.minimum(high, best + reach), np.inf],
             np.r_[whole, False],
             most=int(work / node) + 1,
             seconds=progress.seconds_left,
         )
+        if found.status == "unbounded":
+            # The planes leave a way out, which one from further along it will close.
+            reach = 2.0 ** len(seen)
+            continue
         if found.x is None:
             progress.check()
             break
         work -= (found.work + _ROOT_NODES) * node
-        bound, point = min(bound, value - found.bound), found.x[:-1]
+        bound = min(bound, value - found.bound) if reach == np.inf else bound
+        point, reach = found.x[:-1], np.inf
         own, height, slope = cut(point)
         if own > value:
             best, value = point, own

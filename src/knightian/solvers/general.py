@@ -78,6 +78,16 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
+    """A start that the user chose is climbed too, wherever the search itself has looked."""
+    found = _sought(objective, start, warm)
+    chosen = isinstance(objective.form, Free) and (start != objective.space.centre).any()
+    if warm or not chosen or objective.value(start) == -np.inf:
+        return found
+    own = _polish(objective, start, _ONE_LEVEL)
+    return own if search.improves(objective, own.params, found.params) else found
+
+
+def _sought(objective: Objective, start: Array, warm: bool) -> Found:
     """Among many scenarios, the peaks are sought on a part of them and then climbed on all."""
     surface = None if objective.space.integer.any() else surface_of(objective)
     if surface is None or (small := thinned(objective)) is None:

@@ -9,10 +9,11 @@ from knightian.model.actions import Choice
 from knightian.model.space import Space
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
-from knightian.objective.surface import surface_of
+from knightian.objective.surface import Rounding, surface_of
 from knightian.objective.tables import rises
 from knightian.solvers import certificate, cutting, search
 from knightian.solvers.found import Found
+from knightian.solvers.line_search import is_usable
 from knightian.solvers.local import ascend, concave
 
 # A separable utility is first tabulated this many units to each side of the relaxed answer.
@@ -199,6 +200,13 @@ def _coupled(objective: Objective, relaxed: Objective, x: Array, loose: Found) -
     planes += [(h + s @ (origin - at), s) for at, h, s in _planes(relaxed, loose.params)]
     if not planes:
         return Found(x)
+    # Those planes are level along the continuous coordinates, which these hold in.
+    surface, strides = surface_of(objective), np.diag(np.maximum(np.abs(origin), 1))[~space.integer]
+    assert surface is not None
+    for y in np.clip(origin + np.vstack([strides, -strides]), space.low, space.high):
+        if is_usable(point := surface.at(y[None], Rounding(), True, bends=False)):
+            slope = point.slope[0]
+            planes.append((point.ceiling + surface.offset + slope @ (origin - y), slope))
     low, high, product = space.low - origin, space.high - origin, space.matrix @ origin
     far = _FAR * np.maximum(np.abs(origin), 1)
     feasible = (
