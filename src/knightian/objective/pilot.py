@@ -9,7 +9,8 @@ from knightian.integration.plan import Block
 from knightian.objective import passes
 from knightian.objective.objective import Objective
 from knightian.objective.reading import fixed_values
-from knightian.trace.derivatives import Tape, Widths, product
+from knightian.trace.contraction import product
+from knightian.trace.derivatives import Tape, Widths
 from knightian.trace.utility import Utility
 
 # Enough scenarios to tell a scale to within a tenth.

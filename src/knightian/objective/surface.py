@@ -27,7 +27,8 @@ from knightian.objective.sweep import (
     tile_size,
 )
 from knightian.objective.workers import shared_out
-from knightian.trace.derivatives import Tape, Trail, Widths, finite, weighted_products
+from knightian.trace.derivatives import Tape, Trail, Widths
+from knightian.trace.jacobians import finite, weighted_products
 from knightian.trace.utility import Utility
 
 # The curvature's error is about √(coordinates/samples), and each step gains its square. These many

@@ -9,8 +9,9 @@ from knightian.objective import passes
 from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
 from knightian.objective.reading import fixed_values
-from knightian.trace.contraction import contract_all
-from knightian.trace.derivatives import Tape, product
+from knightian.trace.contraction import contract_all, product
+from knightian.trace.derivatives import Tape
+from knightian.trace.jacobians import add_at
 from knightian.trace.utility import Utility
 
 # Several levels are tried at once, up to this many numbers.
@@ -60,5 +61,5 @@ def _rises(
         there = Tape(utility, levels[start : start + step, None], leaves, None)
         for node, adjoint in terms.items():
             change = contract_all([adjoint, 1.0 * there.values[node] - here.values[node]], (1,))
-            np.add.at(found[start : start + step], (..., utility.columns[node]), change[:, 0])
+            add_at(found[start : start + step], (..., utility.columns[node]), change[:, 0])
     return found[:, :-1]

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.graph import Shape, size_of
+
+Factors: TypeAlias = list[Array]
 
 _SIZE = attrgetter("size")
 
@@ -73,6 +75,13 @@ def multiplied(factors: Sequence[Array]) -> Array:
     return reduce(np.multiply, sorted(factors, key=_SIZE))
 
 
+@lru_cache(1024)
+def _odd_one_out(shapes: tuple[Shape, ...]) -> int:
+    """The factor without which the others have the smallest product."""
+    rests = [np.broadcast_shapes(*shapes[:i], *shapes[i + 1 :]) for i in range(len(shapes))]
+    return min(reversed(range(len(shapes))), key=lambda i: size_of(rests[i]))
+
+
 def contract_all(factors: Sequence[Array], axes: Shape) -> Array:
     """`contract` for any number of factors. Those that are constant along the axes come last."""
     inside, outside = [], []
@@ -81,8 +90,19 @@ def contract_all(factors: Sequence[Array], axes: Shape) -> Array:
             inside.append(factor)
         else:
             outside.append(factor)
+    if len(inside) > 2:
+        inside.append(inside.pop(_odd_one_out(tuple(factor.shape for factor in inside))))
     if len(inside) > 1:
         outside.append(contract(multiplied(inside[:-1]), inside[-1], axes))
     elif inside:
         outside.append(inside[0].sum(axes, keepdims=True))
     return multiplied(outside)
+
+
+def product(factors: Factors) -> Array:
+    """A factor of 0 marks a side that is not taken, where the others may be NaN or infinite."""
+    found = multiplied(factors)
+    if len(factors) > 1 and np.isnan(found.sum()):
+        for factor in factors:
+            found = np.where(factor == 0, 0.0, found)
+    return found

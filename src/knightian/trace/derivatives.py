@@ -1,50 +1,28 @@
 """A utility's exact slopes and curvature in the action, for many scenarios at once.
 
 Slopes come from one backward sweep, whose products stay as lists of factors until they are summed
-over the scenarios, so that the sum is a matrix product. Curvature is Σ adjoint·f″·JᵀJ over the nodes
-that bend, where J is the Jacobian of a node's operand. Arrays have two scenario axes.
+over the scenarios, so that the sum is a matrix product. Curvature is Σ adjoint·f″·JᵀJ over the
+nodes that bend, where J is the Jacobian of a node's operand. Arrays have two scenario axes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, Gather, flattened
-from knightian.trace.contraction import contract, contract_all, multiplied
-from knightian.trace.graph import Node, Shape, lined_up, ordered
+from knightian.trace.contraction import Factors, contract_all, product
+from knightian.trace.graph import Node, Shape, ordered, size_of
+from knightian.trace.jacobians import Jacobian, add_at, combination, dotted, finite, gram
 from knightian.trace.kinks import Kink, Rounded, stepped
 from knightian.trace.operations import Bend, Smooth, operands
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
 
-Factors: TypeAlias = list[Array]
 Widths: TypeAlias = Mapping[Node, Array]
 Trail: TypeAlias = tuple[tuple[Array, Widths], ...]
-
-
-class Jacobian(NamedTuple):
-    """With `columns`, each element depends on that one coordinate, and `values` has the node's own
-    shape. Without, `values` has one more axis, for the coordinates."""
-
-    values: Array
-    columns: Array = None
-
-
-def finite(values: Array) -> Array:
-    """With 0 for what is not finite. Curvature only guides a step, and can do without those."""
-    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
-
-
-def product(factors: Factors) -> Array:
-    """A factor of 0 marks a side that is not taken, where the others may be NaN or infinite."""
-    found = multiplied(factors)
-    if len(factors) > 1 and np.isnan(found.sum()):
-        for factor in factors:
-            found = np.where(factor == 0, 0.0, found)
-    return found
 
 
 class Tape:
@@ -110,21 +88,27 @@ class Tape:
     ) -> dict[Node, Factors]:
         """weights·∂u/∂node. Unless the scenarios are kept `apart`, it is summed along the second
         axis for a node that does not vary along it. It does not go into the `stops`, or past
-        the `ends`. With
-        `open_kinks` both sides of a kink count in full, and a `careful` sweep is proof against NaN."""
+        the `ends`. With `open_kinks` both sides of a kink count in full, and a `careful` sweep is
+        proof against NaN."""
         found: dict[Node, Factors] = {}
         waiting: dict[Node, list[Factors]] = {self.utility.output: [[weights]]}
+        gathers: dict[Node, list[tuple[Gather, Array]]] = {}
         for node in reversed([self.utility.action, *self.utility.steps]):
+            if node in gathers:
+                waiting.setdefault(node, []).append([_gathered(gathers.pop(node), node.shape)])
             if not (parts := waiting.pop(node, None)):
                 continue
             own = found[node] = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
             for i, arg in enumerate(() if node in ends else node.args):
                 if not moves(arg) or arg in stops:
                     continue
+                if isinstance(node.op, Gather):
+                    gathers.setdefault(arg, []).append((node.op, product(own)))
+                    continue
                 if node.op == DOT:
                     factors = [*(f[..., None] for f in own), self._operands(node)[1 - i]]
                 elif not node.op.elementwise:
-                    factors = [_scattered(node, i, product(own))]
+                    factors = [_piece(node, i, product(own))]
                 elif open_kinks and isinstance(node.op, Kink):
                     factors = own
                 else:
@@ -159,11 +143,11 @@ class Tape:
             direction = self._direction(node, bend.left)
             assert direction is not None
             own = contract_all([*adjoints[node], *bend.size, direction.values**2], (1,))[:, 0]
-            np.add.at(found[1], (..., direction.columns), finite(own))
+            add_at(found[1], (..., direction.columns), finite(own))
         return found[..., :-1]
 
     def slack(self, weights: Array) -> Array:
-        """For each row, how far above the rounded utility a plane must lie to bound the true one."""
+        """For each row, how far over the rounded utility a plane lies that bounds the true one."""
         adjoints, total = (
             self.adjoints(weights, False, True, self.utility.below_bends),
             np.zeros(len(weights)),
@@ -200,40 +184,19 @@ class Tape:
             parts = [(self._partial(node, i), arg) for i, arg in enumerate(node.args) if moves(arg)]
             return self._combination(node, [(f, known[arg], arg) for f, arg in parts])
         if op == DOT:
-            weights, arg = self._operands(node)[0], node.args[1]
-            values, own = _lined_up(known[arg], len(arg.shape), len(node.shape) + 1)
-            if own is None:
-                return Jacobian(contract(weights[..., None], values, (-2,))[..., 0, :])
-            terms = (
-                weights if values.shape[:2] == (1, 1) and (values == 1).all() else weights * values
-            )
-            if own.ndim == 1 and len(own) == size and (own == np.arange(size)).all():
-                return Jacobian(terms)
-            spread = lined_up(_one_hot(own, size)[None, None], own.ndim + 1, terms.ndim - 1)
-            return Jacobian(contract(terms[..., None], spread, (-2,))[..., 0, :])
+            arg = node.args[1]
+            own = known[arg].lined_up(len(arg.shape), len(node.shape) + 1)
+            return dotted(self._operands(node)[0], own, size)
         pieces = [known.get(arg, Jacobian(np.zeros((1, 1, *arg.shape)), -1)) for arg in node.args]
         if columns is not None:
             return Jacobian(op.apply(np, node, *(own.values for own in pieces)), columns)
-        moved = [np.moveaxis(_dense(own, size), -1, 0) for own in pieces]
+        moved = [np.moveaxis(own.dense(size), -1, 0) for own in pieces]
         return Jacobian(np.moveaxis(op.apply(np, node, *moved), 0, -1))
 
     def _combination(self, node: Node, parts: Sequence[tuple[Factors, Jacobian, Node]]) -> Jacobian:
         """Σ factors·Jacobian, for the operands of an elementwise node."""
-        columns, rank, total = self.utility.columns[node], len(node.shape), None
-        if len(parts) == 1 and (own := parts[0][1].columns) is not None:
-            columns = np.broadcast_to(own, node.shape)
-        for factors, jacobian, arg in parts:
-            jacobian = _lined_up(jacobian, len(arg.shape), rank)
-            if columns is None:
-                term = product(
-                    [*(f[..., None] for f in factors), _dense(jacobian, self.utility.size)]
-                )
-            else:
-                term = product([*factors, jacobian.values])
-            total = term if total is None else total + term
-        assert total is not None
-        extra = total.shape[2 + rank :]
-        return Jacobian(np.broadcast_to(total, total.shape[:2] + node.shape + extra), columns)
+        lined = [(f, own.lined_up(len(arg.shape), len(node.shape))) for f, own, arg in parts]
+        return combination(lined, node.shape, self.utility.columns[node], self.utility.size)
 
     def hessian(
         self, weights: Array, apart: bool = False, among: Array = None, whole: bool = True
@@ -251,7 +214,7 @@ class Tape:
                 if left is not None and right is not None:
                     scale = finite(product([*adjoints[node], *bend.size]))
                     same = bend.left == bend.right
-                    total = total + _gram(scale, left, left if same else right, size, apart, among)
+                    total = total + gram(scale, left, left if same else right, size, apart, among)
         return total if apart else total[0, 0]
 
     def _direction(self, node: Node, signs: tuple[int, ...]) -> Jacobian | None:
@@ -289,66 +252,23 @@ def _reduced(factors: Factors, node: Node, arg: Node, summed: bool, careful: boo
     return [f.reshape(f.shape[:2] + f.shape[f.ndim - len(arg.shape) :]) for f in factors]
 
 
-def _scattered(node: Node, i: int, adjoint: Array) -> Array:
-    """The adjoint of a gather's or a join's operand."""
-    op, arg, scenarios = node.op, node.args[i], adjoint.shape[:2]
-    flat = flattened(np.broadcast_to(adjoint, scenarios + node.shape), node)
-    if not isinstance(op, Gather):
-        start = sum(earlier.size for earlier in node.args[:i])
-        return flat[..., start : start + arg.size].reshape(scenarios + arg.shape)
-    found = np.zeros((*scenarios, arg.size))
-    if op.distinct:
-        found[..., op.flat] = flat
-    else:
-        np.add.at(found, (..., op.flat), flat)
-    return found.reshape(scenarios + arg.shape)
-
-
-def _one_hot(columns: Array, size: int) -> Array:
-    return 1.0 * (np.asarray(columns)[..., None] == np.arange(size))
-
-
-def _lined_up(jacobian: Jacobian, rank: int, wanted: int) -> Jacobian:
-    extra = jacobian.columns is None
-    return jacobian._replace(values=lined_up(jacobian.values, rank + extra, wanted + extra))
-
-
-def _dense(jacobian: Jacobian, size: int) -> Array:
-    if jacobian.columns is None:
-        return jacobian.values
-    return jacobian.values[..., None] * _one_hot(jacobian.columns, size)
-
-
-def _gram(
-    scale: Array, left: Jacobian, right: Jacobian, size: int, apart: bool, among: Array
-) -> Array:
-    """Σ scale·(l·rᵀ + r·lᵀ)/2 over a node's elements, and over the scenarios unless `apart`."""
-    if left.columns is not None and right.columns is not None:
-        factors = [scale, *(finite(own.values) for own in (left, right))]
-        entries = multiplied(factors) if apart else contract_all(factors, (0, 1))
-        found = np.zeros((*entries.shape[:2], size + 1, size + 1))
-        np.add.at(found, (..., left.columns, right.columns), entries)
-        found = found[..., :size, :size]  # The last row and column took the constants.
-    else:
-        first = finite(_dense(left, size))
-        second = first if right is left else finite(_dense(right, size))
-        if apart:
-            scaled = scale[..., None] * first
-            found = scaled.reshape(*scaled.shape[:2], -1, size).mT
-            found = found @ second.reshape(*second.shape[:2], -1, size)
+def _gathered(parts: Sequence[tuple[Gather, Array]], shape: Shape) -> Array:
+    """The adjoint of an operand of this shape, from those of the gathers that read it."""
+    scenarios = np.broadcast_shapes(*(adjoint.shape[:2] for _, adjoint in parts))
+    # With the scenarios innermost, each element's adjoint is written in one run.
+    found = np.moveaxis(np.zeros((size_of(shape), *scenarios)), 0, -1)
+    for op, adjoint in parts:
+        flat = np.broadcast_to(adjoint, scenarios + op.positions.shape).reshape(*scenarios, -1)
+        if op.distinct:
+            found[..., op.flat] += flat
         else:
-            found = weighted_products(scale, first, second, among)[None, None]
-    return found if right is left else (found + found.mT) / 2
+            add_at(found, (..., op.flat), flat)
+    return found.reshape(scenarios + shape)
 
 
-def weighted_products(scale: Array, first: Array, second: Array, among: Array = None) -> Array:
-    """Σ scale·first·secondᵀ. The vectors lie along the last axis, and the others broadcast."""
-    shape, size = np.broadcast_shapes(first.shape, second.shape), first.shape[-1]
-    scale = scale.sum(tuple(i for i, length in enumerate(shape[:-1]) if length == 1), keepdims=True)
-    scale = np.broadcast_to(scale, shape[:-1]).reshape(-1, 1)
-    first, second = (np.broadcast_to(own, shape).reshape(-1, size) for own in (first, second))
-    if among is None:
-        return (first * scale).T @ second
-    found = np.diag(scale[:, 0] @ (first * second))
-    found[np.ix_(among, among)] = (first[:, among] * scale).T @ second[:, among]
-    return found
+def _piece(node: Node, i: int, adjoint: Array) -> Array:
+    """The adjoint of a join's operand."""
+    arg, scenarios = node.args[i], adjoint.shape[:2]
+    flat = flattened(np.broadcast_to(adjoint, scenarios + node.shape), node)
+    start = sum(earlier.size for earlier in node.args[:i])
+    return flat[..., start : start + arg.size].reshape(scenarios + arg.shape)
