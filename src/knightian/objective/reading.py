@@ -15,15 +15,17 @@ from knightian.model.space import Space
 from knightian.objective.workers import Workers, shared_out
 from knightian.trace import calls
 from knightian.trace.arrays import gather, reshaped
-from knightian.trace.canonical import Rewriter
+from knightian.trace.canonical import canonical
 from knightian.trace.convexity import Convexity, Prover, Quadratic, pruned
 from knightian.trace.derivatives import Tape
 from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, constant, kind_of, make, ordered, substituted
+from knightian.trace.library import FUNCTIONS
 from knightian.trace.operations import ONE, WHERE, ZERO, Call, subtract
 from knightian.trace.packing import packed
 from knightian.trace.paths import Fork, Trace, is_numeric
 from knightian.trace.ranges import Domain, Range, Ranges
+from knightian.trace.tangents import continued
 from knightian.trace.terms import UNFOLLOWED, action_input, moves
 from knightian.trace.utility import Utility
 
@@ -35,8 +37,9 @@ _BOUNDED_APART = 2**18
 _SHORT, _COPIED = 32, 2**15
 # The most numbers in the Hessians of a quadratic that differs between scenarios.
 _MOST_HESSIANS = 2e7
-# The rewritten graph is compared with the user's code at this many actions.
-_CHECKED_ACTIONS = 4
+# The rewritten graph is compared with the user's code at actions these shares of the way from 0 to
+# a random one, since with generous bounds the best action may be on any scale.
+_CHECKED_SHARES = 1, 1, 1e-3, 1e-7
 # An eigenvalue, or a difference from the user's code, below this share is rounding.
 _ROUNDING, _AGREEMENT = 1e-12, 1e-7
 
@@ -63,7 +66,7 @@ AFFINE, UNKNOWN = Proof(), Proof(False, False, True, True)
 
 @dataclass(frozen=True)
 class Reading:
-    """`utility` is the user's less a constant `offset`, or `None` if the code cannot be followed."""
+    """`utility` is the user's less a constant `offset`, or `None` if it cannot be followed."""
 
     proof: Proof
     utility: Utility | None = None
@@ -119,17 +122,19 @@ class _Reader:
     ) -> None:
         self.plan, self.workers, self.space, self.choices = plan, workers, space, choices
         self.elementwise: frozenset[Node] = frozenset()
+        self.leaves: frozenset[Node] = frozenset()
 
     def reading(self) -> Reading:
         output = self._graph()
         if output is None:
             return Reading(UNKNOWN)
-        rewriter = Rewriter()
-        output = rewriter.node(packed(output))
+        output, rewriter = canonical(packed(output), self._ranges)
         if not (shape := self._prove(output)).concave or not self._is_differentiable(output):
             while (fewer := pruned(output, self._ranges)) is not output:
                 output = rewriter.node(fewer)
                 shape = self._prove(output)
+        if not shape.concave and (other := continued(output, rewriter)) is not output:
+            output, shape = (other, own) if (own := self._prove(other)).concave else (output, shape)
         # T passes a constant through, and without it the rest keeps its digits.
         offset = rewriter.terms(output).get(ONE, ZERO) if moves(output) else ZERO
         offset = offset if offset.value is not None and np.isfinite(offset.value) else ZERO
@@ -187,11 +192,13 @@ class _Reader:
         return Ranges(Domain(*self.space.implied, budgets), self._data_range)
 
     def _data_range(self, node: Node) -> Range:
-        ends = np.array(self.workers.over(self.plan, _data_range, node, self.elementwise))
+        layout = self.elementwise if node in self.leaves else None
+        ends = np.array(self.workers.over(self.plan, _data_range, node, layout))
         return Range(ends[:, 0].min(0), ends[:, 1].max(0))
 
     def _prove(self, output: Node) -> Convexity:
-        self.elementwise = Utility(output, self.space.size).elementwise
+        utility = Utility(output, self.space.size)
+        self.elementwise, self.leaves = utility.elementwise, frozenset(utility.leaves)
         return Prover(self._ranges, self._quadratic)(output)
 
     def _quadratic(self, node: Node) -> Quadratic:
@@ -233,7 +240,7 @@ def _matches(values: Mapping[str, Any], space: Space) -> Node:
     for name, value in values.items():
         if name not in space.actions:
             label = make(Input(name, np.shape(value), kind_of(np.asarray(value))))
-            same = calls.FUNCTIONS["all"](make(Call(_Equals(item(value))), label))
+            same = FUNCTIONS["all"](make(Call(_Equals(item(value))), label))
             found = make(Call(np.logical_and), found, same)
     return found
 
@@ -248,8 +255,12 @@ class _Equals:
         return np.asarray(values == (boxed if values.dtype == object else self.label), bool)
 
 
-def _data_range(block: Block, node: Node, rearranged: frozenset[Node]) -> Array:
-    (array,) = fixed_values(block, [node], rearranged)
+def _data_range(block: Block, node: Node, rearranged: frozenset[Node] | None) -> Array:
+    """Only a node that the search will need, which is one that has a layout, is kept."""
+    if rearranged is None:
+        (array,) = Program([node])(block.columns, 2)
+    else:
+        (array,) = fixed_values(block, [node], rearranged)
     axes = (0, 1) if array.size <= _BOUNDED_APART else None
     return np.array(
         [np.broadcast_to(end(axes), node.shape) for end in (array.min, array.max)], float
@@ -296,8 +307,8 @@ def _agrees(
     """Whether the rewritten graph gives what plain calls do, at actions large and small."""
     payoff, rng = block.recipe.problem.payoff, np.random.default_rng(0)
     near = space.repair(np.zeros(space.size), whole=False)
-    shares = np.array([1, 1, 1e-3, 1e-7])[:, None]
-    points = near + shares * (space.scatter(rng.random((_CHECKED_ACTIONS, space.size))) - near)
+    far = space.scatter(rng.random((len(_CHECKED_SHARES), space.size)))
+    points = near + np.array(_CHECKED_SHARES)[:, None] * (far - near)
     telling = Scenarios.of({name: block.columns[name] for name in payoff.names}, 2).telling(
         payoff.names
     )

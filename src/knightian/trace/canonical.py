@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from knightian.trace import selections
+from knightian.trace import corners, selections
 from knightian.trace.arrays import (
     DOT,
     JOIN,
@@ -20,11 +20,13 @@ from knightian.trace.arrays import (
     gather,
     join,
     positions,
+    total,
 )
-from knightian.trace.calls import EQUAL, Interpolation
+from knightian.trace.calls import EQUAL, where
 from knightian.trace.graph import Node, constant, make, ordered
 from knightian.trace.identities import Identities
-from knightian.trace.kinks import MAXIMUM, MINIMUM, NORM, Extreme
+from knightian.trace.kinks import MAXIMUM, MINIMUM, NORM, WALLS, Extreme
+from knightian.trace.library import Interpolation
 from knightian.trace.operations import (
     ADD,
     CURVES,
@@ -47,7 +49,9 @@ from knightian.trace.operations import (
     scaled,
     subtract,
 )
+from knightian.trace.ranges import Ranges
 from knightian.trace.terms import MINUS, Terms, combined, contracted, is_action, lone, moves, times
+from knightian.trace.utility import is_linear
 
 _LOGARITHMS = {CURVES["expit"]: "log_expit", CURVES["ndtr"]: "log_ndtr"}
 # A longer table is not written out as a kink for each knot, or a term for each position.
@@ -55,7 +59,11 @@ _LONGEST_TABLE = 256
 
 
 class Rewriter:
-    def __init__(self) -> None:
+    """`ranges` tell the signs of data. With `walls`, a selection of −∞ becomes a term of its own,
+    which is the same only as long as NaN and −∞ both mean ruin."""
+
+    def __init__(self, ranges: Ranges, walls: bool = True) -> None:
+        self.ranges, self.walls = ranges, walls
         self.identities = Identities()
         self._terms: dict[Node, Terms] = {}
         self._nodes: dict[Node, Node] = {}
@@ -73,7 +81,7 @@ class Rewriter:
         if not moves(node):
             return node
         if node not in self._nodes:
-            self._nodes[node] = self.built(selections.merged(self, self.terms(node)))
+            self._nodes[node] = self.built(corners.merged(self, self.terms(node)))
         return self._nodes[node]
 
     def whole(self, node: Node) -> Node:
@@ -117,8 +125,12 @@ class Rewriter:
             return selections.selection(self, *args)
         if isinstance(op, Curve):
             return self._curve(op, args[0])
-        if isinstance(op, Extreme) and (flat := selections.unnested(self, node)) is not None:
+        if isinstance(op, Extreme) and (flat := corners.unnested(self, node)) is not None:
             return flat
+        if op == POWER and not moves(args[0]) and self._is_positive(args[0]):
+            return self.terms(curve("exp", multiply(curve("log", args[0]), args[1])))
+        if op == Pick() and (picked := self._picked(*args)) is not None:
+            return self.terms(picked)
         if (spelled := _spelled_out(node)) is not None:
             return self.terms(spelled)
         if isinstance(op, Gather):
@@ -132,12 +144,24 @@ class Rewriter:
     def _atom(self, node: Node) -> Terms:
         return {node: ONE} if moves(node) else self.terms(node)
 
+    def _picked(self, x: Node, index: Node, *more: Node) -> Node | None:
+        """x[index] as a sum over the positions."""
+        if more or len(x.shape) != 1 or moves(index) or x.size > _LONGEST_TABLE:
+            return None
+        place = gather(index, positions(index)[..., None])
+        place = make(Call(np.remainder), place, constant(x.size))
+        chosen = make(EQUAL, place, constant(np.arange(x.size)))
+        if self.degree(x) < np.inf:
+            return dot(make(MULTIPLY, ONE, chosen), x)
+        # The other elements may be infinite, and a weight of 0 would not remove them.
+        return total(make(WHERE, chosen, x, ZERO))
+
     def _dot(self, weights: Node, vector: Node) -> Terms:
         if moves(weights):
             ones = constant(np.ones(vector.shape[-1]))
             return self._dot(ones, make(MULTIPLY, weights, vector))
         if len(weights.shape) == len(vector.shape) == 1:
-            terms = selections.merged(self, self.terms(vector))
+            terms = corners.merged(self, self.terms(vector))
             if all(atom.shape in ((), weights.shape) for atom in terms):
                 return contracted(weights, terms)
         return self._atom(dot(weights, self.whole(vector)))
@@ -184,11 +208,19 @@ class Rewriter:
             return combined([(divide(ONE, y), self.terms(x))])
         above, below = lone(self.terms(self.node(x))), lone(self.terms(y))
         if above and below and above[1] is below[1]:
-            # (a·z + b)/(c·z + d) is a constant and a reciprocal.
-            (a, _, b), (c, _, d) = above, below
+            # (a·z + b)/(c·z + d) is a constant and a reciprocal, or a line where c is 0.
+            (a, z, b), (c, _, d) = above, below
+            low, high = self.ranges(c)
+            line = constant(False) if ((low > 0) | (high < 0)).all() else make(EQUAL, c, ZERO)
             limit = divide(a, c)
             rest = add(b, scaled(times(limit, d), -1))
-            return combined([(ONE, {ONE: limit}), (rest, self.terms(raised(y, -1)))])
+            return combined(
+                [
+                    (where(line, divide(b, d), limit), {ONE: ONE}),
+                    (where(line, divide(a, d), ZERO), {z: ONE}),
+                    (where(line, ZERO, rest), self.terms(raised(y, -1))),
+                ]
+            )
         return self._product(x, raised(y, -1))
 
     def _curve(self, op: Curve, x: Node) -> Terms:
@@ -209,16 +241,34 @@ class Rewriter:
                 return self.terms(add(curve("log", a), curve(name, inner)))
             if is_number(add(a, b), 0):  # Both distributions are symmetric.
                 return self.terms(add(curve("log", b), curve(name, scaled(inner, -1))))
-        if z.op == CURVES["exp"] and _is_positive(a) and _is_positive(b):
+        if z.op == CURVES["exp"] and self._is_positive(a) and self._is_positive(b):
             odds = subtract(curve("log", divide(b, a)), inner)
             if logarithm:
                 return self.terms(subtract(curve("log", b), curve("log_expit", odds)))
             return self.terms(divide(curve("expit", odds), b))
         return {make(op, x): ONE}
 
+    def _is_positive(self, node: Node) -> bool:
+        return bool((self.ranges(node).low > 0).all())
 
-def _is_positive(node: Node) -> bool:
-    return node.value is not None and bool((node.value > 0).all())
+
+def canonical(output: Node, ranges: Ranges) -> tuple[Node, Rewriter]:
+    """The rewritten expression, and what rewrote it."""
+    rewriter = Rewriter(ranges)
+    if _revives_ruin(rewriter.node(output)):
+        rewriter = Rewriter(ranges, walls=False)
+    return rewriter.node(output), rewriter
+
+
+def _revives_ruin(output: Node) -> bool:
+    """Whether a wall's −∞ may become a number again, as it does in max(u, floor) or exp(u)."""
+    ruined: set[Node] = set()
+    for node in ordered([output], moves):
+        if node.op in WALLS or not ruined.isdisjoint(node.args):
+            if node.op not in (*WALLS, MINIMUM, WHERE) and not is_linear(node):
+                return True
+            ruined.add(node)
+    return False
 
 
 def degree(node: Node, operands: list[float]) -> float:
@@ -241,8 +291,6 @@ def _spelled_out(node: Node) -> Node | None:
             halves = places[..., : (length + 1) // 2], places[..., length // 2 :]
             x = make(MAXIMUM if op == Along("max") else MINIMUM, *(gather(x, h) for h in halves))
         return gather(x, positions(x)[..., 0])
-    if op == POWER and not moves(x):
-        return curve("exp", multiply(curve("log", x), y))
     if op == POWER and y.value is not None and (y.value == y.value.flat[0]).all():
         return raised(x, y.value.flat[0]) if y.value.any() else ONE
     if isinstance(table := getattr(op, "function", None), Interpolation):
@@ -251,9 +299,4 @@ def _spelled_out(node: Node) -> Node | None:
             turns = zip(np.diff(slopes), map(constant, table.knots), strict=True)
             kinks = (scaled(make(MAXIMUM, subtract(x, knot), ZERO), turn) for turn, knot in turns)
             return reduce(add, kinks, constant(table.heights[0]))
-    if op == Pick() and len(x.shape) == len(node.args) - 1 == 1 and not moves(y):
-        if x.size > _LONGEST_TABLE:
-            return None
-        place = make(Call(np.remainder), gather(y, positions(y)[..., None]), constant(x.size))
-        return dot(make(MULTIPLY, ONE, make(EQUAL, place, constant(np.arange(x.size)))), x)
     return None

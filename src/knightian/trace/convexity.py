@@ -12,10 +12,11 @@ import numpy as np
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather, broadcast
 from knightian.trace.canonical import degree
-from knightian.trace.graph import Node, constant, ordered, substituted
+from knightian.trace.graph import Node, constant, make, ordered, substituted
 from knightian.trace.kinks import ABSOLUTE, NORM, WALLS, Extreme
 from knightian.trace.operations import (
     ADD,
+    ALL,
     CURVES,
     LOG_SUM,
     MULTIPLY,
@@ -29,6 +30,7 @@ from knightian.trace.operations import (
 )
 from knightian.trace.ranges import Ranges
 from knightian.trace.selections import boundary
+from knightian.trace.tangents import Continued
 from knightian.trace.terms import is_action, moves
 
 _YES, _NO = np.array(True), np.array(False)
@@ -137,7 +139,13 @@ class Prover:
             positive = self._ranges(node.args[0]).low >= 0
             convex = (inner.convex & (low >= 1)) | (inner.concave & (high <= 0))
             return Convexity(positive & convex, positive & inner.concave & (low >= 0) & (high <= 1))
-        curve = {ABSOLUTE: power(2.0), NORM: power(0.5)}.get(op, op)
+        if op == POWER and not moves(node.args[0]):
+            # 0ʸ is convex too, where it is finite.
+            base = self._ranges(node.args[0]).low >= 0
+            return Convexity(base & self._known[node.args[1]].affine, _NO)
+        curve, operand = {ABSOLUTE: power(2.0), NORM: power(0.5)}.get(op, op), node.args[0]
+        if isinstance(op, Continued):
+            curve, operand = op.curve, make(op.stop, *node.args[:2])
         if not isinstance(curve, Curve):
             return Convexity(_NO, _NO)
 
@@ -145,11 +153,9 @@ class Prover:
             # Beyond its domain the function is ruin, which keeps it concave if x is.
             if span[0] <= curve.domain[0] and span[1] >= curve.domain[1]:
                 return _YES
-            return (
-                _NO
-                if span[0] > span[1]
-                else self._ranges(node.args[0]).clipped(curve.domain).within(span)
-            )
+            if span[0] > span[1]:
+                return _NO
+            return self._ranges(operand).clipped(curve.domain).within(span)
 
         def outward(bends: tuple[float, float], along: Array, against: Array) -> Array:
             if not (along | against).any() or not (own := holds(bends)).any() or inner.affine.all():
@@ -159,13 +165,14 @@ class Prover:
             )
 
         found = Convexity(outward(curve.convex, *inner), outward(curve.concave, *-inner))
-        if curve.domain != (-np.inf, np.inf) and not inner.concave.all() and np.any(found):
-            defined = inner.concave | self._ranges(node.args[0]).within(curve.domain)
+        partial = curve.domain != ALL and not inner.concave.all()
+        if partial and (found.convex | found.concave).any():
+            defined = inner.concave | self._ranges(operand).within(curve.domain)
             return found & Convexity(defined, defined)
         return found
 
     def _order(self, node: Node) -> Array:
-        """The least γ known for which the node is a concave function, not below 0, to the power γ."""
+        """The least γ known for which the node is fᵞ, with f concave and not below 0."""
         for own in ordered([node], lambda each: moves(each) and each not in self._orders):
             if own not in self._orders:
                 self._orders[own] = np.broadcast_to(self._own_order(own), own.shape)

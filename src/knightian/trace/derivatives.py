@@ -1,8 +1,8 @@
 """A utility's exact slopes and curvature in the action, for many scenarios at once.
 
 Slopes come from one backward sweep, whose products stay as lists of factors until they are summed
-over the scenarios, so that the sum is a matrix product. Curvature is Σ adjoint·f″·JᵀJ over the nodes
-that bend, where J is the Jacobian of a node's operand. Arrays have two scenario axes.
+over the scenarios, so that the sum is a matrix product. Curvature is Σ adjoint·f″·JᵀJ over the
+nodes that bend, where J is the Jacobian of a node's operand. Arrays have two scenario axes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -110,8 +110,8 @@ class Tape:
     ) -> dict[Node, Factors]:
         """weights·∂u/∂node. Unless the scenarios are kept `apart`, it is summed along the second
         axis for a node that does not vary along it. It does not go into the `stops`, or past
-        the `ends`. With
-        `open_kinks` both sides of a kink count in full, and a `careful` sweep is proof against NaN."""
+        the `ends`. With `open_kinks` both sides of a kink count in full, and a `careful` sweep is
+        proof against NaN."""
         found: dict[Node, Factors] = {}
         waiting: dict[Node, list[Factors]] = {self.utility.output: [[weights]]}
         for node in reversed([self.utility.action, *self.utility.steps]):
@@ -163,7 +163,7 @@ class Tape:
         return found[..., :-1]
 
     def slack(self, weights: Array) -> Array:
-        """For each row, how far above the rounded utility a plane must lie to bound the true one."""
+        """For each row, how far over the rounded utility a plane lies that bounds the true one."""
         adjoints, total = (
             self.adjoints(weights, False, True, self.utility.below_bends),
             np.zeros(len(weights)),

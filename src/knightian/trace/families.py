@@ -15,6 +15,7 @@ from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
 
 _POINTWISE = {"cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf", "logpmf"}
 _MOMENTS = {"mean", "std", "var"}
+_RENAMED = {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf", "iccdf": "isf", "variance": "var"}
 
 
 def _curve(name: str, x: Any) -> Symbol:
@@ -70,7 +71,7 @@ class Frozen:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("dist", "kwds", "arguments"):
             raise AttributeError(name)
-        return lambda *args, **keywords: self._method(name, *args, **keywords)
+        return lambda *args, **keywords: self._method(_RENAMED.get(name, name), *args, **keywords)
 
     def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
         family, given = self.dist, dict(self.kwds)
@@ -116,41 +117,46 @@ class Family:
         )
 
 
+def _classic(name: str, **parameters: Any) -> Frozen:
+    from scipy import stats
+
+    return Frozen.of(getattr(stats, name), **parameters)
+
+
+# SciPy's newer classes, each as the classic family.
+NEWER_FAMILIES: dict[str, Callable[..., Frozen]] = {
+    "Normal": lambda *, mu=0.0, sigma=1.0: _classic("norm", loc=mu, scale=sigma),
+    "Uniform": lambda *, a, b: _classic("uniform", loc=a, scale=b - a),
+    "Binomial": lambda *, n, p: _classic("binom", n=n, p=p),
+}
 GENERATOR = make(Input("rng", (), "O"))
 
 
 class Generator:
     """Stands in for a simulator's `rng`. Each call is a node that draws once for each scenario."""
 
-    _METHODS = frozenset(
-        [
-            "beta",
-            "binomial",
-            "chisquare",
-            "exponential",
-            "gamma",
-            "geometric",
-            "gumbel",
-            "integers",
-            "laplace",
-            "logistic",
-            "lognormal",
-            "negative_binomial",
-            "normal",
-            "pareto",
-            "poisson",
-            "random",
-            "rayleigh",
-            "standard_exponential",
-            "standard_gamma",
-            "standard_normal",
-            "standard_t",
-            "triangular",
-            "uniform",
-            "wald",
-            "weibull",
-        ]
-    )
+    # fmt: off
+    _METHODS = frozenset([
+        "beta", "binomial", "chisquare", "exponential", "gamma", "geometric", "gumbel", "integers",
+        "laplace", "logistic", "lognormal", "negative_binomial", "normal", "pareto", "poisson",
+        "random", "rayleigh", "standard_exponential", "standard_gamma", "standard_normal",
+        "standard_t", "triangular", "uniform", "wald", "weibull",
+    ])
+    # fmt: on
+
+    def choice(self, a: Any, size: Any = None, p: Any = None) -> Any:
+        options = Symbol(node_of(np.arange(a) if isinstance(a, int) else a))
+        if options.node.kind == "O":
+            PATH.get().refuse("it draws a label")
+        if p is None:
+            return options[self.integers(len(options), size=size)]
+        ends = np.cumsum(Symbol(node_of(p)))[:-1]
+        return options[(self.random(size)[..., None] >= ends).sum(-1)]
+
+    def multivariate_normal(self, mean: Any, cov: Any) -> Any:
+        variances, axes = np.linalg.eigh(np.asarray(cov, float))
+        root = axes * np.sqrt(np.maximum(variances, 0))
+        return Symbol(node_of(mean)) + root @ self.standard_normal(len(root))
 
     def __getattr__(self, name: str) -> Callable[..., Symbol]:
         path = PATH.get()

@@ -18,11 +18,13 @@ from knightian.trace.operations import ADD, DIVIDE, MULTIPLY, SUBTRACT, operands
 _TRIALS = 3
 # A difference below this share of its terms is rounding, such as that of 0.1·3 against 0.3.
 _ROUNDING = 1e-12
+# Operands are seen on a logarithmic scale down to 1/this, so that tiny ones do not look constant.
+_MAGNIFIED = 1e30
 _POLYNOMIAL = MULTIPLY, DIVIDE, DOT, JOIN, *map(power, (-1.0, 2.0, 3.0))
 
 
 def _is_steady(values: Array) -> bool:
-    return bool((np.abs(values - values[:1]) <= _ROUNDING * np.abs(values[:1])).all())
+    return bool((np.abs(1.0 * values - values[:1]) <= _ROUNDING * np.abs(values[:1])).all())
 
 
 class Identities:
@@ -55,14 +57,15 @@ class Identities:
         if node.kind == "f" and all(a.dtype.kind == "f" and _is_steady(a) for a in args):
             return op.apply(np, node, *args)
         phase = self._phases.setdefault(op, self._rng.uniform(0, 6))
-        mixed = sum(np.arcsinh(1.0 * a) * (1 + i * np.e) for i, a in enumerate(lined))
+        mixed = sum(np.arcsinh(_MAGNIFIED * a) * (1 + i * np.e) for i, a in enumerate(lined))
         return 1 + np.sin(phase + mixed) / 2
 
     def cancel(self, nodes: Sequence[Node]) -> bool:
         """Whether the expressions sum to 0 whatever their inputs are."""
         rank = max((len(node.shape) for node in nodes), default=0)
         values = [lined_up(1.0 * self.values(node), len(node.shape), rank) for node in nodes]
-        return bool(np.all(np.abs(sum(values)) <= _ROUNDING * sum(map(np.abs, values))))
+        total = np.abs(sum(values))
+        return bool(np.all(np.isfinite(total) & (total <= _ROUNDING * sum(map(np.abs, values)))))
 
     def steady(self, node: Node) -> Array | None:
         """The expression's value, if that is the same whatever its inputs are."""
@@ -71,5 +74,5 @@ class Identities:
 
     def direction(self, node: Node) -> float:
         """A number that expressions share if one is a constant times the other."""
-        values = self.values(node).reshape(-1, node.size)[:, 0]
+        values = 1.0 * self.values(node).reshape(-1, node.size)[:, 0]
         return float(f"{values[-1] / values[0]:.8g}")

@@ -11,10 +11,22 @@ from knightian.trace import calls
 from knightian.trace.families import Frozen, Generator
 from knightian.trace.graph import Input, Node, kind_of, make
 from knightian.trace.scope import Retrace, Scope
-from knightian.trace.symbol import PATH, Batch, Path, Symbol, Unfollowable, is_symbolic, node_of
+from knightian.trace.symbol import (
+    AS_TEXT,
+    PATH,
+    Batch,
+    Path,
+    Symbol,
+    TooManyPaths,
+    Unfollowable,
+    is_symbolic,
+    node_of,
+)
 
 # Each path costs a run of the function. Ten independent `if`s make this many.
 _MOST_PATHS = 1024
+# With more paths than this it is quicker to join them after each statement.
+_FEW_PATHS = 32
 # If this many paths in a row are all deeper than that allows, the rest will be too.
 _EARLY_PATHS = 4
 # Sums taken in another order differ by far less than this share, and other branches by far more.
@@ -111,20 +123,65 @@ def trace(
 ) -> Trace:
     """Follow a function that takes `given` values as they are, and symbols for the names in one
     `example` scenario. It raises `Unfollowable` if some of those must be given as well."""
-    scope = Scope()
-    while True:
-        try:
-            result = _Explorer(scope.rebound(function), example, given).follow({})
-        except Retrace:
-            continue
-        return Trace(result, scope.catches)
+    attempts = _Attempts(function, example, given)
+    first = attempts.run(False, _FEW_PATHS)
+    if first.faults == 0 or not example:
+        return first.trace()
+    if isinstance(first.outcome, Unfollowable) and not isinstance(first.outcome, TooManyPaths):
+        names = first.outcome.names
+        if names and all(kind_of(example[name]) in "bi" for name in names):
+            return first.trace()  # A graph for each of their values is exact, and simple.
+    best = attempts.run(True, _MOST_PATHS)
+    if best.faults and isinstance(first.outcome, TooManyPaths):
+        first = attempts.run(False, _MOST_PATHS)
+    return (best if best.faults < first.faults else first).trace()
+
+
+class _Attempt(NamedTuple):
+    """`faults` counts the helpers that are opaque, and is ∞ if nothing could be followed."""
+
+    outcome: Trace | Unfollowable
+    faults: float
+
+    def trace(self) -> Trace:
+        if isinstance(self.outcome, Unfollowable):
+            raise self.outcome
+        return self.outcome
+
+
+class _Attempts(NamedTuple):
+    function: Callable[..., Any]
+    example: Mapping[str, Array]
+    given: Mapping[str, Any]
+
+    def run(self, thorough: bool, most: int) -> _Attempt:
+        scope = Scope(thorough)
+        while True:
+            explorer = _Explorer(scope.rebound(self.function), self.example, self.given, most)
+            try:
+                result = explorer.follow({})
+            except Retrace:
+                continue
+            except Unfollowable as refusal:
+                return _Attempt(refusal, np.inf)
+            faults = len(scope.opaque) + explorer.stumbled
+            return _Attempt(
+                Trace(result, scope.catches), np.inf if isinstance(result, Unfollowed) else faults
+            )
 
 
 class _Explorer:
+    """It has `stumbled` if a path raised what a symbol causes, and no guard of the user's does."""
+
     def __init__(
-        self, function: Callable[..., Any], example: Mapping[str, Array], given: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        example: Mapping[str, Array],
+        given: Mapping[str, Any],
+        most: int,
     ) -> None:
         self.function, self.example, self.given = function, example, given
+        self.most, self.stumbled = most, False
         self.inputs = {k: make(Input(k, a.shape[1:], kind_of(a))) for k, a in example.items()}
         self.discrete = frozenset(name for name, node in self.inputs.items() if node.kind != "f")
         self.depths: list[int] = []
@@ -133,10 +190,10 @@ class _Explorer:
         """The result over all the paths that begin with these answers."""
         result, taken = self._run(planned)
         self.depths.append(len(taken))
-        deep = len(self.depths) == _EARLY_PATHS and 2 ** min(self.depths) > _MOST_PATHS
-        if deep or len(self.depths) > _MOST_PATHS:
+        deep = len(self.depths) == _EARLY_PATHS and 2 ** min(self.depths) > self.most
+        if deep or len(self.depths) > self.most:
             names = frozenset[str]().union(*(condition.inputs for condition in taken))
-            raise Unfollowable("it has too many paths through its `if`s", names)
+            raise TooManyPaths("it has too many paths through its `if`s", names)
         answers = list(taken.items())
         while len(answers) > len(planned):
             condition = answers.pop()[0]
@@ -152,13 +209,18 @@ class _Explorer:
         token = PATH.set(path)
         try:
             result = mapped(thawed(self.function(**self.given, **arguments)), self._leaf)
+            if path.shown:
+                path.refuse(AS_TEXT, path.shown)
         except Exception as error:
+            self.stumbled |= isinstance(error, TypeError | AttributeError)
             # Plain calls will show whether the fault is the user's.
             result = Unfollowed(f"{type(error).__name__}: {error}")
         finally:
             PATH.reset(token)
         if path.refusal is not None:
             raise path.refusal
+        if path.regions:
+            raise Unfollowable("it raises an exception within a statement that branches")
         return result, path.taken
 
     def _leaf(self, value: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather
-from knightian.trace.graph import Node, ordered
-from knightian.trace.kinks import ABSOLUTE, NORM, WALLS, Extreme
+from knightian.trace.graph import Node, constant, make, ordered
+from knightian.trace.kinks import ABSOLUTE, MAXIMUM, MINIMUM, NORM, WALLS, Extreme
 from knightian.trace.operations import (
     ADD,
     LOG_SUM,
@@ -71,6 +71,11 @@ def magnitude(x: Range) -> Range:
     return Range(np.maximum(np.maximum(x.low, -x.high), 0), np.maximum(-x.low, x.high))
 
 
+def _is_affine_step(node: Node) -> bool:
+    scales = node.op == MULTIPLY and not all(map(moves, node.args))
+    return moves(node) and (scales or node.op in (ADD, SUBTRACT))
+
+
 class Ranges:
     """`data` bounds a node that does not depend on the action. It may read every scenario, so it is
     called only when a bound is needed."""
@@ -78,6 +83,7 @@ class Ranges:
     def __init__(self, domain: Domain, data: Callable[[Node], Range]) -> None:
         self.domain, self._data = domain, data
         self._known: dict[Node, Range] = {}
+        self._narrowed: set[Node] = set()
 
     def __call__(self, node: Node) -> Range:
         known = self._known
@@ -87,7 +93,32 @@ class Ranges:
                 # NaN in the data, or ∞ − ∞, bounds nothing.
                 ends = np.where(low == low, low, -np.inf), np.where(high == high, high, np.inf)
                 known[own] = Range(*(np.broadcast_to(1.0 * end, own.shape) for end in ends))
+        if node not in self._narrowed:
+            self._narrowed.add(node)
+            known[node] = self._by_scenario(node, known[node])
         return known[node]
+
+    def _by_scenario(self, node: Node, found: Range) -> Range:
+        """Data that rise together, as in a − b·price, are bounded together."""
+        if node.op not in (ADD, SUBTRACT) or not moves(node):
+            return found
+        nodes = ordered([node], _is_affine_step)
+        if sum(not moves(own) and own.value is None for own in nodes) < 2:
+            return found
+        ends: dict[Node, list[Node]] = {}
+        for own in nodes:
+            if not _is_affine_step(own):
+                ends[own] = [*map(constant, self._known[own])] if moves(own) else [own, own]
+                continue
+            x, y = (ends[arg] for arg in own.args)
+            if own.op == MULTIPLY:
+                both = [make(MULTIPLY, a, b) for a, b in zip(x, y, strict=True)]
+                ends[own] = [make(op, *both) for op in (MINIMUM, MAXIMUM)]
+            else:
+                pairs = zip(x, y if own.op == ADD else y[::-1], strict=True)
+                ends[own] = [make(own.op, a, b) for a, b in pairs]
+        low, high = map(self, ends[node])
+        return Range(np.maximum(found.low, low.low), np.minimum(found.high, high.high))
 
     def _range(self, node: Node) -> Range:
         op = node.op
@@ -122,13 +153,13 @@ class Ranges:
         return Range(np.zeros(()), np.ones(())) if node.kind == "b" else ANYTHING
 
     def _contracted(self, weights: Range, x: Range, vector: Node) -> Range:
-        """Under a budget, what lies above the lower bounds can all go to the best or worst weight."""
+        """Under a budget, what lies above the lower bounds can all go to one extreme weight."""
         found = Range(*(end.sum(-1) for end in _corners(np.multiply, weights, x)))
         places = np.arange(vector.size) if is_action(vector) else None
         if isinstance(vector.op, Gather) and is_action(vector.args[0]) and vector.op.distinct:
             places = vector.op.positions if len(vector.shape) == 1 else None
         for members, least, most in self.domain.budgets if places is not None else ():
-            if not members[places].all():
+            if not members[places].all() or not np.isfinite(self.domain.low[members]).all():
                 continue
             floor = self.domain.low[members].sum()
             complete = members.sum() == vector.size

@@ -7,21 +7,22 @@ see is changed.
 
 import builtins
 import dis
-import math
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial, reduce
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from enum import Enum
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from knightian.trace import calls
 from knightian.trace.arrays import Opaque
 from knightian.trace.evaluation import Program
-from knightian.trace.families import Family, Frozen, Generator
+from knightian.trace.families import NEWER_FAMILIES, Family, Frozen, Generator
 from knightian.trace.graph import Node, constant, make
-from knightian.trace.operations import Call, special
+from knightian.trace.operations import Call
+from knightian.trace.regions import nested, with_regions
+from knightian.trace.stand_ins import ALWAYS, BUILTINS, NUMBER_TYPES, SYMBOLIC, Table, vectorized
 from knightian.trace.symbol import (
     PATH,
     Symbol,
@@ -47,134 +48,12 @@ def is_domain_error(error: BaseException | None) -> bool:
     return isinstance(error, ArithmeticError) or "math domain" in text or text[:11] == "expected a "
 
 
-class _Table(np.ndarray[Any, Any]):
-    """The user's array, which can also be indexed by a symbol."""
-
-    def __getitem__(self, index: Any) -> Any:
-        if is_symbolic(index):
-            return Symbol(constant(self))[index]
-        return super().__getitem__(index)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if array.ndim == 0 else array.view(_Table)
-
-
-def _number_type(real: type) -> type:
-    """Stands in for `float` or `int`, as a conversion, a dtype and in `isinstance`."""
-
-    class Meta(type):
-        def __call__(cls, *args: Any) -> Any:
-            symbolic = len(args) == 1 and isinstance(args[0], Symbol)
-            return plain(args[0].item().astype(real)) if symbolic else real(*args)
-
-        def __instancecheck__(cls, value: Any) -> bool:
-            if isinstance(value, Symbol):
-                return not value.shape and value.dtype == real
-            return isinstance(value, real)
-
-    return Meta(real.__name__, (), {"dtype": np.dtype(real)})
-
-
-def _extreme(real: Callable[..., Any], ufunc: np.ufunc, *args: Any, **keywords: Any) -> Any:
-    if len(args) == 1 and isinstance(args[0], Symbol) and not keywords:
-        return ufunc.reduce(args[0])
-    items = list(args[0] if len(args) == 1 else args)
-    numbers = all(isinstance(x, Symbol | int | float | np.number) for x in items)
-    if "key" in keywords or not numbers or not is_symbolic(items):
-        return real(items, **keywords)
-    return reduce(ufunc, items)
-
-
-def _array(real: Callable[..., Any], value: Any, dtype: Any = None, **keywords: Any) -> Any:
-    if not is_symbolic(value):
-        return real(value, dtype, **keywords).view(_Table)
-    symbol = Symbol(node_of(value))
-    return symbol if dtype is None else symbol.astype(dtype)
-
-
-def _filled(real: Callable[..., Any], *args: Any, **keywords: Any) -> Symbol:
-    """A new array is a symbol, so that others can be written into it."""
-    return Symbol(constant(real(*plain(args), **keywords)))
-
-
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return _array(np.array, np.broadcast_to(Symbol(node_of(fill_value)), shape), dtype)
-
-
-def _by_name(name: str, *args: Any, **keywords: Any) -> Symbol:
-    args = converted(args, Symbol, lambda symbol: symbol.node)
-    return Symbol(calls.FUNCTIONS[name](*args, **keywords))
-
-
-_BUILTINS = vars(builtins) | {
-    "float": _number_type(float),
-    "int": _number_type(int),
-    "min": partial(_extreme, min, np.minimum),
-    "max": partial(_extreme, max, np.maximum),
-}
-# What to call in place of a function. These always apply.
-_ALWAYS: dict[Any, Callable[..., Any]] = {
-    **{real: partial(_array, real) for real in (np.array, np.asarray)},
-    **{real: partial(_filled, real) for real in (np.zeros, np.ones)},
-    np.empty: partial(_filled, np.zeros),
-    np.full: _full,
-}
-_MATH_NAMES = {"atan": "arctan", "asinh": "arcsinh", "pow": "float_power"}
-_PLAIN_MATH = [
-    "exp",
-    "expm1",
-    "exp2",
-    "log1p",
-    "log2",
-    "log10",
-    "sqrt",
-    "cbrt",
-    "fabs",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "hypot",
-    "copysign",
-    "isnan",
-    "isinf",
-    "isfinite",
-]
-# These apply where an argument is a symbol. They are known by name, so that nothing is imported.
-_SYMBOLIC: dict[tuple[str, str], Callable[..., Any]] = {
-    **{("math", name): getattr(np, name) for name in _PLAIN_MATH},
-    **{("math", name): getattr(np, own) for name, own in _MATH_NAMES.items()},
-    ("math", "log"): lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
-    ("math", "floor"): lambda x: np.floor(x).astype(int),
-    ("math", "ceil"): lambda x: np.ceil(x).astype(int),
-    ("math", "erf"): lambda x: special(np).erf(x),
-    ("math", "erfc"): lambda x: special(np).erfc(x),
-    ("math", "lgamma"): lambda x: special(np).gammaln(x),
-    ("math", "gamma"): lambda x: special(np).gamma(x),
-    ("math", "fsum"): sum,
-    ("math", "prod"): math.prod,
-    ("scipy", "logsumexp"): partial(_by_name, "logsumexp"),
-    ("scipy", "softmax"): partial(_by_name, "softmax"),
-    ("jax", "sigmoid"): lambda x: special(np).expit(x),
-    ("jax", "softplus"): lambda x: np.logaddexp(0, x),
-    ("jax", "relu"): lambda x: np.maximum(x, 0),
-}
 _JAX_MODULES = {"jax.numpy": "numpy", "jax.scipy.special": "scipy.special"}
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    """Some code, and that of the functions which it defines."""
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _nested(inner)
 
 
 @lru_cache(1024)
 def _steps(code: CodeType) -> tuple[str, ...]:
-    return tuple(step.opname for own in _nested(code) for step in dis.get_instructions(own))
+    return tuple(step.opname for own in nested(code) for step in dis.get_instructions(own))
 
 
 def inverts(function: Any) -> bool:
@@ -198,6 +77,11 @@ def _is_library(function: Any) -> bool:
     return not typed_in and (package in _LIBRARIES or package in sys.stdlib_module_names)
 
 
+def _holds_attributes(value: Any) -> bool:
+    own = not _is_library(type(value)) and not isinstance(value, Enum | type | _Object)
+    return own or type(value) is SimpleNamespace
+
+
 def _lineage(value: Any) -> Iterator[str]:
     return (kind.__name__ for kind in type(value).__mro__ if _package(kind) == "scipy")
 
@@ -206,23 +90,45 @@ class Scope:
     """Translates the values that one function can reach.
 
     Attributes:
+        thorough: whether arrays can be written into, the user's objects are looked into, and paths
+            are joined after each statement. That is slower, and most functions do without it.
         catches: whether any of its code has an `except`, which may turn a NaN into anything.
         opaque: the helpers that could not be followed, each with the reason.
     """
 
-    def __init__(self) -> None:
-        self.catches = False
+    def __init__(self, thorough: bool) -> None:
+        self.thorough, self.catches = thorough, False
+        self._rebounds: dict[Any, tuple[Any, Any]] = {}
         self.opaque: dict[Any, str] = {}
-        self.rebound = cache(self._rebound)
 
-    def translated(self, value: Any) -> Any:
+    def rebound(self, function: Any) -> Any:
+        """The user's own function with its names translated, and any other as it is."""
+        # A callable object need have no hash. It is kept, so that its identity is not used again.
+        if id(function) not in self._rebounds:
+            self._rebounds[id(function)] = function, self._rebound(function)
+        return self._rebounds[id(function)][1]
+
+    def translated(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, _Helper | _Object | Family | Frozen):
+            return value
         if isinstance(value, ModuleType):
             return _Module(self, value)
         if type(value) is np.ndarray:
-            return value.view(_Table) if value.ndim and value.dtype.kind in "biuf" else value
+            if not value.ndim or value.dtype.kind not in "biuf":
+                return value
+            return Symbol(constant(value)) if self.thorough else value.view(Table)
+        if isinstance(value, type):
+            if _package(value) == "scipy" and value.__name__ in NEWER_FAMILIES:
+                return NEWER_FAMILIES[value.__name__]
+            if not self.thorough or issubclass(value, BaseException):
+                return value
+            return NUMBER_TYPES.get(value, value) if _is_library(value) else _Class(self, value)
         if type(value) in (dict, list, tuple) and len(value) <= _LONGEST_CONTAINER:
             old = list(value.values() if isinstance(value, dict) else value)
-            new = [x if type(x) in (dict, list) else self.translated(x) for x in old]
+            new = [
+                x if type(x) in (dict, list) and depth else self.translated(x, depth + 1)
+                for x in old
+            ]
             if any(x is not y for x, y in zip(old, new, strict=True)):
                 return (
                     dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
@@ -232,39 +138,44 @@ class Scope:
             return Family(value)
         if "rv_frozen" in lineage:
             return Frozen.of(value.dist, *value.args, **value.kwds)
-        if callable(value) and not isinstance(value, type):
+        if callable(value):
             return _Helper(self, value)
-        return value
+        return self._owner(value)
 
     def _rebound(self, function: Any) -> Any:
-        """The user's own function with its names translated, and any other as it is."""
         if isinstance(function, partial):
             args = map(self.translated, function.args)
             keywords = {key: self.translated(x) for key, x in function.keywords.items()}
             return partial(self.rebound(function.func), *args, **keywords)
         if isinstance(function, MethodType):
-            return MethodType(self.rebound(function.__func__), function.__self__)
+            return MethodType(self.rebound(function.__func__), self._owner(function.__self__))
+        if isinstance(function, np.vectorize) and not (function.signature or function.excluded):
+            return partial(vectorized, self.rebound(function.pyfunc))
         if _is_library(function):
             return function
         if not isinstance(function, FunctionType):
             call = type(function).__call__
             if isinstance(call, FunctionType):
-                return MethodType(self.rebound(call), function)
+                return MethodType(self.rebound(call), self._owner(function))
             return (
                 self.rebound(function.__wrapped__) if hasattr(function, "__wrapped__") else function
             )
         self.catches |= _catches(function.__code__)
         own = function.__globals__
-        names = own.keys() & {name for code in _nested(function.__code__) for name in code.co_names}
+        names = own.keys() & {name for code in nested(function.__code__) for name in code.co_names}
         space = own | {name: self.translated(own[name]) for name in names}
-        space["__builtins__"] = _BUILTINS | {
+        space["__builtins__"] = BUILTINS | {
             "__import__": lambda *args: _Module(self, builtins.__import__(*args))
         }
         defaults = tuple(map(self.translated, function.__defaults__ or ()))
         cells = tuple(map(self._cell, function.__closure__ or ()))
-        copy = FunctionType(function.__code__, space, function.__name__, defaults, cells)
-        copy.__kwdefaults__ = function.__kwdefaults__
+        code = with_regions(function.__code__) if self.thorough else function.__code__
+        copy = FunctionType(code, space, function.__name__, defaults, cells)
+        copy.__kwdefaults__ = self.translated(function.__kwdefaults__)
         return copy
+
+    def _owner(self, value: Any) -> Any:
+        return _Object(self, value) if self.thorough and _holds_attributes(value) else value
 
     def _cell(self, cell: CellType) -> CellType:
         try:
@@ -286,28 +197,66 @@ class _Module:
         return value
 
 
+class _Object:
+    """The user's object, with its attributes and methods translated. What is set stays here."""
+
+    def __init__(self, scope: Scope, value: Any) -> None:
+        self._traced_in, self._stands_for = scope, value
+
+    def __getattr__(self, name: str) -> Any:
+        scope, value = self._traced_in, self._stands_for
+        if isinstance(own := getattr(type(value), name, None), property):
+            return scope.rebound(own.fget)(self)
+        if isinstance(found := getattr(value, name), MethodType) and found.__self__ is value:
+            return scope.translated(MethodType(found.__func__, self))
+        return vars(self).setdefault(name, scope.translated(found))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._traced_in.translated(self._stands_for[key])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._traced_in.translated, self._stands_for)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._stands_for == other)
+
+    def __hash__(self) -> int:
+        return hash(self._stands_for)
+
+    def __bool__(self) -> bool:
+        return bool(self._stands_for)
+
+
+class _Class(_Object):
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._traced_in.translated(self._stands_for(*args, **keywords))
+
+
 class _Helper:
     """A function that traced code calls. If it cannot be followed it becomes one opaque node."""
 
     def __init__(self, scope: Scope, function: Any) -> None:
         self._scope, self._function = scope, function
         self._name: str = getattr(function, "__name__", type(function).__name__)
-        # Calls of the user's own objects may not be hashable, but their identity will do.
-        self._key = function if isinstance(function, MethodType) else id(function)
+        # A closure or a method is a new object in each run, so it is known by its code or its name.
+        self._key = getattr(function, "__code__", (_package(function), self._name))
 
     def __getattr__(self, name: str) -> Any:
         return self._scope.translated(getattr(self._function, name))
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         function, path, package = self._function, PATH.get(), _package(self._function)
-        if package == "numpy" and function in _ALWAYS:
-            return _ALWAYS[function](*args, **keywords)
+        if package == "numpy" and function in ALWAYS:
+            return self._made(ALWAYS[function](*args, **keywords))
         args = tuple(list(x) if hasattr(x, "gi_frame") and package == "math" else x for x in args)
         if _is_library(function):
             args, keywords = plain((args, keywords))
         simulates = any(isinstance(x, Generator) for x in (*args, *keywords.values()))
-        if not is_symbolic((args, keywords)) and not simulates:
-            return function(*args, **keywords)
+        # Symbols may lie within the user's objects.
+        within = (*args, *keywords.values(), getattr(function, "__self__", None))
+        hidden = not _is_library(function) and any(isinstance(x, _Object) for x in within)
+        if not (is_symbolic((args, keywords)) or simulates or hidden):
+            return self._made(function(*args, **keywords))
         if package == "numpy":  # NumPy does not look for symbols within lists.
             args = tuple(Symbol(node_of(x)) if _is_row(x) else x for x in args)
         if self._key in self._scope.opaque:
@@ -316,19 +265,26 @@ class _Helper:
             return Symbol(make(Call(function), node_of(args[0])))
         decisions = len(path.taken)
         try:
-            followed = _SYMBOLIC.get((package, self._name)) or self._scope.rebound(function)
+            followed = SYMBOLIC.get((package, self._name)) or self._scope.rebound(function)
             return followed(*args, **keywords)
         except Unfollowable as refusal:
-            if simulates or (refusal.names and refusal.names <= path.discrete):
+            if simulates or hidden or (refusal.names and refusal.names <= path.discrete):
                 raise
             reason = refusal.reason
         except Exception as error:
             # After a branch, the fault may be one that the user raises on purpose.
-            if simulates or len(path.taken) > decisions:
+            if simulates or hidden or len(path.taken) > decisions:
                 raise
             reason = path.refusal.reason if path.refusal else f"{type(error).__name__}: {error}"
         self._scope.opaque[self._key] = reason
         raise Retrace
+
+    def _made(self, result: Any) -> Any:
+        """A plain result, which may be a table or a function that symbols will meet."""
+        if isinstance(result, Table):
+            result = np.asarray(result)
+        is_data = isinstance(result, Symbol | _Helper | list | tuple | dict)
+        return result if is_data else self._scope.translated(result)
 
     def _opaque(self, args: Any, keywords: dict[str, Any]) -> Symbol:
         path, slots = PATH.get(), list[Node]()

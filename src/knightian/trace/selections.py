@@ -1,25 +1,24 @@
-"""A selection whose sides meet at its boundary is a kink, however it was spelled.
-
-Kinks in one place are also merged, since max(x, 0) − 2·max(−x, 0) is concave and its terms are not.
-"""
+"""A selection whose sides meet at its boundary is a kink, however it was spelled."""
 
 from collections.abc import Iterable
+from functools import partial, reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.trace.arrays import DOT
-from knightian.trace.calls import NOT
+from knightian.trace.calls import NOT, where
 from knightian.trace.graph import Node, Op, constant, make, ordered, substituted
 from knightian.trace.identities import Identities
 from knightian.trace.kinks import ABSOLUTE, CLOSED_WALL, MAXIMUM, MINIMUM, OPEN_WALL, Extreme
 from knightian.trace.operations import (
+    ALL,
     COMPARISONS,
     ONE,
     WHERE,
     ZERO,
     Call,
+    Curve,
     add,
     curve,
     divide,
@@ -29,12 +28,14 @@ from knightian.trace.operations import (
     scaled,
     subtract,
 )
-from knightian.trace.terms import MINUS, Terms, combined, contracted, difference, lone, moves, times
+from knightian.trace.ranges import Ranges
+from knightian.trace.terms import MINUS, Terms, combined, difference, lone, moves, times
 
 _BOTH, _EITHER = (
     (Call(np.logical_and), Call(np.bitwise_and)),
     (Call(np.logical_or), Call(np.bitwise_or)),
 )
+_SIGN = Call(np.sign)
 CONNECTIVES = *_BOTH, *_EITHER
 # Each comparison in a branch is tested against the branch's own condition, up to this many.
 _MOST_IMPLIED = 64
@@ -42,12 +43,16 @@ _MOST_IMPLIED = 64
 
 class Rewriting(Protocol):
     identities: Identities
+    ranges: Ranges
+    walls: bool
 
     def terms(self, node: Node) -> Terms: ...
 
     def node(self, node: Node) -> Node: ...
 
     def built(self, terms: Terms) -> Node: ...
+
+    def degree(self, node: Node) -> float: ...
 
 
 class Boundary(NamedTuple):
@@ -85,7 +90,7 @@ def connected(op: Op, x: Node, y: Node) -> Node:
     return make(op, x, y)
 
 
-def _corner(atom: Node) -> tuple[Node, Node, float] | None:
+def corner_of(atom: Node) -> tuple[Node, Node, float] | None:
     """(g, l, s), if the atom is l + s·max(g, 0)."""
     if isinstance(atom.op, Extreme):
         x, y = atom.args
@@ -107,13 +112,12 @@ def selection(rewriter: Rewriting, condition: Node, yes: Node, no: Node) -> Term
         atom = make(WHERE, condition, yes, no)
         return {atom: ONE} if moves(atom) else {ONE: atom}
     for ruin, other, side in ((no, yes, edge), (yes, no, edge.opposite)):
-        if is_number(ruin, -np.inf):
+        if rewriter.walls and is_number(ruin, -np.inf):
             wall = make(CLOSED_WALL if side.closed else OPEN_WALL, side.gap)
             return rewriter.terms(add(other, wall))
-    above, below = (
-        rewriter.terms(_assuming(rewriter, branch, side))
-        for branch, side in ((yes, edge), (no, edge.opposite))
-    )
+    if _hides_nan(rewriter, condition, yes if condition.op == NOT else no):
+        return {make(WHERE, condition, yes, no): ONE}
+    above, below = map(rewriter.terms, _branches(rewriter, edge, yes, no))
     shared = {atom: c for atom, c in above.items() if below.get(atom) is c}
     yes, no = (
         rewriter.built({atom: c for atom, c in side.items() if atom not in shared})
@@ -124,14 +128,33 @@ def selection(rewriter: Rewriting, condition: Node, yes: Node, no: Node) -> Term
     return combined([(ONE, shared), (ONE, own)])
 
 
+def _hides_nan(rewriter: Rewriting, condition: Node, otherwise: Node) -> bool:
+    """A comparison with NaN is false, so its other branch may be a number where a kink is NaN."""
+    partial_curves = {
+        node
+        for node in ordered([condition], moves)
+        if moves(node) and isinstance(node.op, Curve) and node.op.domain != ALL
+    }
+    own = partial_curves and partial_curves - set(ordered([otherwise], moves))
+    return any(
+        not rewriter.ranges(n.args[0]).within(getattr(n.op, "domain", ALL)).all() for n in own
+    )
+
+
+def _branches(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> tuple[Node, Node]:
+    return _assuming(rewriter, yes, edge), _assuming(rewriter, no, edge.opposite)
+
+
 def _assuming(rewriter: Rewriting, branch: Node, edge: Boundary) -> Node:
     """The branch, without the comparisons and kinks that its own condition settles."""
     settled = {}
-    nodes = [n for n in ordered([branch], _elementwise) if moves(n) and (boundary(n) or _corner(n))]
+    nodes = [
+        n for n in ordered([branch], _elementwise) if moves(n) and (boundary(n) or corner_of(n))
+    ]
     for node in nodes[:_MOST_IMPLIED]:
-        inner, corner = boundary(node), _corner(node)
+        inner, corner = boundary(node), corner_of(node)
         own = inner.gap if inner else corner[0] if corner else ZERO
-        if (line := _line(rewriter, own, edge.gap)) is None:
+        if (line := line_of(rewriter, own, edge.gap)) is None:
             continue
         # Where the condition holds, `own` runs from `start` in the direction of `slope`.
         slope, start = line
@@ -142,10 +165,14 @@ def _assuming(rewriter: Rewriting, branch: Node, edge: Boundary) -> Node:
             ).all():
                 rest = corner and add(corner[1], scaled(own, corner[2] * (sign > 0)))
                 settled[node] = rest or constant(sign > 0)
-    return rewriter.node(substituted(branch, settled, _elementwise)) if settled else branch
+    if not settled:
+        return branch
+    branch = substituted(branch, settled, _elementwise)
+    decided = (n for n in ordered([branch]) if n.op is WHERE and n.args[0].value is not None)
+    return rewriter.node(substituted(branch, {n: where(*n.args) for n in decided}))
 
 
-def _line(rewriter: Rewriting, node: Node, gap: Node) -> tuple[Array, Array] | None:
+def line_of(rewriter: Rewriting, node: Node, gap: Node) -> tuple[Array, Array] | None:
     """Constants (α, β) for which the node is α·gap + β."""
     ours, theirs = rewriter.terms(node), rewriter.terms(gap)
     atom = next((atom for atom in theirs if atom is not ONE), None)
@@ -160,26 +187,76 @@ def _line(rewriter: Rewriting, node: Node, gap: Node) -> tuple[Array, Array] | N
 
 def _continuous(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> Node | None:
     """If F and G meet where z crosses t, the selection is F(max(z, t)) + G(min(z, t)) − G(t)."""
+    if (hinge := _hinge(rewriter, edge, yes, no)) is not None:
+        return hinge
     for z, t, rising in _crossings(rewriter, edge):
         sides = [_by_magnitude(side, z) for side in (yes, no)]
-
-        def at(side: Node, value: Node, z: Node = z) -> Node:
-            return substituted(side, {z: value}, _elementwise)
-
+        at = partial(_at, rewriter, z)
         meeting = at(sides[1], t)
         pieces = [
-            rewriter.node(times(c, at(atom, t)))
-            for side in (sides[0], scaled(sides[1], -1))
-            for atom, c in rewriter.terms(side).items()
+            rewriter.node(times(sign, piece))
+            for sign, side in zip((ONE, MINUS), sides, strict=True)
+            for piece in _pieces(rewriter, z, side, t)
         ]
         if not rewriter.identities.cancel(pieces):
             continue
         upper, lower = sides if rising else sides[::-1]
         if (huber := _huber(rewriter, z, t, upper, lower)) is not None:
             return huber
-        both = add(at(upper, make(MAXIMUM, z, t)), at(lower, make(MINIMUM, z, t)))
-        return subtract(both, meeting)
+        above, below = at(upper, make(MAXIMUM, z, t)), at(lower, make(MINIMUM, z, t))
+        # A flat side is G(t) itself, and would not cancel it where that is infinite.
+        if not moves(upper) or not moves(lower):
+            return above if moves(upper) else below
+        return subtract(add(above, below), meeting)
     return None
+
+
+def _hinge(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> Node | None:
+    """Two lines that cross, as one of them and a multiple of max(gap, 0). The line with fewer data
+    is kept, since a threshold that is never met may be huge or infinite."""
+    if rewriter.degree(edge.gap) != 1 or not all(moves(x) or x is ZERO for x in (yes, no)):
+        return None
+    change = difference(rewriter.terms(yes), rewriter.terms(no))
+    if (slope := _multiple(rewriter, change, rewriter.terms(edge.gap))) is None:
+        return None
+    line, side = (no, edge) if len(no.inputs) <= len(yes.inputs) else (yes, edge.opposite)
+    return add(line, multiply(slope, make(MAXIMUM, side.gap, ZERO)))
+
+
+def _multiple(rewriter: Rewriting, ours: Terms, theirs: Terms) -> Node | None:
+    """An α that does not depend on the action, for which ours = α·theirs."""
+    if not ours or ours.keys() != theirs.keys():
+        return None
+    sure = [a for a, c in theirs.items() if c.value is not None and c.value.all()]
+    if sure:
+        top, bottom = ours[sure[0]], theirs[sure[0]]
+    else:  # Any one coefficient may be 0 in some scenario, so it is fitted to them all.
+        top, bottom = (
+            reduce(add, (multiply(own[a], c) for a, c in theirs.items())) for own in (ours, theirs)
+        )
+    slope, identities = divide(top, bottom), rewriter.identities
+    if not all(
+        identities.cancel([ours[a], scaled(times(slope, c), -1)]) for a, c in theirs.items()
+    ):
+        return None
+    if (steady := identities.steady(slope)) is not None:
+        return constant(steady)
+    return slope if sure or (rewriter.ranges(bottom).low > 0).all() else None
+
+
+def _pieces(rewriter: Rewriting, z: Node, side: Node, value: Node) -> list[Node]:
+    """The side's terms where z has this value. A sum z shows only as a multiple of its terms."""
+    terms, own = dict(rewriter.terms(side)), rewriter.terms(z)
+    moving, pieces = {atom: c for atom, c in own.items() if atom is not ONE}, []
+    ours = {atom: c for atom, c in terms.items() if atom in moving}
+    if own != {z: ONE} and (slope := _multiple(rewriter, ours, moving)) is not None:
+        terms = {atom: c for atom, c in terms.items() if atom not in ours}
+        pieces = [times(slope, value), scaled(times(slope, own.get(ONE, ZERO)), -1)]
+    return pieces + [times(c, substituted(a, {z: value}, _elementwise)) for a, c in terms.items()]
+
+
+def _at(rewriter: Rewriting, z: Node, side: Node, value: Node) -> Node:
+    return reduce(add, _pieces(rewriter, z, side, value), ZERO)
 
 
 def _crossings(rewriter: Rewriting, edge: Boundary) -> Iterable[tuple[Node, Node, bool]]:
@@ -203,12 +280,14 @@ def _by_magnitude(side: Node, z: Node) -> Node:
 
 
 def _huber(rewriter: Rewriting, z: Node, t: Node, upper: Node, lower: Node) -> Node | None:
-    """c·e² that goes on in a straight line beyond |e| = t is smooth, but its pieces do not show it."""
+    """c·e² that goes on in a straight line beyond |e| = t is smooth, though its pieces are not."""
     inner, outer = lone(rewriter.terms(lower)), lone(rewriter.terms(upper))
     if z.op != ABSOLUTE or moves(t) or not inner or not outer:
         return None
     tangent = rewriter.identities.cancel([outer[0], scaled(multiply(inner[0], t), -2)])
     if inner[1] is not raised(z, 2) or outer[1] is not z or not tangent:
+        return None
+    if not (rewriter.ranges(t).low > 0).all():
         return None
     return add(multiply(multiply(outer[0], t), curve("huber", divide(z.args[0], t))), inner[2])
 
@@ -216,108 +295,18 @@ def _huber(rewriter: Rewriting, z: Node, t: Node, upper: Node, lower: Node) -> N
 def switched(rewriter: Rewriting, factor: Node, other: Node) -> Terms | None:
     """factor·other as a selection, if the factor only jumps between two values."""
     own = lone(rewriter.terms(factor))
-    if own is None or (parts := _sides(own[1])) is None or any(map(moves, parts[1:])):
+    if own and own[1].op == _SIGN and own[2] is ZERO:
+        # The sign's third value does not matter if the other factor is 0 there.
+        edge, yes = Boundary(own[1].args[0], ZERO, True), multiply(own[0], other)
+        joined = _continuous(rewriter, edge, *_branches(rewriter, edge, yes, scaled(yes, -1)))
+        return None if joined is None else rewriter.terms(joined)
+    if own is None or (parts := sides_of(own[1])) is None or any(map(moves, parts[1:])):
         return None
     yes, no = (multiply(add(times(own[0], side), own[2]), other) for side in parts[1:])
     return selection(rewriter, parts[0], yes, no)
 
 
-def _sides(atom: Node) -> tuple[Node, ...] | None:
+def sides_of(atom: Node) -> tuple[Node, ...] | None:
     if atom.op is WHERE and moves(atom.args[0]):
         return atom.args
     return (atom, ONE, ZERO) if atom.kind == "b" else None
-
-
-def unnested(rewriter: Rewriting, node: Node) -> Terms | None:
-    """A kink of a kink of one expression, such as a clip, as kinks side by side."""
-    gap, line, sign = _corner(node) or (ZERO, ZERO, 0)
-    own = lone(rewriter.terms(gap))
-    if own is None or not isinstance(inner := own[1].op, Extreme) or own[0].value is None:
-        return None
-    (a, _, b), (t, z) = own, sorted(own[1].args, key=moves)
-    flat = None if moves(t) else rewriter.identities.steady(add(times(a, t), b))
-    if flat is None or not np.isfinite(flat).all():
-        return None
-    # The gap is the larger or the smaller of `free` and `flat`.
-    free, larger = add(times(a, z), b), a.value * inner.sign > 0
-    beyond = make(MAXIMUM, free, ZERO)
-    if larger.all() and ((flat >= 0).all() or (flat < 0).all()):
-        excess = gap if (flat >= 0).all() else beyond
-    elif not larger.any() and ((flat > 0).all() or (flat <= 0).all()):
-        excess = add(beyond, subtract(gap, free)) if (flat > 0).all() else ZERO
-    else:
-        return None
-    return rewriter.terms(add(line, scaled(excess, sign)))
-
-
-def merged(rewriter: Rewriting, terms: Terms) -> Terms:
-    """The terms, with one kink or jump for each place, also where they are summed over vectors."""
-    if len(terms) < 2:
-        return terms
-    terms = _merged_corners(rewriter, _merged_jumps(rewriter, terms))
-    sums: dict[tuple[int, ...], list[Node]] = {}
-    for atom in terms:
-        if atom.op == DOT and not atom.shape and not terms[atom].shape and atom.args[1].args:
-            sums.setdefault(atom.args[1].shape, []).append(atom)
-    for shape, atoms in sums.items():
-        if len(atoms) > 1:
-            inside = combined((times(terms[a], a.args[0]), {a.args[1]: ONE}) for a in atoms)
-            fewer = merged(rewriter, inside)
-            if fewer.keys() != inside.keys() or len(inside) < len(atoms):
-                rest = {atom: c for atom, c in terms.items() if atom not in atoms}
-                terms = combined([(ONE, rest), (ONE, contracted(constant(np.ones(shape)), fewer))])
-    return terms
-
-
-def _kin(rewriter: Rewriting, gaps: dict[Node, Node]) -> Iterable[list[tuple[Node, Array]]]:
-    """Groups of atoms whose gaps are multiples of the first one's, each with its multiple."""
-    groups: dict[float, list[Node]] = {}
-    for atom, gap in gaps.items() if len(gaps) > 1 else ():
-        groups.setdefault(
-            rewriter.identities.direction(rewriter.built(rewriter.terms(gap))), []
-        ).append(atom)
-    for atoms in groups.values():
-        lines = [_line(rewriter, gaps[atom], gaps[atoms[0]]) for atom in atoms[1:]]
-        kin = [
-            (a, own[0]) for a, own in zip(atoms[1:], lines, strict=True) if own and not own[1].any()
-        ]
-        if kin:
-            yield [(atoms[0], np.ones(())), *kin]
-
-
-def _merged_corners(rewriter: Rewriting, terms: Terms) -> Terms:
-    corners = {atom: corner for atom in terms if (corner := _corner(atom))}
-    for (first, _), *others in _kin(rewriter, {atom: own[0] for atom, own in corners.items()}):
-        gap, line, sign = corners[first]
-        excess = combined([(constant(1 / sign), difference({first: ONE}, rewriter.terms(line)))])
-        for atom, multiple in others:
-            _, own_line, own_sign = corners[atom]
-            # max(α·g, 0) = |α|·max(g, 0) + min(α, 0)·g
-            own = combined(
-                [
-                    (ONE, rewriter.terms(own_line)),
-                    (constant(own_sign * np.abs(multiple)), excess),
-                    (constant(own_sign * np.minimum(multiple, 0.0)), rewriter.terms(gap)),
-                ]
-            )
-            rest = {key: c for key, c in terms.items() if key is not atom}
-            terms = combined([(ONE, rest), (terms.get(atom, ZERO), own)])
-        terms = {atom: c for atom, c in terms.items() if rewriter.identities.values(c).any()}
-    return terms
-
-
-def _merged_jumps(rewriter: Rewriting, terms: Terms) -> Terms:
-    jumps = {a: (s, e) for a in terms if (s := _sides(a)) and (e := boundary(s[0]))}
-    for group in _kin(rewriter, {atom: edge.gap for atom, (_, edge) in jumps.items()}):
-        (condition, *_), edge = jumps[group[0][0]]
-        yes = no = ZERO
-        for atom, multiple in group:
-            (_, above, below), own = jumps[atom]
-            same = own.closed == edge.closed
-            if (multiple > 0 if same else multiple < 0).all():
-                above, below = (above, below) if same else (below, above)
-                factor = terms[atom]
-                terms = {key: c for key, c in terms.items() if key is not atom}
-                yes, no = add(yes, multiply(factor, above)), add(no, multiply(factor, below))
-        terms = combined([(ONE, terms), (ONE, selection(rewriter, condition, yes, no))])
-    return terms

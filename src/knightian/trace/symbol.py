@@ -9,9 +9,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from knightian.backend import Array
-from knightian.trace import calls
+from knightian.trace import calls, library
 from knightian.trace.arrays import Pick, gather, join, positions
 from knightian.trace.graph import DTYPES, Node, constant, make
+from knightian.trace.masks import Masked, unmasked
 
 # More decisions than this on one path are a loop that runs until a random event.
 _MOST_DECISIONS = 64
@@ -19,6 +20,7 @@ _MOST_DECISIONS = 64
 _MOST_POSITIONS = 16
 # A longer list is data, and is not searched for symbols.
 _LONGEST_LIST = 10_000
+AS_TEXT = "it turns a variable into text"
 
 
 class Unfollowable(BaseException):
@@ -31,6 +33,10 @@ class Unfollowable(BaseException):
         self.reason, self.names = reason, names
 
 
+class TooManyPaths(Unfollowable):
+    pass
+
+
 @dataclass
 class Path:
     """One run through the function. Beyond the `planned` answers, every `if` is taken.
@@ -39,6 +45,8 @@ class Path:
         example: one scenario, for calls whose result has a shape that only they know.
         discrete: the inputs that are whole numbers.
         refusal: kept as well as raised, because NumPy's indexing swallows exceptions.
+        regions: how many statements, whose paths are joined where they end, are under way.
+        shown: the inputs that were put into text, which only an error message may do.
     """
 
     planned: Mapping[Node, bool]
@@ -46,6 +54,8 @@ class Path:
     discrete: frozenset[str]
     taken: dict[Node, bool] = field(default_factory=dict)
     draws: int = 0
+    regions: int = 0
+    shown: frozenset[str] = frozenset()
     refusal: Unfollowable | None = None
 
     def refuse(self, reason: str, names: frozenset[str] = frozenset()) -> NoReturn:
@@ -57,7 +67,8 @@ class Path:
             return not self.decide(condition.args[0])
         if condition not in self.taken:
             if len(self.taken) >= _MOST_DECISIONS:
-                self.refuse("it takes too many branches", condition.inputs)
+                self.refusal = TooManyPaths("it takes too many branches", condition.inputs)
+                raise self.refusal
             self.taken[condition] = self.planned.get(condition, True)
         return self.taken[condition]
 
@@ -128,7 +139,11 @@ class Symbol(NDArrayOperatorsMixin):
         )
 
     def __format__(self, form: str) -> str:
-        return format(self._plain("it turns a variable into text"), form)
+        path = PATH.get()
+        if self.node.inputs <= path.discrete:
+            return format(self._plain(AS_TEXT), form)
+        path.shown |= self.node.inputs
+        return "…"
 
     def __str__(self) -> str:
         return format(self)
@@ -157,7 +172,7 @@ class Symbol(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.exp calls each one's `exp`.
         function = vars(np).get(name)
-        if name in calls.METHODS or isinstance(function, np.ufunc):
+        if name in library.METHODS or isinstance(function, np.ufunc):
             return lambda *args, **keywords: function(self, *args, **keywords)  # type: ignore[misc]
         raise AttributeError(name)
 
@@ -166,6 +181,15 @@ class Symbol(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> "Symbol":
         return self._rearranged(lambda places: places.reshape(*shape))
+
+    def sort(self) -> None:
+        self.node = library.FUNCTIONS["sort"](self.node)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
     def flatten(self) -> "Symbol":
         return self.reshape(-1)
@@ -176,10 +200,16 @@ class Symbol(NDArrayOperatorsMixin):
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.shape else self
 
-    def astype(self, kind: Any) -> "Symbol":
+    def astype(self, kind: Any, copy: bool = True) -> "Symbol":
         return Symbol(calls.converted(self.node, kind))
 
-    def __getitem__(self, index: Any) -> "Symbol":
+    def _is_mask(self, index: Any) -> bool:
+        varies = isinstance(index, Symbol) and index.node.value is None
+        return varies and index.node.kind == "b" and index.shape == self.shape
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_mask(index):
+            return Masked(Symbol(self.node), Symbol(index.node))
         parts = plain(index if isinstance(index, tuple) else (index,))
         if not is_symbolic(parts):
             return self._rearranged(lambda places: places[parts])
@@ -196,9 +226,17 @@ class Symbol(NDArrayOperatorsMixin):
         return Symbol(make(Pick(), table, *(calls.converted(index, int) for index in indices)))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        new, index = calls.converted(node_of(value), self.dtype), plain(index)
-        if isinstance(index, Symbol) and index.node.kind == "b" and not new.shape:
+        masked = self._is_mask(index)
+        new = node_of(unmasked(value, index) if masked else value)
+        new, index = calls.converted(new, self.dtype), plain(index)
+        if masked:
             self.node = calls.where(index.node, new, self.node)
+        elif (
+            isinstance(index, Symbol) and not index.shape and index.dtype == int and self.ndim == 1
+        ):
+            self.node = calls.where(
+                node_of(np.arange(self.size) == index % self.size), new, self.node
+            )
         elif is_symbolic(index):
             PATH.get().refuse("it writes to a position that varies", node_of(index).inputs)
         else:
@@ -207,11 +245,15 @@ class Symbol(NDArrayOperatorsMixin):
             self.node = gather(join([self.node, new]), places)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if any(isinstance(x, Masked) for x in inputs):
+            return NotImplemented
         (target,) = keywords.pop("out", (None,))
         if any(isinstance(x, str | None) for x in inputs) and "equal" in ufunc.__name__:
             return ufunc is np.not_equal
-        if method == "__call__" and not keywords and ufunc.nout == 1:
+        if method == "__call__" and ufunc.nout == 1 and keywords.keys() <= {"where"}:
             result = calls.elementwise(ufunc, *map(node_of, inputs))
+            if keywords:
+                result = calls.where(node_of(keywords["where"]), result, node_of(target))
         else:
             result = _followed(f"{ufunc.__name__}.{method}", ufunc, inputs, keywords)
         # `x += y` arrives with out=x. On a number that only rebinds the name.
@@ -224,7 +266,12 @@ class Symbol(NDArrayOperatorsMixin):
         self, function: Callable[..., Any], types: Any, args: Any, keywords: dict[str, Any]
     ) -> Any:
         if not is_symbolic(own := plain((args, keywords))):
-            return function(*own[0], **own[1])
+            # It stays a symbol, so that others can be written into it.
+            result = function(*own[0], **own[1])
+            return Symbol(constant(result)) if isinstance(result, np.ndarray) else result
+        if function.__name__ in library.BY_ELEMENT:
+            result = function(*converted(args, Symbol, np.asarray), **keywords)
+            return converted(result, np.ndarray, lambda array: Symbol(node_of(array)))
         result = _followed(function.__name__, function, args, keywords)
         return Symbol(result) if isinstance(result, Node) else result
 
@@ -233,9 +280,9 @@ def _followed(name: str, function: Any, args: Any, keywords: dict[str, Any]) -> 
     """A NumPy function by its entry in `calls`, which takes nodes in place of symbols."""
     args, keywords = converted((args, keywords), Symbol, lambda symbol: symbol.node)
     try:
-        if name in calls.REARRANGING:
+        if name in library.REARRANGING:
             return calls.rearranged(function, *args, **keywords)
-        return calls.FUNCTIONS[name](*args, **keywords)
+        return library.FUNCTIONS[name](*args, **keywords)
     except (KeyError, TypeError, NotImplementedError):
         PATH.get().refuse(f"it calls np.{name} in a way that cannot be followed")
 
@@ -274,7 +321,7 @@ def is_symbolic(value: Any) -> bool:
         return len(value) < _LONGEST_LIST and any(map(is_symbolic, value))
     if isinstance(value, dict):
         return any(map(is_symbolic, value.values()))
-    return isinstance(value, Symbol | Node | Batch)
+    return isinstance(value, Symbol | Node | Batch | Masked)
 
 
 def node_of(value: Any) -> Node:

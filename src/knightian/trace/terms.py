@@ -15,6 +15,8 @@ ACTION = ""
 # Stands for a path that could not be followed, of which nothing is known.
 UNFOLLOWED = make(Input(ACTION, (), "i"))
 MINUS = constant(-1.0)
+# Constants that cancel to this share differ only in their last bits, as 1/0.1 and 10 may.
+_ROUNDING = 2.0**-50
 
 
 def action_input(size: int) -> Input:
@@ -36,13 +38,19 @@ def times(x: Node, y: Node) -> Node:
     return x if is_number(y, 1) else ZERO if is_number(x, 0) or is_number(y, 0) else multiply(x, y)
 
 
+def _summed(x: Node, y: Node) -> Node:
+    total = add(x, y)
+    cancels = total.value is not None and (abs(total.value) < _ROUNDING * abs(1.0 * x.value)).all()
+    return ZERO if cancels else total
+
+
 def combined(parts: Iterable[tuple[Node, Terms]]) -> Terms:
     """Σ factor·terms."""
     found: Terms = {}
     for factor, terms in parts:
         for atom, coefficient in terms.items():
             own = times(factor, coefficient)
-            found[atom] = add(found[atom], own) if atom in found else own
+            found[atom] = _summed(found[atom], own) if atom in found else own
     return {atom: own for atom, own in found.items() if not is_number(own, 0)}
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Along, Gather
-from knightian.trace.calls import Interpolation
 from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, make, ordered
 from knightian.trace.kinks import Kink
+from knightian.trace.library import Interpolation
 from knightian.trace.operations import ADD, MULTIPLY, SUBTRACT, WHERE, Smooth
 from knightian.trace.terms import action_input, is_action, moves
 
