@@ -25,13 +25,26 @@ NUMBERS = ["0", "1", "2", "-1", "0.5", "-0.3", "3.0", "True"]
 SCALARS = ["a[0]", "a[1]", "a[2]", "a[0]", "a[0]", "p", "s", "z", "k", "(a @ v)", "a.sum()"]
 VECTORS = ["a", "a", "a", "v", "w", "a[::-1]", "a[[0, 0, 2]]", "(M @ a)", "M[k]"]
 CURVES = [
-    *(f"np.{f}(X)" for f in ["exp", "expm1", "tanh", "arctan", "arcsinh", "sinh", "cosh", "sin", "cos"]),
+    *(
+        f"np.{f}(X)"
+        for f in ["exp", "expm1", "tanh", "arctan", "arcsinh", "sinh", "cosh", "sin", "cos"]
+    ),
     *(f"sp.{f}(X)" for f in ["expit", "log_expit", "ndtr", "log_ndtr", "erf", "gammaln", "entr"]),
     *(f"(1.0 * X) ** {p}" for p in [2, 2, 3, 4, -1, -2, -3, 0.5, 1.5, -0.5]),
     *["np.log(X)", "np.log(4 + X)", "np.log1p(X)", "np.sqrt(X)", "sp.logit(X / 4)"],
     *["sp.ndtri(X / 4)", "sp.huber(0.7, X)", "p ** X", "z ** X", "X ** p", "np.logaddexp(X, Y)"],
 ]
-ARITHMETIC = ["X + Y", "X - Y", "X * Y", "-1 * X", "C * X", "X + C", "X / (C + X)", "X / p", "p * X"]
+ARITHMETIC = [
+    "X + Y",
+    "X - Y",
+    "X * Y",
+    "-1 * X",
+    "C * X",
+    "X + C",
+    "X / (C + X)",
+    "X / p",
+    "p * X",
+]
 KINKS = [
     *["np.abs(X)", "np.minimum(X, Y)", "np.maximum(X, Y)", "np.minimum(X, C)", "np.maximum(X, C)"],
     *["np.clip(X, C, p)", "np.where(X > Y, X, Y)", "np.where(X < C, X, C)", "(X > C) * (X - C)"],
@@ -93,7 +106,7 @@ class Case:
             low, high = np.full(SIZE, -np.inf), np.full(SIZE, np.inf)
         self.ranges = Ranges(Domain(low, high, budgets), self._data_range)
         example = {"a": self.points[:1]} | {k: x[:1] for k, x in self.data.items()}
-        traced = trace(self.function, example, {}).result
+        traced = trace(self.function, example, {})
         self.graph = substituted(traced, {make(Input("a", (SIZE,), "f")): make(action_input(SIZE))})
 
     def _data_range(self, node):

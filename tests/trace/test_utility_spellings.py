@@ -146,6 +146,32 @@ def averse(a, r, d):
     return gain if gain > 0 else 2.5 * gain
 
 
+def caught(a, r):
+    try:
+        return math.log(1 + a * r)
+    except ValueError:
+        return -math.inf
+
+
+def never_caught(a, d):
+    try:
+        return a / (a + d) - a / 9
+    except ZeroDivisionError:
+        return 0.0
+
+
+def rescued(a, d):
+    try:
+        return math.sqrt(a - d) - a / 2
+    except ValueError:
+        return 0.1
+
+
+def prospect(a, d):
+    gain = 0.3 * a + 1.1 - d / 1.7
+    return (gain**0.88 if gain >= 0 else -2.25 * (-gain) ** 0.88) - a / 2
+
+
 CONCAVE = {
     "math": lambda a, d: math.log(1 + a, 2) - math.exp(a - d) - math.hypot(a, d),
     "float": lambda a, d: float(2 * min(a, d)) - np.float64(a),
@@ -188,13 +214,16 @@ CONCAVE = {
     f.__name__: f
     for f in (
         *(copied, computed, filled, masked, overwritten, guarded, ruined, matched),
-        *(tangent, huber, huber_of_data, averse),
+        *(tangent, huber, huber_of_data, averse, caught, never_caught),
     )
 }
 NOT_CONCAVE = {
     "rounding": lambda a, d: round(a) * d - int(a) - divmod(a, 2)[1],
     "sorted": lambda q, v: sorted(q * v)[1] - q @ q,
     "percentile": lambda q, v: np.percentile(q * v, 40) - q @ q,
+    "rescued": rescued,
+    "prospect": prospect,
+    "sign of nothing": lambda a, zeros: -np.sign((a - 1) * zeros) * (a - 1) * np.sin(a),
     "count": lambda q, v: len(q[q > v]) - q @ q,
     "demand that ends": lambda a, d: a * max(d - a, 0),
     "too flat a tangent": lambda a, d: math.log(a) if a > d else math.log(d) + (a - d) / (2 * d),

@@ -12,7 +12,7 @@ from knightian.errors import InputError
 from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
 from knightian.model.marginals import NORMAL
 from knightian.model.scenarios import spread
-from knightian.trace.families import Frozen, shape_names
+from knightian.trace.families import Frozen, classic_form, shape_names
 
 
 def _ancestry(value: Any) -> frozenset[str]:
@@ -139,13 +139,8 @@ class _Adapter:
 
 
 def _from_new_scipy(value: Any) -> Law:
-    name = type(value).__name__
-    if name in {"Normal", "StandardNormal"}:
-        return _classic("norm", value.mu, value.sigma)
-    if name == "Uniform":
-        return _classic("uniform", value.a, value.b - value.a)
-    if name == "Binomial":
-        return _classic("binom", value.n, value.p)
+    if (classic := classic_form(value)) is not None:
+        return to_law(classic)
     shape = np.shape(value.support()[0])
     zero = np.zeros((1, *shape))
     components = np.arange(zero.size).reshape(zero.shape)

@@ -15,9 +15,10 @@ from knightian.model.scenarios import Scenarios, item, spread
 from knightian.trace import Batch
 from knightian.trace.arrays import Opaque
 from knightian.trace.evaluation import Program
+from knightian.trace.faults import is_domain_error
 from knightian.trace.graph import Node, kind_of
-from knightian.trace.paths import Fork, Trace, Unfollowed, agree, leaves, mapped, trace
-from knightian.trace.scope import inverts, is_domain_error
+from knightian.trace.paths import Fork, Unfollowed, agree, leaves, mapped, trace
+from knightian.trace.scope import inverts
 from knightian.trace.symbol import Unfollowable
 
 # A trace costs about as much as this many plain calls, so smaller groups are run in a loop.
@@ -46,7 +47,7 @@ class Looped(NamedTuple):
 
 @dataclass
 class _Graph:
-    trace: Trace
+    result: Any
     # Kept alive, because some are known only by their identity.
     given: Mapping[str, Any]
     checked: int = 0
@@ -199,11 +200,11 @@ class Function:
             pieces += map(Piece, *part) if isinstance(part, Looped) else [part]
         return pieces
 
-    def traces(self, columns: Mapping[str, Array], depth: int) -> Iterator[tuple[Columns, Trace]]:
+    def traces(self, columns: Mapping[str, Array], depth: int) -> Iterator[tuple[Columns, Any]]:
         """The graphs that these scenarios meet, each with the plain values that it is for."""
         scenarios = self._scenarios(columns, depth)
         for group, graph in self._split(scenarios, True):
-            found = Trace(Unfollowed(self._reason)) if graph is None else graph.trace
+            found = Unfollowed(self._reason) if graph is None else graph.result
             yield group.first(self._plain_names(scenarios)), found
 
     def _scenarios(self, columns: Mapping[str, Array], depth: int) -> Scenarios:
@@ -256,23 +257,23 @@ class Function:
             if "rng" in example:
                 example["rng"] = np.array([np.random.default_rng(0)])
             graph = self._graphs[key] = _Graph(trace(self.call, example, given), given)
-        if isinstance(result := graph.trace.result, Unfollowed) and example:
-            raise Unfollowable(f"tracing it raised {result.reason}")
-        if "rng" in example and (graph.trace.catches or isinstance(result, Fork)):
+        if isinstance(result := graph.result, Unfollowed) and example:
+            raise Unfollowable(result.reason)
+        if "rng" in example and isinstance(result, Fork):
             # Each branch would draw afresh, and so forget why it was taken.
             raise Unfollowable("what it returns depends on a branch", frozenset({"rng"}))
         if example and "rng" not in example and len(group) > _RECHECK * graph.checked:
             size = sum(x.size for x in leaves(result) if isinstance(x, Node))
             telling = group.telling(example)
             rows = np.arange(0, len(telling), 1 + len(telling) * size // _MOST_CHECKED)
-            self._check(graph.trace, telling.part(rows), forgiving)
+            self._check(result, telling.part(rows), forgiving)
             graph.checked = len(group)
         return graph
 
-    def _check(self, graph: Trace, scenarios: Scenarios, forgiving: bool) -> None:
+    def _check(self, result: Any, scenarios: Scenarios, forgiving: bool) -> None:
         """Code can ask what type it was given, or test identity, and no symbol sees that."""
         try:
-            pieces = [p for p in self._follow(graph, scenarios, forgiving) if isinstance(p, Piece)]
+            pieces = [p for p in self._follow(result, scenarios, forgiving) if isinstance(p, Piece)]
             plain = [
                 self._loop(Scenarios(scenarios.columns, scenarios.shape, p.where), forgiving)
                 for p in pieces
@@ -289,15 +290,14 @@ class Function:
             if graph is None:
                 parts.append(self._loop(group, forgiving, self._reason))
             else:
-                parts += self._follow(graph.trace, group, forgiving)
+                parts += self._follow(graph.result, group, forgiving)
         return parts
 
     def _follow(
-        self, graph: Trace, scenarios: Scenarios, forgiving: bool
+        self, result: Any, scenarios: Scenarios, forgiving: bool
     ) -> Iterator[Piece | Looped]:
-        result = graph.result
         if isinstance(result, Unfollowed):
-            yield self._loop(scenarios, forgiving, f"a branch of it raised {result.reason}")
+            yield self._loop(scenarios, forgiving, result.reason)
             return
         forks = isinstance(result, Fork)
         nodes = (
@@ -320,9 +320,7 @@ class Function:
             for branch, own in ((result.yes, taken), (result.no, ~taken)):
                 if own.any():
                     part = scenarios if own.all() else scenarios.part(np.flatnonzero(own))
-                    yield from self._follow(graph._replace(result=branch), part, forgiving)
-        elif graph.catches and not all(np.isfinite(a).all() for a in arrays):
-            yield self._loop(scenarios, forgiving, "it catches exceptions")
+                    yield from self._follow(branch, part, forgiving)
         else:
             batches = dict(zip(nodes, map(Batch, arrays), strict=True))
             yield Piece(

@@ -38,7 +38,7 @@ def with_fixed_noise(problem: Problem, example: Mapping[str, Array]) -> Problem 
         source, (name, *others) = variable.source, variable.names
         if others or variable.simulated or not isinstance(source, Function):
             return None
-        results = [own.result for _, own in source.traces(example, 1)]
+        results = [own for _, own in source.traces(example, 1)]
         noise = None if all(map(is_numeric, results)) else f"_noise of {name}"
         if noise is not None:
             if not all(_is_placed(result, moving) for result in results):

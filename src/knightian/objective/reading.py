@@ -23,7 +23,7 @@ from knightian.trace.graph import Input, Node, constant, kind_of, make, ordered,
 from knightian.trace.library import FUNCTIONS
 from knightian.trace.operations import ONE, WHERE, ZERO, Call, subtract
 from knightian.trace.packing import packed
-from knightian.trace.paths import Fork, Trace, is_numeric
+from knightian.trace.paths import Fork, is_numeric
 from knightian.trace.ranges import Domain, Range, Ranges
 from knightian.trace.tangents import continued
 from knightian.trace.terms import UNFOLLOWED, action_input, moves
@@ -166,9 +166,9 @@ class _Reader:
             return None
         output = None
         for values, trace in labelled.values():
-            if trace.catches or not numeric.isdisjoint(values):
+            if not numeric.isdisjoint(values):
                 return None
-            own = _selected(trace.result)
+            own = _selected(trace)
             output = own if output is None else make(WHERE, _matches(values, space), own, output)
         assert output is not None
         vector, replaced = make(action_input(space.size)), {}
@@ -219,7 +219,7 @@ def _arguments(space: Space, choices: Mapping[str, int], points: Array) -> Colum
 
 def _traces(
     block: Block, space: Space, choices: Mapping[str, int]
-) -> list[tuple[dict[str, Any], Trace]]:
+) -> list[tuple[dict[str, Any], Any]]:
     payoff = block.recipe.problem.payoff
     columns = {name: block.columns[name][None] for name in payoff.names}
     found = payoff.utility.traces(columns | _arguments(space, choices, space.centre[None]), 3)

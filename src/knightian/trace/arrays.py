@@ -205,6 +205,20 @@ def join(nodes: Sequence[Node]) -> Node:
     return make(JOIN, *nodes)
 
 
+def is_assembled(node: Node) -> bool:
+    return isinstance(node.op, Gather) and node.args[0].op == JOIN
+
+
+def written(node: Node, index: Any, new: Node) -> Node:
+    """The array after `node[index] = new`. Many writes make one join, not a chain of them."""
+    parts, places = [node], positions(node)
+    if is_assembled(node):
+        parts = [*node.args[0].args]
+        places = node.op.apply(np, node, positions(node.args[0])).copy()
+    places[index] = positions(new) + sum(part.size for part in parts)
+    return gather(join([*parts, new]), places)
+
+
 def reshaped(node: Node, shape: Shape) -> Node:
     return node if node.shape == shape else gather(node, positions(node).reshape(shape))
 

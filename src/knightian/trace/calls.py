@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array
-from knightian.trace.arrays import broadcast, dot, gather, join, positions, reshaped
+from knightian.trace.arrays import (
+    JOIN,
+    broadcast,
+    dot,
+    gather,
+    is_assembled,
+    join,
+    positions,
+    reshaped,
+)
 from knightian.trace.graph import DTYPES, Node, common_shape, constant, kind_of, make
 from knightian.trace.kinks import ABSOLUTE, MAXIMUM, MINIMUM
 from knightian.trace.operations import (
@@ -107,9 +116,12 @@ def where(condition: Any, yes: Any, no: Any) -> Node:
     if condition.value is not None and not condition.shape:
         kept, kind = yes if condition.value else no, WHERE.kind("b", yes.kind, no.kind)
         return broadcast(converted(kept, DTYPES[kind]), common_shape(yes.shape, no.shape))
-    if yes.op == no.op and (yes.op in (ADD, SUBTRACT, MULTIPLY) or isinstance(yes.op, Curve)):
+    enters = yes.op in (ADD, SUBTRACT, MULTIPLY) or isinstance(yes.op, Curve)
+    moves_elements = not condition.shape and (yes.op == JOIN or is_assembled(yes))
+    if yes.op == no.op and len(yes.args) == len(no.args) and (enters or moves_elements):
         pairs = list(zip(yes.args, no.args, strict=True))
-        if sum(a is not b for a, b in pairs) == 1:
+        differing = [(a, b) for a, b in pairs if a is not b]
+        if len(differing) == 1 and (enters or differing[0][0].shape == differing[0][1].shape):
             return make(yes.op, *(a if a is b else where(condition, a, b) for a, b in pairs))
     if "f" in (yes.kind, no.kind) and "O" not in (yes.kind, no.kind):
         ours, theirs = _running_totals(yes), _running_totals(no)

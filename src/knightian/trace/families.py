@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from knightian.trace.arrays import Draw
-from knightian.trace.graph import Input, make
+from knightian.trace.graph import Input, common_shape, make
 from knightian.trace.operations import Call, curve
 from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
 
 _POINTWISE = {"cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf", "logpmf"}
+_POINT_NAMES = "x", "q", "k"
 _MOMENTS = {"mean", "std", "var"}
 _RENAMED = {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf", "iccdf": "isf", "variance": "var"}
 
@@ -73,6 +74,13 @@ class Frozen:
             raise AttributeError(name)
         return lambda *args, **keywords: self._method(_RENAMED.get(name, name), *args, **keywords)
 
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        if not isinstance(random_state, Generator) or not hasattr(self.dist, "shapes"):
+            return self._method("rvs", size=size, random_state=random_state)
+        shape = common_shape(*map(np.shape, self.kwds.values())) if size is None else size
+        draws = self.ppf(random_state.random(shape))
+        return draws.astype(int) if hasattr(self.dist, "pmf") else draws
+
     def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
         family, given = self.dist, dict(self.kwds)
         if not is_symbolic(own := plain((points, given, keywords))):
@@ -109,12 +117,17 @@ class Family:
         return Frozen.of(self.family, *args, **keywords)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _POINTWISE | _MOMENTS:
+        if name not in {*_POINTWISE, *_MOMENTS, "rvs"}:
             return getattr(self.family, name)
-        first = int(name in _POINTWISE)
-        return lambda *args, **keywords: getattr(self(*args[first:], **keywords), name)(
-            *args[:first]
-        )
+
+        def method(*args: Any, **keywords: Any) -> Any:
+            points = [keywords.pop(key) for key in _POINT_NAMES if key in keywords]
+            if name in _POINTWISE and not points:
+                points, args = [args[0]], args[1:]
+            own = {key: keywords.pop(key) for key in ("size", "random_state") if key in keywords}
+            return getattr(self(*args, **keywords), name)(*points, **own)
+
+        return method
 
 
 def _classic(name: str, **parameters: Any) -> Frozen:
@@ -129,6 +142,17 @@ NEWER_FAMILIES: dict[str, Callable[..., Frozen]] = {
     "Uniform": lambda *, a, b: _classic("uniform", loc=a, scale=b - a),
     "Binomial": lambda *, n, p: _classic("binom", n=n, p=p),
 }
+
+
+def classic_form(value: Any) -> Frozen | None:
+    """An instance of one of the `NEWER_FAMILIES` as the classic family, or else `None`."""
+    kind = type(value)
+    family = NEWER_FAMILIES.get(kind.__name__.removeprefix("Standard"))
+    if family is None or not kind.__module__.startswith("scipy."):
+        return None
+    return family(**{name: getattr(value, name) for name in inspect.signature(family).parameters})
+
+
 GENERATOR = make(Input("rng", (), "O"))
 
 

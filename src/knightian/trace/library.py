@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array
+from knightian.trace import calls
 from knightian.trace.arrays import Along, Pick, broadcast, dot, gather, positions, reshaped, total
 from knightian.trace.calls import (
     as_node,
@@ -57,6 +58,10 @@ def _along(reduction: Callable[..., Node]) -> Callable[..., Node]:
         return reshaped(result, full) if keepdims else result
 
     return call
+
+
+def _sum(x: Any, axis: Any = None, *, where: Any = True, **options: Any) -> Node:
+    return _along(total)(x if where is True else calls.where(where, x, 0), axis, **options)
 
 
 def _mean(x: Node) -> Node:
@@ -124,7 +129,17 @@ def _softmax(x: Any, axis: Any = None) -> Node:
     return curve("exp", subtract(as_node(x), _along(_logsumexp)(x, axis, keepdims=True)))
 
 
-def _difference(x: Node, n: int = 1, axis: int = -1) -> Node:
+def _difference(
+    x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
+) -> Node:
+    x = as_node(x)
+    edge = np.take(positions(x), [0], axis).shape
+    parts = [
+        broadcast(as_node(e), edge) if e is not x else x
+        for e in (prepend, x, append)
+        if e is not None
+    ]
+    x = rearranged(np.concatenate, parts, axis)
     for _ in range(n):
         x = subtract(*(rearranged(np.delete, x, end, axis) for end in (0, -1)))
     return x
@@ -188,6 +203,19 @@ def _fixed(value: Any) -> Array:
     return array
 
 
+def _interpolated(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Node:
+    x, knots = as_node(x), _fixed(xp)
+    if (heights := as_node(fp)).value is None:  # It is linear in the heights.
+        units = [_interpolated(x, knots, unit) for unit in np.eye(len(knots))]
+        found = dot(rearranged(np.stack, units, -1), heights)
+    else:
+        found = make(Call(Interpolation(*(tuple(a.tolist()) for a in (knots, heights.value)))), x)
+    for beyond, knot, value in ((np.less, knots[0], left), (np.greater, knots[-1], right)):
+        if value is not None:
+            found = where(make(Call(beyond), x, constant(knot)), value, found)
+    return found
+
+
 def _with_table(function: Callable[..., Array], x: Any, **tables: Any) -> Node:
     return make(Call(partial(function, **tables)), as_node(x))
 
@@ -213,7 +241,7 @@ _ORDERING = ("max", "min", "median", "argmax", "argmin", "any", "all")
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _along(partial(make, Along(name))) for name in _ORDERING},
-    "sum": _along(total),
+    "sum": _sum,
     "count_nonzero": _along(lambda x: total(truth(x))),
     "mean": _along(_mean),
     "var": _along(_variance),
@@ -245,7 +273,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isclose": lambda x, y, **tolerances: make(
         Call(partial(np.isclose, **tolerances)), as_node(x), as_node(y)
     ),
-    "nan_to_num": lambda x: make(Call(np.nan_to_num), x),
+    "nan_to_num": lambda x, **values: _with_table(np.nan_to_num, x, **values),
     "isin": lambda x, values: _with_table(np.isin, x, test_elements=_fixed(values)),
     "digitize": lambda x, bins, right=False: _with_table(
         np.digitize, x, bins=_fixed(bins), right=right
@@ -253,9 +281,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "searchsorted": lambda edges, x, side="left": _with_table(
         _searched, x, edges=_fixed(edges), side=side
     ),
-    "interp": lambda x, xp, fp: make(
-        Call(Interpolation(*(tuple(_fixed(a).tolist()) for a in (xp, fp)))), as_node(x)
-    ),
+    "interp": _interpolated,
     "zeros_like": partial(_like, fill_value=0),
     "empty_like": partial(_like, fill_value=0),
     "ones_like": partial(_like, fill_value=1),

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.trace import calls
-from knightian.trace.families import Frozen, Generator
+from knightian.trace.families import Frozen, Generator, classic_form
+from knightian.trace.faults import safeguards
 from knightian.trace.graph import Input, Node, kind_of, make
 from knightian.trace.scope import Retrace, Scope
 from knightian.trace.symbol import (
@@ -51,14 +53,6 @@ class Unfollowed:
     reason: str
 
 
-class Trace(NamedTuple):
-    """`result` is what the function returned, with nodes for its numbers, or a `Fork`, or
-    `Unfollowed`. With `catches`, a result that is not finite may be anything."""
-
-    result: Any
-    catches: bool = False
-
-
 def parts(result: Any) -> tuple[Any, list[Any], Callable[[list[Any]], Any]] | None:
     """If a result is made of others: its kind, those others, and how to put them together."""
     if type(result) in (list, tuple):
@@ -92,7 +86,7 @@ def thawed(result: Any) -> Any:
         return Frozen(multivariate_normal, {"mean": result.mean, "cov": result.cov})
     if hasattr(result, "kwds") and not isinstance(result, Frozen):
         return Frozen.of(result.dist, *result.args, **result.kwds)
-    return result
+    return classic_form(result) or result
 
 
 def is_numeric(value: Any) -> bool:
@@ -120,54 +114,54 @@ def joined(condition: Node, yes: Any, no: Any) -> Any:
 
 def trace(
     function: Callable[..., Any], example: Mapping[str, Array], given: Mapping[str, Any]
-) -> Trace:
+) -> Any:
     """Follow a function that takes `given` values as they are, and symbols for the names in one
-    `example` scenario. It raises `Unfollowable` if some of those must be given as well."""
-    attempts = _Attempts(function, example, given)
-    first = attempts.run(False, _FEW_PATHS)
+    `example` scenario. It raises `Unfollowable` if some of those must be given as well. The result
+    is what the function returned, with nodes for its numbers, or a `Fork`, or `Unfollowed`."""
+    attempt = partial(_attempt, function, example, given)
+    first = attempt(False, _FEW_PATHS)
     if first.faults == 0 or not example:
-        return first.trace()
+        return first.result()
     if isinstance(first.outcome, Unfollowable) and not isinstance(first.outcome, TooManyPaths):
         names = first.outcome.names
         if names and all(kind_of(example[name]) in "bi" for name in names):
-            return first.trace()  # A graph for each of their values is exact, and simple.
-    best = attempts.run(True, _MOST_PATHS)
+            return first.result()  # A graph for each of their values is exact, and simple.
+    best = attempt(True, _MOST_PATHS)
     if best.faults and isinstance(first.outcome, TooManyPaths):
-        first = attempts.run(False, _MOST_PATHS)
-    return (best if best.faults < first.faults else first).trace()
+        first = attempt(False, _MOST_PATHS)
+    return (best if best.faults < first.faults else first).result()
 
 
 class _Attempt(NamedTuple):
-    """`faults` counts the helpers that are opaque, and is ∞ if nothing could be followed."""
+    """`faults` counts what runs in a loop, and is ∞ if nothing could be followed."""
 
-    outcome: Trace | Unfollowable
+    outcome: Any
     faults: float
 
-    def trace(self) -> Trace:
+    def result(self) -> Any:
         if isinstance(self.outcome, Unfollowable):
             raise self.outcome
         return self.outcome
 
 
-class _Attempts(NamedTuple):
-    function: Callable[..., Any]
-    example: Mapping[str, Array]
-    given: Mapping[str, Any]
-
-    def run(self, thorough: bool, most: int) -> _Attempt:
-        scope = Scope(thorough)
-        while True:
-            explorer = _Explorer(scope.rebound(self.function), self.example, self.given, most)
-            try:
-                result = explorer.follow({})
-            except Retrace:
-                continue
-            except Unfollowable as refusal:
-                return _Attempt(refusal, np.inf)
-            faults = len(scope.opaque) + explorer.stumbled
-            return _Attempt(
-                Trace(result, scope.catches), np.inf if isinstance(result, Unfollowed) else faults
-            )
+def _attempt(
+    function: Callable[..., Any],
+    example: Mapping[str, Array],
+    given: Mapping[str, Any],
+    thorough: bool,
+    most: int,
+) -> _Attempt:
+    scope = Scope(thorough)
+    while True:
+        explorer = _Explorer(scope, function, example, given, most)
+        try:
+            result = explorer.follow({})
+        except Retrace:
+            continue
+        except Unfollowable as refusal:
+            return _Attempt(refusal, np.inf)
+        lost = isinstance(result, Unfollowed)
+        return _Attempt(result, np.inf if lost else len(scope.opaque) + explorer.stumbled)
 
 
 class _Explorer:
@@ -175,13 +169,14 @@ class _Explorer:
 
     def __init__(
         self,
+        scope: Scope,
         function: Callable[..., Any],
         example: Mapping[str, Array],
         given: Mapping[str, Any],
         most: int,
     ) -> None:
-        self.function, self.example, self.given = function, example, given
-        self.most, self.stumbled = most, False
+        self.function, self.example, self.given = scope.rebound(function), example, given
+        self.scope, self.most, self.stumbled = scope, most, False
         self.inputs = {k: make(Input(k, a.shape[1:], kind_of(a))) for k, a in example.items()}
         self.discrete = frozenset(name for name, node in self.inputs.items() if node.kind != "f")
         self.depths: list[int] = []
@@ -214,13 +209,18 @@ class _Explorer:
         except Exception as error:
             self.stumbled |= isinstance(error, TypeError | AttributeError)
             # Plain calls will show whether the fault is the user's.
-            result = Unfollowed(f"{type(error).__name__}: {error}")
+            result = Unfollowed(f"tracing it raised {type(error).__name__}: {error}")
         finally:
             PATH.reset(token)
         if path.refusal is not None:
             raise path.refusal
         if path.regions:
             raise Unfollowable("it raises an exception within a statement that branches")
+        if self.scope.catches:
+            nodes = [*path.taken, *(x for x in leaves(result) if isinstance(x, Node))]
+            for safe in safeguards(nodes):
+                if not path.taken.get(safe):
+                    result = Fork(safe, result, Unfollowed("it catches exceptions"))
         return result, path.taken
 
     def _leaf(self, value: Any) -> Any:

@@ -8,7 +8,7 @@ see is changed.
 import builtins
 import dis
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -18,7 +18,8 @@ import numpy as np
 
 from knightian.trace.arrays import Opaque
 from knightian.trace.evaluation import Program
-from knightian.trace.families import NEWER_FAMILIES, Family, Frozen, Generator
+from knightian.trace.families import NEWER_FAMILIES, Family, Frozen, Generator, classic_form
+from knightian.trace.faults import is_domain_error, raise_as_math_does
 from knightian.trace.graph import Node, constant, make
 from knightian.trace.operations import Call
 from knightian.trace.regions import nested, with_regions
@@ -40,12 +41,6 @@ _LONGEST_CONTAINER = 64
 
 class Retrace(BaseException):
     """A helper has turned out to be opaque, so the paths must be followed afresh."""
-
-
-def is_domain_error(error: BaseException | None) -> bool:
-    """Whether Python has raised where NumPy would give NaN or ∞."""
-    text = str(error)
-    return isinstance(error, ArithmeticError) or "math domain" in text or text[:11] == "expected a "
 
 
 _JAX_MODULES = {"jax.numpy": "numpy", "jax.scipy.special": "scipy.special"}
@@ -92,7 +87,7 @@ class Scope:
     Attributes:
         thorough: whether arrays can be written into, the user's objects are looked into, and paths
             are joined after each statement. That is slower, and most functions do without it.
-        catches: whether any of its code has an `except`, which may turn a NaN into anything.
+        catches: whether any of its code has an `except`, which may turn a fault into anything.
         opaque: the helpers that could not be followed, each with the reason.
     """
 
@@ -133,6 +128,8 @@ class Scope:
                 return (
                     dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
                 )
+        if self.thorough and (classic := classic_form(value)) is not None:
+            return classic
         lineage = set(_lineage(value))
         if lineage & {"rv_generic", "multivariate_normal_gen"}:
             return Family(value)
@@ -246,7 +243,7 @@ class _Helper:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         function, path, package = self._function, PATH.get(), _package(self._function)
-        if package == "numpy" and function in ALWAYS:
+        if package == "numpy" and isinstance(function, Hashable) and function in ALWAYS:
             return self._made(ALWAYS[function](*args, **keywords))
         args = tuple(list(x) if hasattr(x, "gi_frame") and package == "math" else x for x in args)
         if _is_library(function):
@@ -263,6 +260,8 @@ class _Helper:
             return self._opaque(args, keywords)
         if type(function).__module__.startswith("scipy.interpolate") and len(args) == 1:
             return Symbol(make(Call(function), node_of(args[0])))
+        if package == "math" and self._scope.catches:
+            raise_as_math_does(self._name, args[0])
         decisions = len(path.taken)
         try:
             followed = SYMBOLIC.get((package, self._name)) or self._scope.rebound(function)

@@ -19,6 +19,7 @@ from knightian.trace.operations import (
     ZERO,
     Call,
     Curve,
+    Span,
     add,
     curve,
     divide,
@@ -130,15 +131,15 @@ def selection(rewriter: Rewriting, condition: Node, yes: Node, no: Node) -> Term
 
 def _hides_nan(rewriter: Rewriting, condition: Node, otherwise: Node) -> bool:
     """A comparison with NaN is false, so its other branch may be a number where a kink is NaN."""
-    partial_curves = {
-        node
-        for node in ordered([condition], moves)
-        if moves(node) and isinstance(node.op, Curve) and node.op.domain != ALL
-    }
-    own = partial_curves and partial_curves - set(ordered([otherwise], moves))
-    return any(
-        not rewriter.ranges(n.args[0]).within(getattr(n.op, "domain", ALL)).all() for n in own
-    )
+    own = _partial_curves(condition)
+    hidden = own.keys() - _partial_curves(otherwise).keys() if own else ()
+    return any(not rewriter.ranges(node.args[0]).within(own[node]).all() for node in hidden)
+
+
+def _partial_curves(output: Node) -> dict[Node, Span]:
+    """Those that are not defined everywhere, with their domains."""
+    nodes = filter(moves, ordered([output], moves))
+    return {n: n.op.domain for n in nodes if isinstance(n.op, Curve) and n.op.domain != ALL}
 
 
 def _branches(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> tuple[Node, Node]:
@@ -191,23 +192,23 @@ def _continuous(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> Nod
         return hinge
     for z, t, rising in _crossings(rewriter, edge):
         sides = [_by_magnitude(side, z) for side in (yes, no)]
-        at = partial(_at, rewriter, z)
-        meeting = at(sides[1], t)
-        pieces = [
-            rewriter.node(times(sign, piece))
-            for sign, side in zip((ONE, MINUS), sides, strict=True)
-            for piece in _pieces(rewriter, z, side, t)
-        ]
+        at = partial(_pieces, rewriter, edge, z)
+        met = [at(side, t, ZERO) for side in sides]
+        pieces = [*map(rewriter.node, [*met[0], *(scaled(piece, -1) for piece in met[1])])]
         if not rewriter.identities.cancel(pieces):
             continue
         upper, lower = sides if rising else sides[::-1]
         if (huber := _huber(rewriter, z, t, upper, lower)) is not None:
             return huber
-        above, below = at(upper, make(MAXIMUM, z, t)), at(lower, make(MINIMUM, z, t))
+        ends = (MAXIMUM, MINIMUM) if rising else (MINIMUM, MAXIMUM)
+        above, below = (
+            reduce(add, at(side, make(end, z, t), make(own, edge.gap, ZERO)), ZERO)
+            for side, end, own in zip(sides, ends, (MAXIMUM, MINIMUM), strict=True)
+        )
         # A flat side is G(t) itself, and would not cancel it where that is infinite.
-        if not moves(upper) or not moves(lower):
-            return above if moves(upper) else below
-        return subtract(add(above, below), meeting)
+        if not all(map(moves, sides)):
+            return above if moves(sides[0]) else below
+        return subtract(add(above, below), reduce(add, met[1], ZERO))
     return None
 
 
@@ -244,19 +245,23 @@ def _multiple(rewriter: Rewriting, ours: Terms, theirs: Terms) -> Node | None:
     return slope if sure or (rewriter.ranges(bottom).low > 0).all() else None
 
 
-def _pieces(rewriter: Rewriting, z: Node, side: Node, value: Node) -> list[Node]:
-    """The side's terms where z has this value. A sum z shows only as a multiple of its terms."""
+def _pieces(
+    rewriter: Rewriting, edge: Boundary, z: Node, side: Node, value: Node, gap: Node
+) -> list[Node]:
+    """The side's terms where z has this value, and so the edge has this gap."""
+    new = {z: value}
+    # A root of a multiple of the gap must not meet a 0 that has been rounded to just below it.
+    for root in (node.args[0] for node in _partial_curves(side) if node.args[0] is not z):
+        if (line := line_of(rewriter, root, edge.gap)) and not line[1].any():
+            new[root] = times(constant(line[0]), gap)
+    # If z is a sum, it shows only as a multiple of its terms.
     terms, own = dict(rewriter.terms(side)), rewriter.terms(z)
     moving, pieces = {atom: c for atom, c in own.items() if atom is not ONE}, []
     ours = {atom: c for atom, c in terms.items() if atom in moving}
     if own != {z: ONE} and (slope := _multiple(rewriter, ours, moving)) is not None:
         terms = {atom: c for atom, c in terms.items() if atom not in ours}
         pieces = [times(slope, value), scaled(times(slope, own.get(ONE, ZERO)), -1)]
-    return pieces + [times(c, substituted(a, {z: value}, _elementwise)) for a, c in terms.items()]
-
-
-def _at(rewriter: Rewriting, z: Node, side: Node, value: Node) -> Node:
-    return reduce(add, _pieces(rewriter, z, side, value), ZERO)
+    return pieces + [times(c, substituted(a, new, _elementwise)) for a, c in terms.items()]
 
 
 def _crossings(rewriter: Rewriting, edge: Boundary) -> Iterable[tuple[Node, Node, bool]]:

@@ -1,6 +1,6 @@
 """What the user's function gets in place of a number or an array. It records what is done to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from knightian.backend import Array
 from knightian.trace import calls, library
-from knightian.trace.arrays import Pick, gather, join, positions
+from knightian.trace.arrays import Pick, gather, positions, written
 from knightian.trace.graph import DTYPES, Node, constant, make
 from knightian.trace.masks import Masked, unmasked
 
@@ -77,10 +77,12 @@ PATH: ContextVar[Path] = ContextVar("path")
 
 
 class Symbol(NDArrayOperatorsMixin):
+    """It has `labels` if it came from arithmetic with a pandas Series."""
+
     __pandas_priority__ = 10_000
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, labels: Any = None) -> None:
+        self.node, self.labels = node, labels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -170,6 +172,9 @@ class Symbol(NDArrayOperatorsMixin):
         return elements.reshape(self.shape)
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("values", "loc", "iloc", "to_numpy") and self.labels is not None:
+            own = Symbol(self.node, self.labels if name == "loc" else None)
+            return (lambda: own) if name == "to_numpy" else own
         # On an array of objects, np.exp calls each one's `exp`.
         function = vars(np).get(name)
         if name in library.METHODS or isinstance(function, np.ufunc):
@@ -208,6 +213,8 @@ class Symbol(NDArrayOperatorsMixin):
         return varies and index.node.kind == "b" and index.shape == self.shape
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str) and self.labels is not None:
+            index = self.labels.get_loc(index)
         if self._is_mask(index):
             return Masked(Symbol(self.node), Symbol(index.node))
         parts = plain(index if isinstance(index, tuple) else (index,))
@@ -240,9 +247,7 @@ class Symbol(NDArrayOperatorsMixin):
         elif is_symbolic(index):
             PATH.get().refuse("it writes to a position that varies", node_of(index).inputs)
         else:
-            places = positions(self.node)
-            places[index] = positions(new) + self.size
-            self.node = gather(join([self.node, new]), places)
+            self.node = written(self.node, index, new)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(isinstance(x, Masked) for x in inputs):
@@ -260,7 +265,7 @@ class Symbol(NDArrayOperatorsMixin):
         if isinstance(target, Symbol) and target.shape:
             target.node = result
             return target
-        return Symbol(result)
+        return Symbol(result, _labels(inputs) if len(result.shape) == 1 else None)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, keywords: dict[str, Any]
@@ -274,6 +279,11 @@ class Symbol(NDArrayOperatorsMixin):
             return converted(result, np.ndarray, lambda array: Symbol(node_of(array)))
         result = _followed(function.__name__, function, args, keywords)
         return Symbol(result) if isinstance(result, Node) else result
+
+
+def _labels(operands: Sequence[Any]) -> Any:
+    found = [x.index if hasattr(type(x), "iloc") else getattr(x, "labels", None) for x in operands]
+    return next((labels for labels in found if labels is not None), None)
 
 
 def _followed(name: str, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
