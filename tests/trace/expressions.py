@@ -18,6 +18,7 @@ from knightian.trace.ranges import Domain, Range, Ranges
 from knightian.trace.tangents import continued
 from knightian.trace.terms import action_input
 from knightian.trace.utility import Utility
+from knightian.trace.walls import within_walls
 
 SIZE, COUNT = 3, 6
 MATRIX = np.array([[1.0, -0.5, 0], [0.5, 2, 1], [0, 0, -1]])
@@ -56,6 +57,9 @@ KINKS = [
     "np.where(np.abs(X) < p, X**2 / 2, p * (np.abs(X) - p / 2))",
     "np.where(X > C, (X - C) ** 2, 0)",
     "np.sign(X) * Y",
+    "np.where(X > 0, -((1.0 * X) ** -2), -np.inf)",
+    "(X**-1.0 + p * Y**-0.5) ** -1",
+    "X * np.log(X / p)",
 ]
 REDUCTIONS = [
     *["V.sum()", "V.sum()", "V @ w", "V @ v", "V.max()", "V.min()", "V[1]", "V[k]", "V.mean()"],
@@ -118,9 +122,13 @@ class Case:
         return np.array([[self.function(a, **row) for row in rows] for a in points])
 
     @cached_property
+    def _canonical(self):
+        return canonical(packed(self.graph), self.ranges)
+
+    @cached_property
     def forms(self):
         """The canonical graph, then pruned, then with its curves continued."""
-        first, rewriter = canonical(packed(self.graph), self.ranges)
+        first, rewriter = self._canonical
         fewer = rewriter.node(pruned(first, self.ranges))
         return list(dict.fromkeys([first, fewer, continued(fewer, rewriter)]))
 
@@ -134,4 +142,5 @@ class Case:
 
     def shape(self, node):
         block = SimpleNamespace(memo={}, columns=self.columns, shape=(1, COUNT))
-        return Prover(self.ranges, lambda own: _quadratic(block, Utility(own, SIZE)))(node)
+        ranges = within_walls(node, self._canonical[1])
+        return Prover(ranges, lambda own: _quadratic(block, Utility(own, SIZE)))(node)

@@ -56,8 +56,8 @@ class _Graph:
 class Function:
     """A user's function for one scenario, with the names that it takes.
 
-    It is traced when it is first run, and keeps the constants that it met then. `fresh` gives a copy
-    that reads the code again.
+    It is traced when it is first run, and keeps the constants that it met then. `fresh` gives a
+    copy that reads the code again.
 
     Attributes:
         given: the names that the code needs as plain values, so that each value has its own graph.
@@ -191,8 +191,8 @@ class Function:
         depth: int,
         draws: tuple[np.random.SeedSequence, int] | None = None,
     ) -> list[Piece]:
-        """Every scenario's result. A simulator also gets `draws`: its seed, and how many to make."""
-        scenarios, pieces = self._scenarios(columns, depth), []
+        """Every scenario's result. A simulator also gets `draws`: its seed and their number."""
+        scenarios, pieces = self._scenarios(columns, depth), list[Piece]()
         if draws is not None:
             generator = np.broadcast_to(np.array(np.random.default_rng(draws[0])), draws[1])
             scenarios = Scenarios({**scenarios.columns, "rng": generator}, (draws[1],))
@@ -349,7 +349,7 @@ def _opaque(program: Program, scenarios: Scenarios) -> str | None:
 def _identity(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
-    return (type(value), value) if isinstance(value, str | int | float) else id(value)
+    return (type(value).__name__, value) if isinstance(value, str | int | float) else id(value)
 
 
 def describe(scenario: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """An action inside a location and a scale is the action plus noise that it does not touch.
 
 A divergence does not change when both distributions are shifted and stretched alike, so the problem
-in terms of that noise has the same value at every action, and its points need not follow the action.
+in terms of that noise has the same value at every action, and its points need not move.
 """
 
 from collections.abc import Callable, Mapping, Sequence

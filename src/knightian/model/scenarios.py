@@ -37,7 +37,7 @@ def spread(value: Any, depth: int) -> Array:
 
 @dataclass(frozen=True)
 class Scenarios:
-    """The columns broadcast to `shape`. `where` are the flat positions in hand, or `None` for all."""
+    """The columns broadcast to `shape`. `where` are the flat positions in hand (`None`: all)."""
 
     columns: Mapping[str, Array]
     shape: tuple[int, ...]
@@ -121,7 +121,7 @@ class Scenarios:
             if array.dtype.kind != "f" and values[places[1]] - 1.0 * values[places[0]] < _FEW:
                 places = np.unique(values, return_index=True)[1].tolist()
             index = np.unravel_index(np.array(places) // width, array.shape[:depth])
-            rows += np.ravel_multi_index(index, lengths).tolist()
+            rows += np.ravel(np.ravel_multi_index(index, lengths)).tolist()
         return self.part(np.unique(rows[: 4 * _FEW]))
 
 

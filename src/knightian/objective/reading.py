@@ -15,7 +15,7 @@ from knightian.model.space import Space
 from knightian.objective.workers import Workers, shared_out
 from knightian.trace import calls
 from knightian.trace.arrays import gather, reshaped
-from knightian.trace.canonical import canonical
+from knightian.trace.canonical import Rewriter, canonical
 from knightian.trace.convexity import Convexity, Prover, Quadratic, pruned
 from knightian.trace.derivatives import Tape
 from knightian.trace.evaluation import Program
@@ -28,6 +28,7 @@ from knightian.trace.ranges import Domain, Range, Ranges
 from knightian.trace.tangents import continued
 from knightian.trace.terms import UNFOLLOWED, action_input, moves
 from knightian.trace.utility import Utility
+from knightian.trace.walls import within_walls
 
 # Every scenario computes the graphs of all the labels, so there must be few.
 _MOST_LABELS = 16
@@ -129,12 +130,16 @@ class _Reader:
         if output is None:
             return Reading(UNKNOWN)
         output, rewriter = canonical(packed(output), self._ranges)
-        if not (shape := self._prove(output)).concave or not self._is_differentiable(output):
+        if not (shape := self._prove(output, rewriter)).concave or not self._is_differentiable(
+            output
+        ):
             while (fewer := pruned(output, self._ranges)) is not output:
                 output = rewriter.node(fewer)
-                shape = self._prove(output)
+                shape = self._prove(output, rewriter)
         if not shape.concave and (other := continued(output, rewriter)) is not output:
-            output, shape = (other, own) if (own := self._prove(other)).concave else (output, shape)
+            output, shape = (
+                (other, own) if (own := self._prove(other, rewriter)).concave else (output, shape)
+            )
         # T passes a constant through, and without it the rest keeps its digits.
         offset = rewriter.terms(output).get(ONE, ZERO) if moves(output) else ZERO
         offset = offset if offset.value is not None and np.isfinite(offset.value) else ZERO
@@ -196,10 +201,10 @@ class _Reader:
         ends = np.array(self.workers.over(self.plan, _data_range, node, layout))
         return Range(ends[:, 0].min(0), ends[:, 1].max(0))
 
-    def _prove(self, output: Node) -> Convexity:
+    def _prove(self, output: Node, rewriter: Rewriter) -> Convexity:
         utility = Utility(output, self.space.size)
         self.elementwise, self.leaves = utility.elementwise, frozenset(utility.leaves)
-        return Prover(self._ranges, self._quadratic)(output)
+        return Prover(within_walls(output, rewriter), self._quadratic)(output)
 
     def _quadratic(self, node: Node) -> Quadratic:
         utility = Utility(node, self.space.size)

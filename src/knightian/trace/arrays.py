@@ -189,8 +189,8 @@ def positions(node: Node) -> Array:
 def gather(node: Node, places: Array) -> Node:
     """The node's elements at these flat positions, taken from as far back as they can be."""
     places = np.asarray(places)
-    if isinstance(node.op, Gather):
-        node, places = node.args[0], node.op.positions.ravel()[places]
+    if isinstance(op := node.op, Gather):
+        node, places = node.args[0], op.positions.ravel()[places]
     if node.op == JOIN and places.size:
         ends = np.cumsum([arg.size for arg in node.args])
         first, last = np.searchsorted(ends, [places.min(), places.max()], "right")

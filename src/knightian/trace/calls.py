@@ -108,7 +108,10 @@ def rounded(x: Node, decimals: int = 0) -> Node:
 
 def where(condition: Any, yes: Any, no: Any) -> Node:
     """A selection, moved in to where its sides differ, so that what they share is computed once."""
-    condition, yes, no = truth(as_node(condition)), as_node(yes), as_node(no)
+    return _selection(truth(as_node(condition)), as_node(yes), as_node(no))
+
+
+def _selection(condition: Node, yes: Node, no: Node) -> Node:
     if condition.op == NOT and condition.args[0].kind == "b":
         return where(condition.args[0], no, yes)
     if yes is no and not condition.shape:

@@ -25,7 +25,7 @@ from knightian.trace.arrays import (
 from knightian.trace.calls import EQUAL, where
 from knightian.trace.graph import Node, constant, make, ordered
 from knightian.trace.identities import Identities
-from knightian.trace.kinks import MAXIMUM, MINIMUM, NORM, WALLS, Extreme
+from knightian.trace.kinks import MAXIMUM, MINIMUM, NORM, Extreme
 from knightian.trace.library import Interpolation
 from knightian.trace.operations import (
     ADD,
@@ -49,9 +49,10 @@ from knightian.trace.operations import (
     scaled,
     subtract,
 )
+from knightian.trace.packing import unpacked
 from knightian.trace.ranges import Ranges
 from knightian.trace.terms import MINUS, Terms, combined, contracted, is_action, lone, moves, times
-from knightian.trace.utility import is_linear
+from knightian.trace.walls import revives_ruin, ruin_by_element
 
 _LOGARITHMS = {CURVES["expit"]: "log_expit", CURVES["ndtr"]: "log_ndtr"}
 # A longer table is not written out as a kink for each knot, or a term for each position.
@@ -122,9 +123,14 @@ class Rewriter:
         if op == DOT:
             return self._dot(*sorted(args, key=moves))
         if op is WHERE:
-            return selections.selection(self, *args)
+            apart = ruin_by_element(*args) if self.walls else None
+            return selections.selection(self, *args) if apart is None else self.terms(apart)
         if isinstance(op, Curve):
             return self._curve(op, args[0])
+        if isinstance(op, Extreme):
+            own, other = sorted(args, key=moves)
+            if is_number(own, -op.sign * np.inf):
+                return self.terms(other)
         if isinstance(op, Extreme) and (flat := corners.unnested(self, node)) is not None:
             return flat
         if op == POWER and not moves(args[0]) and self._is_positive(args[0]):
@@ -161,6 +167,8 @@ class Rewriter:
             ones = constant(np.ones(vector.shape[-1]))
             return self._dot(ones, make(MULTIPLY, weights, vector))
         if len(weights.shape) == len(vector.shape) == 1:
+            if (brackets := unpacked(vector)) is not None:
+                return combined((gather(weights, i), self.terms(x)) for i, x in enumerate(brackets))
             terms = corners.merged(self, self.terms(vector))
             if all(atom.shape in ((), weights.shape) for atom in terms):
                 return contracted(weights, terms)
@@ -181,8 +189,9 @@ class Rewriter:
             (a, z, b), (c, _, d) = first, second
             square = {raised(z, 2): times(a, c), z: add(times(a, d), times(b, c)), ONE: times(b, d)}
             return combined([(ONE, square)])
-        for own, other in ((first, y), (second, x)):
-            if own and own[2] is ZERO and (entropy := self._entropy(*own[:2], other)):
+        for own, whole, other in ((first, x, y), (second, y, x)):
+            factor, z = own[:2] if own and own[2] is ZERO else (ONE, whole)
+            if entropy := self._entropy(factor, z, other):
                 return entropy
         # A coefficient stays outside, where its sign is known.
         outside = ONE
@@ -195,10 +204,10 @@ class Rewriter:
         """factor·z·other, if `other` has a term in log(c·z)."""
         terms = self.terms(other)
         for atom, coefficient in terms.items():
-            inner = lone(self.terms(atom.args[0])) if atom.op == CURVES["log"] else None
-            if inner and inner[1] is z and inner[2] is ZERO:
+            inner = self.terms(atom.args[0]) if atom.op == CURVES["log"] else {}
+            if (multiple := selections.multiple_of(self, inner, self.terms(z))) is not None:
                 rest = self.built({key: c for key, c in terms.items() if key is not atom})
-                entropy = {curve("xlogx", atom.args[0]): divide(coefficient, inner[0])}
+                entropy = {curve("xlogx", atom.args[0]): divide(coefficient, multiple)}
                 return combined([(factor, entropy), (factor, self._product(z, rest))])
         return None
 
@@ -255,20 +264,9 @@ class Rewriter:
 def canonical(output: Node, ranges: Ranges) -> tuple[Node, Rewriter]:
     """The rewritten expression, and what rewrote it."""
     rewriter = Rewriter(ranges)
-    if _revives_ruin(rewriter.node(output)):
+    if revives_ruin(rewriter.node(output)):
         rewriter = Rewriter(ranges, walls=False)
     return rewriter.node(output), rewriter
-
-
-def _revives_ruin(output: Node) -> bool:
-    """Whether a wall's −∞ may become a number again, as it does in max(u, floor) or exp(u)."""
-    ruined: set[Node] = set()
-    for node in ordered([output], moves):
-        if node.op in WALLS or not ruined.isdisjoint(node.args):
-            if node.op not in (*WALLS, MINIMUM, WHERE) and not is_linear(node):
-                return True
-            ruined.add(node)
-    return False
 
 
 def degree(node: Node, operands: list[float]) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather, broadcast
 from knightian.trace.canonical import degree
-from knightian.trace.graph import Node, constant, make, ordered, substituted
+from knightian.trace.graph import Node, Op, constant, make, ordered, substituted
 from knightian.trace.kinks import ABSOLUTE, NORM, WALLS, Extreme
 from knightian.trace.operations import (
     ADD,
@@ -36,6 +36,7 @@ from knightian.trace.terms import is_action, moves
 _YES, _NO = np.array(True), np.array(False)
 # Exponents such as α and 1 − α may sum to this much over 1 by rounding.
 _ROUNDING = 1e-12
+_SHAPED_LIKE: dict[Op, Op] = {ABSOLUTE: power(2.0), NORM: power(0.5)}
 
 
 class Convexity(NamedTuple):
@@ -117,7 +118,7 @@ class Prover:
             return own
         if op == CURVES["log"]:
             return Convexity(self._log_convex(args[0]), self._order(args[0]) < np.inf)
-        if op in (MULTIPLY, POWER) or getattr(op, "exponent", None):
+        if op in (MULTIPLY, POWER) or _exponent(node):
             return own._replace(concave=own.concave | (self._product_order(node) <= 1 + _ROUNDING))
         return own
 
@@ -143,7 +144,7 @@ class Prover:
             # 0ʸ is convex too, where it is finite.
             base = self._ranges(node.args[0]).low >= 0
             return Convexity(base & self._known[node.args[1]].affine, _NO)
-        curve, operand = {ABSOLUTE: power(2.0), NORM: power(0.5)}.get(op, op), node.args[0]
+        curve, operand = _SHAPED_LIKE.get(op, op), node.args[0]
         if isinstance(op, Continued):
             curve, operand = op.curve, make(op.stop, *node.args[:2])
         if not isinstance(curve, Curve):
@@ -195,13 +196,26 @@ class Prover:
     def _product_order(self, node: Node) -> Array:
         if node.op == MULTIPLY:
             return np.add(*map(self._order, node.args))
+        if (exponent := _exponent(node)) < 0:
+            return -exponent * self._inverse_order(node.args[0])
         if node.op == POWER and not moves(node.args[1]):
             low, high = self._ranges(node.args[1])
         else:
-            low = high = np.array(getattr(node.op, "exponent", None) or -1.0)
+            low = high = np.array(exponent)
         return (
             np.where(low > 0, high * self._order(node.args[0]), np.inf) if low.max() > 0 else np.inf
         )
+
+    def _inverse_order(self, node: Node) -> float:
+        """The same for 1/node, if it is a sum of negative powers: their power mean is concave."""
+        orders = [0.0]
+
+        def is_power(own: Node) -> bool:
+            if (exponent := _exponent(own)) < 0:
+                orders.append(-exponent * self._order(own.args[0]).max())
+            return exponent < 0
+
+        return max(orders) if self._is_sum_of(node, is_power) else np.inf
 
     def _log_convex(self, node: Node) -> Array:
         """Whether it is a sum of exponentials of convex functions, with no negative weight."""
@@ -223,6 +237,11 @@ class Prover:
             adds(own) or (test(own) if moves(own) else (self._ranges(own).low >= 0).all())
             for own in ordered([node], adds)
         )
+
+
+def _exponent(node: Node) -> float:
+    """That of a constant power, or else 0."""
+    return getattr(node.op, "exponent", None) or 0.0
 
 
 def pruned(output: Node, ranges: Ranges) -> Node:

@@ -25,6 +25,10 @@ Widths: TypeAlias = Mapping[Node, Array]
 Trail: TypeAlias = tuple[tuple[Array, Widths], ...]
 
 
+# NumPy's types do not allow the `...` that this takes.
+_add_at: Any = np.add.at
+
+
 class Jacobian(NamedTuple):
     """With `columns`, each element depends on that one coordinate, and `values` has the node's own
     shape. Without, `values` has one more axis, for the coordinates."""
@@ -159,7 +163,7 @@ class Tape:
             direction = self._direction(node, bend.left)
             assert direction is not None
             own = contract_all([*adjoints[node], *bend.size, direction.values**2], (1,))[:, 0]
-            np.add.at(found[1], (..., direction.columns), finite(own))
+            _add_at(found[1], (..., direction.columns), finite(own))
         return found[..., :-1]
 
     def slack(self, weights: Array) -> Array:
@@ -300,7 +304,7 @@ def _scattered(node: Node, i: int, adjoint: Array) -> Array:
     if op.distinct:
         found[..., op.flat] = flat
     else:
-        np.add.at(found, (..., op.flat), flat)
+        _add_at(found, (..., op.flat), flat)
     return found.reshape(scenarios + arg.shape)
 
 
@@ -327,7 +331,7 @@ def _gram(
         factors = [scale, *(finite(own.values) for own in (left, right))]
         entries = multiplied(factors) if apart else contract_all(factors, (0, 1))
         found = np.zeros((*entries.shape[:2], size + 1, size + 1))
-        np.add.at(found, (..., left.columns, right.columns), entries)
+        _add_at(found, (..., left.columns, right.columns), entries)
         found = found[..., :size, :size]  # The last row and column took the constants.
     else:
         first = finite(_dense(left, size))

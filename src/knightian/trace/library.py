@@ -111,13 +111,17 @@ def _like(x: Node, fill_value: Any, dtype: Any = None) -> Node:
     return broadcast(converted(as_node(fill_value), dtype or DTYPES[x.kind]), x.shape)
 
 
+def _largest(x: Node) -> Node:
+    return make(Along("max"), x)
+
+
 def _norm(x: Any, ord: Any = None, axis: Any = None) -> Node:
     x = as_node(x)
     if ord is not None and axis is None and len(x.shape) > 1:
         raise NotImplementedError
     if ord in (None, 2):
         return raised(_along(total)(raised(x, 2), axis), 0.5)
-    return FUNCTIONS[{1: "sum", np.inf: "max"}[ord]](make(ABSOLUTE, x), axis)
+    return _along({1: total, np.inf: _largest}[ord])(make(ABSOLUTE, x), axis)
 
 
 def _logsumexp(x: Node) -> Node:
@@ -142,7 +146,7 @@ def _difference(
     x = rearranged(np.concatenate, parts, axis)
     for _ in range(n):
         x = subtract(*(rearranged(np.delete, x, end, axis) for end in (0, -1)))
-    return x
+    return as_node(x)
 
 
 def _clip(
@@ -247,7 +251,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "var": _along(_variance),
     "std": _along(lambda x, ddof=0: raised(_variance(x, ddof), 0.5)),
     "prod": _along(_product),
-    "ptp": _along(lambda x: subtract(make(Along("max"), x), make(Along("min"), x))),
+    "ptp": _along(lambda x: subtract(_largest(x), make(Along("min"), x))),
     "logsumexp": _along(_logsumexp),
     "softmax": _softmax,
     "cumsum": _along(lambda x: matmul(x, np.tri(x.shape[-1], dtype=int).T)),

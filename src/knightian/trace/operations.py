@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,10 +76,8 @@ def operands(node: Node, arrays: Any) -> list[Array]:
 
 def special(xp: Any) -> Any:
     if xp is np:
-        from scipy import special as library
-    else:
-        from jax.scipy import special as library  # type: ignore[no-redef]
-    return library
+        return import_module("scipy.special")
+    return import_module("jax.scipy.special")
 
 
 @dataclass(frozen=True)

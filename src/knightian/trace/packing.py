@@ -5,11 +5,14 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from knightian.trace.arrays import JOIN, Gather, broadcast, dot, gather, join
-from knightian.trace.graph import Node, constant, make, ordered
+from knightian.trace.graph import Node, constant, make, ordered, substituted
+from knightian.trace.kinks import Extreme
 from knightian.trace.operations import ADD, SUBTRACT, ZERO, add, scaled
 
 # Fewer like terms than this cost no more one by one.
 _LEAST_PACKED = 3
+# Tariffs and taxes have fewer brackets than this, and more are much quicker as a vector.
+_MOST_UNPACKED = 16
 
 
 def packed(output: Node) -> Node:
@@ -30,6 +33,22 @@ def packed(output: Node) -> Node:
         elif not _is_sum(node):
             new[node] = make(node.op, *(new[arg] for arg in node.args)) if node.args else node
     return new[output]
+
+
+def unpacked(vector: Node) -> list[Node] | None:
+    """The elements, if they are kinks of one number at fixed places, as tax brackets are. Only
+    side by side can the end of one merge with the start of the next."""
+    nodes = ordered([vector], lambda node: node.shape and node.op.elementwise)
+    vectors = [node for node in nodes if node.shape]
+    if vector.size > _MOST_UNPACKED or not any(isinstance(n.op, Extreme) for n in vectors):
+        return None
+    if not all(n.shape == vector.shape and (n.op.elementwise or not n.inputs) for n in vectors):
+        return None
+
+    def element(i: int) -> Node:
+        return substituted(vector, {n: gather(n, i) for n in vectors if not n.inputs})
+
+    return [element(i) for i in range(vector.size)]
 
 
 def _is_sum(node: Node) -> bool:

@@ -199,11 +199,13 @@ class _Explorer:
     def _run(self, planned: dict[Node, bool]) -> tuple[Any, dict[Node, bool]]:
         path = Path(planned, self.example, self.discrete)
         arguments: dict[str, Any] = {name: Symbol(node) for name, node in self.inputs.items()}
+        for name, value in self.given.items():
+            arguments[name] = self.scope.translated(value) if self.scope.thorough else value
         if "rng" in arguments:
             arguments["rng"] = Generator()
         token = PATH.set(path)
         try:
-            result = mapped(thawed(self.function(**self.given, **arguments)), self._leaf)
+            result = mapped(thawed(self.function(**arguments)), self._leaf)
             if path.shown:
                 path.refuse(AS_TEXT, path.shown)
         except Exception as error:

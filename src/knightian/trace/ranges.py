@@ -1,6 +1,6 @@
 """Bounds on each node, by interval arithmetic over the feasible actions and the scenarios."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,11 +78,16 @@ def _is_affine_step(node: Node) -> bool:
 
 class Ranges:
     """`data` bounds a node that does not depend on the action. It may read every scenario, so it is
-    called only when a bound is needed."""
+    called only when a bound is needed. `given` are bounds that are known already."""
 
-    def __init__(self, domain: Domain, data: Callable[[Node], Range]) -> None:
+    def __init__(
+        self,
+        domain: Domain,
+        data: Callable[[Node], Range],
+        given: Mapping[Node, Range] | None = None,
+    ) -> None:
         self.domain, self._data = domain, data
-        self._known: dict[Node, Range] = {}
+        self._known: dict[Node, Range] = dict(given or {})
         self._narrowed: set[Node] = set()
 
     def __call__(self, node: Node) -> Range:
@@ -108,7 +113,7 @@ class Ranges:
         ends: dict[Node, list[Node]] = {}
         for own in nodes:
             if not _is_affine_step(own):
-                ends[own] = [*map(constant, self._known[own])] if moves(own) else [own, own]
+                ends[own] = [*map(constant, self(own))] if moves(own) else [own, own]
                 continue
             x, y = (ends[arg] for arg in own.args)
             if own.op == MULTIPLY:

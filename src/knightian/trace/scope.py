@@ -165,7 +165,9 @@ class Scope:
             "__import__": lambda *args: _Module(self, builtins.__import__(*args))
         }
         defaults = tuple(map(self.translated, function.__defaults__ or ()))
-        cells = tuple(map(self._cell, function.__closure__ or ()))
+        free = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        # `super()` needs the class itself.
+        cells = tuple(cell if name == "__class__" else self._cell(cell) for name, cell in free)
         code = with_regions(function.__code__) if self.thorough else function.__code__
         copy = FunctionType(code, space, function.__name__, defaults, cells)
         copy.__kwdefaults__ = self.translated(function.__kwdefaults__)
@@ -208,6 +210,13 @@ class _Object:
             return scope.translated(MethodType(found.__func__, self))
         return vars(self).setdefault(name, scope.translated(found))
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._stands_for)
+
+    def __len__(self) -> int:
+        return len(self._stands_for)
+
     def __getitem__(self, key: Any) -> Any:
         return self._traced_in.translated(self._stands_for[key])
 
@@ -225,6 +234,9 @@ class _Object:
 
 
 class _Class(_Object):
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, self._stands_for)
+
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self._traced_in.translated(self._stands_for(*args, **keywords))
 

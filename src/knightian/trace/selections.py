@@ -12,9 +12,11 @@ from knightian.trace.graph import Node, Op, constant, make, ordered, substituted
 from knightian.trace.identities import Identities
 from knightian.trace.kinks import ABSOLUTE, CLOSED_WALL, MAXIMUM, MINIMUM, OPEN_WALL, Extreme
 from knightian.trace.operations import (
+    ABOVE,
     ALL,
     COMPARISONS,
     ONE,
+    POWER,
     WHERE,
     ZERO,
     Call,
@@ -138,8 +140,11 @@ def _hides_nan(rewriter: Rewriting, condition: Node, otherwise: Node) -> bool:
 
 def _partial_curves(output: Node) -> dict[Node, Span]:
     """Those that are not defined everywhere, with their domains."""
-    nodes = filter(moves, ordered([output], moves))
-    return {n: n.op.domain for n in nodes if isinstance(n.op, Curve) and n.op.domain != ALL}
+    domains = {
+        node: node.op.domain if isinstance(node.op, Curve) else ABOVE if node.op == POWER else ALL
+        for node in filter(moves, ordered([output], moves))
+    }
+    return {node: domain for node, domain in domains.items() if domain != ALL}
 
 
 def _branches(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> tuple[Node, Node]:
@@ -218,13 +223,13 @@ def _hinge(rewriter: Rewriting, edge: Boundary, yes: Node, no: Node) -> Node | N
     if rewriter.degree(edge.gap) != 1 or not all(moves(x) or x is ZERO for x in (yes, no)):
         return None
     change = difference(rewriter.terms(yes), rewriter.terms(no))
-    if (slope := _multiple(rewriter, change, rewriter.terms(edge.gap))) is None:
+    if (slope := multiple_of(rewriter, change, rewriter.terms(edge.gap))) is None:
         return None
     line, side = (no, edge) if len(no.inputs) <= len(yes.inputs) else (yes, edge.opposite)
     return add(line, multiply(slope, make(MAXIMUM, side.gap, ZERO)))
 
 
-def _multiple(rewriter: Rewriting, ours: Terms, theirs: Terms) -> Node | None:
+def multiple_of(rewriter: Rewriting, ours: Terms, theirs: Terms) -> Node | None:
     """An α that does not depend on the action, for which ours = α·theirs."""
     if not ours or ours.keys() != theirs.keys():
         return None
@@ -250,15 +255,18 @@ def _pieces(
 ) -> list[Node]:
     """The side's terms where z has this value, and so the edge has this gap."""
     new = {z: value}
-    # A root of a multiple of the gap must not meet a 0 that has been rounded to just below it.
-    for root in (node.args[0] for node in _partial_curves(side) if node.args[0] is not z):
-        if (line := line_of(rewriter, root, edge.gap)) and not line[1].any():
-            new[root] = times(constant(line[0]), gap)
+    for node in ordered([side], _elementwise):
+        if not (moves(node) and isinstance(node.op, Curve)) or (x := node.args[0]) is z:
+            continue
+        # An operand may not show z. And a root must not meet a 0 that is rounded to below it.
+        line = line_of(rewriter, x, edge.gap)
+        if line and (z not in ordered([x], moves) or (node.op.domain != ALL and not line[1].any())):
+            new[x] = add(times(constant(line[0]), gap), constant(line[1]))
     # If z is a sum, it shows only as a multiple of its terms.
     terms, own = dict(rewriter.terms(side)), rewriter.terms(z)
     moving, pieces = {atom: c for atom, c in own.items() if atom is not ONE}, []
     ours = {atom: c for atom, c in terms.items() if atom in moving}
-    if own != {z: ONE} and (slope := _multiple(rewriter, ours, moving)) is not None:
+    if own != {z: ONE} and (slope := multiple_of(rewriter, ours, moving)) is not None:
         terms = {atom: c for atom, c in terms.items() if atom not in ours}
         pieces = [times(slope, value), scaled(times(slope, own.get(ONE, ZERO)), -1)]
     return pieces + [times(c, substituted(a, new, _elementwise)) for a, c in terms.items()]

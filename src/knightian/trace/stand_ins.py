@@ -151,7 +151,7 @@ BUILTINS = vars(builtins) | {
     regions.ELEMENT: merging.Element,
 }
 # NumPy's own types are conversions too.
-NUMBER_TYPES = {real: _number_type(real) for real in (np.float64, np.int64)}
+NUMBER_TYPES: dict[type, type] = {real: _number_type(real) for real in (np.float64, np.int64)}
 # What to call in place of a function. These always apply.
 ALWAYS: dict[Any, Callable[..., Any]] = {
     **{real: partial(_array, real) for real in (np.array, np.asarray, np.asanyarray)},

@@ -135,7 +135,7 @@ class Symbol(NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self._plain("it passes a variable to code that takes only plain numbers"))
 
-    def __hash__(self) -> int:  # type: ignore[override]
+    def __hash__(self) -> int:
         return hash(
             bool(self) if self.node.kind == "b" else self._plain("it uses a number as a key")
         )

@@ -58,7 +58,7 @@ class Utility:
         """For a node whose elements each depend on one coordinate at most, which, or else −1."""
         found: dict[Node, Array | None] = {self.action: np.arange(self.size)}
         for node in self.steps:
-            own = [found.get(arg, np.full(arg.shape, -1)) for arg in node.args]
+            own: list[Array] = [found.get(arg, np.full(arg.shape, -1)) for arg in node.args]
             found[node] = None
             if any(columns is None for columns in own):
                 continue
