@@ -1,7 +1,7 @@
 """An action inside a location and a scale is the action plus noise that it does not touch.
 
 A divergence does not change when both distributions are shifted and stretched alike, so the problem
-in terms of that noise has the same value at every action, and its points need not follow the action.
+in terms of that noise has the same value at every action, and its points need not move.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,7 @@ def with_fixed_noise(problem: Problem, example: Mapping[str, Array]) -> Problem 
         source, (name, *others) = variable.source, variable.names
         if others or variable.simulated or not isinstance(source, Function):
             return None
-        results = [own.result for _, own in source.traces(example, 1)]
+        results = [own for _, own in source.traces(example, 1)]
         noise = None if all(map(is_numeric, results)) else f"_noise of {name}"
         if noise is not None:
             if not all(_is_placed(result, moving) for result in results):

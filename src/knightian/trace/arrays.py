@@ -189,8 +189,8 @@ def positions(node: Node) -> Array:
 def gather(node: Node, places: Array) -> Node:
     """The node's elements at these flat positions, taken from as far back as they can be."""
     places = np.asarray(places)
-    if isinstance(node.op, Gather):
-        node, places = node.args[0], node.op.positions.ravel()[places]
+    if isinstance(op := node.op, Gather):
+        node, places = node.args[0], op.positions.ravel()[places]
     if node.op == JOIN and places.size:
         ends = np.cumsum([arg.size for arg in node.args])
         first, last = np.searchsorted(ends, [places.min(), places.max()], "right")
@@ -203,6 +203,20 @@ def gather(node: Node, places: Array) -> Node:
 
 def join(nodes: Sequence[Node]) -> Node:
     return make(JOIN, *nodes)
+
+
+def is_assembled(node: Node) -> bool:
+    return isinstance(node.op, Gather) and node.args[0].op == JOIN
+
+
+def written(node: Node, index: Any, new: Node) -> Node:
+    """The array after `node[index] = new`. Many writes make one join, not a chain of them."""
+    parts, places = [node], positions(node)
+    if is_assembled(node):
+        parts = [*node.args[0].args]
+        places = node.op.apply(np, node, positions(node.args[0])).copy()
+    places[index] = positions(new) + sum(part.size for part in parts)
+    return gather(join([*parts, new]), places)
 
 
 def reshaped(node: Node, shape: Shape) -> Node:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from knightian.trace.arrays import Draw
-from knightian.trace.graph import Input, make
+from knightian.trace.graph import Input, common_shape, make
 from knightian.trace.operations import Call, curve
 from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
 
 _POINTWISE = {"cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf", "logpmf"}
+_POINT_NAMES = "x", "q", "k"
 _MOMENTS = {"mean", "std", "var"}
+_RENAMED = {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf", "iccdf": "isf", "variance": "var"}
 
 
 def _curve(name: str, x: Any) -> Symbol:
@@ -70,7 +72,14 @@ class Frozen:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("dist", "kwds", "arguments"):
             raise AttributeError(name)
-        return lambda *args, **keywords: self._method(name, *args, **keywords)
+        return lambda *args, **keywords: self._method(_RENAMED.get(name, name), *args, **keywords)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        if not isinstance(random_state, Generator) or not hasattr(self.dist, "shapes"):
+            return self._method("rvs", size=size, random_state=random_state)
+        shape = common_shape(*map(np.shape, self.kwds.values())) if size is None else size
+        draws = self.ppf(random_state.random(shape))
+        return draws.astype(int) if hasattr(self.dist, "pmf") else draws
 
     def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
         family, given = self.dist, dict(self.kwds)
@@ -108,12 +117,40 @@ class Family:
         return Frozen.of(self.family, *args, **keywords)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _POINTWISE | _MOMENTS:
+        if name not in {*_POINTWISE, *_MOMENTS, "rvs"}:
             return getattr(self.family, name)
-        first = int(name in _POINTWISE)
-        return lambda *args, **keywords: getattr(self(*args[first:], **keywords), name)(
-            *args[:first]
-        )
+
+        def method(*args: Any, **keywords: Any) -> Any:
+            points = [keywords.pop(key) for key in _POINT_NAMES if key in keywords]
+            if name in _POINTWISE and not points:
+                points, args = [args[0]], args[1:]
+            own = {key: keywords.pop(key) for key in ("size", "random_state") if key in keywords}
+            return getattr(self(*args, **keywords), name)(*points, **own)
+
+        return method
+
+
+def _classic(name: str, **parameters: Any) -> Frozen:
+    from scipy import stats
+
+    return Frozen.of(getattr(stats, name), **parameters)
+
+
+# SciPy's newer classes, each as the classic family.
+NEWER_FAMILIES: dict[str, Callable[..., Frozen]] = {
+    "Normal": lambda *, mu=0.0, sigma=1.0: _classic("norm", loc=mu, scale=sigma),
+    "Uniform": lambda *, a, b: _classic("uniform", loc=a, scale=b - a),
+    "Binomial": lambda *, n, p: _classic("binom", n=n, p=p),
+}
+
+
+def classic_form(value: Any) -> Frozen | None:
+    """An instance of one of the `NEWER_FAMILIES` as the classic family, or else `None`."""
+    kind = type(value)
+    family = NEWER_FAMILIES.get(kind.__name__.removeprefix("Standard"))
+    if family is None or not kind.__module__.startswith("scipy."):
+        return None
+    return family(**{name: getattr(value, name) for name in inspect.signature(family).parameters})
 
 
 GENERATOR = make(Input("rng", (), "O"))
@@ -122,35 +159,28 @@ GENERATOR = make(Input("rng", (), "O"))
 class Generator:
     """Stands in for a simulator's `rng`. Each call is a node that draws once for each scenario."""
 
-    _METHODS = frozenset(
-        [
-            "beta",
-            "binomial",
-            "chisquare",
-            "exponential",
-            "gamma",
-            "geometric",
-            "gumbel",
-            "integers",
-            "laplace",
-            "logistic",
-            "lognormal",
-            "negative_binomial",
-            "normal",
-            "pareto",
-            "poisson",
-            "random",
-            "rayleigh",
-            "standard_exponential",
-            "standard_gamma",
-            "standard_normal",
-            "standard_t",
-            "triangular",
-            "uniform",
-            "wald",
-            "weibull",
-        ]
-    )
+    # fmt: off
+    _METHODS = frozenset([
+        "beta", "binomial", "chisquare", "exponential", "gamma", "geometric", "gumbel", "integers",
+        "laplace", "logistic", "lognormal", "negative_binomial", "normal", "pareto", "poisson",
+        "random", "rayleigh", "standard_exponential", "standard_gamma", "standard_normal",
+        "standard_t", "triangular", "uniform", "wald", "weibull",
+    ])
+    # fmt: on
+
+    def choice(self, a: Any, size: Any = None, p: Any = None) -> Any:
+        options = Symbol(node_of(np.arange(a) if isinstance(a, int) else a))
+        if options.node.kind == "O":
+            PATH.get().refuse("it draws a label")
+        if p is None:
+            return options[self.integers(len(options), size=size)]
+        ends = np.cumsum(Symbol(node_of(p)))[:-1]
+        return options[(self.random(size)[..., None] >= ends).sum(-1)]
+
+    def multivariate_normal(self, mean: Any, cov: Any) -> Any:
+        variances, axes = np.linalg.eigh(np.asarray(cov, float))
+        root = axes * np.sqrt(np.maximum(variances, 0))
+        return Symbol(node_of(mean)) + root @ self.standard_normal(len(root))
 
     def __getattr__(self, name: str) -> Callable[..., Symbol]:
         path = PATH.get()
