@@ -1,4 +1,4 @@
-"""Decisions that a black-box search gets wrong, each against a closed form or an independent solver."""
+"""Decisions that a black-box search gets wrong, against closed forms and other solvers."""
 
 import itertools
 import math

@@ -65,7 +65,7 @@ class Space:
 
     @cached_property
     def budgets(self) -> list[tuple[Array, float, float]]:
-        """The constraints that weigh no coordinate below 0, as weights and the least and most sum."""
+        """The constraints that weigh no coordinate below 0, as weights and the limits of the sum."""
         rows = list(zip(self.matrix, self.lower, self.upper, strict=True))
         rows += [(-row, -upper, -lower) for row, lower, upper in rows]
         return [own for own in rows if (own[0] >= 0).all() and own[0].any()]

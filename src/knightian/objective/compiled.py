@@ -1,4 +1,4 @@
-"""The pass of `sweep`, lowered to JAX for a GPU. One compilation serves every action and every ξ."""
+"""The pass of `sweep`, lowered to JAX for a GPU. One compilation serves every action and ξ."""
 
 import importlib.util
 from collections.abc import Callable

@@ -154,7 +154,7 @@ class Objective:
 
     def offer(self, value: float, params: Array) -> None:
         """Note a value that the search has met, in case it has to stop."""
-        kind = type(self.form), self.floor, self.doubts, self.space.integer.any()
+        kind = type(self.form), self.floor, self.doubts, bool(self.space.integer.any())
         self.workers.progress.offer(kind, value, params)
 
     def trust_near(self, params: Array) -> None:

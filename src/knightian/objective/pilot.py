@@ -1,4 +1,4 @@
-"""A few scenarios on which the utility shows its own scales, so that no step size rests on a bound."""
+"""A few scenarios on which the utility shows its own scales, so that no step rests on a bound."""
 
 from collections.abc import Sequence
 

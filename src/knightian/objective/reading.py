@@ -140,6 +140,7 @@ class _Reader:
             output, shape = (
                 (other, own) if (own := self._prove(other, rewriter)).concave else (output, shape)
             )
+        output = continued(output, rewriter, level=True)
         # T passes a constant through, and without it the rest keeps its digits.
         offset = rewriter.terms(output).get(ONE, ZERO) if moves(output) else ZERO
         offset = offset if offset.value is not None and np.isfinite(offset.value) else ZERO

@@ -390,7 +390,7 @@ def _sweep_strips(
     mapper = shared_out if alone else map
     if request.compiled and request.samples and request.doubt is None:
         found = compiled.sweep(own[0], request, importance)
-        # JAX's slope is NaN wherever a side that is not taken has none, which NumPy's pass allows for.
+        # JAX's slope is NaN wherever a side that is not taken has none. NumPy's is not.
         if not np.isnan(found.slopes).any():
             return [found]
     if len(own) == 1:

@@ -54,7 +54,7 @@ class Request(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Scenarios with their weight and their tilt's curvature, each over its chance of being kept."""
+    """Scenarios with their weight and their tilt's curvature, over their chance of being kept."""
 
     row: Array
     weight: Array

@@ -1,6 +1,6 @@
 """Starts for a utility that is a sum of curves, one for each coordinate, such as S-shaped ones.
 
-With the worst case held fixed, the best way to share a budget among the curves is found on a grid by
+With the worst case held fixed, the best split of a budget among the curves is found on a grid by
 dynamic programming, however many local peaks there are.
 """
 
@@ -79,7 +79,7 @@ def _is_near(space: Space, plan: Array, other: Array) -> bool:
 
 
 def _grid(space: Space) -> tuple[Array, Array, tuple[int, int]]:
-    """The levels, what each costs in parts of the tightest budget, and the least and most to spend."""
+    """The levels, their cost in parts of the tightest budget, and the limits on spending."""
     low, high = space.implied
     levels = low + np.linspace(0, 1, _LEVELS)[:, None] ** 2 * (high - low)
     budgets = [

@@ -98,7 +98,7 @@ def _around(surface: Surface, stage: Stage, tilts: Array) -> list[Point]:
 def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: float) -> float:
     """The most that the lowest of the planes reaches over the feasible set.
 
-    The linear program only proposes weights for the planes and prices for the constraints. The bound
+    The linear program only proposes weights for planes and prices for constraints. The bound
     is worked out from those, so its tolerances cannot make it false.
     """
     from scipy import sparse

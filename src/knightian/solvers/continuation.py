@@ -1,6 +1,6 @@
 """Newton's method on V with its corners rounded, and the rounding then taken away.
 
-The best points of ever less rounded objectives lie on a path that ends at the true optimum. The path
+The tops of ever less rounded objectives lie on a path that ends at the true optimum. The path
 is all but straight near its end, so each stage starts on the line through the two before it, and
 needs only a step or two.
 """
@@ -43,7 +43,7 @@ _ABOVE_NOISE = 1e3
 
 class Precision(NamedTuple):
     """Shares of the utility's spread: a gain that is not worth a step, and the last rounding. In a
-    `large` problem each pass counts, and a `hasty` path leaves off once the true V shows its top."""
+    `large` problem each pass counts, and a `hasty` path ends once the true V shows its top."""
 
     gain: float
     rounding: float

@@ -42,7 +42,7 @@ def outer_approximation(
     """
     (best, value), bound = start, np.inf
     low, high, whole, matrix, lower, upper = feasible
-    work, seen, reach = _WORK, set(), np.inf
+    work, seen, reach = _WORK, set[bytes](), np.inf
     for _ in range(most):
         heights, slopes = (np.array(own) for own in zip(*planes, strict=True))
         # The last variable is the rise above the best value, so no offset of V enters.

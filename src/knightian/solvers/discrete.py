@@ -12,7 +12,9 @@ from knightian.model.signals import Cells
 from knightian.objective.forms import Lottery
 from knightian.objective.objective import Objective
 from knightian.solvers import cutting, newton, search, separable
-from knightian.solvers.local import Found, ascend, concave, defined
+from knightian.solvers.found import Found
+from knightian.solvers.local import ascend, concave
+from knightian.solvers.search import defined
 
 _MOST_LOTTERY_CHANCES = 3000
 # Finer cells do more for two continuous signals than a long search among these would. One signal

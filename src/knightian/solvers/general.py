@@ -13,9 +13,11 @@ from knightian.objective.surface import surface_of
 from knightian.objective.thinning import thinned
 from knightian.solvers import search
 from knightian.solvers.allocation import allocate
-from knightian.solvers.local import Found, ascend, defined
+from knightian.solvers.found import Found
+from knightian.solvers.local import ascend
 from knightian.solvers.newton import check_bounded, climb
 from knightian.solvers.ridges import along_ridge
+from knightian.solvers.search import defined
 from knightian.solvers.traced import summit
 from knightian.solvers.window import Window
 
@@ -224,7 +226,7 @@ def _is_allocation(objective: Objective) -> bool:
 
 
 def _best(objective: Objective, tries: list[Found]) -> Found:
-    """The best of some peaks, and of any that sharing out by tables finds, with the rest as rivals."""
+    """The best of some peaks, and of any that the tables find, with the rest as rivals."""
 
     def ranked(own: list[Found]) -> list[Found]:
         return sorted(own, key=lambda found: -objective.value(found.params))

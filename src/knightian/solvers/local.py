@@ -11,8 +11,7 @@ from knightian.objective.objective import Objective
 from knightian.objective.passes import Steps
 from knightian.objective.surface import surface_of
 from knightian.solvers import bundle, newton, search, traced
-from knightian.solvers.found import Found as Found
-from knightian.solvers.search import defined as defined
+from knightian.solvers.found import Found
 
 
 def _precision(objective: Objective) -> float:
@@ -143,10 +142,11 @@ def _concave_bound(objective: Objective, x: Array) -> float | None:
     for own, point in zip(slope, x, strict=True):
         best = np.where(own > 0, space.high, space.low)
         if len(space.matrix) and own.any():
-            best = linear.minimise(
+            found = linear.minimise(
                 -own, space.matrix, space.lower, space.upper, space.low, space.high
-            ).x
-            if best is None:
+            )
+            if found.x is None:
                 return None
+            best = found.x
         rise += max(float(own @ (best - point)), 0.0)
     return objective.ceiling(x) + rise

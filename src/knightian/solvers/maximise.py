@@ -77,7 +77,7 @@ def _enumerate(objective: Objective, options: Array) -> Found:
 
 
 def _branches(objective: Objective) -> list[Objective]:
-    """The objective with the options fixed in each way, where the numbers beside them are traced."""
+    """The objective with the options fixed in each way, so that the numbers can be traced."""
     space, fixed = objective.space, objective.space.unordered
     counts = (space.high - space.low + 1)[fixed].astype(int)
     single = isinstance(objective.form, Free) and objective.form.cells is None

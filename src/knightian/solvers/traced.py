@@ -1,4 +1,4 @@
-"""The local maximum of a utility whose graph has derivatives, which is the global one if it is concave."""
+"""The local maximum of a utility with derivatives, which is the global one if it is concave."""
 
 from contextlib import suppress
 from functools import cache

@@ -136,7 +136,9 @@ def _among(
 
     one_each, ones = 1.0 * (np.arange(space.size)[:, None] == column), np.ones(space.size)
     feasible = (
-        *np.outer([0, 1, 1], np.ones(len(column))),
+        np.zeros(len(column)),
+        np.ones(len(column)),
+        np.ones(len(column), bool),
         np.vstack([one_each, space.matrix[:, column] * amounts]),
         np.r_[ones, space.lower],
         np.r_[ones, space.upper],
@@ -157,7 +159,7 @@ def _among(
 
 
 def _could_gain(space: Space, levels: Array, table: Array, least: float) -> Array:
-    """The levels that may be part of a plan that gains, by the linear relaxation's reduced costs."""
+    """The levels that may be part of a plan that gains, by the relaxation's reduced costs."""
     prices, allowed = np.zeros(len(space.matrix)), table > -np.inf
     level, column = np.nonzero(allowed)
     if len(space.matrix):

@@ -67,8 +67,8 @@ class Window:
         radius = np.maximum(self.radius, _MARGIN * np.abs(held - self.origin).max(0))
         self.radius = np.where(radius > 0, np.maximum(radius, space.integer * _GENEROUS), np.inf)
         # Under a budget that matters, what does not pay beside this plan may pay in place of it.
-        for row, _, most in space.budgets:
-            if _GENEROUS * (row @ (self.best - self.origin)) > most - row @ self.origin:
+        for row, _, budget in space.budgets:
+            if _GENEROUS * (row @ (self.best - self.origin)) > budget - row @ self.origin:
                 self.radius[row > 0] = np.inf
 
     def _range(self, moving: Array) -> tuple[float, float]:

@@ -102,8 +102,10 @@ class Tape:
             for i, arg in enumerate(() if node in ends else node.args):
                 if not moves(arg) or arg in stops:
                     continue
+                summed = not apart and self.values[arg].shape[1] == 1
                 if isinstance(node.op, Gather):
-                    gathers.setdefault(arg, []).append((node.op, product(own)))
+                    read = product(_reduced(own, node, node, summed, careful))
+                    gathers.setdefault(arg, []).append((node.op, read))
                     continue
                 if node.op == DOT:
                     factors = [*(f[..., None] for f in own), self._operands(node)[1 - i]]
@@ -113,7 +115,6 @@ class Tape:
                     factors = own
                 else:
                     factors = own + self._partial(node, i)
-                summed = not apart and self.values[arg].shape[1] == 1
                 waiting.setdefault(arg, []).append(_reduced(factors, node, arg, summed, careful))
         return found
 

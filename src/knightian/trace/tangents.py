@@ -21,6 +21,7 @@ from knightian.trace.operations import (
     Smooth,
     add,
     divide,
+    is_number,
     multiply,
     raised,
     scaled,
@@ -32,25 +33,27 @@ from knightian.trace.terms import lone, moves, times
 @dataclass(frozen=True)
 class Continued(Smooth):
     """Of (x, s, f′(s)): the curve f where `stop` takes x, and its tangent at s elsewhere. Only x
-    depends on the action."""
+    depends on the action. The tangent may be known to be `level`."""
 
     curve: Curve
     stop: Extreme
+    level: bool = False
 
-    def _inner(self, xp: Any, *arrays: Array) -> tuple[Array, Array]:
-        inner = (xp.maximum if self.stop.sign > 0 else xp.minimum)(1.0 * arrays[0], arrays[1])
-        return inner, self.curve.value(xp, inner)
+    def _inner(self, xp: Any, *arrays: Array, result: Array = None) -> tuple[Array, Array]:
+        inner = (xp.maximum if self.stop.sign > 0 else xp.minimum)(arrays[0], 1.0 * arrays[1])
+        known = self.level and result is not None
+        return inner, result if known else self.curve.value(xp, inner)
 
     def compute(self, xp: Any, node: Node, *arrays: Array) -> Array:
         inner, value = self._inner(xp, *arrays)
-        return value + arrays[2] * (arrays[0] - inner)
+        return value if self.level else value + arrays[2] * (arrays[0] - inner)
 
     def slope(self, i: int, result: Array, *arrays: Array) -> list[Array]:
-        inner, value = self._inner(np, *arrays)
+        inner, value = self._inner(np, *arrays, result=result)
         return self.curve.slope(0, value, inner)
 
     def bends(self, result: Array, *arrays: Array) -> list[Bend]:
-        inner, value = self._inner(np, *arrays)
+        inner, value = self._inner(np, *arrays, result=result)
         size = [self.curve.second(inner, value), 1.0 * (inner == arrays[0])]
         return [Bend(size, (1, 0, 0), (1, 0, 0))]
 
@@ -66,8 +69,9 @@ def _slope(curve: Curve, at: Node) -> Node | None:
     return known.get(curve.name)
 
 
-def continued(output: Node, rewriter: Rewriter) -> Node:
-    """The same function, with each curve of a kink continued."""
+def continued(output: Node, rewriter: Rewriter, level: bool = False) -> Node:
+    """The same function, with each curve of a kink continued, or only those that stop where they
+    are `level`. Such a one, like max(x, 0)², has no corner to round."""
     replaced = {}
     for node in ordered([output], moves):
         if not (moves(node) and isinstance(node.op, Curve)):
@@ -81,8 +85,13 @@ def continued(output: Node, rewriter: Rewriter) -> Node:
             continue
         x, end = (add(times(a, side), b) for side in (z, t))
         slope = _slope(node.op, end)
-        if slope is not None and all(np.isfinite(rewriter.ranges(n)).all() for n in (slope, end)):
-            op = Continued(node.op, Extreme(stop.sign if (low > 0).all() else -stop.sign))
+        if slope is None or not all(np.isfinite(rewriter.ranges(n)).all() for n in (slope, end)):
+            continue
+        flat = is_number(rewriter.node(slope), 0) and (node.op.exponent or 0) >= 2
+        op = Continued(node.op, Extreme(stop.sign if (low > 0).all() else -stop.sign), flat)
+        if flat:
+            replaced[node] = make(op, x, end, slope)
+        elif not level:
             tangent = multiply(times(slope, a), subtract(z, kink))
             replaced[node] = subtract(make(op, x, end, slope), tangent)
-    return rewriter.node(substituted(output, replaced))
+    return rewriter.node(substituted(output, replaced)) if replaced else output
