@@ -160,6 +160,15 @@ def test_a_likelihood_is_batched(name):
     assert batched(kn.evaluate(problem)) == approx(np.exp(X / 4).mean(), abs=tolerance)
 
 
+def test_a_table_of_columns_that_depend_on_a_variable():
+    problem = kn.Problem(
+        prior={"x": kn.Finite(X)},
+        likelihood={("y", "z"): lambda x: kn.Finite({"z": [1, 3], "y": [x, x * x]}, [0.25, 0.75])},
+        utility=lambda y, z: y * z,
+    )
+    assert batched(kn.evaluate(problem)) == approx(np.mean(X / 4 + 9 * X * X / 4))
+
+
 def test_dates_and_durations():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(RNG.integers(0, 5, 300), "D")
     frame = pd.DataFrame({"day": days, "wait": days - days.min(), "x": X})

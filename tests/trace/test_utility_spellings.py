@@ -172,7 +172,36 @@ def prospect(a, d):
     return (gain**0.88 if gain >= 0 else -2.25 * (-gain) ** 0.88) - a / 2
 
 
+def guarded_power(a, r):
+    wealth = 1 + a * r
+    return -np.inf if wealth <= 1e-9 else wealth**-2 / -2
+
+
+def any_ruin(q, v):
+    left = v + 1 - q
+    if np.any(left <= 0):
+        return -np.inf
+    return q.sum() - np.sum(1 / left)
+
+
+def taxed(a, d):
+    income, tax = a * d, 0
+    for low, high, rate in [(0, 1, 0.1), (1, 2, 0.3), (2, np.inf, 0.5)]:
+        if income > low:
+            tax += rate * (min(income, high) - low)
+    return math.log(1 + income - tax) - a * a / 9
+
+
+def parabola_below(a, r):
+    step = (1 + a * r - 0.7) / 0.7
+    return math.log(1 + a * r) if step >= 0 else math.log(0.7) + step - step**2 / 2
+
+
 CONCAVE = {
+    "brackets": lambda a, d: a * d - np.clip(a * d - BASE, 0, [1, 1, np.inf]) @ BASE / 3 - a * a,
+    "complements": lambda q, v: (v @ (q + 0.1) ** -2.0) ** -0.5 - q @ q / 9,
+    "divergence": lambda q, v: -np.sum((q + 0.1) * np.log((q + 0.1) / v)),
+    "excess over no cap": lambda a, cap: a - a * a / 9 - 3 * (a - cap if a > cap else 0),
     "math": lambda a, d: math.log(1 + a, 2) - math.exp(a - d) - math.hypot(a, d),
     "float": lambda a, d: float(2 * min(a, d)) - np.float64(a),
     "special": lambda a, d: special.log_expit(a - d) - special.xlogy(a + 1, a + 1),
@@ -215,6 +244,7 @@ CONCAVE = {
     for f in (
         *(copied, computed, filled, masked, overwritten, guarded, ruined, matched),
         *(tangent, huber, huber_of_data, averse, caught, never_caught),
+        *(guarded_power, any_ruin, taxed, parabola_below),
     )
 }
 NOT_CONCAVE = {
@@ -224,6 +254,9 @@ NOT_CONCAVE = {
     "rescued": rescued,
     "prospect": prospect,
     "sign of nothing": lambda a, zeros: -np.sign((a - 1) * zeros) * (a - 1) * np.sin(a),
+    "increasing returns": lambda q, v: (v @ (q + 0.1) ** -2.0) ** -1.0 - q.sum() / 9,
+    "guard in some scenarios": lambda a, k: -((a - 2) ** 3) + (-np.inf if k and a < 1 else 0),
+    "falling brackets": lambda a, d: a * d - np.clip(a * d - BASE, 0, 1) @ BASE[::-1] / 3 - a * a,
     "count": lambda q, v: len(q[q > v]) - q @ q,
     "demand that ends": lambda a, d: a * max(d - a, 0),
     "too flat a tangent": lambda a, d: math.log(a) if a > d else math.log(d) + (a - d) / (2 * d),

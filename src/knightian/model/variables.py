@@ -34,7 +34,12 @@ def plain_values(result: Any, names: Sequence[str]) -> list[Array]:
 def _varying_table(finite: Finite, names: Sequence[str]) -> Table:
     """The law of a `Finite` that a traced function made, with points or weights for each row."""
     points, weights = finite.arguments
-    if is_symbolic(points):
+    if is_symbolic(points) and isinstance(points, Mapping):
+        if missing := [name for name in names if name not in points]:
+            raise InputError(f"The table for {tuple(names)} has no column {missing[0]!r}.")
+        columns = [spread(points[name], 1) for name in names]
+        table = Table((log_weights(None, columns[0].shape[1])[None], *columns))
+    elif is_symbolic(points):
         values = spread(points, 1)
         if values.ndim == 1:
             raise InputError(f"{type(finite).__name__} needs a sequence of points, not one.")

@@ -122,11 +122,14 @@ def trace(
     first = attempt(False, _FEW_PATHS)
     if first.faults == 0 or not example:
         return first.result()
-    if isinstance(first.outcome, Unfollowable) and not isinstance(first.outcome, TooManyPaths):
-        names = first.outcome.names
-        if names and all(kind_of(example[name]) in "bi" for name in names):
-            return first.result()  # A graph for each of their values is exact, and simple.
+    # A graph for each value of a whole number is exact, and simple.
+    whole = {name for name, values in example.items() if kind_of(values) in "bi"}
+    refusal = first.outcome
+    if type(refusal) is Unfollowable and refusal.names and refusal.names <= whole:
+        return first.result()
     best = attempt(True, _MOST_PATHS)
+    if hasattr(best.outcome, "arguments") and whole == example.keys():
+        return first.result()  # Otherwise each scenario would get its own copy of a table.
     if best.faults and isinstance(first.outcome, TooManyPaths):
         first = attempt(False, _MOST_PATHS)
     return (best if best.faults < first.faults else first).result()
