@@ -161,9 +161,12 @@ def test_a_likelihood_is_batched(name):
 
 
 def test_a_table_of_columns_that_depend_on_a_variable():
+    def table(x):
+        return kn.Finite({"z": np.array([1, 3]), "y": np.array([x, x * x])}, [0.25, 0.75])
+
     problem = kn.Problem(
         prior={"x": kn.Finite(X)},
-        likelihood={("y", "z"): lambda x: kn.Finite({"z": [1, 3], "y": [x, x * x]}, [0.25, 0.75])},
+        likelihood={("y", "z"): table},
         utility=lambda y, z: y * z,
     )
     assert batched(kn.evaluate(problem)) == approx(np.mean(X / 4 + 9 * X * X / 4))

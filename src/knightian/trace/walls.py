@@ -42,7 +42,8 @@ def within_walls(output: Node, rewriter: Rewriting) -> Ranges:
     floors: dict[Node, Range] = {}
     for node in ordered([output], moves) if gaps else ():
         for gap in gaps if moves(node) and isinstance(node.op, Curve) else ():
-            if (line := line_of(rewriter, node.args[0], gap)) and (line[0] > 0).all():
+            line = gap.shape == node.shape and line_of(rewriter, node.args[0], gap)
+            if line and (line[0] > 0).all():
                 low, high = floors.get(node.args[0]) or rewriter.ranges(node.args[0])
                 floors[node.args[0]] = Range(np.maximum(low, line[1]), high)
     return Ranges(rewriter.ranges.domain, rewriter.ranges, floors) if floors else rewriter.ranges
