@@ -178,7 +178,9 @@ class _Explorer:
         given: Mapping[str, Any],
         most: int,
     ) -> None:
-        self.function, self.example, self.given = scope.rebound(function), example, given
+        # With no symbol it is a plain call, which nothing checks and so nothing may alter.
+        self.function = scope.rebound(function) if example else function
+        self.example, self.given = example, given
         self.scope, self.most, self.stumbled = scope, most, False
         self.inputs = {k: make(Input(k, a.shape[1:], kind_of(a))) for k, a in example.items()}
         self.discrete = frozenset(name for name, node in self.inputs.items() if node.kind != "f")
