@@ -1,6 +1,7 @@
 """From a seed to a problem: draw a twin, then spell it and move it to the user's units."""
 
 import functools
+import linecache
 import inspect
 from dataclasses import dataclass
 
@@ -48,7 +49,10 @@ class Case:
     @functools.cached_property
     def functions(self):
         names = IMPORTS | self.twin.recipe.constants
-        exec(self.source, names)
+        # As in a file or a notebook, the source can be looked up.
+        place = f"<generated {hash(self.source)}>"
+        linecache.cache[place] = len(self.source), None, self.source.splitlines(True), place
+        exec(compile(self.source, place, "exec"), names)
         return {name: names[name] for name in ("prize", "utility") if name in names}
 
     @property

@@ -189,6 +189,11 @@ class Rewriter:
             (a, z, b), (c, _, d) = first, second
             square = {raised(z, 2): times(a, c), z: add(times(a, d), times(b, c)), ONE: times(b, d)}
             return combined([(ONE, square)])
+        for above, own, whole in ((first, second, x), (second, first, y)):
+            if above and own and own[1].op == power(-1.0) and own[2] is ZERO:
+                below = lone(self.terms(own[1].args[0]))
+                if below and below[1] is above[1]:
+                    return combined([(own[0], self._quotient(whole, own[1].args[0]))])
         for own, whole, other in ((first, x, y), (second, y, x)):
             factor, z = own[:2] if own and own[2] is ZERO else (ONE, whole)
             if entropy := self._entropy(factor, z, other):
@@ -289,6 +294,9 @@ def _spelled_out(node: Node) -> Node | None:
             halves = places[..., : (length + 1) // 2], places[..., length // 2 :]
             x = make(MAXIMUM if op == Along("max") else MINIMUM, *(gather(x, h) for h in halves))
         return gather(x, positions(x)[..., 0])
+    if isinstance(op, Gather) and x.op == Along("sort") and len(x.shape) == 1 and not node.shape:
+        end = {0: "min", x.size - 1: "max"}.get(int(op.positions))
+        return None if end is None else make(Along(end), x.args[0])
     if op == POWER and y.value is not None and (y.value == y.value.flat[0]).all():
         return raised(x, y.value.flat[0]) if y.value.any() else ONE
     if isinstance(table := getattr(op, "function", None), Interpolation):

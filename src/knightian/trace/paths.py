@@ -27,8 +27,8 @@ from knightian.trace.symbol import (
 
 # Each path costs a run of the function. Ten independent `if`s make this many.
 _MOST_PATHS = 1024
-# With more paths than this it is quicker to join them after each statement.
-_FEW_PATHS = 32
+# With more paths than this they are joined after each statement, where a kink still shows as one.
+_FEW_PATHS = 6
 # If this many paths in a row are all deeper than that allows, the rest will be too.
 _EARLY_PATHS = 4
 # Sums taken in another order differ by far less than this share, and other branches by far more.

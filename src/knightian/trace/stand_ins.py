@@ -164,7 +164,7 @@ _MATH_NAMES = {"atan": "arctan", "asinh": "arcsinh", "pow": "float_power"}
 # fmt: off
 _PLAIN_MATH = [
     "exp", "expm1", "exp2", "log1p", "log2", "log10", "sqrt", "cbrt", "fabs", "sin", "cos", "tan",
-    "sinh", "cosh", "tanh", "hypot", "copysign", "isnan", "isinf", "isfinite", "fmod",
+    "sinh", "cosh", "tanh", "copysign", "isnan", "isinf", "isfinite", "fmod",
 ]
 # fmt: on
 # These apply where an argument is a symbol. They are known by name, so that nothing is imported.
@@ -182,6 +182,7 @@ SYMBOLIC: dict[tuple[str, str], Callable[..., Any]] = {
     ("math", "isclose"): lambda x, y, rel_tol=1e-9, abs_tol=0.0: (
         abs(x - y) <= np.maximum(rel_tol * np.maximum(abs(x), abs(y)), abs_tol)
     ),
+    ("math", "hypot"): lambda *sides: np.sqrt(sum(x * x for x in sides)),
     ("math", "fsum"): _sum,
     ("statistics", "mean"): lambda x: _sum(x) / len(x),
     ("statistics", "fmean"): lambda x: _sum(x) / len(x),
