@@ -198,6 +198,12 @@ def parabola_below(a, r):
 
 
 CONCAVE = {
+    "a power of a power": lambda a, d: -1 / (a + d) ** 2 - a / 20,
+    "the logarithm of a power": lambda a, d: np.log(2 * (a + d) ** 3) - a,
+    "a power of -1": lambda a, d: 3 * a * (a + d) ** -1.0 - a / 2,
+    "math.hypot of a vector": lambda q, v: -math.hypot(*q - v),
+    "the first of a sort": lambda q, d: 4 * min(np.sort(q)[0], d) - q.sum(),
+    "a squared shortfall": lambda q, v: -(np.maximum(v - MATRIX @ q, 0) ** 2).sum() - q.sum(),
     "brackets": lambda a, d: a * d - np.clip(a * d - BASE, 0, [1, 1, np.inf]) @ BASE / 3 - a * a,
     "complements": lambda q, v: (v @ (q + 0.1) ** -2.0) ** -0.5 - q @ q / 9,
     "divergence": lambda q, v: -np.sum((q + 0.1) * np.log((q + 0.1) / v)),

@@ -245,6 +245,8 @@ class Rewriter:
         if op == power(0.5) and self.degree(x) == 2:
             return {make(NORM, x): ONE}
         own = lone(self.terms(add(x, ONE) if op.name == "log1p" else x))
+        if own and own[2] is ZERO and (single := self._of_power(op, *own[:2])) is not None:
+            return self.terms(single)
         if own is None or not (logarithm or op == power(-1.0)) or not own[1].args:
             return {make(op, x): ONE}
         a, z, b = own
@@ -261,6 +263,19 @@ class Rewriter:
                 return self.terms(subtract(curve("log", b), curve("log_expit", odds)))
             return self.terms(divide(curve("expit", odds), b))
         return {make(op, x): ONE}
+
+    def _of_power(self, op: Curve, factor: Node, z: Node) -> Node | None:
+        """A power or the logarithm of factor·z, if z is a power."""
+        inner, outer = getattr(z.op, "exponent", None), op.exponent
+        if inner is None or (outer is None and op.name != "log"):
+            return None
+        if outer is not None and inner % 1 == outer % 1 == 0 and factor is ONE:
+            return raised(z.args[0], inner * outer)
+        if not self._is_positive(factor) or not (self.ranges(z.args[0]).low >= 0).all():
+            return None
+        if outer is None:
+            return add(curve("log", factor), scaled(curve("log", z.args[0]), inner))
+        return multiply(raised(factor, outer), raised(z.args[0], inner * outer))
 
     def _is_positive(self, node: Node) -> bool:
         return bool((self.ranges(node).low > 0).all())
