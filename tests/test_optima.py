@@ -349,3 +349,30 @@ def test_a_table_of_a_thousand_actions(relative_to):
     problem = kn.Problem.from_table(pd.DataFrame(payoffs).add_prefix("x"), relative_to=relative_to)
     measured = payoffs - (payoffs.max(1, keepdims=True) if relative_to else 0)
     assert kn.solve(problem, kn.KL(xi=1)).value == approx(kl(measured, 1, axis=0).max())
+
+
+@pytest.mark.parametrize(
+    ("output", "share"),
+    [
+        (lambda a: (np.sqrt(a).sum() / 2) ** 1.5, 0.75),
+        (lambda a: a[0] ** 0.4 * a[1] ** 0.4, 0.8),
+    ],
+)
+@pytest.mark.parametrize("wage", [0.1, 5])
+def test_making_nothing_is_no_top_though_each_slope_there_is_zero_times_infinity(
+    output, share, wage
+):
+    prices = np.array([1.0, 3.0])
+    action = kn.Interval(np.zeros(2), 1e9)
+    solution = kn.solve(on(action, lambda a, p: p * output(a) - wage * a.sum(), p=prices))
+    each = (share / wage) ** (1 / (1 - share))
+    proved(solution, 2 * each**share - 2 * wage * each, 1e-7)
+
+
+def test_a_start_at_which_the_utility_is_sure():
+    intercepts = np.random.default_rng(10).uniform(2, 6, (30, 2))
+    problem = on(kn.Interval(np.zeros(2), 1e9), lambda a, m: (a - 0.5) @ (m - a), m=intercepts)
+    a = cp.Variable(2)
+    profits = (intercepts + 0.5) @ a - cp.sum_squares(a) - intercepts.sum(1) / 2
+    best = cp.Problem(cp.Maximize(cp.sum_smallest(profits, 6) / 6)).solve(cp.CLARABEL)
+    proved(kn.solve(problem, None, kn.CVaR(0.2)), best, 1e-6)

@@ -35,6 +35,10 @@ _FIRST_RADIUS = 100.0
 _BLURRED, _SETTLING = 3e-7, 100.0
 # The spread may vanish at the optimum, where this share of the first one stands in for it.
 _LEAST_UNIT = 1e-4
+# It may also all but vanish at the start. If it has grown this many times, the path begins anew.
+_OUTGROWN = 300.0
+# A spread below this share of what the action adds to the utility is only rounding error.
+_SURE = 1e-12
 # Up to this many numbers in a pass, a solve goes on to the last digits, since it costs little.
 _SMALL = 1e5
 # Rounding by less than this many times V's own rounding error would leave only noise.
@@ -70,7 +74,7 @@ def first_stage(surface: Surface, x: Array, typical: Array, head_start: float = 
     pilot, middle = surface.pilot, x[len(x) // 2]
     unit = pilot.spread(typical) or pilot.spread(middle)
     sensitivity, surface.widths = pilot.scales(typical, unit or 1.0)
-    if not unit:
+    if unit <= _SURE * sensitivity @ np.abs(typical):
         # A sure utility goes by how much it changes over the action's own size.
         sizes = np.where(typical != 0, np.abs(typical), np.minimum(surface.space.width, 1))
         unit = float(sensitivity @ sizes) or 1.0
@@ -117,6 +121,10 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         x = stage.following
         spread = surface.pilot.spread(x[len(x) // 2])
         unit = stage.unit
+        if before is None and spread > _OUTGROWN * unit and not surface.objective.strayed(x):
+            stage = first_stage(surface, x, x[len(x) // 2])
+            first = stage.unit
+            continue
         stage = replace(stage, unit=max(spread, _LEAST_UNIT * first) if spread else unit)
         if last and stage.unit < unit / _REDUCTION:
             continue

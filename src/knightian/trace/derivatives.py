@@ -6,7 +6,7 @@ nodes that bend, where J is the Jacobian of a node's operand. Arrays have two sc
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,12 +17,16 @@ from knightian.trace.contraction import Factors, contract_all, product
 from knightian.trace.graph import Node, Shape, ordered, size_of
 from knightian.trace.jacobians import Jacobian, add_at, combination, dotted, finite, gram
 from knightian.trace.kinks import Kink, Rounded, stepped
-from knightian.trace.operations import Bend, Smooth, operands
+from knightian.trace.operations import MULTIPLY, Bend, Curve, Smooth, operands
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
 
 Widths: TypeAlias = Mapping[Node, Array]
 Trail: TypeAlias = tuple[tuple[Array, Widths], ...]
+
+
+# Too little to change a finite slope, and enough to keep an infinite one through a few products.
+_TRACE = 1e-60
 
 
 class Tape:
@@ -65,6 +69,12 @@ class Tape:
                     n: stepped(before.corners[n], own) for n, own in tape.corners.items()
                 }
             before = tape
+
+    @cached_property
+    def _at_a_root(self) -> bool:
+        """Whether a root is taken of 0, where its slope is infinite. NumPy alone looks."""
+        bases = [self.values[node.args[0]] for node in self.utility.roots]
+        return any(isinstance(own, np.ndarray) and not own.all() for own in bases)
 
     def _operands(self, node: Node) -> list[Array]:
         arrays = [self.values[arg] for arg in node.args]
@@ -114,7 +124,10 @@ class Tape:
                 elif open_kinks and isinstance(node.op, Kink):
                     factors = own
                 else:
-                    factors = own + self._partial(node, i)
+                    partial = self._partial(node, i)
+                    if self._at_a_root and _may_touch_zero(node):
+                        partial = [np.where(f == 0, _TRACE, f) for f in partial]
+                    factors = own + partial
                 waiting.setdefault(arg, []).append(_reduced(factors, node, arg, summed, careful))
         return found
 
@@ -226,6 +239,13 @@ class Tape:
             if sign and moves(arg)
         ]
         return self._combination(node, parts) if parts else None
+
+
+def _may_touch_zero(node: Node) -> bool:
+    """Whether a slope of 0 holds at one point only, as in (√x)³ and √x·√y. It then does not cancel
+    an infinite slope below it, as the 0 of a side that is not taken does."""
+    both = node.op == MULTIPLY and all(map(moves, node.args))
+    return both or (isinstance(node.op, Curve) and node.op.exponent is not None)
 
 
 @lru_cache(1024)

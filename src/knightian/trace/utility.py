@@ -12,7 +12,7 @@ from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, make, ordered
 from knightian.trace.kinks import Kink
 from knightian.trace.library import Interpolation
-from knightian.trace.operations import ADD, MULTIPLY, SUBTRACT, WHERE, Smooth
+from knightian.trace.operations import ADD, MULTIPLY, POWER, SUBTRACT, WHERE, Smooth
 from knightian.trace.terms import action_input, is_action, moves
 
 _CONTINUOUS = frozenset(map(Along, ("sort", "median", "prod", "cumprod")))
@@ -84,6 +84,15 @@ class Utility:
         """Whether it is a smooth function of such terms, some of which bend."""
         above = all(node in self.single or _has_derivatives(node) for node in self.steps)
         return above and not self.single.isdisjoint(self.bent)
+
+    @cached_property
+    def roots(self) -> list[Node]:
+        """The powers whose exponent may lie between 0 and 1."""
+        return [
+            node
+            for node in self.steps
+            if node.op == POWER or 0 < (getattr(node.op, "exponent", None) or 0) < 1
+        ]
 
     @cached_property
     def aligned_kinks(self) -> list[Node]:
