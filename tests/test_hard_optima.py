@@ -62,7 +62,7 @@ def test_the_best_action(name):
 
 def test_nan_that_is_not_beyond_ruin_is_a_fault():
     with pytest.raises(kn.InputError, match="NaN"):
-        kn.solve(one_action(kn.Finite([1, 2]), lambda a, x: np.sqrt(a - x) - a, 0, 5))
+        kn.solve(one_action(kn.Finite([1, 2]), lambda a, x: np.sqrt(a - x) ** 3 - a, 0, 5))
 
 
 def test_a_portfolio_leaves_out_the_asset_that_breaks_down():

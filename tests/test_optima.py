@@ -376,3 +376,10 @@ def test_a_start_at_which_the_utility_is_sure():
     profits = (intercepts + 0.5) @ a - cp.sum_squares(a) - intercepts.sum(1) / 2
     best = cp.Problem(cp.Maximize(cp.sum_smallest(profits, 6) / 6)).solve(cp.CLARABEL)
     proved(kn.solve(problem, None, kn.CVaR(0.2)), best, 1e-6)
+
+
+@pytest.mark.parametrize("guard", [1e-12, 1e-300])
+def test_an_entropy_bonus_with_a_guard_leaves_no_share_at_zero(guard):
+    net = np.array([[0.3, 0.28, 0.1, 0.05, -0.1]])
+    problem = on(kn.Simplex(5), lambda a, r: r @ a - 0.03 * a @ np.log(a + guard), r=net)
+    assert kn.solve(problem).decide()["a"] == approx(special.softmax(net[0] / 0.03), rel=1e-3)

@@ -1,8 +1,8 @@
 """From a seed to a problem: draw a twin, then spell it and move it to the user's units."""
 
 import functools
-import linecache
 import inspect
+import linecache
 from dataclasses import dataclass
 
 import numpy as np

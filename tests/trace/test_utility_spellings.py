@@ -198,6 +198,9 @@ def parabola_below(a, r):
 
 
 CONCAVE = {
+    "Huber with a factor in front": lambda q, v, d: (
+        -0.5 * (e := d - v @ q) * e if abs(d - v @ q) <= 1 else 0.5 - abs(d - v @ q)
+    ),
     "a power of a power": lambda a, d: -1 / (a + d) ** 2 - a / 20,
     "the logarithm of a power": lambda a, d: np.log(2 * (a + d) ** 3) - a,
     "a power of -1": lambda a, d: 3 * a * (a + d) ** -1.0 - a / 2,
@@ -268,7 +271,7 @@ NOT_CONCAVE = {
     "too flat a tangent": lambda a, d: math.log(a) if a > d else math.log(d) + (a - d) / (2 * d),
     "weights of both signs": lambda a, r: r * math.sqrt(a),
     "cube": lambda a, d: -((a - d) ** 3) - a * a,
-    "fee": lambda a, d: 2 * min(a, d) - a - (1e-9 if a > 1 else 0),
+    "fee": lambda a, d: 2 * min(a, d) - a - (1e-9 if a > d else 0),
     "small shift": lambda a, d: -a * a + (a > d) * (math.exp(1e-14 * d) - math.exp(2e-14 * d)),
     "floor under ruin": lambda a, d: max(np.log(a - d) if a > d else -np.inf, -1) - a / 2,
 }

@@ -65,7 +65,7 @@ class Space:
 
     @cached_property
     def budgets(self) -> list[tuple[Array, float, float]]:
-        """The constraints that weigh no coordinate below 0, as weights and the limits of the sum."""
+        """The constraints that weigh no coordinate below 0, as weights and the sum's limits."""
         rows = list(zip(self.matrix, self.lower, self.upper, strict=True))
         rows += [(-row, -upper, -lower) for row, lower, upper in rows]
         return [own for own in rows if (own[0] >= 0).all() and own[0].any()]
@@ -138,7 +138,9 @@ class Space:
         for name, action in self.actions.items():
             where = self.slices[name]
             if _is_shares(action):
-                fixed[..., where] = _shares(x[..., where], action.high)
+                rest = max(1 - action.low.sum(), 1e-300)
+                above = (x[..., where] - action.low) / rest, (action.high - action.low) / rest
+                fixed[..., where] = action.low + rest * _shares(*above)
             if len(action.matrix) > _is_shares(action):
                 fixed[..., where] = _pulled_in(fixed[..., where], action, self.centre[where])
         if not (whole and self.integer.any()):

@@ -101,6 +101,10 @@ class Free(Form):
         return (Curve if self.cells.axes else Lookup)(self.space, self.cells, params)
 
 
+class Regime(Free):
+    """One action in a part of its space, within which the utility is read anew."""
+
+
 class Traced(Free):
     """A free rule whose utility is a graph, with its kinks rounded to these widths."""
 

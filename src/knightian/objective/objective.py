@@ -16,7 +16,7 @@ from knightian.integration.points import size_of
 from knightian.model.actions import Choice
 from knightian.objective import passes
 from knightian.objective.differences import chunks
-from knightian.objective.forms import Form, Free, Parametric, Traced
+from knightian.objective.forms import Form, Free, Parametric, Regime, Traced
 from knightian.objective.passes import Partial, Steps
 from knightian.objective.reading import AFFINE, UNKNOWN, Proof, Reading, read
 from knightian.objective.workers import Workers
@@ -142,7 +142,7 @@ class Objective:
         """The utility's graph in the numeric actions, with each `Choice` at one of its options.
         By default that is the only one that the space leaves it."""
         problem = self.plan.recipe.problem
-        if problem.layers.acted or type(self.form) not in (Free, Traced):
+        if problem.layers.acted or type(self.form) not in (Free, Regime, Traced):
             return Reading(UNKNOWN)
         space, offered = problem.payoff.space, self.space.actions.items()
         if choices is None:
@@ -150,11 +150,12 @@ class Objective:
             if any(action.mixed or action.low < action.high for action in options.values()):
                 return Reading(UNKNOWN)
             choices = {name: int(action.low[0]) for name, action in options.items()}
-        return read(self.plan, self.workers, space, choices)
+        narrow = isinstance(self.form, Regime)
+        return read(self.plan, self.workers, self.space if narrow else space, choices)
 
     def offer(self, value: float, params: Array) -> None:
         """Note a value that the search has met, in case it has to stop."""
-        kind = type(self.form), self.floor, self.doubts, bool(self.space.integer.any())
+        kind = type(self.form), self.floor, *map(id, self.doubts), bool(self.space.integer.any())
         self.workers.progress.offer(kind, value, params)
 
     def trust_near(self, params: Array) -> None:

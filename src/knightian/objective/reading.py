@@ -21,7 +21,7 @@ from knightian.trace.derivatives import Tape
 from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, constant, kind_of, make, ordered, substituted
 from knightian.trace.library import FUNCTIONS
-from knightian.trace.operations import ONE, WHERE, ZERO, Call, subtract
+from knightian.trace.operations import ADD, ONE, SUBTRACT, WHERE, ZERO, Call, subtract
 from knightian.trace.packing import packed
 from knightian.trace.paths import Fork, is_numeric
 from knightian.trace.ranges import Domain, Range, Ranges
@@ -41,6 +41,9 @@ _MOST_HESSIANS = 2e7
 # The rewritten graph is compared with the user's code at actions these shares of the way from 0 to
 # a random one, since with generous bounds the best action may be on any scale.
 _CHECKED_SHARES = 1, 1, 1e-3, 1e-7
+# Where a loss is this many times the usual one, plain code such as log(1 − p) loses
+# its digits, and need agree only to one part in as many.
+_EXTREME = 20
 # An eigenvalue, or a difference from the user's code, below this share is rounding.
 _ROUNDING, _AGREEMENT = 1e-12, 1e-7
 
@@ -112,7 +115,7 @@ def _scenarios_innermost(array: Array) -> Array:
 def read(plan: Plan, workers: Workers, space: Space, choices: Mapping[str, int]) -> Reading:
     """The utility in the numeric actions, with each `Choice` at the option in this position."""
     known: dict[Hashable, Reading] = plan.memo.setdefault("readings", {})
-    if (key := tuple(choices.items())) not in known:
+    if (key := (*choices.items(), space.low.tobytes(), space.high.tobytes())) not in known:
         known[key] = _Reader(plan, workers, space, choices).reading()
     return known[key]
 
@@ -321,7 +324,7 @@ def _agrees(
     columns = {name: values[None] for name, values in telling.take(payoff.names).items()}
     leaves = utility.fixed(columns, 2)
     try:
-        ours = Tape(utility, points[:, None], leaves, None).u + offset
+        tape = Tape(utility, points[:, None], leaves, None)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return False
     # Each scenario is met at one of the actions.
@@ -330,10 +333,20 @@ def _agrees(
     arguments = {k: a[turn % len(a), 0, 0] for k, a in _arguments(space, choices, points).items()}
     arguments |= {name: values[0, row % values.shape[1]] for name, values in columns.items()}
     theirs = payoff.utility.plainly(arguments)
-    ours = np.broadcast_to(ours, (len(points), len(telling)))
+    ours = np.broadcast_to(tape.u + offset, (len(points), len(telling)))
     sizes = np.abs(np.where(np.isfinite(ours), ours, 0))
     # Terms cancel in another order here, so the largest of them sets the rounding.
-    allowed = _AGREEMENT * (
-        sizes[turn, row] + np.median(sizes, axis=1)[turn]
-    ) + _ROUNDING * np.median(sizes)
+    terms = np.broadcast_to(_terms_size(tape), ours.shape)[turn, row]
+    allowed = _AGREEMENT * (sizes[turn, row] + np.median(sizes, axis=1)[turn])
+    allowed += _ROUNDING * (np.median(sizes) + sizes[-1].mean() + terms)
+    extreme = sizes[turn, row] > _EXTREME * (np.median(sizes) or np.inf)
+    allowed = np.where(
+        extreme & (theirs < np.median(ours[-1])), sizes[turn, row] / _EXTREME, allowed
+    )
     return bool((~np.isfinite(theirs) | (np.abs(ours[turn, row] - theirs) <= allowed)).all())
+
+
+def _terms_size(tape: Tape) -> Array:
+    """The sum of the sizes of the utility's terms."""
+    nodes = ordered([tape.utility.output], lambda node: moves(node) and node.op in (ADD, SUBTRACT))
+    return sum(np.nan_to_num(np.abs(1.0 * tape.values[node]), posinf=0) for node in nodes)

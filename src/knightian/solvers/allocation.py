@@ -33,6 +33,11 @@ _SAME_BASIN = 0.4
 _ROUNDING = 0.05
 
 
+def is_allocation(objective: Objective) -> bool:
+    utility, (low, high) = objective.reading().utility, objective.space.implied
+    return utility is not None and utility.curves and len(low) > 1 and np.isfinite(high - low).all()
+
+
 def allocate(objective: Objective, start: Found, polish: Callable[[Array], Found]) -> list[Found]:
     """`start`, and the plans that the tables suggest, each of them polished.
 

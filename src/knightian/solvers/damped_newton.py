@@ -35,6 +35,13 @@ _RUNAWAY = 1e8
 _RARE, _LEAST_MASS = 1e-3, 1e-14
 # A constraint may be off by this share of its terms before a point is repaired.
 _DRIFT = 1e-14
+# One that is within this share of its terms of binding is kept where it is meanwhile.
+_TOUCHING = 1e-9
+# A correction may meet a bound, and leave some drift for the next.
+_MOST_CORRECTIONS = 4
+# A coordinate whose step from a bound would move the utility by less than the first of these shares
+# of its spread is let move it by the second.
+_PINNED, _FREED = 1e-11, 1e-6
 _NOISE = 8 * np.finfo(float).eps
 
 
@@ -93,18 +100,48 @@ def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> Step:
         mass, bends = model.mass[:, None] + 1e-300, np.abs(np.diagonal(model.bend, 0, 1, 2))
         own = np.maximum(np.abs(model.slope) / mass, np.sqrt(bends / mass * stage.unit))
         sensitivity = np.where(sensitivity > 0, sensitivity, np.where(own > 0, own, 1.0))
+    model = model if slope is not None else _unpinned(surface.space, stage, model, sensitivity)
     box = stage.radius / sensitivity * ~surface.space.integer
-    target = _inside(surface.space, x + np.nan_to_num(model_step(surface.space, x, model, box)))
+    target = _inside(surface.space, x, np.nan_to_num(model_step(surface.space, x, model, box)))
     move = target - x
     rates = np.vecdot(model.slope, move)
     promised = float(rates.sum() - curvature_along(model, move) / 2)
     return Step(model, target, move, np.abs(move) / (box + 1e-300), rates, promised)
 
 
-def _inside(space: Space, x: Array) -> Array:
-    """A step's end, which keeps to the constraints but for rounding."""
-    x = np.clip(x, space.low, space.high)
-    return x if space.feasible(x, _DRIFT).all() else space.repair(x, whole=False)
+def _unpinned(space: Space, stage: Stage, model: Model, sensitivity: Array) -> Model:
+    """At 0, x·log(x + 1e-12) bends so sharply that no step would leave, though it soon flattens."""
+    x, bends = stage.point.x, np.diagonal(model.bend, 0, 1, 2)
+    natural = (np.abs(model.slope) + model.mass[:, None] * sensitivity) * sensitivity / stage.unit
+    pinned = ((x == space.low) | (x == space.high)) & (bends * _PINNED > natural)
+    if not pinned.any():
+        return model
+    bend, (cell, j) = model.bend.copy(), np.nonzero(pinned)
+    bend[cell, j, j] = natural[pinned] / _FREED
+    return model._replace(bend=bend)
+
+
+def _inside(space: Space, x: Array, move: Array) -> Array:
+    """A step's end, which keeps to the constraints but for rounding. A repair may go all the way to
+    the centre, so the least change that undoes the drift is tried first."""
+    end = np.clip(x + move, space.low, space.high)
+    for _ in range(_MOST_CORRECTIONS):
+        if (inside := space.feasible(end, _DRIFT)).all():
+            return end
+        end[~inside] = [_corrected(space, own) for own in end[~inside]]
+    if space.integer.any():  # A repair would move the whole numbers too.
+        return np.where(space.feasible(end)[:, None], end, x)
+    return space.repair(end)
+
+
+def _corrected(space: Space, x: Array) -> Array:
+    product, free = space.matrix @ x, ~space.integer & (x > space.low) & (x < space.high)
+    slack = np.minimum(product - space.lower, space.upper - product)
+    held = slack <= _TOUCHING * (np.abs(space.matrix) @ np.abs(x))
+    excess = (product - np.clip(product, space.lower, space.upper))[held]
+    change = np.linalg.lstsq(space.matrix[held] * free, excess)[0] * free
+    vanishing = free & (np.abs(x - change) <= _TOUCHING * np.abs(change).max())
+    return np.clip(np.where(vanishing, 0, x - change), space.low, space.high)
 
 
 def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False) -> Stage:
@@ -136,7 +173,8 @@ def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False)
         check_bounded(surface.objective, found.x)
         if surface.objective.strayed(found.x):
             return replace(stage, following=found.x, steps=count + 1)
-    free = newton_step(surface, replace(stage, radius=np.maximum(stage.radius, stage.unit)))
+    wide = replace(stage, radius=np.maximum(stage.radius, stage.unit))
+    free = newton_step(surface, wide, stage.point.slope)
     stalled = free.promised > max(
         tolerance, _MOST_STEPS * stage.noise, surface.resolution * stage.unit
     )

@@ -12,7 +12,7 @@ from knightian.objective.objective import Objective
 from knightian.objective.surface import surface_of
 from knightian.objective.thinning import thinned
 from knightian.solvers import search
-from knightian.solvers.allocation import allocate
+from knightian.solvers.allocation import allocate, is_allocation
 from knightian.solvers.found import Found
 from knightian.solvers.local import ascend
 from knightian.solvers.newton import check_bounded, climb
@@ -81,8 +81,14 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
     """A start that the user chose is climbed too, wherever the search itself has looked."""
+    space, undefined = objective.space, objective.undefined
+    chosen = isinstance(objective.form, Free) and (start != space.centre).any()
+    if isinstance(objective.form, Free) and (space.implied[1] < space.high).any():
+        # What a budget can pay for is the true size of the box.
+        objective = objective.reformed(Free(space.within(*space.implied), objective.form.cells))
+        objective.undefined = undefined
+        start = start if chosen else np.broadcast_to(objective.space.centre, start.shape).copy()
     found = _sought(objective, start, warm)
-    chosen = isinstance(objective.form, Free) and (start != objective.space.centre).any()
     if warm or not chosen or objective.value(start) == -np.inf:
         return found
     own = _polish(objective, start, _ONE_LEVEL)
@@ -195,7 +201,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
     points = np.unique(np.vstack([points, seen]), axis=0)
     if count > 1:
         found = _cell_by_cell(objective, defined(objective, start), points, reach)
-    elif _is_allocation(objective) and space.size > _SCATTERABLE:
+    elif is_allocation(objective) and space.size > _SCATTERABLE:
         first = max((start, *seen[:, None], space.centre[None]), key=objective.value)
         found = _best(objective, [_polish(objective, defined(objective, first), _ONE_LEVEL)])
     else:
@@ -220,11 +226,6 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
     return found._replace(params=search.tidy(objective, found.params), value=None)
 
 
-def _is_allocation(objective: Objective) -> bool:
-    utility, (low, high) = objective.reading().utility, objective.space.implied
-    return utility is not None and utility.curves and len(low) > 1 and np.isfinite(high - low).all()
-
-
 def _best(objective: Objective, tries: list[Found]) -> Found:
     """The best of some peaks, and of any that the tables find, with the rest as rivals."""
 
@@ -232,7 +233,7 @@ def _best(objective: Objective, tries: list[Found]) -> Found:
         return sorted(own, key=lambda found: -objective.value(found.params))
 
     first, *rest = ranked(tries)
-    if _is_allocation(objective):
+    if is_allocation(objective):
         first, *rest = ranked(
             rest + allocate(objective, first, partial(_polish, objective, reach=_ONE_LEVEL))
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
+from knightian.errors import ConvergenceError
 from knightian.objective.forms import Featured, Free
 from knightian.objective.objective import Objective
 from knightian.solvers import search, whole
@@ -14,12 +15,18 @@ from knightian.solvers.featured import featured
 from knightian.solvers.found import Found
 from knightian.solvers.general import anything
 from knightian.solvers.local import concave
+from knightian.solvers.regimes import regimes
 
 # The scenarios that may be visited to value every option, alone and in each cell of a rule, and the
 # fewest and most options that are. A concave utility has a quicker way, and so is allowed less.
 _EFFORT, _CELL_EFFORT, _CONCAVE_EFFORT, _FEWEST, _MOST = 2e8, 2e7, 2e6, 64, 100_000
 # Up to this many combinations of options each get a search of their own for the numbers.
 _MOST_BRANCHES = 64
+# A peak is a pole if it is this many times the value at both these shares away from it.
+_POLE, _BESIDE = 1e3, (1e-10, 1e-7)
+# A stretch 10,000 times nearer to the edge keeps this share of the fall only if the slope there is
+# infinite.
+_STEEPENING = 1e-3
 
 
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
@@ -42,11 +49,27 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
         return _best_branch(objective, branches, start, warm)
     else:
         tabulable = form.count == 1 and whole.is_tabulable(objective)
-        found = (tabulable and whole.tabulated(objective, start)) or anything(
-            objective, start, warm
+        found = (
+            (tabulable and whole.tabulated(objective, start))
+            or ((parts := regimes(objective)) and parts.best(start))
+            or anything(objective, start, warm)
         )
+        _check_pole(objective, found.params)
     _check_undefined(objective, found.params)
     return found
+
+
+def _check_pole(objective: Objective, best: Array) -> None:
+    """A search that climbs a pole stops only at rounding error, with a value that means nothing."""
+    if objective.proof.jumps or not (value := objective.value(best)) > 0:
+        return
+    beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
+    if (value > _POLE * np.abs(objective.values(beside))).all():
+        raise ConvergenceError(
+            "The value is unbounded, because the utility has a pole among the actions, as "
+            "-1/wealth has where wealth crosses 0. Return -np.inf beyond ruin, or narrow the "
+            "bounds."
+        )
 
 
 def _numbers_are_whole(objective: Objective) -> bool:
@@ -105,7 +128,8 @@ def _best_branch(
 
 
 def _check_undefined(objective: Objective, best: Array) -> None:
-    """Raise for a NaN that the search met, unless it lies beyond ruin, as log(wealth < 0) does."""
+    """Raise for a NaN that the search met, unless it lies beyond ruin, as log(wealth < 0) does,
+    or beyond an infinite slope, as its square root does."""
     if not objective.undefined:
         return
     bad, good = objective.undefined[0], best
@@ -119,5 +143,5 @@ def _check_undefined(objective: Objective, best: Array) -> None:
         )
     lowest = objective.under(TRUST.at(xi=0))
     far, near, edge = (lowest.value(good + share * (best - good)) for share in (1e-4, 1e-8, 1e-12))
-    if not (far > near and near - edge > 0.5 * (far - near)):
+    if not (far > near and near - edge > _STEEPENING * (far - near)):
         raise objective.fault(objective.undefined[0])

@@ -144,7 +144,10 @@ def _among(
         np.r_[ones, space.upper],
     )
     held = 1.0 * (amounts == x[0, column])
-    closable = len(column) - space.size <= _CLOSABLE and not search.resolution(objective)
+    # At a corner of the doubts, one plane is far from V even beside its own plan.
+    cornered = not all(d.trusting or (d.smooth and d.xi != 0) for d in objective.doubts)
+    closable = cornered or len(column) - space.size <= _CLOSABLE
+    closable = closable and not search.resolution(objective)
     best, bound = cutting.outer_approximation(
         cut,
         [(value, table[alive])],

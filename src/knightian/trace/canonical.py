@@ -57,14 +57,18 @@ from knightian.trace.walls import revives_ruin, ruin_by_element
 _LOGARITHMS = {CURVES["expit"]: "log_expit", CURVES["ndtr"]: "log_ndtr"}
 # A longer table is not written out as a kink for each knot, or a term for each position.
 _LONGEST_TABLE = 256
+# Trying a selection as a kink rewrites all those within it, which in a loop over periods would
+# double the work with each period. So there are this many tries, and this many for each selection.
+_PATIENCE, _PATIENCE_EACH = 60, 4
 
 
 class Rewriter:
     """`ranges` tell the signs of data. With `walls`, a selection of −∞ becomes a term of its own,
-    which is the same only as long as NaN and −∞ both mean ruin."""
+    which is the same only as long as NaN and −∞ both mean ruin. Only `patience` selections are
+    tried as kinks."""
 
-    def __init__(self, ranges: Ranges, walls: bool = True) -> None:
-        self.ranges, self.walls = ranges, walls
+    def __init__(self, ranges: Ranges, walls: bool = True, patience: float = np.inf) -> None:
+        self.ranges, self.walls, self.patience = ranges, walls, patience
         self.identities = Identities()
         self._terms: dict[Node, Terms] = {}
         self._nodes: dict[Node, Node] = {}
@@ -185,6 +189,11 @@ class Rewriter:
         first, second = lone(self.terms(x)), lone(self.terms(y))
         if x is y:
             return self._atom(raised(x, 2))
+        for own, one, other in ((first, x, y), (second, y, x)):
+            # As in -0.5*r*r, where it is r that a condition or another term knows.
+            plain = own and (is_number(own[0], 1) or is_number(own[0], -1))
+            if plain and (ratio := selections.multiple_of(self, *map(self.terms, (other, one)))):
+                return combined([(ratio, self._atom(raised(one, 2)))])
         if first and second and first[1] is second[1]:
             (a, z, b), (c, _, d) = first, second
             square = {raised(z, 2): times(a, c), z: add(times(a, d), times(b, c)), ONE: times(b, d)}
@@ -283,9 +292,10 @@ class Rewriter:
 
 def canonical(output: Node, ranges: Ranges) -> tuple[Node, Rewriter]:
     """The rewritten expression, and what rewrote it."""
-    rewriter = Rewriter(ranges)
+    patience = _PATIENCE + _PATIENCE_EACH * sum(node.op is WHERE for node in ordered([output]))
+    rewriter = Rewriter(ranges, patience=patience)
     if revives_ruin(rewriter.node(output)):
-        rewriter = Rewriter(ranges, walls=False)
+        rewriter = Rewriter(ranges, False, patience)
     return rewriter.node(output), rewriter
 
 
@@ -312,6 +322,8 @@ def _spelled_out(node: Node) -> Node | None:
     if isinstance(op, Gather) and x.op == Along("sort") and len(x.shape) == 1 and not node.shape:
         end = {0: "min", x.size - 1: "max"}.get(int(op.positions))
         return None if end is None else make(Along(end), x.args[0])
+    if op == Call(np.not_equal) and is_number(y, 0) and x.kind == "f":
+        return make(Call(np.logical_or), *(make(Call(own), x, y) for own in (np.greater, np.less)))
     if op == POWER and y.value is not None and (y.value == y.value.flat[0]).all():
         return raised(x, y.value.flat[0]) if y.value.any() else ONE
     if isinstance(table := getattr(op, "function", None), Interpolation):

@@ -251,13 +251,12 @@ def pruned(output: Node, ranges: Ranges) -> Node:
         if node.op is WHERE and not moves(node.args[0]):
             low, high = ranges(node.args[0])
             if low.min() == high.max():
-                settled[node.args[0]] = constant(bool(low.min()))
+                settled[node.args[0]] = constant(np.full(node.args[0].shape, bool(low.min())))
         elif moves(node) and (edge := boundary(node)):
             low, high = ranges(edge.gap)
-            if (low >= 0 if edge.closed else low > 0).all():
-                settled[node] = constant(True)
-            elif (high < 0 if edge.closed else high <= 0).all():
-                settled[node] = constant(False)
+            always, never = (low >= 0, high < 0) if edge.closed else (low > 0, high <= 0)
+            if (always | never).all():
+                settled[node] = constant(np.full(node.shape, always))
         elif moves(node) and (isinstance(node.op, Extreme) or node.op == ABSOLUTE):
             x, y = node.args if node.op != ABSOLUTE else (node.args[0], scaled(node.args[0], -1))
             low, high = ranges(subtract(x, y))

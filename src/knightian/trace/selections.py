@@ -48,6 +48,7 @@ class Rewriting(Protocol):
     identities: Identities
     ranges: Ranges
     walls: bool
+    patience: float
 
     def terms(self, node: Node) -> Terms: ...
 
@@ -118,7 +119,8 @@ def selection(rewriter: Rewriting, condition: Node, yes: Node, no: Node) -> Term
         if rewriter.walls and is_number(ruin, -np.inf):
             wall = make(CLOSED_WALL if side.closed else OPEN_WALL, side.gap)
             return rewriter.terms(add(other, wall))
-    if _hides_nan(rewriter, condition, yes if condition.op == NOT else no):
+    rewriter.patience -= 1
+    if rewriter.patience < 0 or _hides_nan(rewriter, condition, yes if condition.op == NOT else no):
         return {make(WHERE, condition, yes, no): ONE}
     above, below = map(rewriter.terms, _branches(rewriter, edge, yes, no))
     shared = {atom: c for atom, c in above.items() if below.get(atom) is c}
