@@ -92,16 +92,17 @@ def tabulated(objective: Objective, start: Array) -> Found | None:
     if (high - low + 1).sum() > _MOST_LEVELS or count * objective.cost * len(low) > _EFFORT:
         return None
     x = search.defined(objective, start)
-    return None if objective.value(x) == -np.inf else _among(objective, x, low, high)[0]
+    return None if objective.value(x) == -np.inf else _among(objective, x, low, high, [])[0]
 
 
 def _separable(objective: Objective, x: Array, middle: Array) -> Found:
     """The tables widen until their ends are ruled out. By concavity, so is all that lies beyond."""
     (least, most), reach = objective.space.implied, _FIRST_REACH
+    plans: list[Array] = []
     while True:
         low = np.maximum(np.minimum(np.floor(middle) - reach, x[0] - 1), least)
         high = np.minimum(np.maximum(np.ceil(middle) + reach, x[0] + 1), most)
-        found, (first, last) = _among(objective, x, low, high)
+        found, (first, last) = _among(objective, x, low, high, plans)
         if (
             not ((first == low) & (low > least)).any()
             and not ((last == high) & (high < most)).any()
@@ -113,10 +114,10 @@ def _separable(objective: Objective, x: Array, middle: Array) -> Found:
 
 
 def _among(
-    objective: Objective, x: Array, low: Array, high: Array
+    objective: Objective, x: Array, low: Array, high: Array, plans: list[Array]
 ) -> tuple[Found, tuple[Array, Array]]:
     """The best plan between these bounds, and each coordinate's least and greatest level that could
-    not be ruled out at once."""
+    not be ruled out at once. `plans` are those tried so far, whose planes still hold."""
     space, unit = objective.space, objective.scale(x) or 1.0
     levels = np.minimum(low + np.arange((high - low).max() + 1)[:, None], high)
     alive = np.diff(levels, axis=0, prepend=-np.inf) > 0
@@ -131,8 +132,10 @@ def _among(
 
     def cut(point: Array) -> cutting.Cut:
         y = plan(point)
-        own = objective.value(y)
-        return own, own, rises(objective, y, levels)[alive] if own > -np.inf else 0 * point
+        if (own := objective.value(y)) == -np.inf:
+            return own, own, 0 * point
+        plans.append(y)
+        return own, own, rises(objective, y, levels)[alive]
 
     one_each, ones = 1.0 * (np.arange(space.size)[:, None] == column), np.ones(space.size)
     feasible = (
@@ -143,6 +146,7 @@ def _among(
         np.r_[ones, space.lower],
         np.r_[ones, space.upper],
     )
+    earlier = [(objective.value(y), rises(objective, y, levels)[alive]) for y in plans]
     held = 1.0 * (amounts == x[0, column])
     # At a corner of the doubts, one plane is far from V even beside its own plan.
     cornered = not all(d.trusting or (d.smooth and d.xi != 0) for d in objective.doubts)
@@ -150,7 +154,7 @@ def _among(
     closable = closable and not search.resolution(objective)
     best, bound = cutting.outer_approximation(
         cut,
-        [(value, table[alive])],
+        [(value, table[alive]), *(own for own in earlier if np.isfinite(own[1]).all())],
         (held, value),
         feasible,
         unit,
