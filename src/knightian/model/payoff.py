@@ -11,10 +11,15 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns, Function, describe
+from knightian.model.scenarios import Scenarios
 from knightian.model.space import Space
+from knightian.trace.edges import Edges
+from knightian.trace.graph import Node
 
 # Utilities have three scenario axes: the candidate action, θ and x.
 _DEPTH = 3
+# Code that needs more graphs than this for one batch runs in a loop, and shows no edges.
+_MOST_GRAPHS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +28,7 @@ class Payoff:
     utility: Function
     # Names this utility on whichever machine it is.
     token: uuid.UUID = field(default_factory=uuid.uuid4)
+    _edges: dict[Node, Edges] = field(default_factory=dict, repr=False)
 
     @property
     def names(self) -> list[str]:
@@ -30,9 +36,12 @@ class Payoff:
         return [name for name in self.utility.names if name not in self.space.actions]
 
     def __call__(self, actions: Array, columns: Mapping[str, Array]) -> Array:
-        """Utilities of shape (candidates, θ, x), from actions of shape (candidates, θ, x, size)."""
+        """Utilities of shape (candidates, θ, x), from actions of shape (candidates, θ, x, size).
+
+        Ruin is −∞, also where the user's formula gives NaN for it.
+        """
         total = None
-        for chance, arguments in self._plays(actions, columns):
+        for chance, arguments in self.plays(actions, columns):
             u = self.utility.numbers(arguments, _DEPTH)
             if u.ndim > _DEPTH:
                 if u.size != np.prod(u.shape[:_DEPTH]):
@@ -41,12 +50,38 @@ class Payoff:
                         f"shape {u.shape[_DEPTH:]}. Sum or index it."
                     )
                 u = u.reshape(u.shape[:_DEPTH])
+            if u.size and np.isnan(u.min()):
+                u = self._with_ruin(u, arguments)
             if chance is not None:
                 u = np.where(chance != 0, chance * u, 0.0)
             total = u if total is None else total + u
         return total
 
-    def _plays(
+    def _with_ruin(self, u: Array, arguments: Columns) -> Array:
+        """−∞ for each NaN that lies beyond an edge at which the utility falls to −∞."""
+        scenarios = Scenarios.of({name: arguments[name] for name in self.utility.names}, _DEPTH)
+        u = np.broadcast_to(u, scenarios.shape).copy()
+        for group, edges in self.edges(scenarios.part(np.flatnonzero(np.isnan(u)))):
+            (limit,) = edges.at_edge(group.take(edges.at_edge.names), 1)
+            u.flat[group.where[group.flat(limit).ravel() == -np.inf]] = -np.inf
+        return u
+
+    def edges(self, scenarios: Scenarios) -> Iterator[tuple[Scenarios, Edges]]:
+        """The groups of scenarios that share a graph with edges. Only the first scenario is shown
+        to the user's code, so the others may be far out."""
+        first = scenarios.first(self.utility.names)
+        plain = list(next(self.utility.traces(first, 1))[0])
+        if (codes := scenarios.codes(plain)).max() >= _MOST_GRAPHS:
+            return
+        for group in scenarios.groups(codes):
+            output = next(self.utility.traces(first | group.first(plain), 1))[1]
+            if isinstance(output, Node) and output.size == 1:
+                if output not in self._edges:
+                    self._edges[output] = Edges(output)
+                if self._edges[output].every:
+                    yield group, self._edges[output]
+
+    def plays(
         self, actions: Array, columns: Mapping[str, Array]
     ) -> Iterator[tuple[Array, Columns]]:
         """The utility's arguments for each outcome of the lotteries, with its chance."""
@@ -69,7 +104,7 @@ class Payoff:
     def fault(self, action: Array, scenario: Mapping[str, Array]) -> InputError:
         """The error for a scenario in which the utility is NaN or +∞."""
         columns = {name: value[None, None] for name, value in scenario.items()}
-        for _, arguments in self._plays(action[None, None, None], columns):
+        for _, arguments in self.plays(action[None, None, None], columns):
             own = {name: arguments[name][0, 0, 0] for name in self.utility.names}
             u = np.ravel(self.utility.one(own))[0]
             if not u < np.inf:
