@@ -9,6 +9,7 @@ import numpy as np
 
 from knightian.backend import forced
 from knightian.doubts import TRUST, Doubt
+from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import take_census
 from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
@@ -131,6 +132,10 @@ class Job:
         draws = (512, 64) if all(sampled) else (max(lone, 512), max(lone, 64))
         return self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
 
+    @property
+    def hazards(self) -> Hazards:
+        return Hazards.of(self.problem, self.recipe.census)
+
     def _kind(self, recipe: Recipe) -> str:
         return (
             "simulator"
@@ -180,6 +185,7 @@ class Job:
 
     def value(self, policy: Policy, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value on points of its own, with as many as the tolerance needs."""
+        self.hazards.refuse(policy)
         recipe = replace(recipe, anchors=(policy,), axes=(), strict=True)
         while True:
             plan = self.plan(recipe)

@@ -147,6 +147,8 @@ def part(block: Block, rows: Array) -> Block:
 
     columns = {name: take(values) for name, values in block.columns.items()}
     points = replace(block.points, columns={}, logp=take(block.points.logp))
+    if points.ruin is not None:
+        points.values = take(points.values.T).T
     return Block(block.recipe, block.number, slice(0, len(rows)), points, columns)
 
 

@@ -63,7 +63,9 @@ def lottery(objective: Objective, start: Array) -> Found:
     if level == -np.inf:
         return Found(start)
     options = np.eye(objective.space.size)
-    centred = objective.reformed(_Centred(options, objective.form.cells, level, ruin))
+    form = _Centred(options, objective.form.cells, level, ruin)
+    form.space = objective.space  # It allows no chance of an option that is ruined far out.
+    centred = objective.reformed(form)
     found = concave(centred, start)
     x, corner = found.params, found.saddle
     if objective.value(x) == -np.inf:

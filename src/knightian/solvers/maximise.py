@@ -106,12 +106,13 @@ def _best_branch(
 
 def _check_undefined(objective: Objective, best: Array) -> None:
     """Raise for a NaN that the search met, unless it lies beyond ruin, as log(wealth < 0) does."""
-    if not objective.undefined:
+    # The payoff itself knows the ruin in a graph, which a solver's own passes may have met as NaN.
+    trusting = objective.under(TRUST)
+    if not objective.undefined or not np.isnan(trusting.survey(objective.undefined[0]).risks).any():
         return
     bad, good = objective.undefined[0], best
     if objective.value(best) == -np.inf:
         raise objective.fault(bad)
-    trusting = objective.under(TRUST)
     for _ in range(60):
         middle = np.where(objective.space.integer, best, good / 2 + bad / 2)
         good, bad = (
