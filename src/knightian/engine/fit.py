@@ -1,21 +1,22 @@
 """The best rule on one plan's points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine import grids, signals
+from knightian.engine import grids, safety, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.model.coded import Coded
-from knightian.model.policies import Carried, Constant, Curve, Policy
+from knightian.model.policies import Carried, Constant, Curve, Lookup, Policy
 from knightian.model.rules import Linear, Rule
-from knightian.objective.forms import Featured, Form, Free, Parametric
+from knightian.objective.accuracy import NO_PARAMETERS
+from knightian.objective.forms import Featured, Form, Free, Given, Parametric
 from knightian.objective.objective import Objective
 from knightian.objective.progress import OutOfTime, Progress
 from knightian.results.method import Ending
-from knightian.solvers.local import Found
+from knightian.solvers.found import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
 
@@ -41,6 +42,17 @@ class Fit:
     def value(self) -> float:
         known = self.found.value
         return self.objective.value(self.found.params) if known is None else known
+
+    def as_returned(self) -> "Fit":
+        """With the value of the rule itself, as `evaluate` finds it, and not that of the form which
+        stood in for it. A solver that saves this pass over large data has valued that very rule."""
+        if self.found.value is not None and type(self.objective.form) is Free:
+            return self
+        own = self.objective
+        value = Objective(own.plan, Given(self.policy), own.doubts, own.workers).value(
+            NO_PARAMETERS
+        )
+        return replace(self, found=self.found._replace(value=value))
 
 
 def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tuple[Form, Array]:
@@ -92,6 +104,9 @@ def fit_rule(
         raise
     progress.fitted = form.policy(found.params)
     policy, table = form.policy(found.params), None
+    safety.check(job, policy)
+    if type(policy) is Lookup and (moved := safety.drawn_back(job, policy)) is not None:
+        found, policy = Found(moved.table, found.bound, stalled=found.stalled), moved
     if isinstance(policy, Curve) and objective.value(found.params) > -np.inf:
         table = grids.Tabulation.of(objective, found.params, policy)
         policy = table.trimmed()

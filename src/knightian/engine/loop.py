@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -29,13 +30,15 @@ _ROUNDING_SCALE = 2e-8
 
 @dataclass(frozen=True)
 class Answer:
-    """`valued` is `None` where the fit's points are exact, so that it needs no second look."""
+    """`valued` is `None` where the fit's points are exact, so that it needs no second look.
+    `hemmed` says that the decision lies on the edge of ruin, or may."""
 
     policy: Policy
     fit: Fit | None
     valued: Valued | None
     gap: Callable[[], float | None]
     ending: Ending = "finished"
+    hemmed: bool = False
 
     @property
     def value(self) -> float:
@@ -48,7 +51,7 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     space = problem.payoff.space
     anchor = hint or Constant(space, space.centre)
     if recipe.exact:
-        fit = fit_rule(job, job.plan(replace(recipe, anchors=(anchor,))), None, hint)
+        fit = fit_rule(job, job.plan(replace(recipe, anchors=(anchor,))), None, hint).as_returned()
         if fit.value == -np.inf:
             best_of(job, [fit.policy])
         return Answer(fit.policy, fit, None, fit.gap, fit.ending)
@@ -56,6 +59,8 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     if options is not None and not problem.observed and not problem.rule and not recipe.simulates:
         best = best_of(job, (Constant(space, option) for option in options))
         return Answer(best.policy, None, job.accepted(best), lambda: 0.0)
+    # No points can be laid for a decision that is ruined.
+    anchor = next(filter(job.hazards.spare, chain([anchor], refuges(space))), anchor)
     loop = _Loop(job)
     best, last = loop.begin(anchor, hint)
     best, last = (loop.sample if job.sampled else loop.refine)(best, last)
@@ -91,8 +96,8 @@ def refuges(space: Space) -> Iterable[Policy]:
         ]
         points += list(np.diag(space.width)[: 30 * bool(len(space.matrix))])
         points += list(space.scatter(np.random.default_rng(0).random((6, space.size))))
-    distinct = dict.fromkeys(map(tuple, space.repair(np.array(points))))
-    return (Constant(space, np.array(point)) for point in distinct)
+    for point in dict.fromkeys(map(tuple, space.repair(np.array(points)))):
+        yield Constant(space, np.array(point))
 
 
 class _Loop:

@@ -1,4 +1,4 @@
-"""What surrounds the one loop: the user's start, the time limit, and actions that move the noise."""
+"""What surrounds the one loop: the user's start, the time limit, and actions that move noise."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,10 +7,11 @@ from itertools import chain
 
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_of, best_rule, refuges
+from knightian.engine.safety import safely, touches
 from knightian.errors import BreakdownError
 from knightian.model.coded import Coded
 from knightian.model.noise import with_fixed_noise
-from knightian.model.policies import Additive, Carried, Constant, Policy
+from knightian.model.policies import Additive, Carried, Constant, Lookup, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.progress import OutOfTime, Progress
 
@@ -68,7 +69,18 @@ def _best_rule(job: Job, hint: Policy | None) -> Answer:
     problem = job.problem
     plain = with_fixed_noise(problem, job.recipe.census.pilot) if problem.layers.acted else None
     if plain is None:
-        return best_rule(job, hint)
-    answer = best_rule(replace(job, problem=plain), hint)
+        return _safe_rule(job, hint)
+    answer = _safe_rule(replace(job, problem=plain), hint)
     valued = job.accepted(job.value(answer.policy, job.recipe))
-    return Answer(answer.policy, None, valued, answer.gap, answer.ending)
+    return Answer(answer.policy, None, valued, answer.gap, answer.ending, answer.hemmed)
+
+
+def _safe_rule(job: Job, hint: Policy | None) -> Answer:
+    answer, limits = safely(job, lambda own: best_rule(own, hint))
+    if not len(limits):
+        return answer
+    policy = answer.policy
+    if type(policy) in (Constant, Lookup):
+        # These are never clipped, so they belong to the actions that the user gave.
+        policy = replace(policy, space=job.problem.payoff.space)
+    return replace(answer, policy=policy, hemmed=touches(policy, limits))

@@ -23,6 +23,11 @@ from knightian.results.method import Method, method
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
 
+_HEMMED = (
+    "Ruin limits the decision: further on, the utility is −∞ or undefined in a scenario that the "
+    "model allows, however unlikely it is."
+)
+
 
 def solve(
     problem: Problem,
@@ -143,7 +148,9 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     def told() -> Method:
         rule = policy.function if isinstance(policy, Coded) else None
         concave = fit is None or (gap() is None and fit.objective.proof.concave)
-        return method(job.recipe, rule, answer.ending, gap(), concave)
+        found = method(job.recipe, rule, answer.ending, gap(), concave)
+        edge = [_HEMMED] * answer.hemmed
+        return Method("\n".join([found.text, *edge]), (*found.caveats, *edge))
 
     def under(ambiguity: Doubt | None) -> Solution:
         other = replace(job, ambiguity=ambiguity, misspecification=None)

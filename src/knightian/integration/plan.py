@@ -14,6 +14,7 @@ from knightian.integration import quadrature, sampling
 from knightian.integration.census import Census, Method
 from knightian.integration.points import Outcome, Points, Ruin, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
+from knightian.integration.tails import CERTAIN_RUIN
 from knightian.model.functions import Columns, Function
 from knightian.model.marginals import pick
 from knightian.model.policies import Constant, Policy
@@ -355,9 +356,15 @@ def raise_ruin(ruin: Ruin | None, doubts: Sequence[Doubt], strict: bool = True) 
         return
     doubt = doubts[ruin.layer == "likelihood"]
     kind = "misspecification" if ruin.layer == "likelihood" else "ambiguity"
+    if ruin.cause.startswith(CERTAIN_RUIN):
+        raise BreakdownError(
+            f"The value is −∞ whatever the doubts: in the {ruin.layer}, {ruin.cause}. To mend it, "
+            "take a decision that is safe there; or use a distribution that rules that scenario "
+            "out; or bound the utility below."
+        )
     under = "even at full trust" if doubt.trusting else f"under {kind} {doubt}"
     remedies = ["use a bounded distribution, or bound the utility below"]
-    if "tail" in ruin.cause and not doubt.trusting and doubt.moment != 2:
+    if not doubt.trusting and doubt.moment > 2:
         remedies.insert(0, "use kn.ChiSquare, which needs only a finite variance")
     if ruin.least_xi is not None:
         remedies.insert(0, f"raise ξ above {ruin.least_xi:.4g}, the least that works")

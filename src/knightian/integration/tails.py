@@ -14,7 +14,9 @@ from knightian.model.marginals import Marginal
 
 # In spreads from the centre. The first is the reference from which losses are measured.
 DISTANCES = np.r_[0, 2.0 ** np.r_[1:11, 12, 15, 20, 26, 33, 40], 1e25, 1e50, 1e90]
-CERTAIN_RUIN = "the utility is −∞ in a scenario that can happen"
+CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
+# A need for ξ that still grows by this factor between the last probes has no limit.
+_GROWTH = 1.5
 
 
 class Probes(NamedTuple):
@@ -77,6 +79,14 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
         outcome = task.outcome(at, True)
         u[row, place], inner = outcome.u[0], outcome.ruin
         logp[row, place] += outcome.log_mass
+        if inner is not None and inner.least_xi and points.replicate is not None:
+            ray, step = np.divmod(points.replicate[0, place], len(DISTANCES))
+            last = np.zeros(len(rays.directions), int)
+            np.maximum.at(last, ray, step)
+            near = step < np.maximum(last[ray] - 1, 1)
+            nearer = task.outcome({k: a[near] for k, a in at.items()}, True).ruin
+            if nearer is None or inner.least_xi > _GROWTH * (nearer.least_xi or 0):
+                inner = inner._replace(least_xi=None)
     if points.replicate is None:
         nothing = np.empty((task.count, 0, len(DISTANCES)))
         return Probes(nothing, nothing, rays.directions[:0], np.zeros(task.count, bool), None)
@@ -147,7 +157,9 @@ def _diverges(
         return unbounded & (burden >= thinning[..., 2] * (1 - 1e-4)), never
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
-    growing = (needed[..., 2] > 1.5 * needed[..., 1]) & (needed[..., 1] > 1.5 * needed[..., 0])
+    growing = (needed[..., 2] > _GROWTH * needed[..., 1]) & (
+        needed[..., 1] > _GROWTH * needed[..., 0]
+    )
     growing &= needed[..., 0] > 0
     needed = np.where(growing | (needed[..., 2] > 1e3 * needed[..., 1]), np.inf, needed[..., 2])
     return unbounded & (needed >= (np.inf if doubt.xi is None else doubt.xi * (1 - 1e-9))), needed

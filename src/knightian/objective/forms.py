@@ -152,6 +152,7 @@ class Featured(Form):
     def __init__(self, space: Space, basis: Basis) -> None:
         super().__init__()
         self.actions, self.basis, self.stage = space, basis, "relaxed"
+        self.ruin = -np.inf
         self.relaxed = Space(
             {
                 name: Choice(action.options, True)
@@ -189,16 +190,21 @@ class Featured(Form):
                     inputs[..., where] = np.moveaxis(odds / odds.sum(0), 0, -1)
         payoff, inside = replace(payoff, space=self.relaxed), self.relaxed.repair(inputs)
         u = payoff(inside, columns)
+        if self.ruin > -np.inf:
+            u = np.where(u == -np.inf, self.ruin, u)
         if self.stage != "drawn in" or np.allclose(inside, inputs):
             return u
         inward = payoff(self.relaxed.repair(inside + (inside - inputs) / 1000), columns)
         return u - 1000 * np.fmax(inward - u, 0)
 
-    def at(self, stage: Literal["drawn in", "relaxed", "exact"]) -> "Featured":
+    def at(
+        self, stage: Literal["drawn in", "relaxed", "exact"], ruin: float = -np.inf
+    ) -> "Featured":
         """Past a bound the utility is flat, which can strand a signal's action there. So at first
-        it is "drawn in": it goes on falling wherever it was falling toward the bound."""
+        it is "drawn in": it goes on falling wherever it was falling toward the bound. A finite
+        `ruin` keeps the edge of a scenario with next to no weight from barring the way."""
         other = copy.copy(self)
-        other.stage, other.token = stage, uuid.uuid4()
+        other.stage, other.ruin, other.token = stage, ruin, uuid.uuid4()
         return other
 
     def constant(self, action: Array) -> Array:

@@ -1,0 +1,162 @@
+"""Ruin anywhere in the support rules a decision out, and the best one is often on that edge."""
+
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+import knightian as kn
+
+RETURNS = stats.lognorm(0.18, scale=np.exp(0.06))
+INCOME = stats.lognorm(0.3)
+LEVERS = [0, 0.5, 1, 1.01, 2]
+
+
+def investor(felt=np.log, returns=RETURNS, action=None):
+    return kn.Problem(
+        likelihood={"r": returns},
+        actions={"a": action or kn.Interval(0, 3)},
+        utility=lambda a, r: felt(1.01 + a * (r - 1.01)),
+    )
+
+
+@pytest.mark.parametrize("cash", [0.7, 0.5])
+def test_a_saver_does_not_borrow_against_an_income_that_can_vanish(cash):
+    problem = kn.Problem(
+        likelihood={"y": INCOME},
+        actions={"s": kn.Interval(-1, 1)},
+        utility=lambda s, y: np.log(cash - s) + np.log(s + y),
+    )
+    solution = kn.solve(problem, misspecification=kn.KL(xi=0.5))
+    # log y is normal, so the doubt costs σ²/2ξ.
+    assert solution.value == approx(np.log(cash) - 0.3**2, abs=1e-7)
+    assert solution.decide()["s"] == approx(0, abs=1e-9)
+    assert "Ruin limits the decision" in " ".join(solution.caveats)
+
+
+@pytest.mark.parametrize(
+    ("felt", "value"),
+    [
+        (np.log, 0.06),
+        (math.log, 0.06),
+        (lambda w: np.where(w > 0, np.log(w), -np.inf), 0.06),
+        (lambda w: math.log(w) if w > 0 else -math.inf, 0.06),
+        (np.sqrt, np.exp(0.03 + 0.09**2 / 2)),
+        (lambda w: -(w**-0.2), -np.exp(-0.012 + 0.036**2 / 2)),
+    ],
+)
+def test_no_leverage_however_ruin_is_spelled(felt, value):
+    solution = kn.solve(investor(felt))
+    assert solution.decide()["a"] == approx(1, abs=1e-7)
+    assert solution.value == approx(value, abs=1e-7)
+
+
+def test_a_pole_is_an_edge_too():
+    solution = kn.solve(investor(lambda w: -1 / w, stats.lognorm(0.1, scale=1.1)))
+    assert solution.value == approx(-np.exp(0.005) / 1.1, abs=1e-7)
+
+
+def test_a_floor_under_the_utility_is_no_ruin():
+    solution = kn.solve(investor(lambda w: np.log(np.maximum(w, 0.1))))
+    assert solution.decide()["a"] > 1.5
+    assert "Ruin" not in solution.method
+
+
+def test_an_overflow_is_no_ruin():
+    problem = kn.Problem(
+        prior={"x": stats.norm()},
+        utility=lambda x: np.log(1 / (1 + np.exp(-x))) - np.log(np.exp(x)),
+    )
+    expected = stats.norm.expect(lambda x: -np.logaddexp(0, -x))
+    assert kn.evaluate(problem).value == approx(expected, abs=1e-6)
+
+
+def test_a_normal_return_is_too_risky_for_any_stake():
+    solution = kn.solve(investor(returns=stats.norm(1.06, 0.05), action=kn.Interval(-3, 3)))
+    assert solution.decide()["a"] == 0
+
+
+@pytest.mark.parametrize(
+    "action",
+    [kn.Interval(0, 300, integer=True), kn.Choice(LEVERS), kn.Choice(LEVERS, mixed=True)],
+)
+def test_whole_numbers_options_and_lotteries(action):
+    assert kn.solve(investor(action=action)).value == approx(0.06, abs=1e-7)
+
+
+def test_an_option_with_a_negative_logarithm_is_only_a_bad_option():
+    solution = kn.solve(investor(returns=kn.Finite([0.5, 3, 3]), action=kn.Choice([0, 1, 3])))
+    assert solution.value == approx(np.log([0.5, 3, 3]).mean())
+
+
+def test_many_assets_are_neither_shorted_nor_levered():
+    problem = kn.Problem(
+        likelihood={"r": stats.lognorm(0.2, scale=np.exp([0.08, 0.08, 0.08, 0.08, -0.2]))},
+        actions={"a": kn.Interval(np.full(5, -2), 2)},
+        utility=lambda a, r: np.log(1 + a @ (r - 1)),
+    )
+    assert kn.solve(problem).decide()["a"] == approx([0.25] * 4 + [0], abs=0.01)
+
+
+def test_one_limit_on_two_actions():
+    problem = kn.Problem(
+        likelihood={"r": RETURNS, "q": RETURNS},
+        actions={"a": kn.Interval(-2, 2), "b": kn.Interval(-1, 3)},
+        utility=lambda a, b, r, q: np.log(1 + a * (r - 1) + b * (q - 1)),
+    )
+    assert kn.solve(problem).decide() == approx({"a": 0.5, "b": 0.5}, abs=1e-5)
+
+
+def test_an_edge_that_is_not_straight():
+    problem = investor().replace(utility=lambda a, r: np.log(1.01 + a * a * (r - 1.01)))
+    assert kn.solve(problem).decide()["a"] == approx(1, abs=1e-5)
+
+
+def test_each_signal_borrows_up_to_its_own_sure_income():
+    problem = kn.Problem(
+        prior={"pension": kn.Finite([0.0, 0.2])},
+        likelihood={"y": INCOME},
+        observed=["pension"],
+        actions={"s": kn.Interval(-1, 1)},
+        utility=lambda s, y, pension: np.log(0.3 - s) + np.log(s + y + pension),
+    )
+    assert kn.solve(problem).decide(pension=[0, 0.2])["s"] == approx([0, -0.2], abs=1e-7)
+
+
+@pytest.mark.parametrize("rule", [None, kn.Linear()])
+def test_a_rule_in_a_continuous_signal_spends_no_more_than_it_has(rule):
+    problem = kn.Problem(
+        prior={"cash": stats.lognorm(0.3, scale=2)},
+        observed=["cash"],
+        actions={"s": kn.Interval(0, 10)},
+        utility=lambda s, cash: np.log(cash - s) + np.log(s + 0.1),
+        rule=rule,
+    )
+    assert kn.solve(problem).decide(cash=[0.01, 1, 3])["s"] == approx([0, 0.45, 1.45], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: kn.evaluate(investor(), 1.0001, misspecification=kn.KL(xi=1)),
+        lambda: kn.solve(investor(action=kn.Interval(2, 3)), misspecification=kn.KL(xi=1)),
+        lambda: kn.evaluate(investor(returns=kn.Finite([0.5, 2])), 3, None, kn.KL(xi=1)),
+    ],
+)
+def test_the_message_names_ruin_and_no_xi(call):
+    with pytest.raises(kn.BreakdownError, match="ruin") as caught:
+        call()
+    assert "ξ" not in str(caught.value)
+
+
+def test_no_xi_is_advised_where_the_prior_outgrows_them_all():
+    def loss(scales):
+        likelihood = {"x": lambda m: stats.expon(scale=m)}
+        return kn.Problem(prior={"m": scales}, likelihood=likelihood, utility=lambda x: -x)
+
+    with pytest.raises(kn.BreakdownError, match="No ξ is large enough"):
+        kn.evaluate(loss(stats.gamma(3)), misspecification=kn.KL(xi=50))
+    with pytest.raises(kn.BreakdownError, match="raise ξ above 3"):
+        kn.evaluate(loss(stats.uniform(1, 2)), misspecification=kn.KL(xi=2))
