@@ -2,10 +2,10 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
-from typing import Any, Literal, TypeAlias, TypeVar
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,8 +14,8 @@ Path: TypeAlias = Literal["numpy", "compiled", "loop"]
 State = TypeVar("State")
 
 _forced: list[Path] = []
-_blas_limits: list[Any] = []
-_blas_lock = threading.Lock()
+# The comment in the pattern tells this filter from one of the user's.
+_SCIPY = r"scipy\.(?#knightian)"
 
 
 @contextmanager
@@ -42,41 +42,103 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
+class _Thread(threading.local):
+    # The outermost scope of `arithmetic`, while that is one which began without JAX.
+    waiting: ExitStack | None = None
+
+
+_thread = _Thread()
+
+
 @contextmanager
 def arithmetic() -> Iterator[None]:
     """Double precision, and silence about overflow in far tails, which callers check for.
 
     Both settings belong to the thread, so every task enters this again.
     """
+    caught_up_with_jax()
     enable = getattr(sys.modules.get("jax"), "enable_x64", None)
-    with np.errstate(all="ignore"), nullcontext() if enable is None else enable(True):
-        yield
+    if enable is not None or _thread.waiting is not None:
+        with np.errstate(all="ignore"), nullcontext() if enable is None else enable(True):
+            yield
+        return
+    with np.errstate(all="ignore"), ExitStack() as _thread.waiting:
+        try:
+            yield
+        finally:
+            _thread.waiting = None
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
+def caught_up_with_jax() -> bool:
+    """Turn on double precision if JAX has been imported within `arithmetic`, and say if it has."""
+    if _thread.waiting is None or not hasattr(sys.modules.get("jax"), "enable_x64"):
+        return False
+    scope, _thread.waiting = _thread.waiting, None
+    scope.enter_context(sys.modules["jax"].enable_x64(True))
+    return True
 
-    return ThreadpoolController()
+
+class _Process:
+    """The settings that belong to the whole process, held from the first call's start to the last
+    one's end. Only what was changed here is put back, so that another thread's changes stand."""
+
+    def __init__(self) -> None:
+        self.lock, self.callers = threading.Lock(), 0
+        self.libraries: list[Any] = []
+        # How many modules there were when the libraries were listed. An import may load another.
+        self.modules = 0
+        self.threads: dict[str, tuple[Any, int]] = {}
+
+    def limit_blas(self) -> None:
+        if self.modules != len(sys.modules):
+            from threadpoolctl import ThreadpoolController
+
+            self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+            self.modules = len(sys.modules)
+        for library in self.libraries:
+            if library.filepath not in self.threads:
+                self.threads[library.filepath] = library, library.num_threads
+                library.set_num_threads(1)
+
+    def restore(self) -> None:
+        for library, count in self.threads.values():
+            library.set_num_threads(count)
+        self.threads.clear()
+        for entry in list(warnings.filters):
+            if getattr(entry[3], "pattern", None) == _SCIPY:
+                cast(list[Any], warnings.filters).remove(entry)
+
+
+_process = _Process()
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """One thread for each matrix product, until the last caller has left.
+def shared_settings() -> Iterator[None]:
+    """One thread for each matrix product, and no warnings from SciPy, until the last caller leaves.
 
     Blocks already keep the cores busy, and on thin products BLAS's own threads can cost 100 times
-    the work whenever they have to wait for a core.
+    the work whenever they have to wait for a core. SciPy warns of lost precision in far tails,
+    where its results are checked anyway.
     """
-    with _blas_lock:
-        _blas_limits.append(
-            None if _blas_limits else _thread_pools().limit(limits=1, user_api="blas")
-        )
+    with _process.lock:
+        _process.limit_blas()
+        warnings.filterwarnings("ignore", module=_SCIPY)
+        _process.callers += 1
     try:
         yield
     finally:
-        with _blas_lock:
-            if (first := _blas_limits.pop()) is not None:
-                first.restore_original_limits()
+        with _process.lock:
+            _process.callers -= 1
+            if not _process.callers:
+                _process.restore()
+
+
+def limit_new_blas() -> None:
+    """Within `shared_settings`, extend them to a BLAS that has been loaded since they began."""
+    if _process.modules != len(sys.modules):
+        with _process.lock:
+            if _process.callers:
+                _process.limit_blas()
 
 
 def loop(

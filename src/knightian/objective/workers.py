@@ -4,17 +4,16 @@ import os
 import sys
 import time
 import uuid
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from knightian.backend import arithmetic, serial_blas
-from knightian.errors import InputError
+from knightian.backend import arithmetic, limit_new_blas, shared_settings
 from knightian.integration.plan import Block, Plan
+from knightian.objective import cluster
 from knightian.objective.progress import Progress
 
 Result = TypeVar("Result")
@@ -72,28 +71,27 @@ def _same(value: Result) -> Result:
 
 class Workers:
     def __init__(self, client: Any = None) -> None:
-        if client is not None and not hasattr(client, "submit"):
-            raise InputError(f"client must be a dask.distributed.Client, not {client!r}.")
-        self._client = client
+        if client is not None:
+            cluster.check_client(client)
+        self.client, self._has_worked = client, False
+        # Raises if what a result rests on has changed since.
+        self.guard: Callable[[], None] | None = None
         self._started, self._depth, self._done = 0.0, 0, 0
         self._bar: Any = None
         self.progress = Progress()
-
-    @property
-    def client(self) -> Any:
-        """Results are worked out on demand, which may be after the cluster has closed."""
-        return self._client if getattr(self._client, "status", None) == "running" else None
 
     @contextmanager
     def session(self) -> Iterator[None]:
         """The scope of one call: its arithmetic, and its progress bar if it runs long."""
         if not self._depth:
             self._started, self._done = time.monotonic(), 0
+            # Results are worked out on demand, which may be after the cluster has closed.
+            self.client = self.client if cluster.is_running(self.client) else None
         self._depth += 1
         try:
-            with arithmetic(), serial_blas(), warnings.catch_warnings():
-                # SciPy warns of lost precision in far tails, where its results are checked anyway.
-                warnings.filterwarnings("ignore", module=r"scipy\.")
+            with arithmetic(), shared_settings():
+                if self._depth == 1 and self.guard is not None:
+                    self.guard()
                 yield
         finally:
             self._depth -= 1
@@ -112,6 +110,7 @@ class Workers:
 
     def _tick(self) -> None:
         self.progress.check()
+        limit_new_blas()
         self._done += 1
         if self._bar is not None:
             self._bar.update()
@@ -127,13 +126,19 @@ class Workers:
             self._tick()
         return collected
 
-    def _gather(self, futures: Sequence[Any]) -> list[Any]:
+    def _gather(self, futures: Sequence[Any], result: Callable[[Any], Any]) -> list[Any]:
         try:
-            return self._collect(future.result() for future in futures)
+            return self._collect(map(result, futures))
         except BaseException:
-            for future in futures:
-                future.cancel()
+            with suppress(Exception):  # A cluster that is gone has nothing to cancel.
+                for future in futures:
+                    future.cancel()
             raise
+
+    def _remote(self, future: Any) -> Any:
+        found = cluster.result(self.client, future, self._has_worked)
+        self._has_worked = True
+        return found
 
     def map(
         self,
@@ -145,8 +150,10 @@ class Workers:
         calls = list(zip(*arguments, strict=True))
         if self.client is None or len(calls) == 1:
             return self._here([partial(function, *call) for call in calls], threaded)
-        shared = self._send(function)
-        return self._gather([self.client.submit(_run, shared, *call, pure=False) for call in calls])
+        with cluster.connected(self.client):
+            shared = self._send(function)
+            futures = [self.client.submit(_run, shared, *call, pure=False) for call in calls]
+            return self._gather(futures, self._remote)
 
     def _here(
         self, tasks: Sequence[Callable[[], Result]], threaded: Callable[[], bool] | bool
@@ -158,7 +165,7 @@ class Workers:
         if len(rest) < 2 or not (threaded() if callable(threaded) else threaded):
             return first + self._collect(map(_run, rest))
         pool = _threads(os.getpid())
-        return first + self._gather([pool.submit(_run, task) for task in rest])
+        return first + self._gather([pool.submit(_run, task) for task in rest], Future.result)
 
     def _send(self, value: Any) -> Any:
         """A task and not scattered data, so that it outlives the worker that holds it."""
@@ -176,14 +183,14 @@ class Workers:
         """`function(block, *shared, *each(block.rows))` for every block, or `only` these."""
         numbers = range(plan.count) if only is None else only
         if self.client is not None:
-            return self._gather(
-                [
+            with cluster.connected(self.client):
+                futures = [
                     self.client.submit(
                         _run, function, block, *shared, *each(plan.rows(i)), pure=False
                     )
                     for i, block in zip(numbers, self._remote_blocks(plan, numbers), strict=True)
                 ]
-            )
+                return self._gather(futures, self._remote)
 
         def task(number: int) -> Result:
             return function(self._block(plan, number), *shared, *each(plan.rows(number)))
@@ -211,9 +218,9 @@ class Workers:
             kept.get(i) or client.submit(Plan.block, kept["plan"], i, pure=False) for i in numbers
         ]
         if "fits" not in kept and blocks:
-            budget = _KEPT_BYTES // 4 * len(client.nthreads())
+            budget = _KEPT_BYTES // 4 * max(len(client.nthreads()), 1)
             kept["fits"] = client.submit(_fits, blocks[0], kept["plan"], budget, pure=False)
-        if "fits" in kept and (kept["fits"].result() or plan.recipe.simulates):
+        if "fits" in kept and (self._remote(kept["fits"]) or plan.recipe.simulates):
             kept.update(zip(numbers, blocks, strict=True))
         return blocks
 

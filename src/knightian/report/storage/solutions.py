@@ -9,7 +9,7 @@ import pandas as pd
 
 from knightian import doubts
 from knightian.doubts import Doubt, Tilt
-from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.functions import unknown_name
 from knightian.model.problem import Problem
 from knightian.model.tables import Origin
@@ -204,7 +204,7 @@ def write_solution(solution: Solution, with_points: bool = True) -> dict[str, An
 def _write_bayes(solution: Solution) -> dict[str, Any] | None:
     try:
         bayes = solution.bayes
-    except KnightianError as error:  # Doubt can bound a problem that has no optimum without it.
+    except tuple(_FAILURES.values()) as error:  # Without doubt there may be no optimum.
         kind = next(name for name, kind in _FAILURES.items() if isinstance(error, kind))
         return {"failure": kind, "message": str(error)}
     return None if bayes is solution else write_solution(bayes, with_points=False)
