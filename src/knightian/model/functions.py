@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, forced
+from knightian.backend import Array, caught_up_with_jax, forced
 from knightian.errors import InputError, KnightianError
 from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
@@ -86,6 +86,12 @@ class Function:
         function: Function = kind(*arguments)
         return function
 
+    def keep(self, copied: Callable[[Any], Any]) -> None:
+        """Go on with a copy of the code. A graph that still calls a part of the original goes."""
+        self.call = copied(self.call)
+        if any(isinstance(n.op, Opaque) for own in self._programs.values() for n in own.nodes):
+            self._graphs, self._programs = {}, {}
+
     @classmethod
     def bind(cls, call: Any, known: Collection[str], role: str) -> "Function":
         """Match the arguments to known names. One with a default may stay unmatched."""
@@ -115,7 +121,8 @@ class Function:
         """The result for one scenario. An exception comes back with that scenario, unless it is one
         where NumPy would give NaN and the caller is `forgiving`."""
         try:
-            return self._attempt(arguments)
+            result = self._attempt(arguments)
+            return self._attempt(arguments) if caught_up_with_jax() else result
         except KnightianError:
             raise
         except Exception as error:
