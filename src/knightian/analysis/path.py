@@ -11,6 +11,7 @@ from knightian.analysis.menu import Menu, options_of
 from knightian.backend import Array
 from knightian.doubts import Doubt
 from knightian.engine.job import Job
+from knightian.engine.keeping import keep
 from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.policies import Constant, Policy
@@ -45,6 +46,8 @@ class Path:
     """With a `fixed` rule nothing is solved for, and the path follows that rule's value."""
 
     def __init__(self, job: Job, fixed: Policy | None = None) -> None:
+        with job.workers.session():
+            keep(replace(job, ambiguity=None, misspecification=None), fixed)
         self.job, self.fixed, self.problem = job, fixed, job.problem
         self.sign = job.problem.origin.sign
         self._last: Policy | None = None

@@ -10,6 +10,7 @@ from knightian.engine.loop import Answer, best_of, best_rule, refuges
 from knightian.engine.safety import safely, touches
 from knightian.errors import BreakdownError
 from knightian.model.coded import Coded
+from knightian.model.keeping import original
 from knightian.model.noise import with_fixed_noise
 from knightian.model.policies import Additive, Carried, Constant, Lookup, Policy
 from knightian.model.rules import Linear, Rule
@@ -62,7 +63,11 @@ def _is_allowed(job: Job, policy: Policy) -> bool:
         return isinstance(own, Constant) or (
             knots is not None and max(knots, default=0) <= rule.knots
         )
-    return isinstance(own, Coded) and own.function.call is rule.function and own.params is not None
+    return (
+        isinstance(own, Coded)
+        and original(own.function.call) is original(rule.function)
+        and own.params is not None
+    )
 
 
 def _best_rule(job: Job, hint: Policy | None) -> Answer:

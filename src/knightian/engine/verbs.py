@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from knightian.doubts import Doubt
-from knightian.engine import extras, signals
+from knightian.engine import extras, keeping, signals
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
@@ -59,7 +59,7 @@ def solve(
     job = Job.checked(
         problem, ambiguity, misspecification, tolerance, max_draws, seed, client, time_limit
     )
-    return solve_job(job, start=None if start is None else _policy(problem, start))
+    return solve_job(job, start=None if start is None else _policy(job.problem, start))
 
 
 def evaluate(
@@ -79,7 +79,7 @@ def evaluate(
     The other arguments are those of `solve`.
     """
     job = Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
-    return evaluate_job(job, _policy(problem, {} if decision is None else decision))
+    return evaluate_job(job, _policy(job.problem, {} if decision is None else decision))
 
 
 def solve_job(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Solution:
@@ -121,6 +121,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
     census = job.recipe.census
     value, gap = answer.value, cache(answer.gap)
+    keeping.keep(job, policy)
 
     @cache
     def assessment() -> Assessment:
@@ -132,6 +133,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         return valued.assessment
 
     def worst_case() -> WorstCase:
+        keeping.confirm(job, policy, value)
         if fit is not None and fit.found.saddle is not None:
             return WorstCase(*fit.found.saddle())
         if (
@@ -153,6 +155,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         return Method("\n".join([found.text, *edge]), (*found.caveats, *edge))
 
     def under(ambiguity: Doubt | None) -> Solution:
+        keeping.confirm(job, policy, value)
         other = replace(job, ambiguity=ambiguity, misspecification=None)
         return solve_job(other) if optimised else evaluate_job(other, policy)
 

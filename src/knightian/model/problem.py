@@ -1,21 +1,23 @@
 """`Problem`: a prior, a likelihood, the actions and a utility."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from knightian.backend import arithmetic
 from knightian.errors import InputError
 from knightian.model import tables
 from knightian.model.actions import Action
 from knightian.model.functions import Function, unknown_name
+from knightian.model.keeping import Keeper
 from knightian.model.layers import Layers, build_layers
 from knightian.model.orders import refuse_crossed
 from knightian.model.payoff import Payoff
 from knightian.model.rules import Linear, Rule
+from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
 from knightian.model.tables import Origin
 
@@ -41,7 +43,10 @@ class Problem:
     origin: Origin
     # What one call has worked out. Every call has a `fresh` copy of the problem.
     cache: dict[Any, Any]
+    # Holds that call's copies of the user's data.
+    keeper: Keeper
     _arguments: dict[str, Any]
+    _source: "_Source | None"
 
     def __init__(
         self,
@@ -89,6 +94,7 @@ class Problem:
             rule=rule,
             origin=Origin(),
             cache={},
+            keeper=Keeper(),
             _arguments={
                 "prior": _frozen(prior),
                 "likelihood": _frozen(likelihood),
@@ -98,6 +104,9 @@ class Problem:
                 "utility": utility,
                 "rule": rule,
             },
+        )
+        vars(self)["_source"] = _Source.of(
+            partial(_rebuilt, self._arguments), self.prior, self.likelihood
         )
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -123,16 +132,36 @@ class Problem:
 
     def _with(self, **attributes: Any) -> "Problem":
         other = copy.copy(self)
-        vars(other).update(attributes)
+        vars(other).update({"_source": None} | attributes)
         return other
 
     def fresh(self) -> "Problem":
-        """A copy whose functions will be read again, with whatever they refer to by now."""
-        prior, likelihood = (tuple(v.fresh() for v in layer) for layer in self.layers.both)
-        return self._with(
-            layers=replace(self.layers, prior=prior, likelihood=likelihood),
-            payoff=Payoff(self.payoff.space, self.payoff.utility.fresh()),
+        """A copy for one call. Its functions will be read again, with whatever they refer to by
+        now, and it has its own copy of all but large data."""
+        own, keeper = self._current(), Keeper()
+        keeper.leave(x for action in own.actions.values() for x in getattr(action, "options", ()))
+        prior, likelihood = (
+            tuple(with_own_data(v.fresh(), keeper) for v in layer) for layer in own.layers.both
         )
+        origin = own.origin
+        if origin.psa is not None:
+            tables = {
+                name: keeper.kept(getattr(origin.psa, name))
+                for name in ("costs", "effects", "parameters")
+            }
+            origin = replace(origin, psa=replace(origin.psa, **tables))
+        return own._with(
+            layers=replace(own.layers, prior=prior, likelihood=likelihood),
+            payoff=Payoff(own.payoff.space, own.payoff.utility.fresh()),
+            origin=origin,
+            keeper=keeper,
+        )
+
+    def _current(self) -> "Problem":
+        """The problem, made again if its data have been changed in place since they were read."""
+        if self._source is None or not self._source.has_changed:
+            return self
+        return self._source.remake().given(**self.layers.evidence)
 
     def with_layers(self, layers: Layers, observed: tuple[str, ...] | None = None) -> "Problem":
         """The same decision over other variables of the same names."""
@@ -152,9 +181,14 @@ class Problem:
         for name in arguments:
             if name not in self._arguments:
                 raise unknown_name("replace got", name, list(self._arguments))
-        other = Problem(**self._arguments | arguments)
-        origin = self.origin if {"utility", "prize"}.isdisjoint(arguments) else Origin()
-        return other._with(origin=origin).given(**self.layers.evidence)
+        own = self._current()
+        other = Problem(**own._arguments | arguments)
+        origin = own.origin if {"utility", "prize"}.isdisjoint(arguments) else Origin()
+        data = self._source.data if self._source else ()
+        source = _Source.of(
+            partial(self.replace, **arguments), *data, other.prior, other.likelihood
+        )
+        return other._with(origin=origin, _source=source).given(**self.layers.evidence)
 
     def given(self, /, **values: Any) -> "Problem":
         """The problem after seeing these values: the prior becomes the posterior."""
@@ -165,6 +199,7 @@ class Problem:
             layers=self.layers.given(values),
             observed=observed,
             _arguments=self._arguments | {"observed": observed},
+            _source=self._source,
         )
 
     @classmethod
@@ -201,7 +236,9 @@ class Problem:
             table, actions=actions, model=model, signal=signal, weight=weight, prior=prior
         )
         arguments, origin = tables.from_payoffs(read, minimize, mixed, exact, relative_to)
-        return cls(**arguments)._with(origin=origin)
+        options = actions, model, signal, weight, prior, minimize, mixed, exact, relative_to
+        source = _Source.of(partial(cls.from_table, table, *options), table)
+        return cls(**arguments)._with(origin=origin, _source=source)
 
     @classmethod
     def from_psa(
@@ -225,14 +262,42 @@ class Problem:
         arguments, origin = tables.from_psa(
             psa_tables(costs, effects, parameters), wtp, relative_to
         )
-        return cls(**arguments)._with(origin=origin)
+        remake = partial(
+            cls.from_psa, costs, effects, origin.wtps or origin.wtp, parameters, relative_to
+        )
+        source = _Source.of(remake, costs, effects, parameters)
+        return cls(**arguments)._with(origin=origin, _source=source)
 
     def at_wtp(self, wtp: float) -> "Problem":
         """A problem from `from_psa`, at another willingness to pay."""
         if self.origin.psa is None:
             raise InputError("Only a problem from Problem.from_psa has a willingness to pay.")
-        arguments, origin = tables.from_psa(self.origin.psa, wtp, self.origin.relative_to)
-        return Problem(**arguments)._with(origin=origin)
+        arguments, origin = tables.from_psa(
+            self._current().origin.psa, wtp, self.origin.relative_to
+        )
+        source = self._source and _Source.of(partial(self.at_wtp, wtp), *self._source.data)
+        return Problem(**arguments)._with(origin=origin, _source=source)
+
+
+class _Source(NamedTuple):
+    """How to make a problem again, the user's data that it came from, and their state then."""
+
+    remake: Callable[[], Problem]
+    data: tuple[Any, ...]
+    state: list[Hashable]
+
+    @classmethod
+    def of(cls, remake: Callable[[], Problem], *data: Any) -> "_Source":
+        return cls(remake, data, list(map(state_of, data)))
+
+    @property
+    def has_changed(self) -> bool:
+        return list(map(state_of, self.data)) != self.state
+
+
+def _rebuilt(arguments: Mapping[str, Any]) -> Problem:
+    layers = {name: reread(arguments[name]) for name in ("prior", "likelihood")}
+    return Problem(**{**arguments, **layers})
 
 
 def _frozen(layer: Any) -> Any:
