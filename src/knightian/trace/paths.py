@@ -27,8 +27,8 @@ from knightian.trace.symbol import (
 
 # Each path costs a run of the function. Ten independent `if`s make this many.
 _MOST_PATHS = 1024
-# With more paths than this it is quicker to join them after each statement.
-_FEW_PATHS = 32
+# With more paths than this they are joined after each statement, where a kink still shows as one.
+_FEW_PATHS = 6
 # If this many paths in a row are all deeper than that allows, the rest will be too.
 _EARLY_PATHS = 4
 # Sums taken in another order differ by far less than this share, and other branches by far more.
@@ -122,11 +122,14 @@ def trace(
     first = attempt(False, _FEW_PATHS)
     if first.faults == 0 or not example:
         return first.result()
-    if isinstance(first.outcome, Unfollowable) and not isinstance(first.outcome, TooManyPaths):
-        names = first.outcome.names
-        if names and all(kind_of(example[name]) in "bi" for name in names):
-            return first.result()  # A graph for each of their values is exact, and simple.
+    # A graph for each value of a whole number is exact, and simple.
+    whole = {name for name, values in example.items() if kind_of(values) in "bi"}
+    refusal = first.outcome
+    if type(refusal) is Unfollowable and refusal.names and refusal.names <= whole:
+        return first.result()
     best = attempt(True, _MOST_PATHS)
+    if hasattr(best.outcome, "arguments") and whole == example.keys():
+        return first.result()  # Otherwise each scenario would get its own copy of a table.
     if best.faults and isinstance(first.outcome, TooManyPaths):
         first = attempt(False, _MOST_PATHS)
     return (best if best.faults < first.faults else first).result()
@@ -175,7 +178,9 @@ class _Explorer:
         given: Mapping[str, Any],
         most: int,
     ) -> None:
-        self.function, self.example, self.given = scope.rebound(function), example, given
+        # With no symbol it is a plain call, which nothing checks and so nothing may alter.
+        self.function = scope.rebound(function) if example else function
+        self.example, self.given = example, given
         self.scope, self.most, self.stumbled = scope, most, False
         self.inputs = {k: make(Input(k, a.shape[1:], kind_of(a))) for k, a in example.items()}
         self.discrete = frozenset(name for name, node in self.inputs.items() if node.kind != "f")
