@@ -1,6 +1,8 @@
 """`solve` and `evaluate`."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,7 +13,7 @@ from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
 from knightian.engine.validation import cross_validated, memorable
-from knightian.errors import InputError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.coded import Coded
 from knightian.model.functions import Function
 from knightian.model.policies import Constant, Policy
@@ -23,6 +25,8 @@ from knightian.results.method import Method, method
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
 
+# A sampled problem is solved again on this many other seeds, to see which digits are settled.
+_RIVALS = 2
 _HEMMED = (
     "Ruin limits the decision: further on, the utility is −∞ or undefined in a scenario that the "
     "model allows, however unlikely it is."
@@ -132,19 +136,23 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         valued: Valued = answer.valued or job.value(policy, job.recipe)
         return valued.assessment
 
+    def carried() -> bool:
+        return assessment().error < math.inf
+
     def worst_case() -> WorstCase:
         keeping.confirm(job, policy, value)
         if fit is not None and fit.found.saddle is not None:
-            return WorstCase(*fit.found.saddle())
+            return WorstCase(*fit.found.saddle(), carried)
         if (
             answer.valued is None
             and fit is not None
             and not problem.layers.acted
             and problem.rule is None
         ):
-            return WorstCase(fit.objective, fit.found.params)
+            return WorstCase(fit.objective, fit.found.params, carried)
         plan = (answer.valued or job.value(policy, job.recipe)).plan
-        return WorstCase(Objective(plan, Given(policy), job.doubts, job.workers), NO_PARAMETERS)
+        objective = Objective(plan, Given(policy), job.doubts, job.workers)
+        return WorstCase(objective, NO_PARAMETERS, carried)
 
     @cache
     def told() -> Method:
@@ -159,12 +167,22 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         other = replace(job, ambiguity=ambiguity, misspecification=None)
         return solve_job(other) if optimised else evaluate_job(other, policy)
 
+    def rivals() -> list[Policy]:
+        """The rules that other random points give."""
+        count = _RIVALS if job.recipe.batches else 1
+        found = []
+        for step in range(1, 1 + count * (optimised and job.sampled)):
+            with suppress(BreakdownError, ConvergenceError):
+                found.append(steered(replace(job, seed=job.seed + step)).policy)
+        return found
+
     deferred: Mapping[str, Callable[..., Any]] = {
         "error": lambda: assessment().error,
         "tails": lambda: assessment().tails,
         "gap": gap,
         "method": lambda: told().text,
         "caveats": lambda: told().caveats,
+        "rivals": cache(rivals),
         "job": lambda: job,
         "worst_case": worst_case,
         "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),

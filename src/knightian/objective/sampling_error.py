@@ -7,6 +7,10 @@ import numpy as np
 
 from knightian.backend import Array
 
+# A worst case with this share of its weight at one highest ratio is level, and then this many
+# draws are enough for Student's interval.
+_LEVEL_SHARE, _FEWEST_LEVEL = 0.9, 20
+
 
 class Tail(NamedTuple):
     """How well some draws carry the worst case.
@@ -25,10 +29,10 @@ class Tail(NamedTuple):
     reliable: bool
 
 
-def pareto_k(values: Array) -> float:
-    """The shape of a generalised Pareto fit to the largest values, by Zhang and Stephens's (2009)
-    posterior mean. It is 0 where there is no tail to fit."""
-    size = int(min(len(values) / 5, 3 * np.sqrt(len(values))))
+def pareto_k(values: Array, size: int | None = None) -> float:
+    """The shape of a generalised Pareto fit to the `size` largest values, by Zhang and Stephens's
+    (2009) posterior mean. It is 0 where there is no tail to fit."""
+    size = size or int(min(len(values) / 5, 3 * np.sqrt(len(values))))
     if size < 10:
         return 0.0
     top = np.sort(np.partition(values, -size - 1)[-size - 1 :])
@@ -51,17 +55,24 @@ def examine(layer: str, draws: Sequence[Array], atom: bool) -> Tail:
     effective, full = (float(np.mean(1 / (w**2).sum(-1))) for w in (weights, baseline))
     ratios = weights[live] / baseline[live]
     k = pareto_k(ratios)
-    if weights.shape[-1] >= 50 and (full < 0.5 * live.sum(-1).mean() or full < 1.5):
+    uneven = weights.shape[-1] >= 50 and (full < 0.5 * live.sum(-1).mean() or full < 1.5)
+    if uneven:
         # The baseline is itself uneven: importance weights, or a posterior from `given`.
         k, full = max(k, pareto_k(weights[live])), weights.shape[-1]
     share = effective / full
     doubtful = (share < 0.5 and effective < (200 if k > 0.5 else 20)) or (
         share < 0.25 and effective < 100
     )
+    sway = -influence[live] / baseline[live]
+    level = ratios >= ratios.max() * (1 - 1e-9)
+    if doubtful and not uneven and not atom and effective >= _FEWEST_LEVEL:
+        # Under CVaR no unseen draw can outweigh those seen, and the value is their plain mean.
+        capped = weights[live][level].sum() > _LEVEL_SHARE * weights.sum()
+        doubtful = not capped or pareto_k(sway, int(level.sum()) - 1) > 0.7
     doubtful |= share < 0.9 and k > 0.7
     # An adversary who can load the worst point would use a worse one, which no sample shows.
     doubtful |= atom and ratios.max() > 10 and (ratios > ratios.max() / 2).sum() < 5 * len(weights)
-    doubtful |= live.sum() > 500 and pareto_k(np.abs(influence[live] / baseline[live])) > 0.9
+    doubtful |= live.sum() > 500 and pareto_k(np.abs(sway)) > 0.9
     return Tail(layer, int(live.sum(-1).max()), effective, k, not doubtful)
 
 

@@ -23,7 +23,8 @@ def headline(solution: Solution) -> str:
         verb = "Choose" if actions == "action" else f"Set {actions}"
         return f"{verb} by {seen}, as in this table."
     verb = "Draw lots:" if policy.space.lottery.any() else "Choose"
-    return f"{verb if solution.optimised else 'You gave'} {phrases.decision_phrase(policy)}."
+    phrase = phrases.decision_phrase(policy, decisions.wobble(solution, {}))
+    return f"{verb if solution.optimised else 'You gave'} {phrase}."
 
 
 def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) -> Iterator[Block]:
@@ -38,7 +39,9 @@ def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) ->
     if bayes is not None:
         rules["if the model is right"] = bayes.policy
     if columns or (policy.space.size > 1 and bayes is not None):
-        yield from phrases.rule_blocks(rules, columns, complete)
+        yield from phrases.rule_blocks(
+            rules, columns, complete, decisions.wobble(solution, columns)
+        )
     if not phrases.doubted(solution):
         yield Paragraph(f"This takes the model on trust. The expected {word} is {value}.")
         return
@@ -69,6 +72,8 @@ def fears(solution: Solution) -> Iterator[Block]:
         title, before, after, _ = (c.partition(" (")[0] for c in phrases.marginal_cells(marginal))
         if marginal.labelled:
             stories.append(f"the {title} is {after}, not {before}")
+        elif not marginal.has_means:
+            stories.append(f"{label(marginal.title)} has another distribution")
         elif abs(marginal.means[1] - marginal.means[0]) < marginal.shift * marginal.deviation / 2:
             stories.append(f"{label(marginal.title)} has another spread")
         else:

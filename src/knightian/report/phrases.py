@@ -31,6 +31,8 @@ from knightian.results.solution import Solution
 MOST_ROWS = 12
 # A variable that moves by less than this many standard deviations has not visibly moved.
 STILL = 0.005
+# A mean's error is shown once it is this share of the variable's 5% to 95% range.
+_VISIBLE = 0.005
 
 
 def doubted(solution: Solution) -> list[tuple[str, Doubt, int]]:
@@ -80,12 +82,20 @@ def situation(signals: Mapping[str, object]) -> str:
     return ", ".join(pairs if len(pairs) <= 4 else [*pairs[:3], "…"])
 
 
-def _shown(columns: Sequence[Array], shares: bool) -> list[list[str]]:
-    """One action under several rules, in a common format."""
+def _shown(columns: Sequence[Array], shares: bool, wobble: float) -> list[list[str]]:
+    """One action under several rules, in a common format, to the digits that are settled."""
     if is_label(columns[0]) or columns[0].dtype.kind != "f":
         return [[label(value) for value in column] for column in columns]
     flat = np.concatenate(columns).tolist()
-    texts = [f"{x:z.1%}" for x in flat] if shares else aligned(flat)
+    # The last digit shown is one that the wobble moves by no more than one.
+    places = -math.ceil(math.log10(wobble)) if wobble > 0 else math.inf
+    size = max(map(abs, flat))
+    if shares:
+        texts = [f"{x:z.{int(places >= 3)}%}" for x in flat]
+    elif wobble > 0 and wobble > 10.0 ** (math.floor(math.log10(size or wobble)) - 3):
+        texts = [f"{round(x, int(places)):z,.{max(int(places), 0)}f}" for x in flat]
+    else:
+        texts = aligned(flat)
     return [texts[i : i + len(columns[0])] for i in range(0, len(texts), len(columns[0]))]
 
 
@@ -115,11 +125,16 @@ def shown_parts(rules: Sequence[Policy], columns: Columns) -> Array:
     return kept[visible] if len(sizes) > min(room, MOST_ROWS // 2) and visible.any() else kept
 
 
-def rule_rows(rules: Sequence[Policy], columns: Columns) -> list[tuple[str, list[str]]]:
+def rule_rows(
+    rules: Sequence[Policy], columns: Columns, wobble: Array = 0.0
+) -> list[tuple[str, list[str]]]:
     """For each situation and shown scalar of the action, a title and its value under each rule."""
     found, kept = [decisions.actions(rule, columns) for rule in rules], shown_parts(rules, columns)
     seen, titles, shares = decisions.signals(columns), list(found[0]), shares_of(rules[0])
-    texts = {j: _shown([own[titles[j]] for own in found], shares[j]) for j in kept.tolist()}
+    wobble = np.broadcast_to(wobble, shares.shape)
+    texts = {
+        j: _shown([own[titles[j]] for own in found], shares[j], wobble[j]) for j in kept.tolist()
+    }
     rows = []
     for i, signals in enumerate(seen):
         for j, own in texts.items():
@@ -129,28 +144,37 @@ def rule_rows(rules: Sequence[Policy], columns: Columns) -> list[tuple[str, list
     return rows
 
 
-def rule_blocks(rules: Mapping[str, Policy], columns: Columns, complete: bool) -> Iterator[Block]:
+def rule_blocks(
+    rules: Mapping[str, Policy], columns: Columns, complete: bool, wobble: Array = 0.0
+) -> Iterator[Block]:
     first = next(iter(rules.values()))
-    rows, titles = rule_rows(list(rules.values()), columns), list(decisions.actions(first, columns))
+    rows = rule_rows(list(rules.values()), columns, wobble)
+    titles = list(decisions.actions(first, columns))
     corner = label(titles[0]) if columns and len(titles) == 1 else ""
     yield Table([corner, *rules], [[title, *cells] for title, cells in rows])
     if hidden := len(titles) - len(rows) // len(decisions.signals(columns)):
         yield Paragraph(f"{hidden:,} smaller entries of the action are not shown.")
+    if np.any(wobble * first.space.integer):
+        yield Paragraph("Another seed gives another choice, so these points do not settle it.")
+    elif rows != rule_rows(list(rules.values()), columns):
+        yield Paragraph("Further digits change with the seed. A smaller tolerance settles more.")
     if not complete:
         yield Paragraph("These are typical signals. The rule has an answer for the others too.")
 
 
-def decision_phrase(policy: Policy) -> str:
+def decision_phrase(policy: Policy, wobble: Array = 0.0) -> str:
     """A decision that sees no signal, as part of a sentence."""
-    rows = rule_rows([policy], {})
+    rows = rule_rows([policy], {}, wobble)
     if len(rows) == 1 and rows[0][0] == "action":
         return rows[0][1][0]
     if len(policy.space.actions) == 1 and shares_of(policy).all():
         shares = sorted(rows, key=lambda row: -float(row[1][0].rstrip("%")))
         names = [(title.partition("[")[2][:-1] or title, cells[0]) for title, cells in shares]
         if not any(name.isdigit() for name, _ in names):
-            return listed([f"{share} {name}" for name, share in names if share != "0.0%"])
-    return listed([f"{title} = {cells[0]}" for title, cells in rows if cells[0] != "0.0%"])
+            return listed([f"{share} {name}" for name, share in names if float(share[:-1])])
+    return listed(
+        [f"{title} = {cells[0]}" for title, cells in rows if cells[0] not in ("0.0%", "0%")]
+    )
 
 
 def detectability(solution: Solution, layer: int) -> str:
@@ -198,6 +222,11 @@ def marginal_cells(marginal: Marginal) -> list[str]:
         aligned(marginal.means.tolist(), size, 3),
         aligned(ends.ravel().tolist(), size, 3),
     )
+    for i, (mean, error) in enumerate(zip(marginal.means, marginal.errors, strict=True)):
+        if not math.isfinite(mean):
+            means[i] = "no mean"
+        elif error > _VISIBLE * (size or 0):
+            means[i] += f" {margin(error)}"
     cells = [f"{means[i]} ({limits[2 * i]} to {limits[2 * i + 1]})" for i in (0, 1)]
     return [label(marginal.title), *cells, shift]
 
@@ -219,3 +248,5 @@ def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:
         "Means, with 5% to 95% in brackets. The shift is how far the worst case for this decision "
         f"moves the variable, in standard deviations.{rest}"
     )
+    if heavy := [label(own.title) for own in marginals[:most] if not own.has_means]:
+        yield Paragraph(f"A tail of {listed(heavy)} is too heavy to have a mean.")

@@ -95,7 +95,7 @@ def _ranking(axes: Any, solution: Solution) -> None:
     for i, (name, colour) in enumerate({"baseline": BASELINE, "worst case": WORST}.items()):
         points = np.array(
             [
-                (np.r_[m.means[i], m.quantiles(INTERVAL)[i]] - m.means[0]) / (m.deviation or 1)
+                (np.r_[m.centres[i], m.quantiles(INTERVAL)[i]] - m.centres[0]) / (m.deviation or 1)
                 for m in marginals
             ]
         ).reshape(-1, 3)

@@ -109,7 +109,7 @@ def _decision_blocks(solution: Solution) -> Iterator[Block]:
     columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
     yield Heading("Decision")
     rules = phrases.rules_of(solution)
-    yield from phrases.rule_blocks(rules, columns, complete)
+    yield from phrases.rule_blocks(rules, columns, complete, decisions.wobble(solution, columns))
     if list(rules) == ["robust"]:
         yield Paragraph("At full trust no best decision was found, so there is none to compare.")
     elif len(rules) == 2 and complete and decisions.alike(rules["robust"], rules["Bayes"], columns):

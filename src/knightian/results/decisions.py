@@ -55,6 +55,13 @@ def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
         return np.broadcast_to(policy.actions(columns, 1), (count, policy.space.size))
 
 
+def wobble(solution: Solution, columns: Mapping[str, Array]) -> Array:
+    """How far other random points move each scalar of the action in these situations."""
+    ours = coordinates(solution.policy, columns)
+    theirs = [coordinates(rival, columns) for rival in solution.deferred["rivals"]()]
+    return np.abs(np.array([ours, *theirs]) - ours).max((0, 1))
+
+
 def actions(policy: Policy, columns: Mapping[str, Array]) -> dict[str, Array]:
     """Each scalar of the action in each situation."""
     return scalars(policy.space, coordinates(policy, columns))

@@ -14,6 +14,8 @@ from knightian.model.functions import Columns
 from knightian.model.signals import is_label
 
 INTERVAL = (0.05, 0.95)
+# A quantile is smoothed over these normal scores, which span several nodes, and may move this far.
+_NEARBY, _LEEWAY = np.linspace(-0.35, 0.35, 141), 0.06
 
 
 class Sample(NamedTuple):
@@ -65,6 +67,12 @@ def weighted_sum(values: Array, weights: Array) -> Array:
     return total.reshape(values.shape[2:])
 
 
+def weighted_sums(columns: Columns, baseline: Array, worst: Array) -> dict[str, Array]:
+    return {
+        k: np.array([weighted_sum(a, w) for w in (baseline, worst)]) for k, a in columns.items()
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Marginal:
     """One number or label of the model. Pairs are (baseline, worst case).
@@ -74,7 +82,9 @@ class Marginal:
         values: its distinct values, in order.
         weights: their chances.
         kind: as in the census. A "continuous" variable's values stand for those between them.
-        exact_means: from every scenario, where `values` came from only some.
+        exact_means: from every scenario, where `values` came from only some. They are
+            infinite or NaN where a heavy tail leaves none.
+        errors: those of the means, at about 95%. A label's chance has none.
     """
 
     name: str
@@ -84,6 +94,7 @@ class Marginal:
     weights: Array
     kind: str
     exact_means: Array | None
+    errors: Array = (np.nan, np.nan)
 
     @property
     def labelled(self) -> bool:
@@ -99,17 +110,27 @@ class Marginal:
         return self.values[self._gainer] if self.labelled else None
 
     @property
+    def has_means(self) -> bool:
+        return bool(np.isfinite(self.means).all())
+
+    @property
     def means(self) -> Array:
         if self.labelled:
             return self.weights[:, self._gainer]
         return self.weights @ self.values if self.exact_means is None else self.exact_means
+
+    @property
+    def centres(self) -> Array:
+        """The means, or the medians where there are none."""
+        centres = self.means if self.has_means else self.quantiles([0.5])[:, 0]
+        return np.where(np.isfinite(centres), centres, np.nan)
 
     def quantiles(self, shares: Any) -> Array:
         if self.labelled:
             return np.full((2, len(shares)), np.nan)
         totals = np.cumsum(self.weights, -1)
         if self.kind == "continuous":
-            return np.array([np.interp(shares, t, self.values) for t in totals - self.weights / 2])
+            return np.array([_smoothed(shares, t, self.values) for t in totals - self.weights / 2])
         places = [np.searchsorted(t, np.asarray(shares) - 1e-12) for t in totals]
         return self.values[np.minimum(places, len(self.values) - 1)]
 
@@ -117,6 +138,10 @@ class Marginal:
     def shift(self) -> float:
         """The earth mover's distance, in baseline standard deviations. For a plain move that is
         the change in the mean, but it also sees a change in spread."""
+        if not self.has_means:
+            # Without means there is no such distance, so the quantiles' typical move stands in.
+            moves = np.diff(self.quantiles(np.linspace(*INTERVAL)), axis=0)
+            return float(np.abs(moves).mean() / self.deviation) if self.deviation > 0 else 0.0
         distance = abs(self.means[1] - self.means[0])
         if not self.labelled:
             moved = np.abs(np.cumsum(self.weights[1] - self.weights[0])[:-1])
@@ -126,13 +151,28 @@ class Marginal:
 
     @cached_property
     def deviation(self) -> float:
-        """The standard deviation under the baseline."""
+        """The standard deviation under the baseline. Without a mean, it is half the range that
+        would span two of a normal's."""
         mean = self.means[0]
+        if not self.has_means:
+            return float(np.ptp(self.quantiles([0.16, 0.84])[0]) / 2)
         if len(self.values) == 1:
             return 0.0
         if self.labelled:
             return float(np.sqrt(mean * (1 - mean)))
         return float(np.linalg.norm(np.sqrt(self.weights[0]) * (self.values - mean)))
+
+
+def _smoothed(shares: Any, totals: Array, values: Array) -> Array:
+    """Where many θ have nearly the same nodes, the pooled distribution rises in steps. A parabola
+    through the quantiles nearby, in normal scores, takes those out."""
+    from scipy.special import ndtr, ndtri
+
+    scores = ndtri(np.asarray(shares, float))
+    nearby = np.interp(ndtr(scores + _NEARBY[:, None]), totals, values)
+    limits = np.interp(ndtr(scores + np.array([[-_LEEWAY], [_LEEWAY]])), totals, values)
+    taper = np.cos(np.pi / 2 * _NEARBY / _NEARBY[-1])
+    return np.clip(np.polynomial.polynomial.polyfit(_NEARBY, nearby, 2, w=taper)[0], *limits)
 
 
 def parts(
@@ -167,8 +207,14 @@ def ranking(marginals: Sequence[Marginal]) -> pd.DataFrame:
     columns = ["layer", "level"]
     columns += [f"{w}_{x}" for w in ("baseline", "worst") for x in ("mean", "low", "high")]
     rows = [
-        (m.layer, m.level, *np.column_stack([m.means, m.quantiles(INTERVAL)]).ravel(), m.shift)
+        (
+            m.layer,
+            m.level,
+            *np.column_stack([m.means, m.quantiles(INTERVAL)]).ravel(),
+            m.shift,
+            *m.errors,
+        )
         for m in marginals
     ]
     names = pd.Index([m.name for m in marginals], name="variable")
-    return pd.DataFrame(rows, names, [*columns, "shift"])
+    return pd.DataFrame(rows, names, [*columns, "shift", "baseline_error", "worst_error"])

@@ -1,6 +1,7 @@
 """The worst case of a decision: n* and m*, rebuilt on demand from the plan's points."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -10,25 +11,26 @@ import pandas as pd
 
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt, Operator, Rows, Tilt
-from knightian.errors import InputError
-from knightian.extras import require
+from knightian.errors import BreakdownError, InputError
 from knightian.integration.plan import Block
-from knightian.labels import Axes, as_index
 from knightian.model.functions import Columns, unknown_name
+from knightian.model.laws import Table
 from knightian.model.signals import is_label
 from knightian.objective import passes
+from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
+from knightian.results import precision
+from knightian.results.datasets import as_dataset
 from knightian.results.detection import checked_count, error_rates, observations_needed, separation
 from knightian.results.marginals import (
     Marginal,
     Sample,
     parts,
     ranking,
-    stratified,
     tally,
     thinned,
-    weighted_sum,
+    weighted_sums,
 )
 
 Result = TypeVar("Result")
@@ -68,8 +70,11 @@ class Distortion(NamedTuple):
 class WorstCase:
     """The prior and the likelihood that the adversary would choose."""
 
-    def __init__(self, objective: Objective, params: Array) -> None:
-        self._objective, self._params = objective, params
+    def __init__(
+        self, objective: Objective, params: Array, carried: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`carried` says whether enough draws carry the worst case to put an error on it."""
+        self._objective, self._params, self._carried = objective, params, carried
         self._problem, self._census = objective.plan.recipe.problem, objective.plan.recipe.census
         self._names = [name for name in self._problem.layers.names if not name.startswith("_")]
 
@@ -120,13 +125,27 @@ class WorstCase:
             )
 
     def mean(self, name: str) -> Any:
-        """A variable's mean under the worst case."""
+        """A variable's mean under the worst case. Where a heavy tail leaves it none, that is ±∞,
+        or NaN for two such tails."""
+        self._check_mean(name)
+        if self._objective.plan.recipe.exact:
+            return _plain(self._means([name])[name][1])
+        return self._components(name, lambda marginal: marginal.means[1])
+
+    def mean_error(self, name: str) -> Any:
+        """How far `mean` may be from the truth, at about 95%. It is ∞ where that cannot be told."""
+        self._check_mean(name)
+        return self._components(name, lambda marginal: marginal.errors[1])
+
+    def _components(self, name: str, figure: Callable[[Marginal], float]) -> Any:
+        figures = np.array([figure(marginal) for marginal in self._described[name]])
+        return _plain(figures.reshape(self._census.pilot[name].shape[1:]))
+
+    def _check_mean(self, name: str) -> None:
         if name not in self._names:
             raise unknown_name("mean got", name, self._names)
         if is_label(self._census.pilot[name]):
             raise InputError(f"{name!r} is a label and has no mean. See to_frame().")
-        mean = self._means([name])[name][1]
-        return mean if mean.ndim else float(mean)
 
     def _means(self, names: Sequence[str]) -> dict[str, Array]:
         """Each variable's means under the baseline and the worst case, from every scenario."""
@@ -134,8 +153,10 @@ class WorstCase:
         if all(name in prior.points for name in names):
             columns = {name: prior.points[name][:, None] for name in names}
             with arithmetic():
-                return _sums(columns, prior.baseline[:, None], prior.weights[:, None])
-        found = self.map(lambda b: _sums({k: b.columns[k] for k in names}, b.baseline, b.worst))
+                return weighted_sums(columns, prior.baseline[:, None], prior.weights[:, None])
+        found = self.map(
+            lambda b: weighted_sums({k: b.columns[k] for k in names}, b.baseline, b.worst)
+        )
         return {name: sum(each[name] for each in found) for name in names}
 
     def sample(self, names: Sequence[str] | None = None, most: int | None = None) -> Sample:
@@ -159,29 +180,81 @@ class WorstCase:
     @cached_property
     def marginals(self) -> list[Marginal]:
         """Each scalar of the model under the baseline and the worst case, the most moved first."""
-        layers = self._problem.layers
-        titles = ("rows" if self._problem.origin.pooled else "prior", "likelihood")
-        found: list[Marginal] = []
+        every = [marginal for own in self._described.values() for marginal in own]
         with arithmetic():
-            for title, layer in zip(titles, layers.both, strict=True):
-                if names := [name for v in layer for name in v.names if name in self._names]:
-                    found += self._marginals(title, names)
-            return sorted(found, key=lambda marginal: -marginal.shift)
+            return sorted(every, key=lambda marginal: -marginal.shift)
 
-    def _marginals(self, layer: str, names: list[str]) -> Iterator[Marginal]:
+    @cached_property
+    def _described(self) -> dict[str, list[Marginal]]:
+        """Each variable's scalars, with the errors of their means."""
+        objective, census = self._objective, self._census
+        with objective.workers.session():
+            found = self._tallied()
+            numeric = [name for name in found if not found[name][0].labelled]
+            noise = precision.sampling_errors(objective, self._params, numeric)
+            closer, further = self._second_looks(found, numeric)
+            for name in numeric:
+                variable, marginals = self._problem.layers.variable(name), found[name]
+                errors = np.broadcast_to(noise[name], (2, *census.pilot[name].shape[1:]))
+                for j, own in enumerate(marginals):
+                    error = errors.reshape(2, -1)[:, j]
+                    if error.any():
+                        unknown = precision.is_unsettled(own) | [False, not self._carried()]
+                        error = np.where(unknown, np.inf, error)
+                    own = replace(own, errors=error)
+                    if closer:
+                        means = further[name].reshape(2, -1)[:, j] if name in further else None
+                        own = precision.refined(own, closer[name][j], means, bool(objective.floor))
+                    marginals[j] = precision.with_tails(
+                        own, variable, variable.names.index(name) + j, census
+                    )
+            return found
+
+    def _second_looks(
+        self, found: Mapping[str, list[Marginal]], names: list[str]
+    ) -> tuple[dict[str, list[Marginal]], dict[str, Array]]:
+        """Quadrature's points are placed for the value alone. So these are the marginals on closer
+        points, and the means of those with long tails on points that go further out."""
+        if "quadrature" not in self._objective.plan.recipe.methods:
+            return {}, {}
+
+        def again(far: bool) -> WorstCase:
+            return WorstCase(precision.replanned(self._objective, self._params, far), NO_PARAMETERS)
+
+        fixed = {
+            name for v in self._census.entries if isinstance(v.source, Table) for name in v.names
+        }
+        long = [k for k in names if k not in fixed and any(map(precision.has_long_tail, found[k]))]
+        further = {}
+        # So far out, the utility may overflow. The tail is then judged by the points in hand.
+        with suppress(BreakdownError, InputError):
+            further = again(True)._means(long) if long else {}
+        return again(False)._tallied(), further
+
+    def _tallied(self) -> dict[str, list[Marginal]]:
+        titles = ("rows" if self._problem.origin.pooled else "prior", "likelihood")
+        found: dict[str, list[Marginal]] = {}
+        for title, layer in zip(titles, self._problem.layers.both, strict=True):
+            if names := [name for v in layer for name in v.names if name in self._names]:
+                found |= self._marginals(title, names)
+        return found
+
+    def _marginals(self, layer: str, names: list[str]) -> dict[str, list[Marginal]]:
         pilot = self._census.pilot
         size = sum(pilot[name][:1].size for name in names)
         sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
         means = self._means([name for name in names if not is_label(pilot[name])])
         psa = self._problem.origin.psa
+        found: dict[str, list[Marginal]] = {name: [] for name in names}
         for name in names:
-            kind, meaning = (
-                self._census.kind(name),
-                "net benefit of " * bool(psa and name in psa.costs),
-            )
+            kind = self._census.kind(name)
+            meaning = "net benefit of " * bool(psa and name in psa.costs)
             for j, (part, values) in enumerate(self._parts(name, sample.columns[name])):
                 own = means[name].reshape(2, -1)[:, j] if name in means else None
-                yield Marginal(part, meaning + part, layer, *tally(values, sample), kind, own)
+                found[name].append(
+                    Marginal(part, meaning + part, layer, *tally(values, sample), kind, own)
+                )
+        return found
 
     def _parts(self, name: str, values: Array) -> Iterator[tuple[str, Array]]:
         return parts(name, values, [own for _, own in self._problem.layers.axes.get(name, ())])
@@ -192,6 +265,7 @@ class WorstCase:
 
         `shift` is how far the distribution moves, in baseline standard deviations. For a label,
         `level` is the value that gains the most weight, and the means are that value's chance.
+        `baseline_error` and `worst_error` are the errors of the means.
         """
         return ranking(self.marginals)
 
@@ -209,17 +283,8 @@ class WorstCase:
         coordinates, since ArviZ cannot summarise them."""
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError(f"count must be a whole number, 1 or more, not {count!r}.")
-        xarray, rng = require("xarray", "netcdf"), np.random.default_rng(seed)
         sample = self.sample(most=max(10 * count, _MOST_SCENARIOS))
-        chosen = rng.permutation(stratified(sample.worst, count, rng))
-        variables: dict[str, Any] = {}
-        coordinates: dict[str, Any] = {"chain": [0], "draw": np.arange(count)}
-        dimensions = _dimensions(sample.columns, self._problem.layers.axes)
-        for name, values in sample.columns.items():
-            coordinates |= {dim: as_index(own) for dim, own in dimensions[name].items() if own}
-            among = coordinates if is_label(values) else variables
-            among[name] = (["chain", "draw", *dimensions[name]], values[chosen][None])
-        return xarray.Dataset(variables, coordinates)
+        return as_dataset(sample, self._problem.layers.axes, count, seed)
 
     @cached_property
     def distortions(self) -> tuple[Distortion, Distortion]:
@@ -265,24 +330,8 @@ class WorstCase:
         return float(np.sqrt(between)), float(np.sqrt(within))
 
 
-def _dimensions(columns: Columns, axes: Mapping[str, Axes]) -> dict[str, dict[str, Any]]:
-    """Each variable's dimensions with their labels. One keeps its source's name, unless that has
-    been taken by something else."""
-    taken: dict[str, Any] = dict.fromkeys(["chain", "draw", *columns])
-    found: dict[str, dict[str, Any]] = {name: {} for name in columns}
-    for name, values in columns.items():
-        own = axes.get(name) or [(None, None)] * (values.ndim - 1)
-        for axis, ((dim, labels), size) in enumerate(zip(own, values.shape[1:], strict=True)):
-            if dim is None or taken.setdefault(dim, (labels, size)) != (labels, size):
-                dim = f"{name}_dim_{axis}"
-            found[name][dim] = labels
-    return found
-
-
-def _sums(columns: Columns, baseline: Array, worst: Array) -> dict[str, Array]:
-    return {
-        k: np.array([weighted_sum(a, w) for w in (baseline, worst)]) for k, a in columns.items()
-    }
+def _plain(array: Array) -> Any:
+    return array if array.ndim else float(array)
 
 
 def _bent(doubt: Doubt, block: Scenarios) -> Array:
