@@ -12,6 +12,7 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.model.functions import Columns
 from knightian.model.signals import is_label
+from knightian.objective.passes import GOLDEN
 
 INTERVAL = (0.05, 0.95)
 # A quantile is smoothed over these normal scores, which span several nodes, and may move this far.
@@ -32,9 +33,10 @@ class Sample(NamedTuple):
 
 
 def stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Positions in proportion to the weights. Even steps would keep time with a grid's rows."""
+    """Positions in proportion to the weights. Even steps would keep time with a grid's rows, and
+    independent ones would add noise."""
     cumulative = np.cumsum(weights)
-    marks = (np.arange(count) + rng.random(count)) / count * cumulative[-1]
+    marks = (np.arange(count) + (rng.random() + GOLDEN * np.arange(count)) % 1) / count * cumulative[-1]
     return np.minimum(np.searchsorted(cumulative, marks, "right"), np.flatnonzero(weights)[-1])
 
 
