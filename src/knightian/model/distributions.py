@@ -25,7 +25,13 @@ def _lineage(kind: Any) -> frozenset[str]:
 
 
 def is_distribution(value: Any) -> bool:
-    known = {"scipy.rv_frozen", "scipy.rv_generic", "scipy.multi_rv_frozen", "numpyro.Distribution"}
+    known = {
+        "scipy.gaussian_kde",
+        "scipy.rv_frozen",
+        "scipy.rv_generic",
+        "scipy.multi_rv_frozen",
+        "numpyro.Distribution",
+    }
     return (
         isinstance(value, Frozen)
         or bool(_ancestry(value) & known)
@@ -52,10 +58,36 @@ def to_law(value: Any) -> Law:
         return _elliptical(value.loc, value.shape, float(value.df))
     if "scipy.dirichlet_frozen" in ancestry:
         return Dirichlet((np.asarray(value.alpha, float)[None],))
-    if "scipy.multi_rv_frozen" in ancestry:
-        shape = np.shape(value.rvs(size=2, random_state=0))[1:]
-        return Sampler((), lambda rng, n: value.rvs(size=n, random_state=rng).reshape(n, *shape))
+    if ancestry & {"scipy.multi_rv_frozen", "scipy.gaussian_kde"}:
+        shape = _drawn(value, np.random.default_rng(0), 2).shape[1:]
+        return Sampler((), lambda rng, n: _drawn(value, rng, n).reshape(n, *shape))
     return _from_new_scipy(value)
+
+
+def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
+    """Draws along the first axis, which SciPy's joint distributions each give in their own way."""
+    if "scipy.gaussian_kde" in _ancestry(value):
+        draws = value.resample(count, rng).T
+        return draws[:, 0] if value.d == 1 else draws
+    if "scipy.dirichlet_multinomial_frozen" in _ancestry(value):
+        if np.ndim(value.alpha) > 1:
+            raise InputError("stats.dirichlet_multinomial takes one vector of parameters here.")
+        return rng.multinomial(int(value.n), rng.dirichlet(value.alpha, count))
+    draws = value.rvs(size=count, random_state=rng)
+    return np.stack(draws, -1) if isinstance(draws, tuple) else np.asarray(draws)
+
+
+def _successes(chances: Array, loc: Array) -> Table:
+    """The count among trials that each have their own chance, with a row of those for each law."""
+    if chances.ndim != 2 or loc.ndim != 1:
+        raise InputError("stats.poisson_binom takes one vector of chances here.")
+    if not ((chances >= 0) & (chances <= 1)).all():
+        raise InputError("The chances of stats.poisson_binom must lie between 0 and 1.")
+    logw = np.full((len(chances), chances.shape[1] + 1), -np.inf)
+    logw[:, 0] = 0
+    for chance in chances.T[..., None]:
+        logw = np.logaddexp(logw + np.log1p(-chance), np.roll(logw, 1, -1) + np.log(chance))
+    return Table((logw, loc[:, None] + np.arange(logw.shape[1])))
 
 
 def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
@@ -71,13 +103,20 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
         raise InputError(f"stats.{family.name} needs its parameters: {', '.join(missing)}.")
     if hasattr(family, "xk"):
         return Table((np.log(family.pk)[None], spread(family.xk + given.get("loc", 0), 1)))
+    if family.name == "poisson_binom":  # Its one parameter is a vector, and not many laws.
+        return _successes(spread(given["p"], 1), spread(given.get("loc", 0), 1))
     parameters = [given.get("loc", 0.0), given.get("scale", 1.0), *(given[n] for n in names)]
     arrays = [np.asarray(spread(parameter, 1), float) for parameter in parameters]
     inner = np.broadcast_shapes(*(a.shape[1:] for a in arrays))
-    lined_up = (a.reshape(len(a), *(1,) * (1 + len(inner) - a.ndim), *a.shape[1:]) for a in arrays)
+    lined_up = [a.reshape(len(a), *(1,) * (1 + len(inner) - a.ndim), *a.shape[1:]) for a in arrays]
+    form = getattr(family, "parameterization", None)
+    if form == "S1":  # At α = 1 the scale of a stable law in this form also moves it.
+        loc, scale, alpha, beta = lined_up
+        lined_up[0] = loc + np.where(alpha == 1, 2 / np.pi * beta * scale * np.log(scale), 0)
     # Freezing copies the family. The shared one lets the laws of many calls be stacked.
     shared = getattr(stats, family.name, None)
-    family = shared if type(shared) is type(family) else family
+    if type(shared) is type(family) and getattr(shared, "parameterization", None) == form:
+        family = shared
     return Independent(
         tuple(np.broadcast_to(a, (len(a), *inner)) for a in lined_up),
         NORMAL if family is stats.norm else family,
@@ -180,15 +219,26 @@ _NUMPYRO: dict[str, Callable[[Callable[[str], Array]], tuple[Any, ...]]] = {
 
 
 def _from_numpyro(value: Any) -> Law:
+    from scipy import special
+
     shape, inner = tuple(value.shape()), value
     while type(inner).__name__ in {"Independent", "ExpandedDistribution"}:
         inner = inner.base_dist
+    by_logits = type(inner).__name__.endswith("Logits")
     name = type(inner).__name__.removesuffix("Probs").removesuffix("Logits")
     name = "GammaPoisson" if name.startswith("NegativeBinomial") else name
 
     def parameter(key: str) -> Array:
-        return np.asarray(getattr(inner, key), float)
+        # NumPyro would work out the chances in single precision.
+        return (
+            special.expit(parameter("logits"))
+            if key == "probs" and by_logits
+            else np.asarray(getattr(inner, key), float)
+        )
 
+    if by_logits and name in ("Bernoulli", "Categorical") and not shape:
+        logits = np.r_[[0.0] * (name == "Bernoulli"), parameter("logits")]
+        return Table((special.log_softmax(logits)[None], np.arange(len(logits))[None]))
     if name in _NUMPYRO:
         return _classic(*_NUMPYRO[name](lambda key: np.broadcast_to(parameter(key), shape)))
     if name.endswith("TruncatedDistribution") and type(inner.base_dist).__name__ == "Normal":
