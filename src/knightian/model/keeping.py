@@ -96,6 +96,14 @@ class Keeper:
         """Whether something that was too large to copy is seen to have changed."""
         return any(fingerprint(value) != before for value, before in self._watched)
 
+    @property
+    def labelled(self) -> list[Any]:
+        """The Series and frames that have been met."""
+        return [value for value, _ in self._copies.values() if isinstance(value, _PANDAS)]
+
+    def substitute(self, value: Any, other: Any) -> None:
+        self._copies[id(value)] = value, other
+
     def leave(self, labels: Iterable[Any]) -> None:
         """Code may know these by their identity, so they are never copied."""
         self._copies |= {id(x): (x, x) for x in labels if not isinstance(x, _PLAIN)}

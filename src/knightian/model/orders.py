@@ -10,12 +10,15 @@ from knightian.model.functions import Function
 from knightian.model.variables import Variable
 
 # Each order in which labels arrive, and the name that first brought it.
-_Orders: TypeAlias = dict[tuple[Any, ...], str]
+Orders: TypeAlias = dict[tuple[Any, ...], str]
 
 
 def parameter_axes(names: Sequence[str], distribution: Any) -> dict[str, Axes]:
     """The labels of a frozen SciPy distribution whose parameters are Series."""
     if len(names) > 1 or not hasattr(distribution, "kwds"):
+        return {}
+    # These labels are those of the trials, and the variable is their count.
+    if getattr(getattr(distribution, "dist", None), "name", None) == "poisson_binom":
         return {}
     parameters = map(as_labelled, [*distribution.args, *distribution.kwds.values()])
     indexes = [p.index for p in parameters if p is not None and p.ndim == 1]
@@ -30,6 +33,14 @@ def parameter_axes(names: Sequence[str], distribution: Any) -> dict[str, Axes]:
     return {names[0]: ((None, labels[0]),)} if labels else {}
 
 
+def declared(axes: Mapping[str, Axes], actions: Mapping[str, Action]) -> dict[str, Orders]:
+    orders: dict[str, Orders] = {
+        name: {labels: name for _, labels in own if labels} for name, own in axes.items()
+    }
+    orders |= {name: {own: name for own in a.axes if own} for name, a in actions.items()}
+    return orders
+
+
 def refuse_crossed(
     utility: Function,
     variables: Sequence[Variable],
@@ -38,41 +49,49 @@ def refuse_crossed(
 ) -> None:
     """Refuse two orders of the same labels that reach one function, themselves or through a
     variable that was worked out from them."""
-    orders: dict[str, _Orders] = {
-        name: {labels: name for _, labels in own if labels} for name, own in axes.items()
-    }
-    orders |= {name: {own: name for own in a.axes if own} for name, a in actions.items()}
+    orders = declared(axes, actions)
     for variable in variables:
         if isinstance(variable.source, Function):
-            orders |= dict.fromkeys(variable.names, _arriving(variable.source, orders, actions))
-    _arriving(utility, orders, actions)
+            orders |= dict.fromkeys(variable.names, arriving(variable.source, orders, actions))
+    arriving(utility, orders, actions)
 
 
-def _spelled(labels: tuple[Any, ...]) -> list[str]:
+def spelled(labels: tuple[Any, ...]) -> list[str]:
     """Gold and gold are one label, unless one vector has both."""
     texts = list(map(str, labels))
     plain = list(map(plain_label, texts))
     return plain if len(set(plain)) == len(plain) else texts
 
 
-def _arriving(
-    function: Function, orders: Mapping[str, _Orders], actions: Mapping[str, Action]
-) -> _Orders:
-    arriving = {own: k for name in function.names for own, k in orders.get(name, {}).items()}
+def arriving(
+    function: Function, orders: Mapping[str, Orders], actions: Mapping[str, Action]
+) -> Orders:
+    found = {own: k for name in function.names for own, k in orders.get(name, {}).items()}
     seen: dict[frozenset[str], tuple[Any, ...]] = {}
     # An action's names are the easier to change, so a variable's order comes first.
-    for labels in sorted(arriving, key=lambda labels: arriving[labels] in actions):
-        first = seen.setdefault(frozenset(_spelled(labels)), labels)
-        if _spelled(first) != _spelled(labels):
-            name = arriving[labels]
-            remedy = (
-                f"Give {name!r} the names {shown(first)}"
-                if name in actions
-                else f"Select {name!r} in the other's order, as in frame[{shown(first)}]"
-            )
-            raise InputError(
-                f"{function.role} gets plain arrays, which it would pair wrongly: "
-                f"{arriving[first]!r} is in the order {shown(first)}, and {name!r} in the order "
-                f"{shown(labels)}. {remedy}."
-            )
-    return arriving
+    for labels in sorted(found, key=lambda labels: found[labels] in actions):
+        first = seen.setdefault(frozenset(spelled(labels)), labels)
+        if spelled(first) != spelled(labels):
+            name = found[labels]
+            raise crossed(function, repr(found[first]), first, repr(name), labels, name in actions)
+    return found
+
+
+def crossed(
+    function: Function,
+    one: str,
+    first: tuple[Any, ...],
+    other: str,
+    labels: tuple[Any, ...],
+    action: bool = False,
+) -> InputError:
+    """The error for `one` vector in the `first` order beside an `other`, which may be an action."""
+    remedy = (
+        f"Give {other} the names {shown(first)}"
+        if action
+        else f"Select {other} in the other's order, as in frame[{shown(first)}]"
+    )
+    return InputError(
+        f"{function.role} gets plain arrays, which it would pair wrongly: {one} is in the order "
+        f"{shown(first)}, and {other} in the order {shown(labels)}. {remedy}."
+    )
