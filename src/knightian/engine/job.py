@@ -13,6 +13,7 @@ from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import take_census
 from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.objective.accuracy import Assessment, assess
@@ -114,7 +115,9 @@ class Job:
     def recipe(self) -> Recipe:
         cache, key = self.problem.cache, ("census", forced())
         if key not in cache:
-            cache[key] = take_census(self.problem)
+            census = take_census(self.problem)
+            refuse_hidden_crossings(self.problem, census.pilot)
+            cache[key] = census
         recipe = Recipe(
             self.problem,
             cache[key],

@@ -36,7 +36,9 @@ def stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
     """Positions in proportion to the weights. Even steps would keep time with a grid's rows, and
     independent ones would add noise."""
     cumulative = np.cumsum(weights)
-    marks = (np.arange(count) + (rng.random() + GOLDEN * np.arange(count)) % 1) / count * cumulative[-1]
+    marks = (
+        (np.arange(count) + (rng.random() + GOLDEN * np.arange(count)) % 1) / count * cumulative[-1]
+    )
     return np.minimum(np.searchsorted(cumulative, marks, "right"), np.flatnonzero(weights)[-1])
 
 
