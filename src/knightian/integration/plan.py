@@ -99,7 +99,7 @@ class Recipe:
         )
 
     @cached_property
-    def _panels(self) -> int:
+    def panels(self) -> int:
         """Small problems start with many panels, so that a narrow feature is not stepped over."""
         layers = zip(self.problem.layers.both, self.methods, strict=True)
         free = sum(
@@ -192,7 +192,7 @@ class Recipe:
                     "A variable is a table in some scenarios and has a density in others, so their "
                     "chances cannot be compared. Use one kind throughout."
                 ) from None
-        return quadrature.integrate(task, tolerance, self._panels, self.wide)
+        return quadrature.integrate(task, tolerance, self.panels, self.wide)
 
     def likelihood(
         self,

@@ -37,11 +37,11 @@ _DISTANCES = np.array([[1e6, 1e12]])
 
 class _Closer(Recipe):
     @cached_property
-    def _panels(self) -> int:
+    def panels(self) -> int:
         coordinates = sum(
             entry.kind == "continuous" and entry.free for entry in self.census.entries.values()
         )
-        usual = super()._panels
+        usual = super().panels
         # The sizes are those at about ten panels to a coordinate.
         room = (_MOST_POINTS / (self.size(0) * self.size(1))) ** (1 / max(coordinates, 1))
         return max(2 * int(min(_CLOSER * usual, 10 * room) / 2), usual + 2)
