@@ -56,7 +56,7 @@ def arithmetic() -> Iterator[None]:
 
     Both settings belong to the thread, so every task enters this again.
     """
-    caught_up_with_jax()
+    _caught_up_with_jax()
     enable = getattr(sys.modules.get("jax"), "enable_x64", None)
     if enable is not None or _thread.waiting is not None:
         with np.errstate(all="ignore"), nullcontext() if enable is None else enable(True):
@@ -69,13 +69,19 @@ def arithmetic() -> Iterator[None]:
             _thread.waiting = None
 
 
-def caught_up_with_jax() -> bool:
+def _caught_up_with_jax() -> bool:
     """Turn on double precision if JAX has been imported within `arithmetic`, and say if it has."""
     if _thread.waiting is None or not hasattr(sys.modules.get("jax"), "enable_x64"):
         return False
     scope, _thread.waiting = _thread.waiting, None
     scope.enter_context(sys.modules["jax"].enable_x64(True))
     return True
+
+
+def precisely(function: Callable[..., State], *arguments: Any) -> State:
+    """Call the user's code, and again if it was the first to import JAX."""
+    result = function(*arguments)
+    return function(*arguments) if _caught_up_with_jax() else result
 
 
 class _Process:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, caught_up_with_jax, forced
+from knightian.backend import Array, forced, precisely
 from knightian.errors import InputError, KnightianError
 from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
@@ -121,8 +121,7 @@ class Function:
         """The result for one scenario. An exception comes back with that scenario, unless it is one
         where NumPy would give NaN and the caller is `forgiving`."""
         try:
-            result = self._attempt(arguments)
-            return self._attempt(arguments) if caught_up_with_jax() else result
+            return precisely(self._attempt, arguments)
         except KnightianError:
             raise
         except Exception as error:
@@ -263,7 +262,7 @@ class Function:
                 self._graphs, self._programs = {}, {}
             if "rng" in example:
                 example["rng"] = np.array([np.random.default_rng(0)])
-            graph = self._graphs[key] = _Graph(trace(self.call, example, given), given)
+            graph = self._graphs[key] = _Graph(precisely(trace, self.call, example, given), given)
         if isinstance(result := graph.result, Unfollowed) and example:
             raise Unfollowable(result.reason)
         if "rng" in example and isinstance(result, Fork):
