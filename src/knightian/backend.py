@@ -84,6 +84,22 @@ def precisely(function: Callable[..., State], *arguments: Any) -> State:
     return function(*arguments) if _caught_up_with_jax() else result
 
 
+def _set_threads(counts: list[tuple[Any, int]]) -> None:
+    """threadpoolctl lets the first thread that sets OpenBLAS's count own it for as long as that
+    thread lives. So one that ends at once goes first, and this one only if that had no effect."""
+
+    def change() -> None:
+        for library, count in counts:
+            if library.num_threads != count:
+                library.set_num_threads(count)
+
+    if any(library.num_threads != count for library, count in counts):
+        brief = threading.Thread(target=change)
+        brief.start()
+        brief.join()
+        change()
+
+
 class _Process:
     """The settings that belong to the whole process, held from the first call's start to the last
     one's end. Only what was changed here is put back, so that another thread's changes stand."""
@@ -101,14 +117,12 @@ class _Process:
 
             self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
             self.modules = len(sys.modules)
-        for library in self.libraries:
-            if library.filepath not in self.threads:
-                self.threads[library.filepath] = library, library.num_threads
-                library.set_num_threads(1)
+        new = [library for library in self.libraries if library.filepath not in self.threads]
+        self.threads |= {library.filepath: (library, library.num_threads) for library in new}
+        _set_threads([(library, 1) for library in new])
 
     def restore(self) -> None:
-        for library, count in self.threads.values():
-            library.set_num_threads(count)
+        _set_threads(list(self.threads.values()))
         self.threads.clear()
         for entry in list(warnings.filters):
             if getattr(entry[3], "pattern", None) == _SCIPY:
