@@ -9,9 +9,11 @@ import numpy as np
 
 from knightian.backend import forced
 from knightian.doubts import TRUST, Doubt
+from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import take_census
 from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.objective.accuracy import Assessment, assess
@@ -113,7 +115,9 @@ class Job:
     def recipe(self) -> Recipe:
         cache, key = self.problem.cache, ("census", forced())
         if key not in cache:
-            cache[key] = take_census(self.problem)
+            census = take_census(self.problem)
+            refuse_hidden_crossings(self.problem, census.pilot)
+            cache[key] = census
         recipe = Recipe(
             self.problem,
             cache[key],
@@ -130,6 +134,10 @@ class Job:
         lone = 1 << int(np.log2(max(effort / recipe.size(int(sampled[0])), 1)))
         draws = (512, 64) if all(sampled) else (max(lone, 512), max(lone, 64))
         return self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
+
+    @property
+    def hazards(self) -> Hazards:
+        return Hazards.of(self.problem, self.recipe.census)
 
     def _kind(self, recipe: Recipe) -> str:
         return (
@@ -180,6 +188,7 @@ class Job:
 
     def value(self, policy: Policy, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value on points of its own, with as many as the tolerance needs."""
+        self.hazards.refuse(policy)
         recipe = replace(recipe, anchors=(policy,), axes=(), strict=True)
         while True:
             plan = self.plan(recipe)

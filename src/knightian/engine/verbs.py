@@ -1,17 +1,19 @@
 """`solve` and `evaluate`."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from knightian.doubts import Doubt
-from knightian.engine import extras, signals
+from knightian.engine import extras, keeping, signals
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
 from knightian.engine.validation import cross_validated, memorable
-from knightian.errors import InputError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.coded import Coded
 from knightian.model.functions import Function
 from knightian.model.policies import Constant, Policy
@@ -22,6 +24,13 @@ from knightian.objective.objective import Objective
 from knightian.results.method import Method, method
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
+
+# A sampled problem is solved again on this many other seeds, to see which digits are settled.
+_RIVALS = 2
+_HEMMED = (
+    "Ruin limits the decision: further on, the utility is −∞ or undefined in a scenario that the "
+    "model allows, however unlikely it is."
+)
 
 
 def solve(
@@ -54,7 +63,7 @@ def solve(
     job = Job.checked(
         problem, ambiguity, misspecification, tolerance, max_draws, seed, client, time_limit
     )
-    return solve_job(job, start=None if start is None else _policy(problem, start))
+    return solve_job(job, start=None if start is None else _policy(job.problem, start))
 
 
 def evaluate(
@@ -74,7 +83,7 @@ def evaluate(
     The other arguments are those of `solve`.
     """
     job = Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
-    return evaluate_job(job, _policy(problem, {} if decision is None else decision))
+    return evaluate_job(job, _policy(job.problem, {} if decision is None else decision))
 
 
 def solve_job(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Solution:
@@ -116,6 +125,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
     census = job.recipe.census
     value, gap = answer.value, cache(answer.gap)
+    keeping.keep(job, policy)
 
     @cache
     def assessment() -> Assessment:
@@ -126,28 +136,45 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         valued: Valued = answer.valued or job.value(policy, job.recipe)
         return valued.assessment
 
+    def carried() -> bool:
+        return assessment().error < math.inf
+
     def worst_case() -> WorstCase:
+        keeping.confirm(job, policy, value)
         if fit is not None and fit.found.saddle is not None:
-            return WorstCase(*fit.found.saddle())
+            return WorstCase(*fit.found.saddle(), carried)
         if (
             answer.valued is None
             and fit is not None
             and not problem.layers.acted
             and problem.rule is None
         ):
-            return WorstCase(fit.objective, fit.found.params)
+            return WorstCase(fit.objective, fit.found.params, carried)
         plan = (answer.valued or job.value(policy, job.recipe)).plan
-        return WorstCase(Objective(plan, Given(policy), job.doubts, job.workers), NO_PARAMETERS)
+        objective = Objective(plan, Given(policy), job.doubts, job.workers)
+        return WorstCase(objective, NO_PARAMETERS, carried)
 
     @cache
     def told() -> Method:
         rule = policy.function if isinstance(policy, Coded) else None
         concave = fit is None or (gap() is None and fit.objective.proof.concave)
-        return method(job.recipe, rule, answer.ending, gap(), concave)
+        found = method(job.recipe, rule, answer.ending, gap(), concave)
+        edge = [_HEMMED] * answer.hemmed
+        return Method("\n".join([found.text, *edge]), (*found.caveats, *edge))
 
     def under(ambiguity: Doubt | None) -> Solution:
+        keeping.confirm(job, policy, value)
         other = replace(job, ambiguity=ambiguity, misspecification=None)
         return solve_job(other) if optimised else evaluate_job(other, policy)
+
+    def rivals() -> list[Policy]:
+        """The rules that other random points give."""
+        count = _RIVALS if job.recipe.batches else 1
+        found = []
+        for step in range(1, 1 + count * (optimised and job.sampled)):
+            with suppress(BreakdownError, ConvergenceError):
+                found.append(steered(replace(job, seed=job.seed + step)).policy)
+        return found
 
     deferred: Mapping[str, Callable[..., Any]] = {
         "error": lambda: assessment().error,
@@ -155,6 +182,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         "gap": gap,
         "method": lambda: told().text,
         "caveats": lambda: told().caveats,
+        "rivals": cache(rivals),
         "job": lambda: job,
         "worst_case": worst_case,
         "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),
