@@ -21,6 +21,9 @@ _TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
 # Without `max_draws`, sampling gives up beyond this many scenarios.
 _MOST_DRAWS = {"sobol": 2**27, "simulator": 2**24}
 _MOST_PRIOR_POINTS = 2**22
+# A mixture's points are dear. Where the user set no tolerance, this many are enough once the error
+# is within a simulator's.
+_MIXED_DRAWS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +191,8 @@ class Job:
             allowed = self.allowed(valued)
             if valued.assessment.numerical <= allowed or not grow or not self.sampled:
                 return valued
+            if self._settles(valued):
+                return valued
             # No number of draws shows where a simulator's support ends.
             if (
                 valued.assessment.numerical == np.inf
@@ -199,6 +204,12 @@ class Job:
             if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
                 return valued
             recipe = larger
+
+    def _settles(self, valued: Valued) -> bool:
+        found, recipe = valued.assessment, valued.plan.recipe
+        enough = found.proposals and recipe.size(0) * recipe.size(1) >= _MIXED_DRAWS
+        close = found.numerical <= _TOLERANCES["simulator"] * found.scale
+        return bool(enough and close and not self.tolerance and not self.max_draws)
 
     def spent(self, recipe: Recipe) -> bool:
         """Whether the budget of draws allows no more."""
@@ -253,7 +264,7 @@ class Job:
             self.allowed(valued), 0 if self.tolerance else _TOLERANCES["sobol"] * found.scale
         )
         if found.numerical <= allowed + 1e-12 * abs(found.value) or (
-            self.max_draws and self.sampled
+            (self.max_draws and self.sampled) or self._settles(valued)
         ):
             return valued
         if self.sampled:

@@ -20,6 +20,8 @@ LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots()
 # is for one that has the problem to itself.
 _SUMMED, _ALONE = 600, 2**20
 _CORE = 2.75
+# The end nodes lie this far inside their panel, so that each is on its own side of a jump there.
+CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
 _SMALL = 4 * NODES
 
@@ -112,6 +114,18 @@ class Chart:
 
     def locate(self, s: Array, rows: Array) -> tuple[Array, Array]:
         """z at s, and the log of its density in s."""
+        z, stretch = self._unlinked(s, rows)
+        return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+
+    def at(self, s: Array, rows: Array) -> Array:
+        """x at s."""
+        return self.marginal.take(rows).value(self._unlinked(s, rows)[0])
+
+    def scan(self, distances: Array, rows: Array) -> Array:
+        """The places at these numbers of spreads from the centre, as far as the chart goes."""
+        return np.clip(np.arcsinh(distances), self.limits[rows, :1], self.limits[rows, 1:])
+
+    def _unlinked(self, s: Array, rows: Array) -> tuple[Array, Array]:
         low, high, spread = self.low[rows], self.high[rows], self.spread[rows]
         z = y = self.centre[rows] + spread * np.sinh(s)
         stretch = spread * np.cosh(s)
@@ -126,7 +140,7 @@ class Chart:
             # From z as rounded, so that a density with a pole at the end stays smooth.
             stretch = stretch * np.where(below, z - low, 1) * np.where(above, high - z, 1)
             stretch = stretch / np.where(below & above, high - low, 1)
-        return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+        return z, stretch
 
     def position(self, x: Array) -> Array:
         """Where each row has these values on its chart. It is NaN outside the support."""
@@ -171,7 +185,9 @@ class Chart:
     def nodes(self, panels: Panels) -> Nodes:
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
-        z, logw = self.locate(low + (high - low) * (nodes + 1) / 2, rows)
+        s = low + (high - low) * (nodes + 1) / 2
+        s[:, :: NODES - 1] += np.minimum(CLEARANCE, 1e-3 * (high - low)) * np.array([1, -1])
+        z, logw = self.locate(s, rows)
         logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
         at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])
         closed, lump = at_limit & self.bounded[rows], np.zeros(z.shape)
@@ -204,6 +220,13 @@ class CountChart(Chart):
         far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), 4e15)
         ends = np.where(self.bounded, np.hstack([self.low, self.high]), self.centre + far * [-1, 1])
         self.limits = ends + np.array([0, 1])
+
+    def at(self, s: Array, rows: Array) -> Array:
+        return self.marginal.take(rows).value(np.floor(s))
+
+    def scan(self, distances: Array, rows: Array) -> Array:
+        wanted = self.centre[rows] + self.spread[rows] * distances
+        return np.clip(wanted, self.limits[rows, :1], self.limits[rows, 1:] - 0.5)
 
     def start(self, count: int, rough: bool) -> Panels:
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]

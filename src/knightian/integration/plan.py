@@ -12,6 +12,7 @@ from knightian.doubts import TRUST, Doubt, normalise
 from knightian.errors import BreakdownError, InputError, KnightianError
 from knightian.integration import quadrature, sampling
 from knightian.integration.census import Census, Method
+from knightian.integration.features import Features
 from knightian.integration.points import Outcome, Points, Ruin, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
 from knightian.model.functions import Columns, Function
@@ -108,6 +109,16 @@ class Recipe:
         return int(np.clip(2 * round(5 * room), 6, 128))
 
     @cached_property
+    def features(self) -> Features | None:
+        """What the graphs show under the first anchor. A sum has no use for it."""
+        if self.exact or not self.anchors:
+            return None
+        entries = self.census.entries.items()
+        widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
+        counts = [variable for variable, entry in entries if entry.kind == "count"]
+        return Features(self.problem, self.census.pilot, widths, counts, self.anchors[0])
+
+    @cached_property
     def _needs(self) -> list[str]:
         return list(dict.fromkeys([*self.problem.payoff.names, *self.problem.observed]))
 
@@ -128,6 +139,7 @@ class Recipe:
 
     def _risk(self, probing: bool, theta: Columns, count: int, number: int) -> Outcome:
         recipe = replace(self, anchors=self.anchors[:1], tolerance=1e-3) if probing else self
+        vars(recipe)["features"] = self.features
         with arithmetic():
             try:
                 points = recipe.likelihood(theta, count, (2, number), probing=probing, valued=True)
@@ -173,6 +185,7 @@ class Recipe:
             self.strict and self.checked,
             # Code that runs a scenario at a time may well loop over a count.
             reach=(1e100, 1e15 if self.batches else 1e5),
+            features=self.features,
         )
 
     def _integrate(self, task: Task, layer: int, tolerance: float) -> Points:
@@ -180,7 +193,7 @@ class Recipe:
             evidence = task.informed or any(variable.evidence for variable in task.variables)
             aim = self.strict and (evidence or not task.doubt.trusting)
             replicates = 2 if layer and self.methods[0] == "sample" else REPLICATES
-            scout = self.strict and not (self.simulates or evidence or task.lenient)
+            scout = self.strict and not (self.simulates or evidence)
             check = task.checked and not self.simulates and (not layer or task.seed[-1] == 0)
             return sampling.sample(task, self.draws[layer], replicates, aim, scout, check)
         if self.methods[layer] == "sum":

@@ -1,7 +1,7 @@
 """What the three ways of integrating a layer take and give."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Doubt, Rows
 from knightian.errors import InputError
+from knightian.integration.features import Features, Gaps
 from knightian.model.finite import split
 from knightian.model.functions import Columns, describe
 from knightian.model.laws import Density, Law, Laws, Table
@@ -79,6 +80,7 @@ class Task:
     # How far out the tails are probed: a value, and a count.
     reach: tuple[float, float] = (1e100, 1e15)
     map: Callable[..., Iterable[Any]] = map
+    features: Features | None = None
 
     # Laws that depend on the context alone, which every walk over the layer would rebuild.
     known: dict[Variable, Laws] = field(default_factory=dict)
@@ -90,6 +92,14 @@ class Task:
         if variable not in self.known:
             self.known[variable] = variable.laws(arguments, count)
         return self.known[variable]
+
+    def gaps(self, variables: Sequence[Variable]) -> Gaps | None:
+        """The gaps that these variables move."""
+        return self.features and self.features.moved_by(variables)
+
+    def rows(self, rows: Array) -> "Task":
+        context = {name: values[rows % len(values)] for name, values in self.context.items()}
+        return replace(self, context=context, count=len(rows), known={})
 
     def parents(self, variable: Variable) -> list[str]:
         """The names that a variable's law needs, with the signals in place of any action."""
@@ -118,7 +128,8 @@ class Points:
         draws: for each `Draws`, which draw each point holds, and the number of chains.
         replicate: for sampled points, which of several independent sets each belongs to.
         importance: for quadrature, each point's weight under the baseline and the worst cases.
-        error: each row's error of quadrature.
+        error: each row's error of quadrature, or from features that its sample cannot reach.
+        proposals: for sampled points, how many modes and rare events have one of their own.
         values, scale: T for each decision and row, and the size of u, if they were needed.
     """
 
@@ -132,6 +143,7 @@ class Points:
     scale: Array = 0.0
     ruin: Ruin | None = None
     importance: Array = None
+    proposals: int = 0
 
 
 def table_step(variable: Variable, law: Table) -> tuple[Array, Sequence[Array]]:

@@ -217,7 +217,7 @@ class _Walk:
         for where, law in laws.groups(len(logw)):
             check_law(variable, law, self.task.sizes[number])
             own = scores if len(where) == len(scores) else scores[where]
-            logw[where], columns = self._sample(number, variable, law, own)
+            logw[where], columns = self._sample(number, variable, law, own, int(where[0]))
             parts.append((where, columns))
         new = parts[0][1]
         if len(parts) > 1:
@@ -236,8 +236,9 @@ class _Walk:
         )
 
     def _sample(
-        self, number: int, variable: Variable, law: Law, scores: Array
+        self, number: int, variable: Variable, law: Law, scores: Array, first: int
     ) -> tuple[Array, Columns]:
+        """`first` numbers the first of the points, so that no two laws share their draws."""
         assert self.source is not None
         names, logw = variable.names, 0.0
         if isinstance(law, Table):
@@ -259,7 +260,7 @@ class _Walk:
         if isinstance(law, Sampler):
             if variable.evidence:
                 raise InputError(f"{variable.title} has no density here to condition on.")
-            values = law.draw(np.random.default_rng([*self.task.seed, number]), len(scores))
+            values = law.draw(np.random.default_rng([*self.task.seed, number, first]), len(scores))
             return logw, dict(zip(names, split(values, names, 1), strict=True))
         assert isinstance(law, Density)
         if (values := self.source.whole(law, scores)) is not None:

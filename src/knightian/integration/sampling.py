@@ -1,16 +1,17 @@
 """Scrambled Sobol points moved to the worst case, and seeded draws for simulators."""
 
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import normalise
+from knightian.doubts import Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 from knightian.integration import scouting, tails
+from knightian.integration.covering import cover
+from knightian.integration.mixture import Component, Mixture
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
 from knightian.model.laws import Density
@@ -18,13 +19,6 @@ from knightian.model.marginals import Marginal
 
 _BITS = 30
 _MOST_MOVES, _PROBING_MOVES = 60, 3
-
-
-class Proposal(NamedTuple):
-    """For each row, a normal distribution of scores: mean + root·e, with a symmetric root."""
-
-    mean: Array
-    root: Array | None = None
 
 
 @lru_cache(8)
@@ -39,7 +33,9 @@ class _Sobol:
     """Independent copies of one net, each under a random digital shift. Every other copy follows
     the proposal. The rest stay with the baseline, whose own mass T needs as much as the tilt's."""
 
-    def __init__(self, task: Task, size: int, replicates: int, proposal: Proposal | None) -> None:
+    def __init__(
+        self, task: Task, size: int, replicates: int, proposal: Component | Mixture | None
+    ) -> None:
         self.task, self.size, self.copies, self.proposal = task, size, 2 * replicates, proposal
         self.scores: Array = None
         # The log-weights that would make the points a sample of the proposal.
@@ -54,20 +50,21 @@ class _Sobol:
         if all(variable.simulated for variable in self.task.variables):
             return np.zeros((1, 1, shape[2])), np.zeros((1, 1, 1, dimensions))
         rng = np.random.default_rng(self.task.seed)
-        shifts = rng.integers(2**_BITS, size=(rows, 1, self.copies, dimensions), dtype=np.uint32)
-        scores = ndtri(
-            ((_net(before * each, dimensions, self.task.seed[0])[:, None] ^ shifts) + 0.5)
-            / 2**_BITS
-        )
-        scores = self.scores = scores.reshape(rows, -1, dimensions)
+        # A mixture's component is chosen by one more coordinate of the net.
+        extra = int(isinstance(self.proposal, Mixture))
+        size = rows, 1, self.copies, dimensions + extra
+        shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
+        net = _net(before * each, dimensions + extra, self.task.seed[0])
+        units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
+        scores = self.scores = ndtri(units[..., extra:])
         if self.proposal is None:
             return np.zeros((1, 1, shape[2])), scores.reshape(*shape, -1)
-        mean, root = self.proposal.mean[:, None], self.proposal.root
-        scores[:, 1::2] = mean + (scores[:, 1::2] if root is None else scores[:, 1::2] @ root)
-        own = scores - mean if root is None else (scores - mean) @ np.linalg.inv(root)
-        log_ratio = (np.vecdot(scores, scores) - np.vecdot(own, own)) / 2
-        if root is not None:
-            log_ratio -= np.linalg.slogdet(root)[1][:, None]
+        if isinstance(self.proposal, Mixture):
+            scores[:, 1::2] = self.proposal.draw(units[:, 1::2, 0], scores[:, 1::2])
+        else:
+            mean, root = self.proposal.mean[:, None], self.proposal.root
+            scores[:, 1::2] = mean + (scores[:, 1::2] if root is None else scores[:, 1::2] @ root)
+        log_ratio = self.proposal.log_ratio(scores)
         logw = _mixed(log_ratio.reshape(rows, -1, self.copies // 2, 2))
         self.log_proposal = logw.reshape(rows, -1) + log_ratio
         return logw.reshape(shape), scores.reshape(*shape, -1)
@@ -95,7 +92,7 @@ def _mixed(log_ratio: Array) -> Array:
 
 
 def draw(
-    task: Task, size: int, replicates: int, proposal: Proposal | None
+    task: Task, size: int, replicates: int, proposal: Component | Mixture | None
 ) -> tuple[Points, _Sobol]:
     """About `size` points for each row, and their source."""
     source = _Sobol(task, size, replicates, proposal)
@@ -121,67 +118,83 @@ def value(task: Task, points: Points) -> Points:
 
 
 def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check: bool) -> Points:
-    """The layer's points: moved to the worst case if `aim`, stretched to any rare hazard if
-    `scout`, and with the tails probed for a breakdown if `check`."""
+    """The layer's points: moved to the worst case if `aim`, and to its other modes and any
+    rare hazard if `scout`, and with the tails probed for a breakdown if `check`."""
     rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
     check, proposal = check and any(task.sizes), None
-    probes = tails.probe(_rows(task, rows)) if check else None
-    if aim and any(task.sizes) and (probes is None or probes.ruin is None):
-        proposal = _aim_rows(task)
+    probes = tails.probe(task.rows(rows)) if check else None
+    aimed = cache(partial(_aim_rows, task))
+
+    def pilot(row: Task) -> tuple[Component, Rows, float]:
+        own = None if not aim else aimed() if row is task else _aim(row, None)
+        own = own or Component(np.zeros((1, int(slots(task.sizes)[-1]))))
+        return own, *_tilted(row, own)
+
+    sound = any(task.sizes) and (probes is None or probes.ruin is None)
+    lowest = task.doubt.operator().kernel.reaches_worst
+    survey = cover(task, pilot) if sound and scout and not lowest else None
+    if aim and sound and (survey is None or survey.found.aims or not task.context):
+        proposal = aimed()
         if check and proposal is not None:
             # A breakdown that lies between the rays draws the proposal toward it.
             lead = proposal.mean[0]
             if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
                 lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
-            probes = tails.probe(_rows(task, rows), lead / (np.abs(lead).max() or 1))
-    if scout and any(task.sizes) and (probes is None or probes.ruin is None):
+            probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
+    mixture = None
+    if survey is not None and survey.found.seeds:
+        mixture = survey.mixture(task, proposal if survey.found.aims else None)
+    elif scout and sound and not task.lenient and (probes is None or probes.ruin is None):
         proposal = _scouted(task, proposal)
-    points = draw(task, size, replicates, proposal)[0]
+    points = draw(task, size, replicates, mixture or proposal)[0]
+    points.error = 0.0 if survey is None else survey.found.unseen
+    points.proposals = 0 if survey is None else len(survey.found.seeds)
     if probes is not None:
         points.ruin, points.values = probes.ruin, np.zeros((1, task.count))
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
 
 
-def _scouted(task: Task, proposal: Proposal | None) -> Proposal | None:
+def _tilted(task: Task, proposal: Component) -> tuple[Rows, float]:
+    """The tilt and the scale of a task of one row, from a few points."""
+    found, logp = outcomes(task, draw(task, 256, 1, proposal)[0])
+    rows = task.doubt.operator().rows(found.u[0], logp)
+    return rows, float(size_of(found.u[0], logp, rows)[0])
+
+
+def _scouted(task: Task, proposal: Component | None) -> Component | None:
     dimensions = int(slots(task.sizes)[-1])
     identity = np.eye(dimensions)[None]
-    mean, root = Proposal(np.zeros((1, dimensions))) if proposal is None else proposal
+    mean, root = (proposal or Component(np.zeros((1, dimensions))))[:2]
     if task.doubt.operator().kernel.reaches_worst:
-        return Proposal(scouting.lowest(task, mean), 1e-4 * identity)
-    first, root = _rows(task, np.zeros(1, np.intp)), identity if root is None else root
-    found, logp = outcomes(first, draw(first, 256, 1, Proposal(mean[:1], root[:1]))[0])
-    rows = task.doubt.operator().rows(found.u[0], logp)
+        return Component(scouting.lowest(task, mean), 1e-4 * identity)
+    first, root = task.rows(np.zeros(1, np.intp)), identity if root is None else root
+    rows, scale = _tilted(first, Component(mean[:1], root[:1]))
     try:
-        place = scouting.hazard(first, rows, float(size_of(found.u[0], logp, rows)[0]), dimensions)
+        place = scouting.hazard(first, rows, scale, dimensions)
     except ConvergenceError:  # Quantiles that fail so far out leave nothing to scout.
         return proposal
     if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:
         return proposal
     if np.linalg.norm(mean, axis=-1).max() < 1.5 and np.abs(root - identity).max() < 0.3:
         # The baseline's own points serve for so mild a tilt.
-        return Proposal(place[None])
+        return Component(place[None])
     half = (place - mean) / 2
     variances, axes = np.linalg.eigh(root @ root + half[..., None] * half[:, None])
-    return Proposal(mean + half, (axes * np.sqrt(variances)[:, None]) @ axes.mT)
+    return Component(mean + half, (axes * np.sqrt(variances)[:, None]) @ axes.mT)
 
 
-def _rows(task: Task, rows: Array) -> Task:
-    context = {name: values[rows % len(values)] for name, values in task.context.items()}
-    return replace(task, context=context, count=len(rows), known={})
-
-
-def _aim_rows(task: Task) -> Proposal | None:
+def _aim_rows(task: Task) -> Component | None:
     """The rows' worst cases are usually alike, so one goes first, and a few more check on it."""
     if task.count <= 16:
         return _aim(task, None)
-    lead = _aim(_rows(task, np.zeros(1, np.intp)), None)
+    lead = _aim(task.rows(np.zeros(1, np.intp)), None)
     numeric = [
         v.reshape(len(v), -1)[:, :4] for v in task.context.values() if v.dtype.kind in "biuf"
     ]
     ends = [end for values in numeric[:4] for end in (*values.argmin(0), *values.argmax(0))]
     few = np.unique(np.r_[np.linspace(0, task.count - 1, 8), ends].astype(np.intp))
-    others = _aim(_rows(task, few), lead)
+    others = _aim(task.rows(few), lead)
     if others is None:
         return None
     if lead is None or others.root is not lead.root:
@@ -191,7 +204,7 @@ def _aim_rows(task: Task) -> Proposal | None:
     )
 
 
-def _aim(task: Task, proposal: Proposal | None) -> Proposal | None:
+def _aim(task: Task, proposal: Component | None) -> Component | None:
     """Fit the proposal to the tilt, in steps short enough for the points in hand to guide them."""
     dimensions = int(slots(task.sizes)[-1])
     each = 10 if task.count > 1 else 24 if task.nested else 100
@@ -268,12 +281,12 @@ def _temper(logg: Array, log_ratio: Array) -> tuple[Array, Array]:
 
 
 def _fit(
-    scores: Array, weights: Array, own: Array, old: Proposal | None, searching: bool
-) -> Proposal:
+    scores: Array, weights: Array, own: Array, old: Component | None, searching: bool
+) -> Component:
     """The proposal, moved by how much the points' moments under `weights` differ from those under
     its `own` weights. Their noise largely cancels, and a spread that noise explains is ignored."""
     dimensions = scores.shape[-1]
-    mean, root = Proposal(np.zeros((1, dimensions))) if old is None else old
+    mean, root = (old or Component(np.zeros((1, dimensions))))[:2]
     white = (
         scores - mean[:, None] if root is None else (scores - mean[:, None]) @ np.linalg.inv(root)
     )
@@ -289,8 +302,8 @@ def _fit(
     common *= np.abs(common) > 6 * noise / np.sqrt(dimensions)
     mean = mean + (shift if root is None else (shift[:, None] @ root)[:, 0])
     if not real.any() and not common.any():
-        return Proposal(mean, root)
+        return Component(mean, root)
     variances = np.clip(1 + np.where(real, changes, common), 0.1, 25) * (1.5 if searching else 1)
     change = (axes * variances[:, None]) @ axes.mT
     variances, axes = np.linalg.eigh(change if root is None else root @ change @ root)
-    return Proposal(mean, (axes * np.sqrt(np.clip(variances, 1e-14, 1e6))[:, None]) @ axes.mT)
+    return Component(mean, (axes * np.sqrt(np.clip(variances, 1e-14, 1e6))[:, None]) @ axes.mT)

@@ -15,7 +15,7 @@ from knightian.model.marginals import Marginal
 _RADII = np.arange(0.25, 12.01, 0.25)
 
 
-class _At:
+class At:
     def __init__(self, scores: Array) -> None:
         self.scores, self.before = scores, 1
 
@@ -32,7 +32,7 @@ class _At:
 
 def _utilities(task: Task, scores: Array) -> Array:
     """The least u at each of these scores, over any tables. It is +∞ where it is undefined."""
-    task, source = replace(task, lenient=True), _At(scores)
+    task, source = replace(task, lenient=True), At(scores)
     found, logp = outcomes(task, multiply(task, source))
     u = np.where((logp > -np.inf) & np.isfinite(found.u[0]), found.u[0], np.inf)
     return u.reshape(task.count, source.before, scores.shape[1], -1).min((1, 3))

@@ -153,7 +153,7 @@ class Tree:
                 raise InputError(f"{variable.title} can only be drawn from in some scenarios.")
             elif is_free(self.task, variable, level.coordinate):
                 mapped = self._chart(depth, own, law, earlier)
-                panels = mapped.start(self.first_panels, self.task.lenient)
+                panels = self._first_panels(depth, own, law, earlier, mapped)
                 outer = np.diff(panels.row, prepend=-1, append=-1) != 0
                 ends = np.stack([outer[:-1], outer[1:]], -1)
                 added.append(self._add_panels(depth, own, law, earlier, mapped, panels, ends))
@@ -162,6 +162,11 @@ class Tree:
                 self._check(depth, own, ~np.isnan(logw + np.zeros((len(own), 1))).any(-1))
                 added.append(self._add(depth, own, logw, self._columns(level, law, earlier, x)))
         self._descend(depth + 1, np.concatenate(added))
+
+    def _first_panels(
+        self, depth: int, parents: Array, law: Density, earlier: list[Array], mapped: Chart
+    ) -> Panels:
+        return mapped.start(self.first_panels, self.task.lenient)
 
     def _columns(self, level: Level, law: Density, earlier: list[Array], x: Array) -> Columns:
         if not level.last:

@@ -32,6 +32,8 @@ class Assessment:
         noise: the errors from sampling the prior and the likelihood, which more points reduce.
         bias: how much too few points of the likelihood may shift the value.
         data: the error from the user's fixed draws, which nothing here can reduce.
+        unseen: what the features that no sample can reach may be worth.
+        proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.
     """
 
@@ -42,6 +44,8 @@ class Assessment:
     bias: float = 0.0
     data: float = 0.0
     tails: tuple[Tail, ...] = ()
+    unseen: float = 0.0
+    proposals: int = 0
 
     @property
     def numerical(self) -> float:
@@ -50,7 +54,7 @@ class Assessment:
     @property
     def error(self) -> float:
         sampled = float(np.hypot(np.hypot(*self.noise), self.data))
-        return self.quadrature + sampled + self.bias
+        return self.quadrature + sampled + self.bias + self.unseen
 
 
 class _Rows(NamedTuple):
@@ -61,6 +65,7 @@ class _Rows(NamedTuple):
     quadrature: Array
     variance: Array
     halves: Array
+    proposals: Array
 
 
 def _half(points_index: Array, logp: Array, parity: int) -> Array:
@@ -71,7 +76,14 @@ def _half(points_index: Array, logp: Array, parity: int) -> Array:
 def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
     points, risks, zero = block.points, rows.value[:, 0], np.zeros(block.shape[0])
-    found = _Rows(risks, zero, points.error + zero, zero, np.array([risks, risks]))
+    found = _Rows(
+        risks,
+        zero,
+        points.error + zero,
+        zero,
+        np.array([risks, risks]),
+        np.array([points.proposals]),
+    )
     if block.shape[1] == 1:
         return found
     if not block.recipe.exact:
@@ -220,9 +232,11 @@ class _Assessor:
         scale = float(
             np.hypot(self.baseline @ found.scale, size_of(found.risks, prior.logp, self.rows))
         )
-        quadrature = float(
-            np.sum(prior.error) + weights[weights > 0] @ found.quadrature[weights > 0]
+        errors = np.array(
+            [np.sum(prior.error), weights[weights > 0] @ found.quadrature[weights > 0]]
         )
+        sampled = np.equal(recipe.methods, "sample")
+        quadrature, unseen = float(errors[~sampled].sum()), float(errors[sampled].sum())
         quadrature += 1e-13 * (abs(self.value) + scale) * (not recipe.exact)
         drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
         data, checks = self._fixed_draws(drawn)
@@ -238,7 +252,15 @@ class _Assessor:
             checks.append(self._likelihood_tail())
             bias = bias if checks[-1].reliable else np.inf
         return Assessment(
-            self.value, scale, quadrature, (noise[0], noise[1]), bias, data, tuple(checks)
+            self.value,
+            scale,
+            quadrature,
+            (noise[0], noise[1]),
+            bias,
+            data,
+            tuple(checks),
+            unseen,
+            prior.proposals + int(found.proposals.max()),
         )
 
 

@@ -1,0 +1,224 @@
+"""The jumps, kinks and peaks of a problem's functions, as numbers that cross zero at each."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.model.actions import Choice
+from knightian.model.coded import Coded
+from knightian.model.finite import split
+from knightian.model.functions import Columns, Function
+from knightian.model.laws import Density, Law, Table
+from knightian.model.policies import Policy
+from knightian.model.problem import Problem
+from knightian.model.variables import Variable
+from knightian.trace.evaluation import Program
+from knightian.trace.gaps import Sharpness, gaps, hides
+from knightian.trace.graph import Node
+from knightian.trace.paths import Fork, Unfollowed, leaves
+
+# Finding where each gap is zero computes all the others too, so the cost is this number squared.
+_MOST_GAPS = 256
+# A table that is still to come is represented by this many of its points, evenly spread.
+_MOST_VARIANTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """Some gaps, with the variables that they depend on, in order."""
+
+    features: "Features"
+    nodes: dict[Node, Sharpness]
+    variables: Sequence[Variable]
+
+    @cached_property
+    def sharpness(self) -> Array:
+        return np.repeat([*self.nodes.values()], [node.size for node in self.nodes]).astype(int)
+
+    @cached_property
+    def still(self) -> Array:
+        """Which gaps do not depend on an action."""
+        features = self.features
+        own = [features.ancestry(n.inputs).isdisjoint(features.problem.actions) for n in self.nodes]
+        return np.repeat(own, [node.size for node in self.nodes])
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(list(self.nodes))
+
+    def variants(self, known: Collection[str]) -> int:
+        """How many ways to fill in the variables that are not known."""
+        widths = [self.features.widths[v] for v in self.variables if v.names[0] not in known]
+        return min(max(widths, default=1), _MOST_VARIANTS)
+
+    def __call__(self, columns: Columns, count: int, score: float = 0.0) -> Array:
+        """The gaps in `count` scenarios, of shape (count, variants, gaps). A variable that is
+        missing takes a few of its points if it is a table, and else its value at a normal `score`.
+        """
+        variants = self.variants(columns)
+        found = np.empty((count, variants, len(self.sharpness)))
+        for variant in range(variants):
+            own = dict(columns)
+            for variable in self.variables:
+                if variable.names[0] not in own:
+                    own |= self._filled(variable, own, count, score, (variant + 0.5) / variants)
+            own = self.features.acting(own, self._program.names)
+            try:
+                arrays = self._program(own, 1)
+            except LookupError:  # An index that only another branch may take says nothing here.
+                arrays = [np.full((1, node.size), np.nan) for node in self.nodes]
+            flat = [np.broadcast_to(a.reshape(len(a), -1), (count, a[0].size)) for a in arrays]
+            np.concatenate(flat, -1, out=found[:, variant])
+        return found
+
+    def _filled(
+        self, variable: Variable, columns: Columns, count: int, score: float, share: float
+    ) -> Columns:
+        typical = {name: self.features.pilot[name][:1] for name in variable.names}
+        if variable.simulated:
+            return typical
+        parents = self.features.acting(columns, variable.parents)
+        count = max((len(values) for values in parents.values()), default=1)
+        groups = list(variable.laws(parents, count).groups(count))
+        parts = [_representative(variable, law, len(at), score, share) for at, law in groups]
+        order = np.argsort(np.concatenate([where for where, _ in groups]))
+        if any(part is None for part in parts):
+            return typical
+        joined = map(np.concatenate, zip(*filter(None, parts), strict=True))
+        return {name: own[order] for name, own in zip(variable.names, joined, strict=True)}
+
+
+def _representative(
+    variable: Variable, law: Law, count: int, score: float, share: float
+) -> list[Array] | None:
+    if isinstance(law, Table):
+        values = [own[:, int(share * own.shape[1])] for own in law.values]
+        return [np.broadcast_to(own, (count, *own.shape[1:])) for own in values]
+    if not isinstance(law, Density):
+        return None
+    whole = law.assemble(np.stack(finished(law, [], count, score), -1))
+    return split(whole, variable.names, 1)
+
+
+def finished(law: Density, earlier: Sequence[Array], count: int, score: float) -> list[Array]:
+    """All of a law's coordinates, with those after the `earlier` ones at a normal score."""
+    done = list(earlier)
+    while len(done) < law.size:
+        marginal = law.marginal(done)
+        z = marginal.bulk()[:, 1 + int(score), None]
+        done.append(np.broadcast_to(marginal.value(np.nan_to_num(z))[:, 0], count))
+    return done
+
+
+class Features:
+    """What the graphs of the utility, the variables and a decision show.
+
+    Attributes:
+        opaque: the roles of the functions that may have features which no gap shows.
+        memo: for what integration works out from them once.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        pilot: Columns,
+        widths: dict[Variable, int],
+        counts: Collection[Variable],
+        policy: Policy,
+    ) -> None:
+        """`widths` holds the number of each table's points, and 1 for any other variable."""
+        self.problem, self.pilot, self.widths, self.policy = problem, pilot, widths, policy
+        self.counts = counts
+        self.memo: dict[Any, Any] = {}
+        self.variables = problem.layers.prior + problem.layers.likelihood
+        self.opaque: list[str] = []
+        self._nodes: dict[Node, Sharpness] = {}
+        self._selected: dict[frozenset[str], Gaps | None] = {}
+        sources = [variable.source for variable in self.variables]
+        rule = [policy.function] if isinstance(policy, Coded) else []
+        for function in (problem.payoff.utility, *sources, *rule):
+            if isinstance(function, Function):
+                self._read(function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (self.problem, self.pilot, self.widths, self.counts, self.policy)
+
+    def _read(self, function: Function) -> None:
+        results: list[Any] = [Unfollowed("it draws")]
+        if "rng" not in function.names:
+            traces = function.traces(self._examples(function.names), 1)
+            results = [part for _, trace in traces for part in _parts(trace.result)]
+        outputs = [part for part in results if isinstance(part, Node)]
+        whole = not hides(outputs) and not any(isinstance(x, Unfollowed) for x in results)
+        for node, sharpness in sorted(gaps(outputs).items(), key=lambda pair: -pair[1]):
+            if node.inputs <= self.problem.actions.keys() and not self.problem.observed:
+                continue
+            if node.size + sum(own.size for own in self._nodes) > _MOST_GAPS:
+                whole = False
+            else:
+                self._nodes[node] = max(sharpness, self._nodes.get(node, sharpness))
+        if not whole:
+            self.opaque.append(function.role)
+
+    def _examples(self, names: Sequence[str]) -> Columns:
+        """The pilot's scenarios under the decision, in which a lottery's options take turns."""
+        columns = self.acting(self.pilot, names)
+        count = max(map(len, self.pilot.values()), default=1)
+        for name, action in self.policy.space.actions.items():
+            if name in names and isinstance(action, Choice) and action.mixed:
+                columns[name] = action.column(np.arange(count)[:, None] % len(action.options))
+        return columns
+
+    def acting(self, columns: Columns, names: Collection[str]) -> Columns:
+        """These names' columns, with the decision's actions. A lottery takes its likeliest."""
+        space = self.policy.space
+        found = {name: columns[name] for name in names if name not in space.actions}
+        if len(found) < len(names):
+            chosen = self.policy.actions(columns, 1)
+            for name in space.actions.keys() & set(names):
+                action, own = space.actions[name], chosen[:, space.slices[name]]
+                mixed = isinstance(action, Choice) and action.mixed
+                found[name] = action.column(own.argmax(-1)[:, None] if mixed else own)
+        return found
+
+    def examples_of_prior(self) -> Columns:
+        return {name: self.pilot[name] for v in self.problem.layers.prior for name in v.names}
+
+    def discrete(self, variables: Sequence[Variable]) -> tuple[str, ...]:
+        """The counts and the tables of numbers among these variables, which may have rare ends."""
+        own = [v for v in variables if v in self.counts or (self.widths[v] > 1 and not v.drawn)]
+        names = [name for variable in own for name in variable.names]
+        names = [name for name in names if self.pilot[name].dtype.kind in "biuf"]
+        sizes = np.cumsum([2 * self.pilot[name][0].size for name in names])
+        return tuple(names[: np.searchsorted(sizes, _MOST_GAPS, "right")])
+
+    def ancestry(self, names: Collection[str]) -> set[str]:
+        """These names, and all that they depend on."""
+        found = set(names)
+        for variable in reversed(self.variables):
+            if not found.isdisjoint(self.problem.actions):
+                found.update(self.problem.observed)
+            if not found.isdisjoint(variable.names):
+                found.update(variable.names, variable.parents)
+        return found
+
+    def moved_by(self, variables: Sequence[Variable]) -> Gaps | None:
+        """The gaps that depend on any of these variables."""
+        names = frozenset(name for variable in variables for name in variable.names)
+        if names not in self._selected:
+            nodes = {n: s for n, s in self._nodes.items() if names & self.ancestry(n.inputs)}
+            needed = self.ancestry([name for node in nodes for name in node.inputs])
+            behind = [v for v in self.variables if not needed.isdisjoint(v.names)]
+            self._selected[names] = Gaps(self, nodes, behind) if nodes else None
+        return self._selected[names]
+
+
+def _parts(result: Any) -> Iterator[Any]:
+    if isinstance(result, Fork):
+        yield from (result.condition, *_parts(result.yes), *_parts(result.no))
+    else:
+        yield from leaves(result)

@@ -1,0 +1,134 @@
+"""What one row shows of a mode or a rare event, and the proposal that this makes for every row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import normalise
+from knightian.integration.landscape import ALIGNED, Planes
+from knightian.integration.mixture import STEEPEST, Component, Step, log_chance
+
+# A plane is kept to only if this much of its normal is new beside those before it.
+_INDEPENDENT = 0.05
+# A piece's slope is read over this distance at most, and from this share of it inside the edge.
+_BASELINE, _INSIDE = 2.0, 1e-3
+
+
+class Pin(NamedTuple):
+    """One piece of a family of planes, by the places of its edges in `Planes.cuts`."""
+
+    family: int
+    low: int
+    high: int
+
+
+class Seed(NamedTuple):
+    """Attributes:
+    point: a point of the mode or the event.
+    pins: the pieces that its proposal keeps to, rarest first.
+    free: families whose pieces are drawn independently, each as the tilt along its line has it.
+        This is exact for the independent terms of a sum under KL, however many modes they make.
+    normal: the proposal in all other directions, unless that follows the slope of the tilt.
+    """
+
+    point: Array
+    pins: tuple[Pin, ...] = ()
+    free: tuple[int, ...] = ()
+    normal: Component | None = None
+
+
+def independent(directions: Array, pinned: list[int]) -> list[int]:
+    """Those of the families that the ones before them do not already fix."""
+    kept: list[int] = []
+    for family in pinned:
+        lengths = np.diagonal(np.linalg.qr(directions[[*kept, family]].T, "r"))
+        if len(lengths) > len(kept) and abs(lengths[-1]) > _INDEPENDENT:
+            kept.append(family)
+    return kept
+
+
+def orthogonal(directions: Array, pinned: list[int], offered: Array) -> tuple[int, ...]:
+    """Those on offer that are at right angles to the pinned families and to each other."""
+    slanted, kept = np.abs(directions @ directions.T) > 1e3 * ALIGNED, list(pinned)
+    for family in offered.tolist():
+        kept += [family] * (not slanted[family, kept].any())
+    return tuple(kept[len(pinned) :])
+
+
+def grown(seed: Seed, planes: Planes, mean: Array) -> Component:
+    """The seed's proposal in every row. `mean` is the worst case's, for a tilt with no slope."""
+    landscape, count = planes.landscape, len(planes.cuts)
+    start = _pinned(seed._replace(free=()), planes, seed.point[None], None).centre(count)
+    if seed.normal is not None:
+        mean = seed.normal.mean
+    elif landscape.xi is not None:
+        mean = landscape.slope(start)
+    component = _pinned(seed, planes, mean, seed.normal and seed.normal.root)
+    if not seed.free:
+        return component
+    return component._replace(steps=[*component.steps, *_free(seed.free, planes, start)])
+
+
+def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Component:
+    families = [*(pin.family for pin in seed.pins), *seed.free]
+    edge, count = planes.landscape.edge, len(planes.cuts)
+    if not families:
+        return Component(np.clip(mean, -edge, edge), root)
+    frame, lengths = np.linalg.qr(planes.directions[:, families].mT, "complete")
+    signs = np.where(np.diagonal(lengths, axis1=1, axis2=2) < 0, -1, 1)
+    frame[..., : len(families)] *= signs[:, None]
+    lengths = lengths[:, : len(families)] * signs[..., None] + np.zeros((count, 1, 1))
+    own = frame[..., : len(families)]
+    centres = (mean[:, None] @ own)[:, 0] + np.zeros((count, 1))
+    steps = []
+    for j, pin in enumerate(seed.pins):
+        length = np.maximum(lengths[:, j, j, None], _INDEPENDENT / 10)
+        edges = np.sort(planes.cuts[:, [pin.low, pin.high]], -1)
+        # A row in which the piece does not exist keeps to nothing.
+        edges = np.where(np.diff(edges) > 0, edges, [-np.inf, np.inf]) / length
+        lean = -lengths[:, :j, j] / length
+        leans = bool((np.abs(lean) > ALIGNED**2).any())
+        centre = _reined(centres[:, j, None], edges, edge)
+        steps.append(Step(edges, centre, np.zeros((count, 1)), lean if leans else None))
+    aside = np.eye(frame.shape[-1]) - own @ own.mT
+    mean = (np.clip((mean[:, None] @ aside), -edge, edge) @ aside)[:, 0]
+    root = None if root is None else aside @ root @ aside + own @ own.mT
+    return Component(mean, root, frame.mT, steps)
+
+
+def _reined(centres: Array, edges: Array, edge: float) -> Array:
+    """Centres that do not run off down an open end."""
+    least = np.where(edges[..., :-1] > -np.inf, -STEEPEST, -edge)
+    return np.clip(centres, least, np.where(edges[..., 1:] < np.inf, STEEPEST, edge))
+
+
+def _free(families: tuple[int, ...], planes: Planes, start: Array) -> list[Step]:
+    """Along each family's line through `start`, the log of the tilt is taken as straight in each
+    piece. A normal density times that is a truncated normal."""
+    landscape, lines, scores = planes.landscape, [], []
+    for family in families:
+        edges, direction = planes.edges(family), planes.directions[:, family, None]
+        low, high = (
+            np.clip(own, -landscape.edge, landscape.edge) for own in (edges[:, :-1], edges[:, 1:])
+        )
+        width = np.minimum(high - low, _BASELINE)
+        near = np.clip(-width / 2, low, high - width)
+        places = np.hstack([near + _INSIDE * width, near + (1 - _INSIDE) * width])
+        lines.append((edges, places))
+        moves = places - np.vecdot(start[:, None], direction)
+        scores.append(start[:, None] + moves[..., None] * direction)
+    logs = landscape.log_tilt(np.concatenate(scores, 1))
+    steps = []
+    for (edges, places), own in zip(
+        lines, np.split(logs, np.cumsum([p.shape[1] for _, p in lines])[:-1], 1), strict=True
+    ):
+        (a, b), (at_a, at_b) = np.split(places, 2, 1), np.split(own, 2, 1)
+        slopes = _reined(np.nan_to_num((at_b - at_a) / (b - a)), edges, landscape.edge)
+        chances = log_chance(edges[:, :-1] - slopes, edges[:, 1:] - slopes)
+        masses = (at_a + at_b) / 2 - slopes * (a + b) / 2 + slopes**2 / 2 + chances
+        # A row whose utility is undefined along the whole line keeps its baseline.
+        known = np.isfinite(masses)
+        masses = np.where(known.any(-1, keepdims=True), np.where(known, masses, -np.inf), chances)
+        steps.append(Step(edges, slopes, normalise(masses)[0]))
+    return steps

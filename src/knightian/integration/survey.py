@@ -1,0 +1,298 @@
+"""Chooses a proposal for each mode and each rare side of a gap that a sample would misjudge.
+
+Agreement between sets of points says nothing of a region that none of them reaches. So the graph's
+gaps give candidate points, and each is asked what weight it would have if it were drawn. Where
+that is far above the size of the whole integral, the point gets a proposal of its own.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import Rows, normalise
+from knightian.integration.candidates import across_curves, across_planes, beside
+from knightian.integration.landscape import Landscape, Layout, Planes
+from knightian.integration.mixture import Component, log_chance, mixed
+from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal
+
+# A point is covered if its weight is within this factor of the size of the integral.
+_COVERED = np.log(8)
+# One that is still this far out when the proposals have run out will not be drawn in time.
+_LOST = np.log(1e3)
+# A region that is worth less than this share of the integral is far below any tolerance. Where
+# one row speaks for others, in which it may be far likelier, the second share holds.
+_SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
+# Every point is weighed by every proposal, so they are limited, and so are the tries.
+_MOST_SEEDS, _MOST_TRIES = 64, 128
+# The points on which a proposal is judged, and those to which a normal is fitted in each round.
+_JUDGED, _FITTED, _FITTED_NESTED, _ROUNDS = 32, 4096, 256, 3
+# Two mixtures are compared on this many points, and by this log of a ratio of second moments.
+_COMPARED, _WORTHWHILE = 1024, 0.05
+# A normal that puts fewer of its points than this in an event has not found it.
+_LEAST_HITS = 4
+
+
+class Found(NamedTuple):
+    """Seeds, the share of the integral that each is worth, what none of them reaches, and whether
+    the aimed normal is still of use beside them."""
+
+    seeds: list[Seed]
+    worth: list[float]
+    unseen: float
+    aims: bool
+
+
+# Where a candidate came from: a curved gap's number, a seed that is ready, or else some planes.
+Origin: TypeAlias = int | Seed | None
+
+
+class _Candidates(NamedTuple):
+    """Points, with the logs of their influence, of about the most that each one's region is
+    worth, and of the best proposal's density over the baseline's."""
+
+    points: Array
+    sizes: Array
+    bounds: Array
+    density: Array
+    origins: Array
+
+    def only(self, kept: Array) -> "_Candidates":
+        return _Candidates(*(own[kept] for own in self))
+
+
+class Survey:
+    """For a task of one row. `rows` and `scale` are from a sample that followed `aimed`."""
+
+    def __init__(
+        self, landscape: Landscape, layout: Layout, aimed: Component, rows: Rows, scale: float
+    ) -> None:
+        self.landscape, self.layout, self.aimed, self.rows = landscape, layout, aimed, rows
+        self.planes = Planes(landscape, layout)
+        self.rng = np.random.default_rng(landscape.task.seed)
+        # A normal that has widened to span several modes reaches them, but wastes most points.
+        self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
+        self.seeds: list[Seed] = []
+        self.effects: list[float] = []
+        # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
+        self.size, self.unseen = float(np.log(min(scale, landscape.xi or scale))), 0.0
+        self.slight = _SLIGHT_FOR_OTHERS if landscape.task.context else _SLIGHT
+
+    def _influence(self, points: Array) -> Array:
+        (u,), (logp,) = self.landscape.utilities(points[None])
+        if (xi := self.landscape.xi) is None:
+            own = self.landscape.task.doubt.operator().influence(self.rows, u, np.zeros(u.shape))
+            logs = np.log(np.abs(np.nan_to_num(own)))
+        else:  # In logarithms, since the tilt can overflow.
+            excess = (self.rows.value - u) / xi
+            logs = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
+        return normalise(logp + logs)[1]
+
+    def _density(self, points: Array) -> Array:
+        """The log of the best proposal's density over the baseline's, which is one of them."""
+        return np.max([c.log_ratio(points[None])[0] for c in self.components], 0, initial=0.0)
+
+    def found(self) -> Found:
+        landscape, rng = self.landscape, self.rng
+        # Off the origin, where a kink often lies.
+        base = 1e-3 * self.layout.probe
+        if landscape.xi is not None:
+            slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
+            tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
+            base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
+        flat = across_planes(self.planes, self.layout, base, self._influence, rng)
+        curves = across_curves(landscape, self.layout.curved, base, self._influence, rng)
+        self._cover(
+            self._offered(
+                np.vstack([flat, *curves]),
+                [None] * len(flat) + [i for i, own in enumerate(curves) for _ in own],
+            ),
+            base,
+        )
+        if (
+            self.seeds
+            and landscape.xi is not None
+            and all(own.pins or own.normal for own in self.seeds)
+        ):
+            # Where none of the events happens, this follows each row's tilt without a search.
+            self._add(Seed(base), -np.inf)
+        worth = [float(np.exp(own - self.size)) for own in self.effects]
+        return Found(self.seeds, worth, self.unseen, not worth or self._aims(worth))
+
+    def _aims(self, worth: Sequence[float]) -> bool:
+        """Whether the weights vary much less with the aimed normal in the mixture."""
+        if self.landscape.task.doubt.trusting:
+            return False
+        if self.landscape.xi is None:
+            return True
+        alone = mixed(self.components[1:], worth, None)
+        both = mixed(self.components[1:], worth, self.aimed)
+        scores = self.rng.standard_normal((1, _COMPARED, len(self.layout.probe)))
+        points = both.draw((np.arange(_COMPARED)[None] + 0.5) / _COMPARED, scores)
+        squares = 2 * self.landscape.log_tilt(points) - both.log_ratio(points)
+        moments = [
+            normalise(squares - np.logaddexp(0, own.log_ratio(points)))[1] for own in (alone, both)
+        ]
+        return not moments[0] < moments[1] + _WORTHWHILE
+
+    def _offered(self, points: Array, origins: Sequence[Origin]) -> _Candidates:
+        points = np.clip(points, -self.landscape.edge, self.landscape.edge)
+        sizes = self._influence(points)
+        bounds = sizes - np.vecdot(points, points) / 2 + self._narrowness(points)
+        return _Candidates(
+            points, sizes, bounds, self._density(points), np.fromiter(origins, object)
+        )
+
+    def _cover(self, left: _Candidates, base: Array) -> None:
+        """Give proposals to the candidates that need them, the most important first."""
+        for tries in range(_MOST_TRIES + 1):
+            wanted = left.sizes - left.density > self.size + _COVERED
+            left = left.only(wanted & (left.bounds > self.size + self.slight))
+            if not len(left.points):
+                return
+            if tries == _MOST_TRIES or len(self.seeds) == _MOST_SEEDS:
+                break
+            best, before = int(left.bounds.argmax()), len(self.seeds)
+            origin, spent = left.origins[best], np.arange(len(left.points)) == best
+            if isinstance(origin, int):
+                spent = np.array([isinstance(own, int) and own == origin for own in left.origins])
+                seed = self._spread(left.only(spent))
+            else:
+                seed = origin or self._pinned(left.points[best])
+            self._add(seed, left.sizes[best])
+            left = left.only(~spent)
+            if len(self.seeds) > before:
+                own = self.components[-1].log_ratio(left.points[None])[0]
+                left = left._replace(density=np.maximum(left.density, own))
+                left = self._with_neighbours(left, base)
+        self._add(self._spread(left), left.sizes[left.bounds.argmax()])
+        lost = left.sizes - self._density(left.points) > self.size + _LOST
+        # The candidates are only some of those that are left, so each one lost stands for many.
+        self.unseen += float(np.exp(left.bounds[lost]).sum()) * _MOST_SEEDS
+
+    def _with_neighbours(self, left: _Candidates, base: Array) -> _Candidates:
+        """The candidates, with the last seed's point moved into each other piece. Under a doubt,
+        two events can matter most when they come together, so it is paired with each seed too."""
+        *others, last = self.seeds
+        points = beside(self.planes, self.layout, last.point)
+        origins: list[Origin] = [None] * len(points)
+        if last.normal is not None:
+            points, origins = points[:0], []
+        if others and not self.landscape.task.doubt.trusting:
+            pairs = np.array([last.point + other.point - base for other in others])
+            origins += [self._paired(last, *own) for own in zip(others, pairs, strict=True)]
+            points = np.vstack([points, pairs])
+        if not len(points):
+            return left
+        more = self._offered(points, origins)
+        return _Candidates(*map(np.concatenate, zip(left, more, strict=True)))
+
+    def _paired(self, first: Seed, second: Seed, point: Array) -> Seed | None:
+        normals = [seed.normal for seed in (first, second) if seed.normal is not None]
+        if not normals:
+            return None
+        families = {pin.family for seed in (first, second) for pin in seed.pins}
+        pins = tuple(pin for pin in self._pinned(point).pins if pin.family in families)
+        if len(normals) == 1:
+            return Seed(point, pins, normal=normals[0])
+        (a, b), identity = normals, np.eye(len(point))
+        return Seed(point, pins, normal=Component(a.mean + b.mean, a.root + b.root - identity))
+
+    def _pieces(self, points: Array) -> Array:
+        """The places in `Planes.cuts` of the edges round each point, of shape (points, families, 2)."""
+        found = np.empty((len(points), len(self.layout.directions), 2), np.intp)
+        for family, along in enumerate(self.layout.directions @ points.T):
+            order = self.planes.order(family)
+            above = np.searchsorted(self.planes.cuts[0, order], along)
+            found[:, family] = order[above[:, None] + np.array([-1, 0])]
+        return found
+
+    def _narrowness(self, points: Array) -> Array:
+        """The log of the narrowest piece's width, where that is less than a spread."""
+        widths = np.diff(self.planes.cuts[0, self._pieces(points)])[..., 0]
+        return np.log(widths.min(-1, initial=1.0))
+
+    def _pinned(self, point: Array) -> Seed:
+        """Keep to the pieces that the point is in, and that a normal at the tilt's slope avoids."""
+        landscape, directions = self.landscape, self.layout.directions
+        mean = self.aimed.mean[0] if landscape.xi is None else landscape.slope(point[None])[0]
+        pieces = self._pieces(point[None])[0]
+        chances = log_chance(*(self.planes.cuts[0, pieces] - (directions @ mean)[:, None]).T)
+        rare = np.argsort(chances)[: (chances < np.log(0.4)).sum()].tolist()
+        return Seed(point, tuple(Pin(j, *pieces[j]) for j in independent(directions, rare)))
+
+    def _spread(self, candidates: _Candidates) -> Seed:
+        """A normal over all these points, refitted to whatever the other proposals leave to it, as
+        in population Monte Carlo (Cappé and others, 2008)."""
+        points, bounds = candidates.points, candidates.bounds
+        point, size = points[bounds.argmax()], candidates.sizes[bounds.argmax()]
+        normal = _normal(points, np.exp(normalise(bounds / 4)[0]), 1.0)
+        count = _FITTED_NESTED if self.landscape.task.nested else _FITTED
+        pins = self._pinned(point).pins
+        pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
+        for _ in range(_ROUNDS):
+            component = self._best(Seed(point, pins, normal=normal))[1]
+            drawn = component.draw(
+                np.zeros(count, np.intp), self.rng.standard_normal((count, len(point)))
+            )
+            sizes = self._influence(drawn)
+            if (sizes > size - np.log(30)).sum() < _LEAST_HITS:
+                self.unseen += float(np.exp(bounds.max())) * _LEAST_HITS / count
+                break
+            logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))
+            weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
+            normal = _normal(drawn, weights / weights.sum(), 0.0)
+        return Seed(point, pins, normal=normal)
+
+    def _best(self, seed: Seed) -> tuple[Seed, Component, float]:
+        """The seed with whichever families it does best to draw freely, by the evidence lower
+        bound; its proposal; and the log of what that is worth."""
+        directions, pinned = self.layout.directions, [pin.family for pin in seed.pins]
+        cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
+        offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
+        if seed.normal is not None and offers:
+            # The centre of a curved gap's own bowl is no place to cut.
+            offers.append(cut & (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1))
+        frees = dict.fromkeys(
+            [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
+        )
+        seeds = [seed._replace(free=free) for free in frees]
+        components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
+        scores = self.rng.standard_normal((_JUDGED, len(seed.point)))
+        drawn = np.array([own.draw(np.zeros(_JUDGED, np.intp), scores) for own in components])
+        ratios = np.array([c.log_ratio(x[None])[0] for c, x in zip(components, drawn, strict=True)])
+        best = 0
+        if len(seeds) > 1:
+            logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
+                ratios.shape
+            )
+            best = int(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300).mean(-1).argmax())
+        logw = np.where(
+            ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
+        )
+        return seeds[best], components[best], float(normalise(logw)[1] - np.log(_JUDGED))
+
+    def _bends(self, point: Array) -> Array:
+        """The curved gaps' unit normals at a point, as columns."""
+        slopes = self.landscape.gradients(point[None, None])[1][0, 0, self.layout.curved]
+        return (slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)).T
+
+    def _add(self, seed: Seed, size: float) -> None:
+        seed, component, effect = self._best(seed)
+        ratio = component.log_ratio(seed.point[None, None])[0, 0]
+        if seed.normal is not None:  # Few of its points may fall in the event.
+            effect = max(effect, size - max(ratio, 0) - _COVERED)
+        if effect > self.size + self.slight:
+            self.seeds.append(seed)
+            self.components.append(component)
+            self.effects.append(effect)
+            self.size = float(np.logaddexp(self.size, effect))
+
+
+def _normal(points: Array, weights: Array, widening: float) -> Component:
+    """The normal with these points' mean and spread, but nowhere narrower than the baseline."""
+    mean = weights @ points
+    variances, axes = np.linalg.eigh((points - mean).T * weights @ (points - mean))
+    roots = np.sqrt(np.maximum(variances + widening, 1))
+    return Component(mean[None], (axes * roots @ axes.T)[None])

@@ -1,0 +1,142 @@
+"""Where a graph changes its behaviour: expressions that cross zero at each jump, kink and peak."""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from functools import partial
+
+import numpy as np
+
+from knightian.trace.arrays import Along, Draw, Opaque, reshaped, total
+from knightian.trace.calls import Interpolation, converted
+from knightian.trace.graph import Node, constant, make, ordered
+from knightian.trace.kinks import ABSOLUTE, Extreme
+from knightian.trace.operations import (
+    ADD,
+    COMPARISONS,
+    DIVIDE,
+    MULTIPLY,
+    POWER,
+    SUBTRACT,
+    WHERE,
+    Call,
+    Curve,
+    scaled,
+    subtract,
+)
+
+_TESTS = COMPARISONS | {Call(np.equal), Call(np.not_equal), Call(np.isclose)}
+_SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
+_STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
+# Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
+_SIGMOIDS = frozenset(["tanh", "arctan", "expit", "log_expit", "ndtr", "log_ndtr", "erf"])
+_EXTREMES = frozenset(map(Along, ("max", "min")))
+_ARITHMETIC = frozenset([ADD, SUBTRACT, MULTIPLY, DIVIDE])
+# An expression with more smooth branches than this is taken whole.
+_MOST_BRANCHES = 64
+
+
+class Sharpness(IntEnum):
+    """Neighbouring points show a lone kink. They need not show a peak, or what follows a jump."""
+
+    KINK = 0
+    PEAK = 1
+    JUMP = 2
+
+
+def gaps(outputs: Iterable[Node]) -> dict[Node, Sharpness]:
+    """The gaps behind some outputs, less those that cannot be computed on whole arrays."""
+    outputs = list(outputs)
+    nodes = ordered(outputs)
+    # A kink inside a comparison changes nothing until that does.
+    felt = set(ordered(outputs, lambda node: node.op not in _TESTS))
+    bent: set[Node] = set()
+    for node in reversed(nodes):
+        bent.update(node.args if node in bent or _bends(node) else node.args[1:] * _divides(node))
+    branches: dict[Node, list[Node]] = {}
+    hidden: set[Node] = set()
+    found: dict[Node, Sharpness] = {}
+    for node in nodes:
+        if isinstance(node.op, Opaque | Draw) or not hidden.isdisjoint(node.args):
+            hidden.add(node)
+            continue
+        for gap, sharpness in _own_gaps(node, node in bent):
+            shown = node in felt or sharpness > Sharpness.KINK
+            for branch in _branches(gap, branches) if shown else ():
+                if branch.op == SUBTRACT and (twin := make(SUBTRACT, *branch.args[::-1])) in found:
+                    branch = twin
+                if branch.inputs:
+                    found[branch] = max(sharpness, found.get(branch, sharpness))
+    return found
+
+
+def hides(outputs: Iterable[Node]) -> bool:
+    """Whether the outputs can have features that no gap shows."""
+    return any(
+        isinstance(node.op, Opaque)
+        or getattr(getattr(node.op, "function", None), "__name__", "") in _STAIRS
+        for node in ordered(outputs)
+    )
+
+
+def _bends(node: Node) -> bool:
+    return isinstance(node.op, Curve) or node.op == POWER
+
+
+def _divides(node: Node) -> bool:
+    return node.op == DIVIDE
+
+
+def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
+    """`bent` is whether the node's value goes on through a curve, which can make a bowl a spike."""
+    if not node.args or any(arg.kind in "Ob" for arg in node.args):
+        return
+    op, x = node.op, converted(node.args[0], float)
+    function = getattr(op, "function", None)
+    if op in _TESTS or isinstance(op, Extreme):
+        gap = subtract(x, converted(node.args[1], float))
+        yield gap, Sharpness.JUMP if op in _TESTS else Sharpness.KINK
+    elif op in _SIGNS:
+        yield x, Sharpness.JUMP
+    elif op == ABSOLUTE:
+        yield x, Sharpness.PEAK if bent else Sharpness.KINK
+    elif isinstance(op, Curve) and op.name in _SIGMOIDS:
+        yield x, Sharpness.KINK
+    elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in (2, 4, 6, 8)):
+        yield x, Sharpness.PEAK
+    elif op in _EXTREMES:
+        # Each element takes the lead by rising above the rest, or by falling below them.
+        mean = scaled(total(x), 1 / x.shape[-1])
+        yield subtract(x, reshaped(mean, (*mean.shape, 1))), Sharpness.KINK
+    elif isinstance(function, Interpolation):
+        yield _from_each(x, function.knots), Sharpness.KINK
+    elif isinstance(function, partial):
+        for key in function.keywords.keys() & {"bins", "edges", "test_elements"}:
+            if function.keywords[key].dtype.kind != "O":
+                yield _from_each(x, function.keywords[key].flat), Sharpness.JUMP
+
+
+def _from_each(x: Node, places: Iterable[float]) -> Node:
+    return subtract(reshaped(x, (*x.shape, 1)), constant(np.array(list(places), float)))
+
+
+def _branches(gap: Node, known: dict[Node, list[Node]]) -> list[Node]:
+    """Smooth expressions, one of which the gap equals wherever it is. So |x| − w is two gaps, and
+    max(x) − c is one for each element."""
+    for node in ordered([gap], lambda each: each not in known):
+        if node in known:
+            continue
+        own = [known[arg] for arg in node.args]
+        found = [node]
+        if isinstance(node.op, Extreme) or node.op is WHERE:
+            found = [*own[-2], *own[-1]]
+        elif node.op == ABSOLUTE:
+            found = [*own[0], *(scaled(branch, -1) for branch in own[0])]
+        elif node.op in _EXTREMES and not node.shape:
+            found = own[0]
+        elif node.op in _ARITHMETIC and min(map(len, own)) == 1:
+            pairs = [(x, y) for x in own[0] for y in own[1]]
+            if all(not x.shape or not y.shape or x.shape == y.shape for x, y in pairs):
+                found = [make(node.op, *pair) for pair in pairs]
+        numeric = all(branch.kind in "if" for branch in found)
+        known[node] = found if numeric and len(found) <= _MOST_BRANCHES else [node]
+    return known[gap]
