@@ -1,4 +1,4 @@
-"""A few scenarios on which the utility shows its own scales, so that no step size rests on a bound."""
+"""A few scenarios on which the utility shows its own scales, so that no step rests on a bound."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ from knightian.integration.plan import Block
 from knightian.objective import passes
 from knightian.objective.objective import Objective
 from knightian.objective.reading import fixed_values
-from knightian.trace.derivatives import Tape, Widths, product
+from knightian.trace.contraction import product
+from knightian.trace.derivatives import Tape, Widths
 from knightian.trace.utility import Utility
 
 # Enough scenarios to tell a scale to within a tenth.

@@ -2,19 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.trace import calls
-from knightian.trace.families import Frozen, Generator
+from knightian.trace.families import Frozen, Generator, classic_form
+from knightian.trace.faults import safeguards
 from knightian.trace.graph import Input, Node, kind_of, make
 from knightian.trace.scope import Retrace, Scope
-from knightian.trace.symbol import PATH, Batch, Path, Symbol, Unfollowable, is_symbolic, node_of
+from knightian.trace.symbol import (
+    AS_TEXT,
+    PATH,
+    Batch,
+    Path,
+    Symbol,
+    TooManyPaths,
+    Unfollowable,
+    is_symbolic,
+    node_of,
+)
 
 # Each path costs a run of the function. Ten independent `if`s make this many.
 _MOST_PATHS = 1024
+# With more paths than this they are joined after each statement, where a kink still shows as one.
+_FEW_PATHS = 6
 # If this many paths in a row are all deeper than that allows, the rest will be too.
 _EARLY_PATHS = 4
 # Sums taken in another order differ by far less than this share, and other branches by far more.
@@ -37,14 +51,6 @@ class Unfollowed:
     """Scenarios that come here are run one at a time."""
 
     reason: str
-
-
-class Trace(NamedTuple):
-    """`result` is what the function returned, with nodes for its numbers, or a `Fork`, or
-    `Unfollowed`. With `catches`, a result that is not finite may be anything."""
-
-    result: Any
-    catches: bool = False
 
 
 def parts(result: Any) -> tuple[Any, list[Any], Callable[[list[Any]], Any]] | None:
@@ -80,7 +86,7 @@ def thawed(result: Any) -> Any:
         return Frozen(multivariate_normal, {"mean": result.mean, "cov": result.cov})
     if hasattr(result, "kwds") and not isinstance(result, Frozen):
         return Frozen.of(result.dist, *result.args, **result.kwds)
-    return result
+    return classic_form(result) or result
 
 
 def is_numeric(value: Any) -> bool:
@@ -108,23 +114,74 @@ def joined(condition: Node, yes: Any, no: Any) -> Any:
 
 def trace(
     function: Callable[..., Any], example: Mapping[str, Array], given: Mapping[str, Any]
-) -> Trace:
+) -> Any:
     """Follow a function that takes `given` values as they are, and symbols for the names in one
-    `example` scenario. It raises `Unfollowable` if some of those must be given as well."""
-    scope = Scope()
+    `example` scenario. It raises `Unfollowable` if some of those must be given as well. The result
+    is what the function returned, with nodes for its numbers, or a `Fork`, or `Unfollowed`."""
+    attempt = partial(_attempt, function, example, given)
+    first = attempt(False, _FEW_PATHS)
+    if first.faults == 0 or not example:
+        return first.result()
+    # A graph for each value of a whole number is exact, and simple.
+    whole = {name for name, values in example.items() if kind_of(values) in "bi"}
+    refusal = first.outcome
+    if type(refusal) is Unfollowable and refusal.names and refusal.names <= whole:
+        return first.result()
+    best = attempt(True, _MOST_PATHS)
+    if hasattr(best.outcome, "arguments") and whole == example.keys():
+        return first.result()  # Otherwise each scenario would get its own copy of a table.
+    if best.faults and isinstance(first.outcome, TooManyPaths):
+        first = attempt(False, _MOST_PATHS)
+    return (best if best.faults < first.faults else first).result()
+
+
+class _Attempt(NamedTuple):
+    """`faults` counts what runs in a loop, and is ∞ if nothing could be followed."""
+
+    outcome: Any
+    faults: float
+
+    def result(self) -> Any:
+        if isinstance(self.outcome, Unfollowable):
+            raise self.outcome
+        return self.outcome
+
+
+def _attempt(
+    function: Callable[..., Any],
+    example: Mapping[str, Array],
+    given: Mapping[str, Any],
+    thorough: bool,
+    most: int,
+) -> _Attempt:
+    scope = Scope(thorough)
     while True:
+        explorer = _Explorer(scope, function, example, given, most)
         try:
-            result = _Explorer(scope.rebound(function), example, given).follow({})
+            result = explorer.follow({})
         except Retrace:
             continue
-        return Trace(result, scope.catches)
+        except Unfollowable as refusal:
+            return _Attempt(refusal, np.inf)
+        lost = isinstance(result, Unfollowed)
+        return _Attempt(result, np.inf if lost else len(scope.opaque) + explorer.stumbled)
 
 
 class _Explorer:
+    """It has `stumbled` if a path raised what a symbol causes, and no guard of the user's does."""
+
     def __init__(
-        self, function: Callable[..., Any], example: Mapping[str, Array], given: Mapping[str, Any]
+        self,
+        scope: Scope,
+        function: Callable[..., Any],
+        example: Mapping[str, Array],
+        given: Mapping[str, Any],
+        most: int,
     ) -> None:
-        self.function, self.example, self.given = function, example, given
+        # With no symbol it is a plain call, which nothing checks and so nothing may alter.
+        self.function = scope.rebound(function) if example else function
+        self.example, self.given = example, given
+        self.scope, self.most, self.stumbled = scope, most, False
         self.inputs = {k: make(Input(k, a.shape[1:], kind_of(a))) for k, a in example.items()}
         self.discrete = frozenset(name for name, node in self.inputs.items() if node.kind != "f")
         self.depths: list[int] = []
@@ -133,10 +190,10 @@ class _Explorer:
         """The result over all the paths that begin with these answers."""
         result, taken = self._run(planned)
         self.depths.append(len(taken))
-        deep = len(self.depths) == _EARLY_PATHS and 2 ** min(self.depths) > _MOST_PATHS
-        if deep or len(self.depths) > _MOST_PATHS:
+        deep = len(self.depths) == _EARLY_PATHS and 2 ** min(self.depths) > self.most
+        if deep or len(self.depths) > self.most:
             names = frozenset[str]().union(*(condition.inputs for condition in taken))
-            raise Unfollowable("it has too many paths through its `if`s", names)
+            raise TooManyPaths("it has too many paths through its `if`s", names)
         answers = list(taken.items())
         while len(answers) > len(planned):
             condition = answers.pop()[0]
@@ -147,18 +204,30 @@ class _Explorer:
     def _run(self, planned: dict[Node, bool]) -> tuple[Any, dict[Node, bool]]:
         path = Path(planned, self.example, self.discrete)
         arguments: dict[str, Any] = {name: Symbol(node) for name, node in self.inputs.items()}
+        for name, value in self.given.items():
+            arguments[name] = self.scope.translated(value) if self.scope.thorough else value
         if "rng" in arguments:
             arguments["rng"] = Generator()
         token = PATH.set(path)
         try:
-            result = mapped(thawed(self.function(**self.given, **arguments)), self._leaf)
+            result = mapped(thawed(self.function(**arguments)), self._leaf)
+            if path.shown:
+                path.refuse(AS_TEXT, path.shown)
         except Exception as error:
+            self.stumbled |= isinstance(error, TypeError | AttributeError)
             # Plain calls will show whether the fault is the user's.
-            result = Unfollowed(f"{type(error).__name__}: {error}")
+            result = Unfollowed(f"tracing it raised {type(error).__name__}: {error}")
         finally:
             PATH.reset(token)
         if path.refusal is not None:
             raise path.refusal
+        if path.regions:
+            raise Unfollowable("it raises an exception within a statement that branches")
+        if self.scope.catches:
+            nodes = [*path.taken, *(x for x in leaves(result) if isinstance(x, Node))]
+            for safe in safeguards(nodes):
+                if not path.taken.get(safe):
+                    result = Fork(safe, result, Unfollowed("it catches exceptions"))
         return result, path.taken
 
     def _leaf(self, value: Any) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Along, Gather
-from knightian.trace.calls import Interpolation
 from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, make, ordered
 from knightian.trace.kinks import Kink
+from knightian.trace.library import Interpolation
 from knightian.trace.operations import ADD, MULTIPLY, SUBTRACT, WHERE, Smooth
 from knightian.trace.terms import action_input, is_action, moves
 
@@ -58,7 +58,7 @@ class Utility:
         """For a node whose elements each depend on one coordinate at most, which, or else −1."""
         found: dict[Node, Array | None] = {self.action: np.arange(self.size)}
         for node in self.steps:
-            own = [found.get(arg, np.full(arg.shape, -1)) for arg in node.args]
+            own: list[Array] = [found.get(arg, np.full(arg.shape, -1)) for arg in node.args]
             found[node] = None
             if any(columns is None for columns in own):
                 continue
