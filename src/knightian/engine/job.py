@@ -10,8 +10,9 @@ import numpy as np
 from knightian.backend import forced
 from knightian.doubts import TRUST, Doubt
 from knightian.errors import ConvergenceError, InputError
-from knightian.integration.census import take_census
+from knightian.integration.census import Census, take_census
 from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.integration.simulators import with_rare_events_exposed
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.objective.accuracy import Assessment, assess
@@ -77,8 +78,11 @@ class Job:
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
         if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
             raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
+        problem = problem.fresh()
+        if any(variable.simulated for layer in problem.layers.both for variable in layer):
+            problem = with_rare_events_exposed(problem, _census(problem))
         return cls(
-            problem.fresh(),
+            problem,
             ambiguity,
             misspecification,
             tolerance,
@@ -114,12 +118,9 @@ class Job:
 
     @cached_property
     def recipe(self) -> Recipe:
-        cache, key = self.problem.cache, ("census", forced())
-        if key not in cache:
-            cache[key] = take_census(self.problem)
         recipe = Recipe(
             self.problem,
-            cache[key],
+            _census(self.problem),
             self.doubts,
             seed=(self.seed,),
             exacting=(self.tolerance or 1) <= 1e-4,
@@ -284,6 +285,13 @@ class Job:
             "expected utility may be infinite, or its worst case may lie further out than the "
             "density can be computed. Use a larger ξ or tolerance, or a bounded distribution."
         )
+
+
+def _census(problem: Problem) -> Census:
+    if (key := ("census", forced())) not in problem.cache:
+        problem.cache[key] = take_census(problem)
+    census: Census = problem.cache[key]
+    return census
 
 
 def _has_spread(block: Block) -> bool:

@@ -110,7 +110,7 @@ class Census:
         return methods
 
 
-def take_census(problem: Problem) -> Census:
+def take_census(problem: Problem, pilots: int = _PILOTS) -> Census:
     """Follow a few scenarios through every variable."""
     space, rng = problem.payoff.space, np.random.default_rng(0)
     columns = {
@@ -125,7 +125,7 @@ def take_census(problem: Problem) -> Census:
                 f"List {late[0]!r} before it."
             )
         parents = {name: columns[name] for name in variable.parents}
-        count = 2 if variable.simulated else _PILOTS
+        count = 2 if variable.simulated else pilots
         if variable.simulated:
             parents = {name: values[:count] for name, values in parents.items()}
         found, order, values = [], [], []
@@ -136,7 +136,7 @@ def take_census(problem: Problem) -> Census:
             found.append(entry)
             order.append(where)
             values.append(own)
-        place = np.argsort(np.concatenate(order))[np.arange(_PILOTS) % count]
+        place = np.argsort(np.concatenate(order))[np.arange(pilots) % count]
         for name, parts in zip(variable.names, zip(*values, strict=True), strict=True):
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(f"{name!r} must have the same shape in every scenario.")

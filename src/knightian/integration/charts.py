@@ -172,6 +172,11 @@ class Chart:
         """Where these places on the chart are, in the units of `probe`."""
         return np.sinh(ends)
 
+    def grain(self, rows: Array) -> Array:
+        """The share of its scale to which a far `loc` rounds x."""
+        own = self.marginal.take(rows)
+        return np.where(own.scale > 0, np.spacing(np.abs(own.loc)) / own.scale, 0.0) + 0 * rows
+
     def mass_below(self, rows: Array, ends: Array) -> Array:
         return self.marginal.take(rows).mass_below(self.locate(ends, rows)[0])
 
@@ -291,3 +296,14 @@ def chart(marginal: Marginal, count: int, reach: tuple[float, float]) -> Chart:
     if marginal.discrete:
         return CountChart(marginal, count, reach[1])
     return Chart(marginal, count, reach[0])
+
+
+def outcomes_of(marginal: Marginal) -> tuple[Array, Array] | None:
+    """The log-weights and values of a count with too few outcomes to fill a panel."""
+    if not marginal.discrete:
+        return None
+    low, high = marginal.support
+    if not (high - low < NODES - 1).all():
+        return None
+    z = low + np.arange((high - low).max() + 1)
+    return marginal.log_density(z), marginal.value(np.minimum(z, high))

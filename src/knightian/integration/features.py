@@ -151,7 +151,7 @@ class Features:
         results: list[Any] = [Unfollowed("it draws")]
         if "rng" not in function.names:
             traces = function.traces(self._examples(function.names), 1)
-            results = [part for _, trace in traces for part in _parts(trace.result)]
+            results = [part for _, result in traces for part in _parts(result)]
         outputs = [part for part in results if isinstance(part, Node)]
         whole = not hides(outputs) and not any(isinstance(x, Unfollowed) for x in results)
         for node, sharpness in sorted(gaps(outputs).items(), key=lambda pair: -pair[1]):

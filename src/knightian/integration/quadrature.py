@@ -80,7 +80,7 @@ def _covered(tree: Tree) -> bool:
     """Whether the leaves are every scenario there is, as for small counts, so that there are no
     tails to probe."""
     panels = [level.panels for level in tree.levels if level.panels.count]
-    return bool(panels) and all(
+    return (bool(panels) or any(level.listed for level in tree.levels)) and all(
         own["discrete"].all() and not own["open"].any() and np.diff(own["ends"]).max() <= NODES
         for own in panels
     )

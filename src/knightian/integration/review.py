@@ -13,6 +13,8 @@ from knightian.integration.tree import Level, Tree
 
 # Tilted mass that is still at the edge this many spreads out is running away.
 _RUNAWAY = 1e9
+# Where x is rounded more finely than this share of its scale, no tolerance feels that as noise.
+_FINEST_GRAIN = 1e-13
 
 
 @dataclass
@@ -123,6 +125,8 @@ class Review:
             term.take(nodes, out=own)
         if level.nodes["lump"].any():
             values *= 1 - level.nodes["lump"][nodes]
+        if (grain := records["grain"][panels]).max() > _FINEST_GRAIN:
+            noise += grain * np.abs(values).sum((0, 2))
         exact = discrete & (width <= NODES)
         error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
         splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)

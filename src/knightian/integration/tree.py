@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.integration.charts import LOBATTO, NODES, Chart, Panels, chart
+from knightian.integration.charts import LOBATTO, NODES, Chart, Panels, chart, outcomes_of
 from knightian.integration.points import (
     Ruin,
     Task,
@@ -55,6 +55,8 @@ class Level:
         self.nodes, self.values, self.panels = Records(), Records(), Records()
         self.key = f"_coordinate{number}.{coordinate}"
         self.chains = 0
+        # Whether it is a count with so few outcomes that they are listed, with no panels.
+        self.listed = False
 
 
 class Tree:
@@ -151,16 +153,19 @@ class Tree:
                 )
             elif not isinstance(law, Density):
                 raise InputError(f"{variable.title} can only be drawn from in some scenarios.")
-            elif is_free(self.task, variable, level.coordinate):
+            elif not is_free(self.task, variable, level.coordinate):
+                logw, x = fixed_step(self.task, variable, level.coordinate, law.marginal(earlier))
+                self._check(depth, own, ~np.isnan(logw + np.zeros((len(own), 1))).any(-1))
+                added.append(self._add(depth, own, logw, self._columns(level, law, earlier, x)))
+            elif (listed := outcomes_of(law.marginal(earlier))) is not None:
+                level.listed, (logw, x) = True, listed
+                added.append(self._add(depth, own, logw, self._columns(level, law, earlier, x)))
+            else:
                 mapped = self._chart(depth, own, law, earlier)
                 panels = self._first_panels(depth, own, law, earlier, mapped)
                 outer = np.diff(panels.row, prepend=-1, append=-1) != 0
                 ends = np.stack([outer[:-1], outer[1:]], -1)
                 added.append(self._add_panels(depth, own, law, earlier, mapped, panels, ends))
-            else:
-                logw, x = fixed_step(self.task, variable, level.coordinate, law.marginal(earlier))
-                self._check(depth, own, ~np.isnan(logw + np.zeros((len(own), 1))).any(-1))
-                added.append(self._add(depth, own, logw, self._columns(level, law, earlier, x)))
         self._descend(depth + 1, np.concatenate(added))
 
     def _first_panels(
@@ -223,6 +228,7 @@ class Tree:
         level.panels.append(
             len(rows),
             missed=missed,
+            grain=mapped.grain(rows),
             first=added[::NODES],
             ends=ends,
             open=outermost & nodes.open,

@@ -11,7 +11,7 @@ from knightian.backend import Array
 from knightian.doubts import Doubt, Operator, Rows, normalise
 from knightian.integration import tails
 from knightian.integration.plan import REPLICATES, Block, Plan, raise_ruin
-from knightian.integration.points import Ruin, size_of
+from knightian.integration.points import Points, Ruin, size_of
 from knightian.model.policies import Policy
 from knightian.objective import passes
 from knightian.objective.forms import Form, Given
@@ -102,11 +102,17 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
         found = found._replace(halves=np.array(halves))
     if points.replicate is not None:
         count = points.replicate.max() + 1
-        sums = _influence(operator, rows, u, points.logp) @ (
-            points.replicate[:, None] == np.arange(count)
-        )
-        found = found._replace(variance=(sums**2).sum(-1) * count / (count - 1))
+        influence = _influence(operator, rows, u, points.logp)
+        sums = influence @ (points.replicate[:, None] == np.arange(count))
+        spread = (sums**2).sum(-1) * count / (count - 1)
+        found = found._replace(variance=spread + _lattice(points, influence))
     return found
+
+
+def _lattice(points: Points, influence: Array) -> Array:
+    """Even points can put the same number into a region in every replicate, and all be one short.
+    So a mixture's variance is at least that of its most influential point."""
+    return np.abs(influence).max(-1) ** 2 if points.proposals else 0.0
 
 
 def _influence(operator: Operator, rows: Rows, u: Array, logp: Array) -> Array:
@@ -187,7 +193,8 @@ class _Assessor:
         factor = critical(REPLICATES - 1)
         inner = factor * np.sqrt(self.weights**2 @ self.found.variance)
         if replicate is not None:
-            outer = factor * np.sqrt(variance(np.bincount(replicate, self.influence), -1))
+            spread = variance(np.bincount(replicate, self.influence), -1)
+            outer = factor * np.sqrt(spread + _lattice(self.plan.prior, self.influence))
         if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
             lowest = [risks[replicate == i].min() for i in range(REPLICATES)]

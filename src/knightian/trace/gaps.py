@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from knightian.trace.arrays import Along, Draw, Opaque, reshaped, total
-from knightian.trace.calls import Interpolation, converted
+from knightian.trace.calls import converted
 from knightian.trace.graph import Node, constant, make, ordered
 from knightian.trace.kinks import ABSOLUTE, Extreme
+from knightian.trace.library import Interpolation
 from knightian.trace.operations import (
     ADD,
     COMPARISONS,
@@ -24,7 +25,7 @@ from knightian.trace.operations import (
     subtract,
 )
 
-_TESTS = COMPARISONS | {Call(np.equal), Call(np.not_equal), Call(np.isclose)}
+_TESTS = COMPARISONS | {Call(np.equal), Call(np.not_equal)}
 _SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
 _STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
 # Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
@@ -109,6 +110,9 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
         yield subtract(x, reshaped(mean, (*mean.shape, 1))), Sharpness.KINK
     elif isinstance(function, Interpolation):
         yield _from_each(x, function.knots), Sharpness.KINK
+    elif isinstance(function, partial) and function.func is np.isclose:
+        other = converted(node.args[1], float)
+        yield subtract(x, other), Sharpness.JUMP
     elif isinstance(function, partial):
         for key in function.keywords.keys() & {"bins", "edges", "test_elements"}:
             if function.keywords[key].dtype.kind != "O":
