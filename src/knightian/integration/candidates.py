@@ -13,8 +13,12 @@ Influence: TypeAlias = Callable[[Array], Array]
 
 # How far past a boundary the points go: a jump's loss is at its edge, and a kink's further in.
 _DEPTHS = np.array([1e-7, 0.2, 1.0, 2.5, 6.0, 15.0])
+_CURVED_DEPTHS = np.array([1e-12, 0.2, 1.0, 2.5])
+_PARTWAY = np.array([0.15, 0.3, 0.5, 0.75])
 # Random sets of sides are tried for events that take several at once.
 _SETS = 192
+# Modes are sought from this many spreads out: from some random points, and so many points in all.
+_AWAY, _RANDOM_STARTS, _MOST_STARTS = 4.0, 16, 64
 # The starts from which a curved boundary's nearest points are sought, for one gap and for all.
 _STARTS, _ALL_STARTS = 48, 192
 # The steps of Hasofer, Lind, Rackwitz and Fiessler's iteration, and the longest that one may be.
@@ -63,10 +67,11 @@ def across_planes(
         np.searchsorted(owner, np.arange(len(directions))),
         np.bincount(owner, minlength=len(directions)),
     )
-    shape = _SETS, len(directions)
+    count = max(_SETS // planes.landscape.cost, _SETS // 8)
+    shape = count, len(directions)
     piece = np.minimum(first + (rng.random(shape) * counts).astype(int), len(owner) - 1)
-    moved = (rng.random(shape) < 1.2 * rng.random((_SETS, 1))) & (counts > 0)
-    depth = np.where(rng.random((_SETS, 1)) < 0.6, best[piece], rng.integers(3, size=(_SETS, 1)))
+    moved = (rng.random(shape) < 1.2 * rng.random((count, 1))) & (counts > 0)
+    depth = np.where(rng.random((count, 1)) < 0.6, best[piece], rng.integers(3, size=(count, 1)))
     sets = np.unique(np.where(moved, moves[piece, depth], 0.0), axis=0)
     return np.vstack([base, singles, _pruned(sets, layout, base, influence)])
 
@@ -95,13 +100,26 @@ def _pruned(sets: Array, layout: Layout, base: Array, influence: Influence) -> A
     return np.unique(np.vstack([whole, found]), axis=0)
 
 
+def at_modes(landscape: Landscape, layout: Layout, rng: np.random.Generator) -> Array:
+    """Where the tilt's slope leads from each side of each family, and from random points. If the
+    utility is straight there, that is a mode."""
+    size = landscape.dimensions
+    if landscape.xi is None:
+        return np.empty((0, size))
+    random = rng.standard_normal((_RANDOM_STARTS // landscape.cost, size))
+    starts = np.vstack([layout.directions, -layout.directions, random])
+    starts = starts[rng.permutation(len(starts))[:_MOST_STARTS]]
+    return landscape.slope(_AWAY * starts[None] + 1e-3 * layout.probe)[0]
+
+
 def across_curves(
     landscape: Landscape, gaps: Array, base: Array, influence: Influence, rng: np.random.Generator
 ) -> list[Array]:
     """For each curved gap, points beside its boundary where that is nearest to `base`."""
     if not len(gaps):
         return []
-    starts = int(np.clip(_ALL_STARTS // len(gaps), 2, _STARTS))
+    budget = _ALL_STARTS // len(gaps) // min(landscape.cost, _ALL_STARTS)
+    starts = int(np.clip(budget, 2, _STARTS))
     owner = gaps.repeat(starts)
     points = base + 2 * rng.standard_normal((len(owner), len(base)))
     every = np.arange(len(owner))
@@ -114,12 +132,17 @@ def across_curves(
             # The first steps also slide along the boundary. The last only return to it.
             offset = points - base
             move -= (offset - np.vecdot(offset, normals)[:, None] * normals) / 2
-        elif not (np.abs(distance[np.abs(distance) < _LONGEST]) > _ARRIVED).any():
-            break
         points = np.clip(points + move, -landscape.edge, landscape.edge)
-    lines = points[:, None] + np.r_[-_DEPTHS[:4], _DEPTHS[:4]][:, None] * normals[:, None]
-    sizes = _importance(lines, influence).reshape(len(owner), 2, -1)
-    best = sizes.argmax(-1) + np.array([0, sizes.shape[-1]])
+        if (
+            step >= _STEPS // 2
+            and not (np.abs(distance[np.abs(distance) < _LONGEST]) > _ARRIVED).any()
+        ):
+            break
+    lines = points[:, None] + np.r_[-_CURVED_DEPTHS, _CURVED_DEPTHS][:, None] * normals[:, None]
+    # What blurs a boundary, such as the next layer's noise, puts its weight part of the way there.
+    lines = np.hstack([lines, base + _PARTWAY[:, None] * (points - base)[:, None]])
+    sizes = _importance(lines, influence).reshape(len(owner), 3, -1)
+    best = sizes.argmax(-1) + np.arange(3) * sizes.shape[-1]
     sides = lines[every[:, None], best]
     arrived = np.abs(distance) < 0.1
     return [sides[(owner == gap) & arrived].reshape(-1, len(base)) for gap in gaps]

@@ -154,6 +154,9 @@ class Features:
             results = [part for _, result in traces for part in _parts(result)]
         outputs = [part for part in results if isinstance(part, Node)]
         whole = not hides(outputs) and not any(isinstance(x, Unfollowed) for x in results)
+        # A graph for each value of a real number shows nothing of what lies between them.
+        plain = [self.pilot[name] for name in function.given & self.pilot.keys()]
+        whole &= not any(values.dtype.kind == "f" for values in plain)
         for node, sharpness in sorted(gaps(outputs).items(), key=lambda pair: -pair[1]):
             if node.inputs <= self.problem.actions.keys() and not self.problem.observed:
                 continue

@@ -22,9 +22,12 @@ _MOST_VARIANTS = 8
 # last outcomes are the ones there.
 _FAR = 7.0
 # The steps of differences: for a gap, and for a utility that must not step out of a narrow band.
-_GAP_STEP, _UTILITY_STEP = 1e-5, 1e-7
-# Directions whose cosine is this near to 1, or to 0, are parallel or at right angles.
-ALIGNED = 1e-6
+_GAP_STEP, _UTILITY_STEP = 1e-4, 1e-7
+# Directions whose cosine is this near to 1 are parallel. A plane that turned by more would let a
+# narrow band slip out of the piece that is meant to hold it.
+PARALLEL = 1e-12
+# A score is cheap while it stands for this few scenarios. One with a layer under it is not.
+_FEW_SCENARIOS, _NESTED_COST = 64, 16
 _SCAN = np.array([-1, -0.5, -0.25, -0.12, -0.06, -0.02, 0.001, 0.02, 0.06, 0.12, 0.25, 0.5, 1])
 _PRECISION = 1e-11
 
@@ -72,11 +75,12 @@ class Landscape:
         return normalise(logp - u / self.xi)[1]
 
     def slope(self, points: Array) -> Array:
-        """The gradient of the log of the tilt at a point in each row. Of the two sides' differences
-        it takes the smaller, since the other may be across a jump."""
+        """The gradient of the log of the tilt at points with a row first. Of the two sides'
+        differences it takes the smaller, since the other may be across a jump."""
         steps = _UTILITY_STEP * np.eye(self.dimensions)
-        logs = self.log_tilt(points[:, None] + np.vstack([0 * steps[0], steps, -steps]))
-        up, down = np.split(np.nan_to_num((logs[:, 1:] - logs[:, :1]) / _UTILITY_STEP), 2, -1)
+        moved = points[..., None, :] + np.vstack([0 * steps[0], steps, -steps])
+        logs = self.log_tilt(moved.reshape(len(points), -1, len(steps))).reshape(moved.shape[:-1])
+        up, down = np.split(np.nan_to_num((logs[..., 1:] - logs[..., :1]) / _UTILITY_STEP), 2, -1)
         slope = np.where(np.abs(up) < 2 * np.abs(down), up, -down)
         return slope / np.maximum(np.abs(slope).max(-1, keepdims=True) / STEEPEST, 1)
 
@@ -92,7 +96,11 @@ class Landscape:
             found[name] = ends + 1e-6 * (ends[::-1] - ends)
         return found
 
-    def gaps(self, scores: Array) -> Array:
+    def gaps(self, scores: Array, later: float = 0.0) -> Array:
+        """The gaps at the scores, with the next layer's variables at the score `later`."""
+        return self._by_variant(scores, later).reshape(self.task.count, scores.shape[1], -1)
+
+    def _by_variant(self, scores: Array, later: float) -> Array:
         task, points, shape = self._walk(scores)
         places = np.moveaxis(np.arange(points.logp.shape[1]).reshape(shape[1:]), 0, 1)
         places = places.reshape(scores.shape[1], -1)
@@ -110,9 +118,9 @@ class Landscape:
         columns = {name: flat(values) for name, values in columns.items()}
         found = [(columns[k].reshape(count, 1, -1) - ends) for k, ends in self._ends.items()]
         if (gaps := task.gaps(task.variables)) is not None:
-            found.append(gaps(columns, count))
+            found.append(gaps(columns, count, later))
         joined = np.concatenate([own.reshape(count, -1) for own in found], -1)
-        return joined.reshape(task.count, scores.shape[1], -1)
+        return joined.reshape(task.count, *places.shape, -1)
 
     def sharp(self, count: int) -> Array:
         """Which of the `count` gaps are not mere kinks."""
@@ -125,11 +133,31 @@ class Landscape:
     def gradients(self, points: Array) -> tuple[Array, Array]:
         """The gaps at points of shape (rows, points, d), and their gradients along a last axis."""
         size = self.dimensions
-        moved = points[:, :, None] + _GAP_STEP * np.eye(size + 1, size, -1)
-        values = self.gaps(moved.reshape(len(points), -1, size))
-        values = values.reshape(self.task.count, points.shape[1], size + 1, -1)
-        slopes = (values[:, :, 1:] - values[:, :, :1]) / _GAP_STEP
+        steps = _GAP_STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        values = self.gaps((points[:, :, None] + steps).reshape(len(points), -1, size))
+        values = values.reshape(self.task.count, points.shape[1], len(steps), -1)
+        slopes = np.subtract(*np.split(values[:, :, 1:], 2, 2)) / (2 * _GAP_STEP)
         return values[:, :, 0], np.nan_to_num(slopes, posinf=0, neginf=0).mT
+
+    @cached_property
+    def combinations(self) -> int:
+        """How many points of tables go with each score."""
+        return int(self._walk(np.zeros((1, 1, self.dimensions)))[1].logp.shape[1])
+
+    @property
+    def cost(self) -> int:
+        """How many times fewer scores can be afforded than if each were a few scenarios."""
+        return _NESTED_COST if self.task.nested else 1 + self.combinations // _FEW_SCENARIOS
+
+    def blurred(self, point: Array) -> Array:
+        """Which gaps have no one place in these scores, because it moves with variables of the
+        next layer, or with more points of tables than are read."""
+        own = self.gaps(point[None, None])[0, 0]
+        found = own != self.gaps(point[None, None], 1.0)[0, 0]
+        if self.combinations > _MOST_VARIANTS:
+            varies = np.ptp(self._by_variant(point[None, None], 0.0)[0, 0], axis=0) > 0
+            found |= np.resize(varies, len(own))
+        return found
 
 
 def unit(vectors: Array) -> Array:
@@ -169,14 +197,14 @@ def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     depends = ~(change <= 1e-9 * np.nan_to_num(change, posinf=0).max(-1, keepdims=True))
     axial = depends.sum(-1) == 1
     normals = np.where(axial[:, None], depends, unit(gradients))
-    flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - ALIGNED).all(0)
+    flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - PARALLEL).all(0)
     # A gap that a table's points all share is met once for each of them.
     distinct = np.zeros(len(flat), bool)
     distinct[
         np.unique(np.vstack([values, far.reshape(-1, len(flat))]).T, axis=0, return_index=True)[1]
     ] = True
-    flat &= distinct
-    parallel = (np.abs(normals[0] @ normals[0].T) > 1 - ALIGNED**2 * 1e3) & flat
+    flat &= distinct & ~landscape.blurred(probes[0])
+    parallel = (np.abs(normals[0] @ normals[0].T) > 1 - PARALLEL) & flat
     leaders = np.unique(parallel[flat].argmax(-1)) if flat.any() else np.empty(0, np.intp)
     members = (parallel.argmax(-1) == leaders[:, None]) & flat
     curved = np.flatnonzero(distinct & ~flat & depends.any(-1))
@@ -206,7 +234,7 @@ class Planes:
             own = unit(gradients[:, 0, layout.members.argmax(-1)])
             cosine = np.vecdot(own, layout.directions)[..., None]
             turned = layout.oblique[:, None] & own.any(-1, keepdims=True)
-            if (turned := turned & (np.abs(cosine) < 1 - 1e3 * ALIGNED**2)).any():
+            if (turned := turned & (np.abs(cosine) < 1 - PARALLEL)).any():
                 self.directions = np.where(turned, np.copysign(1, cosine) * own, layout.directions)
         grid = np.broadcast_to(landscape.edge * _SCAN, (count * families, len(_SCAN)))
         line, gap, place = crossings(

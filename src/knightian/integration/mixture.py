@@ -11,7 +11,7 @@ from knightian.backend import Array
 STEEPEST = 3e4
 # The aimed normal is worth at least this share of the whole, and this share of the points is
 # spread equally over the components.
-_AIMED, _EQUAL = 0.02, 0.2
+AIMED, _EQUAL = 0.02, 0.2
 
 
 def _mirrored(low: Array, high: Array) -> tuple[Array, Array, Array]:
@@ -161,6 +161,6 @@ def mixed(
     was misjudged.
     """
     if aimed is not None:
-        components, worth = [aimed, *components], [max(1 - sum(worth), _AIMED), *worth]
+        components, worth = [aimed, *components], [max(1 - sum(worth), AIMED), *worth]
     roots = np.sqrt(worth)
     return Mixture(components, (1 - _EQUAL) * roots / roots.sum() + _EQUAL / len(roots))

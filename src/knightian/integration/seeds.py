@@ -6,11 +6,14 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import normalise
-from knightian.integration.landscape import ALIGNED, Planes
+from knightian.integration.landscape import Planes
 from knightian.integration.mixture import STEEPEST, Component, Step, log_chance
 
 # A plane is kept to only if this much of its normal is new beside those before it.
 _INDEPENDENT = 0.05
+# Directions with a smaller cosine than this are at right angles, and with one below the second
+# number they are so to within rounding.
+_SLANTED, _LEANING = 1e-7, 1e-10
 # A piece's slope is read over this distance at most, and from this share of it inside the edge.
 _BASELINE, _INSIDE = 2.0, 1e-3
 
@@ -50,7 +53,7 @@ def independent(directions: Array, pinned: list[int]) -> list[int]:
 
 def orthogonal(directions: Array, pinned: list[int], offered: Array) -> tuple[int, ...]:
     """Those on offer that are at right angles to the pinned families and to each other."""
-    slanted, kept = np.abs(directions @ directions.T) > 1e3 * ALIGNED, list(pinned)
+    slanted, kept = np.abs(directions @ directions.T) > _SLANTED, list(pinned)
     for family in offered.tolist():
         kept += [family] * (not slanted[family, kept].any())
     return tuple(kept[len(pinned) :])
@@ -88,7 +91,7 @@ def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Comp
         # A row in which the piece does not exist keeps to nothing.
         edges = np.where(np.diff(edges) > 0, edges, [-np.inf, np.inf]) / length
         lean = -lengths[:, :j, j] / length
-        leans = bool((np.abs(lean) > ALIGNED**2).any())
+        leans = bool((np.abs(lean) > _LEANING).any())
         centre = _reined(centres[:, j, None], edges, edge)
         steps.append(Step(edges, centre, np.zeros((count, 1)), lean if leans else None))
     aside = np.eye(frame.shape[-1]) - own @ own.mT

@@ -5,9 +5,8 @@ import numpy as np
 from knightian.errors import InputError
 from knightian.integration.census import Census, take_census
 from knightian.integration.plan import Recipe
-from knightian.model.policies import Constant
 from knightian.model.problem import Problem
-from knightian.model.unfolding import unfolded
+from knightian.model.unfolding import is_draw, unfolded
 from knightian.trace.gaps import Sharpness
 
 # An event is rare if it is in none of this many scenarios from the bulk of each distribution, and
@@ -26,11 +25,11 @@ def with_rare_events_exposed(problem: Problem, census: Census) -> Problem:
 
 
 def _has_rare_event(problem: Problem) -> bool:
-    census, space = take_census(problem, _SCENARIOS), problem.payoff.space
-    features = Recipe(problem, census, anchors=(Constant(space, space.centre),)).features
+    census = take_census(problem, _SCENARIOS)
+    features = Recipe(problem, census).central_features
     if features is None:
         return False
-    draws = [variable for variable in census.entries if variable.names[0].startswith("_draw ")]
+    draws = [variable for variable in census.entries if is_draw(variable.names[0])]
     if any((np.ptp(census.pilot[name], axis=0) == 0).any() for name in features.discrete(draws)):
         return True
     if (gaps := features.moved_by(draws)) is None:

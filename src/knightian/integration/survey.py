@@ -12,9 +12,9 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
-from knightian.integration.candidates import across_curves, across_planes, beside
+from knightian.integration.candidates import across_curves, across_planes, at_modes, beside
 from knightian.integration.landscape import Landscape, Layout, Planes
-from knightian.integration.mixture import Component, log_chance, mixed
+from knightian.integration.mixture import AIMED, Component, log_chance, mixed
 from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal
 
 # A point is covered if its weight is within this factor of the size of the integral.
@@ -27,7 +27,7 @@ _SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
 # Every point is weighed by every proposal, so they are limited, and so are the tries.
 _MOST_SEEDS, _MOST_TRIES = 64, 128
 # The points on which a proposal is judged, and those to which a normal is fitted in each round.
-_JUDGED, _FITTED, _FITTED_NESTED, _ROUNDS = 32, 4096, 256, 3
+_JUDGED, _FITTED, _ROUNDS = 32, 4096, 3
 # Two mixtures are compared on this many points, and by this log of a ratio of second moments.
 _COMPARED, _WORTHWHILE = 1024, 0.05
 # A normal that puts fewer of its points than this in an event has not found it.
@@ -102,6 +102,7 @@ class Survey:
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
             base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
         flat = across_planes(self.planes, self.layout, base, self._influence, rng)
+        flat = np.vstack([flat, at_modes(landscape, self.layout, rng)])
         curves = across_curves(landscape, self.layout.curved, base, self._influence, rng)
         self._cover(
             self._offered(
@@ -118,7 +119,12 @@ class Survey:
             # Where none of the events happens, this follows each row's tilt without a search.
             self._add(Seed(base), -np.inf)
         worth = [float(np.exp(own - self.size)) for own in self.effects]
-        return Found(self.seeds, worth, self.unseen, not worth or self._aims(worth))
+        aims = not worth or self._aims(worth)
+        if worth and aims and landscape.task.context and landscape.xi is not None:
+            # The seeds follow each row's own slope, so this row's normal can serve for all.
+            seeds = [*self.seeds, Seed(self.aimed.mean[0], normal=self.aimed)]
+            return Found(seeds, [*worth, max(1 - sum(worth), AIMED)], self.unseen, False)
+        return Found(self.seeds, worth, self.unseen, aims)
 
     def _aims(self, worth: Sequence[float]) -> bool:
         """Whether the weights vary much less with the aimed normal in the mixture."""
@@ -137,9 +143,14 @@ class Survey:
         return not moments[0] < moments[1] + _WORTHWHILE
 
     def _offered(self, points: Array, origins: Sequence[Origin]) -> _Candidates:
+        from scipy.special import chdtrc
+
         points = np.clip(points, -self.landscape.edge, self.landscape.edge)
         sizes = self._influence(points)
-        bounds = sizes - np.vecdot(points, points) / 2 + self._narrowness(points)
+        # A curved boundary may be as near in every direction, which gives it a χ² tail.
+        squares, curved = np.vecdot(points, points), [own is not None for own in origins]
+        around = np.where(curved, np.log(chdtrc(points.shape[1], squares)), -np.inf)
+        bounds = sizes + np.maximum(-squares / 2, around) + self._narrowness(points)
         return _Candidates(
             points, sizes, bounds, self._density(points), np.fromiter(origins, object)
         )
@@ -226,9 +237,10 @@ class Survey:
         """A normal over all these points, refitted to whatever the other proposals leave to it, as
         in population Monte Carlo (Cappé and others, 2008)."""
         points, bounds = candidates.points, candidates.bounds
-        point, size = points[bounds.argmax()], candidates.sizes[bounds.argmax()]
-        normal = _normal(points, np.exp(normalise(bounds / 4)[0]), 1.0)
-        count = _FITTED_NESTED if self.landscape.task.nested else _FITTED
+        nearest = candidates.sizes - np.vecdot(points, points) / 2
+        point, size = points[nearest.argmax()], candidates.sizes[nearest.argmax()]
+        normal = _normal(points, np.exp(normalise(nearest / 4)[0]), 1.0)
+        count = max(_FITTED // self.landscape.cost, _JUDGED * 4)
         pins = self._pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
         for _ in range(_ROUNDS):
@@ -252,15 +264,20 @@ class Survey:
         cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
         offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
         if seed.normal is not None and offers:
-            # The centre of a curved gap's own bowl is no place to cut.
-            offers.append(cut & (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1))
+            # A family that a curved boundary depends on cannot be drawn apart from it.
+            apart = (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1)
+            offers = [offers[0], *(own & apart for own in offers)]
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
         )
         seeds = [seed._replace(free=free) for free in frees]
         components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
-        scores = self.rng.standard_normal((_JUDGED, len(seed.point)))
-        drawn = np.array([own.draw(np.zeros(_JUDGED, np.intp), scores) for own in components])
+        # Only some of a normal's points fall in its event, so it takes more to judge it.
+        count = (
+            _JUDGED if seed.normal is None else max(_FITTED // 8 // self.landscape.cost, _JUDGED)
+        )
+        scores = self.rng.standard_normal((count, len(seed.point)))
+        drawn = np.array([own.draw(np.zeros(count, np.intp), scores) for own in components])
         ratios = np.array([c.log_ratio(x[None])[0] for c, x in zip(components, drawn, strict=True)])
         best = 0
         if len(seeds) > 1:
@@ -271,7 +288,7 @@ class Survey:
         logw = np.where(
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )
-        return seeds[best], components[best], float(normalise(logw)[1] - np.log(_JUDGED))
+        return seeds[best], components[best], float(normalise(logw)[1] - np.log(count))
 
     def _bends(self, point: Array) -> Array:
         """The curved gaps' unit normals at a point, as columns."""

@@ -23,6 +23,12 @@ from knightian.trace.paths import is_numeric, leaves, mapped, trace
 from knightian.trace.symbol import Symbol, Unfollowable, node_of
 
 _Family = tuple[str, dict[str, Node]]
+_DRAW = "_draw "
+
+
+def is_draw(name: str) -> bool:
+    """Whether a variable stands for a call of a simulator's generator."""
+    return name.startswith(_DRAW)
 
 
 def _placed(name: str) -> Callable[..., _Family]:
@@ -126,7 +132,7 @@ def _unfolded(variable: Variable, example: Mapping[str, Array]) -> list[Variable
             return [variable]
         family, parameters = _FAMILIES[node.op.method](**given)
         parameters["loc"] = broadcast(parameters.get("loc", constant(0)), node.shape)
-        name = f"_draw {len(found) + 1} of {variable.names[0]}"
+        name = f"{_DRAW}{len(found) + 1} of {variable.names[0]}"
         found.append(
             _variable((name,), Frozen.of(getattr(stats, family), **parameters), source.role)
         )

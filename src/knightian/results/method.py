@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from knightian.integration.plan import Recipe
 from knightian.model.functions import Function
+from knightian.model.unfolding import is_draw
 
 # How the search ended. A decision that was given had none.
 Ending: TypeAlias = Literal["finished", "stalled", "stopped", "given"]
@@ -12,7 +13,7 @@ Ending: TypeAlias = Literal["finished", "stalled", "stopped", "given"]
 _INTEGRATED = {
     "sum": "summed exactly",
     "quadrature": "integrated by adaptive quadrature",
-    "sample": "integrated on Sobol points moved to the worst case",
+    "sample": "integrated on Sobol points moved to the worst case and any rare events",
 }
 # A longer list of names is cut here.
 _MOST_NAMED = 6
@@ -35,8 +36,9 @@ def method(
     runs = {_run(function): function.loops for function in functions}
     optimum = _optimum(recipe, ending, gap, concave)
     doubtful = ending in ("stalled", "stopped") or (ending == "finished" and gap is None)
-    caveats = *(line for line, slow in runs.items() if slow), *[optimum] * doubtful
-    return Method("\n".join([*runs, *_integrals(recipe), optimum]), caveats)
+    unseen = list(_unseen(recipe))
+    caveats = *(line for line, slow in runs.items() if slow), *unseen, *[optimum] * doubtful
+    return Method("\n".join([*runs, *_integrals(recipe), *unseen, optimum]), caveats)
 
 
 def _run(function: Function) -> str:
@@ -57,6 +59,8 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             way = _INTEGRATED[how]
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
+            elif any(map(is_draw, variable.parents)) and not is_draw(variable.names[0]):
+                way = f"{way} over the calls of rng, since draws would seldom show a rare event"
             elif entry.kind == "table" and entry.width == 1:
                 way = "computed from the other names"
             elif not entry.size and how == "sample":
@@ -69,6 +73,22 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
     for way, names in ways.items():
         if names:
             yield f"{_named(names)} {'was' if len(names) == 1 else 'were'} {way}."
+
+
+def _unseen(recipe: Recipe) -> Iterator[str]:
+    """How rare an event must be for the points to miss it, wherever no graph leads them to it."""
+    if (features := recipe.central_features) is None:
+        return
+    names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
+    reasons = [f"{name} is opaque" for name in names]
+    if not reasons and recipe.unguided:
+        reasons = ["Sampling under evidence, or for the worst point of all, does not use the graph"]
+    if reasons and (chance := recipe.least_seen):
+        others = " and so are other functions," * (len(reasons) > 1)
+        yield (
+            f"{reasons[0]},{others} so the points may have missed an event with a chance below "
+            f"about {chance:.1g}. The error does not count such an event."
+        )
 
 
 def _named(names: Sequence[str]) -> str:
