@@ -171,6 +171,55 @@ def test_a_rare_coin_among_sampled_variables(coin):
     check(kn.evaluate(problem), -1, 0.05)
 
 
+def test_any_two_of_several_rare_failures():
+    problem = kn.Problem(prior={"x": normals(6)}, utility=lambda x: -1e6 * ((x > 3.3).sum() >= 2))
+    check(kn.evaluate(problem), -1e6 * stats.binom(6, normal.sf(3.3)).sf(1), 0.02)
+
+
+def test_many_likely_events_at_once():
+    problem = kn.Problem(prior={"x": normals(20)}, utility=lambda x: -(2.0**20) * (x > 0).all())
+    check(kn.evaluate(problem, max_draws=2**14), -1, 0.05)
+
+
+def test_a_rounded_jump_far_out():
+    problem = kn.Problem(
+        prior={"x": normals(5)}, utility=lambda x: -1e7 * special.ndtr(10 * (x[1] - 5))
+    )
+    check(kn.evaluate(problem, max_draws=2**16), -1e7 * normal.cdf(-50 / 101**0.5), 0.1)
+
+
+def test_a_rare_row_in_the_middle_of_a_sampled_table():
+    values, weights = np.where(np.arange(40) == 17, -1e7, 0), np.where(np.arange(40) == 17, 4e-6, 1)
+    prior = {"x": normals(4), "f": kn.Finite(values, weights / weights.sum())}
+    problem = kn.Problem(prior=prior, utility=lambda x, f: x.sum() + f)
+    check(kn.evaluate(problem, max_draws=2**17), values @ weights / weights.sum(), 0.2)
+
+
+def test_a_hazard_whose_direction_turns_with_the_model():
+    problem = kn.Problem(
+        prior={"m": kn.Finite(np.linspace(0, 3, 20))},
+        likelihood={"x": normals(4)},
+        utility=lambda m, x: -1e6 * (np.cos(m) * x[0] + np.sin(m) * x[1] > 5),
+    )
+    check(kn.evaluate(problem), -1e6 * normal.sf(5), 0.01)
+
+
+def test_a_band_under_one_label_of_many():
+    problem = kn.Problem(
+        prior={"k": kn.Finite([f"m{i}" for i in range(50)]), "x": normal},
+        utility=lambda k, x: 50.0 * (LOW < x < HIGH) if k == "m37" else 0.0,
+    )
+    assert kn.evaluate(problem).value == approx(between(LOW, HIGH), rel=1e-6)
+
+
+def test_a_band_at_each_point_of_a_later_table():
+    starts = np.linspace(-1, 1.3, 30)
+    problem = kn.Problem(
+        prior={"x": normal, "k": kn.Finite(starts)}, utility=lambda k, x: 1.0 * (k < x < k + 1e-4)
+    )
+    assert kn.evaluate(problem).value == approx(between(starts, starts + 1e-4).mean(), rel=1e-6)
+
+
 def test_a_hazard_that_both_layers_share():
     problem = kn.Problem(
         prior={"m": normals(3)},

@@ -2,6 +2,7 @@
 that quadrature need not hunt for them, and cannot step over them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _DISTANCES = np.sinh(np.linspace(-4.5, 4.5, 19))
 _NEAR, _SAME = 0.2, 1e-9
 # The corners of up to this many gaps are sought.
 _MOST_PAIRED = 8
+# Two jumps can make a band at each point of a later table. Up to this many are sought.
+_MOST_BANDS = 512
 # Rows are searched in batches of about this many gaps in all.
 _BATCH = 2**16
 
@@ -44,6 +47,8 @@ class BrokenTree(Tree):
             found.append((np.arange(len(places)).repeat(len(thresholds)), places.ravel()))
         gaps = task.gaps([level.variable])
         if gaps is not None and (len(gaps.sharpness) > 1 or gaps.sharpness[0] > Sharpness.KINK):
+            if len(parents) == 1 and (gaps.sharpness == Sharpness.JUMP).sum() > 1:
+                gaps = replace(gaps, most_variants=_MOST_BANDS)
             known = [name for above in self.levels[:depth] for name in above.variable.names]
             needed = {name for variable in gaps.variables for name in variable.names}
             names = (needed - set(level.variable.names)) & {*known, *task.context}

@@ -13,10 +13,13 @@ Influence: TypeAlias = Callable[[Array], Array]
 
 # How far past a boundary the points go: a jump's loss is at its edge, and a kink's further in.
 _DEPTHS = np.array([1e-7, 0.2, 1.0, 2.5, 6.0, 15.0])
+_SHORT = np.array([0.6, 0.8, 0.9, 0.97, 1 - 1e-6])
 _CURVED_DEPTHS = np.array([1e-12, 0.2, 1.0, 2.5])
 _PARTWAY = np.array([0.15, 0.3, 0.5, 0.75])
 # Random sets of sides are tried for events that take several at once.
 _SETS = 192
+# An event that takes several sides has up to this many of them swapped for others in turn.
+_MOST_SWAPPED = 4
 # Modes are sought from this many spreads out: from some random points, and so many points in all.
 _AWAY, _RANDOM_STARTS, _MOST_STARTS = 4.0, 16, 64
 # The starts from which a curved boundary's nearest points are sought, for one gap and for all.
@@ -43,10 +46,13 @@ def _moves(planes: Planes, layout: Layout, point: Array) -> tuple[Array, Array]:
     return np.array(families, np.intp), np.concatenate(moves)
 
 
-def beside(planes: Planes, layout: Layout, point: Array) -> Array:
-    """The point, moved a little way into each other piece."""
+def beside(planes: Planes, layout: Layout, point: Array, base: Array, pinned: list[int]) -> Array:
+    """The point, moved a little way into each other piece, and with that in place of each of the
+    `pinned` families' own moves from the base."""
     owner, moves = _moves(planes, layout, point)
-    return point + moves[:, 1, None] * layout.directions[owner]
+    own = layout.directions[pinned[:_MOST_SWAPPED]]
+    starts = np.vstack([point, point - own * (own @ (point - base))[:, None]])
+    return (starts[:, None] + moves[:, 1, None] * layout.directions[owner]).reshape(-1, len(point))
 
 
 def across_planes(
@@ -60,6 +66,10 @@ def across_planes(
     lines = base + moves[..., None] * directions[owner, None]
     best = _importance(lines, influence).argmax(-1)
     singles = lines[np.arange(len(best)), best]
+    # A rounded jump has weight on its near side too.
+    short = base + (moves[:, :1] * _SHORT)[..., None] * directions[owner, None]
+    nearest = _importance(short, influence).argmax(-1)
+    singles = np.vstack([singles, short[np.arange(len(best)), nearest]])
     if owner[0] == owner[-1]:
         return np.vstack([base, singles])
     # Each set moves its own share of the families, so that few and nearly all both get a turn.
@@ -71,6 +81,8 @@ def across_planes(
     shape = count, len(directions)
     piece = np.minimum(first + (rng.random(shape) * counts).astype(int), len(owner) - 1)
     moved = (rng.random(shape) < 1.2 * rng.random((count, 1))) & (counts > 0)
+    # Some sets only raise gaps, and some only lower them, as "all of these" does.
+    moved &= moves[piece, 0] * rng.integers(-1, 2, size=(count, 1)) >= 0
     depth = np.where(rng.random((count, 1)) < 0.6, best[piece], rng.integers(3, size=(count, 1)))
     sets = np.unique(np.where(moved, moves[piece, depth], 0.0), axis=0)
     return np.vstack([base, singles, _pruned(sets, layout, base, influence)])

@@ -1,5 +1,6 @@
 """The jumps, kinks and peaks of a problem's functions, as numbers that cross zero at each."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from knightian.model.functions import Columns, Function
 from knightian.model.laws import Density, Law, Table
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
+from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
 from knightian.trace.gaps import Sharpness, gaps, hides
@@ -25,6 +27,8 @@ from knightian.trace.paths import Fork, Unfollowed, leaves
 _MOST_GAPS = 256
 # A table that is still to come is represented by this many of its points, evenly spread.
 _MOST_VARIANTS = 8
+# The graphs of up to this many labels are read. A label is traced if it has this many scenarios.
+_MOST_LABELS, _PER_LABEL = 256, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Gaps:
     features: "Features"
     nodes: dict[Node, Sharpness]
     variables: Sequence[Variable]
+    most_variants: int = _MOST_VARIANTS
 
     @cached_property
     def sharpness(self) -> Array:
@@ -53,7 +58,7 @@ class Gaps:
     def variants(self, known: Collection[str]) -> int:
         """How many ways to fill in the variables that are not known."""
         widths = [self.features.widths[v] for v in self.variables if v.names[0] not in known]
-        return min(max(widths, default=1), _MOST_VARIANTS)
+        return min(max(widths, default=1), self.most_variants)
 
     def __call__(self, columns: Columns, count: int, score: float = 0.0) -> Array:
         """The gaps in `count` scenarios, of shape (count, variants, gaps). A variable that is
@@ -168,12 +173,26 @@ class Features:
             self.opaque.append(function.role)
 
     def _examples(self, names: Sequence[str]) -> Columns:
-        """The pilot's scenarios under the decision, in which a lottery's options take turns."""
-        columns = self.acting(self.pilot, names)
-        count = max(map(len, self.pilot.values()), default=1)
+        """The pilot's scenarios under the decision, repeated so that each label of a table, and
+        each option of a lottery, has its turn. Every one of those has a graph of its own."""
+        columns, levels = self.acting(self.pilot, names), {}
         for name, action in self.policy.space.actions.items():
             if name in names and isinstance(action, Choice) and action.mixed:
-                columns[name] = action.column(np.arange(count)[:, None] % len(action.options))
+                levels[name] = action.column(np.arange(len(action.options))[:, None])
+        for variable in self.variables:
+            tables = variable.source.values if isinstance(variable.source, Table) else ()
+            for name, (values,) in zip(variable.names, tables, strict=False):
+                if name in names and values.ndim == 1 and values.dtype.kind in "bO":
+                    codes = Scenarios.of({name: values}, 1).codes([name])
+                    levels[name] = values[np.unique(codes, return_index=True)[1]]
+        if not levels:
+            return columns
+        count = min(math.prod(map(len, levels.values())), _MOST_LABELS)
+        turns, stride = np.arange(_PER_LABEL * count), 1
+        columns = {name: values[turns % len(values)] for name, values in columns.items()}
+        for name, values in levels.items():
+            columns[name] = values[turns // min(stride, count) % len(values)]
+            stride *= len(values)
         return columns
 
     def acting(self, columns: Columns, names: Collection[str]) -> Columns:

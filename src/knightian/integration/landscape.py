@@ -171,14 +171,12 @@ class Layout(NamedTuple):
     Attributes:
         directions: a unit normal for each family of planes.
         members: for each family, which gaps are in it.
-        oblique: the families that do not lie across one score.
         curved: the gaps that are in no family.
         probe: a point at which the gaps' gradients were read.
     """
 
     directions: Array
     members: Array
-    oblique: Array
     sharp: Array
     curved: Array
     probe: Array
@@ -196,7 +194,8 @@ def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     change = np.abs(far - values[:2, None, None]).max((0, 1)).T
     depends = ~(change <= 1e-9 * np.nan_to_num(change, posinf=0).max(-1, keepdims=True))
     axial = depends.sum(-1) == 1
-    normals = np.where(axial[:, None], depends, unit(gradients))
+    falling = (far[0, 1] < far[0, 0]).T
+    normals = np.where(axial[:, None], depends * np.where(falling, -1, 1), unit(gradients))
     flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - PARALLEL).all(0)
     # A gap that a table's points all share is met once for each of them.
     distinct = np.zeros(len(flat), bool)
@@ -209,7 +208,7 @@ def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     members = (parallel.argmax(-1) == leaders[:, None]) & flat
     curved = np.flatnonzero(distinct & ~flat & depends.any(-1))
     sharp = (members & landscape.sharp(len(flat))).any(-1)
-    return Layout(normals[0, leaders], members, ~axial[leaders], sharp, curved, probes[0])
+    return Layout(normals[0, leaders], members, sharp, curved, probes[0])
 
 
 class Planes:
@@ -229,13 +228,13 @@ class Planes:
         self.cuts = np.tile(np.r_[np.full(2 * gaps, np.nan), -np.inf, np.inf], (count, 1))
         if not families:
             return
-        if layout.oblique.any() and landscape.task.context:
+        if landscape.task.context:
             gradients = landscape.gradients(layout.probe[None, None])[1]
             own = unit(gradients[:, 0, layout.members.argmax(-1)])
             cosine = np.vecdot(own, layout.directions)[..., None]
-            turned = layout.oblique[:, None] & own.any(-1, keepdims=True)
+            turned = own.any(-1, keepdims=True)
             if (turned := turned & (np.abs(cosine) < 1 - PARALLEL)).any():
-                self.directions = np.where(turned, np.copysign(1, cosine) * own, layout.directions)
+                self.directions = np.where(turned, own, layout.directions)
         grid = np.broadcast_to(landscape.edge * _SCAN, (count * families, len(_SCAN)))
         line, gap, place = crossings(
             self._along, grid, _PRECISION, np.tile(layout.members, (count, 1))

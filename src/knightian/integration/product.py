@@ -8,6 +8,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.errors import InputError
+from knightian.integration.charts import outcomes_of
 from knightian.integration.points import (
     Outcome,
     Points,
@@ -28,6 +29,8 @@ from knightian.model.variables import Variable
 # In a sampled layer, tables are summed while they multiply the points by no more than these.
 _SUMMED_FIRST, _SUMMED_LATER = 2**20, 16
 _SIMULATION_CHUNKS = 16
+# A sampled table's rare points get this share of an even chance, which adds as little variance.
+_EVEN_SHARE = 0.05
 
 
 class NotFiniteError(Exception):
@@ -84,6 +87,12 @@ def outcomes(task: Task, points: Points) -> tuple[Outcome, Array]:
 
 def place_by_quantile(marginal: Marginal, scores: Array) -> tuple[Array, Array]:
     """`Source.place` for normal scores. It gives NaN where the parameters are not valid."""
+    if (listed := outcomes_of(marginal)) is not None and len(listed[0]) == len(listed[1]) == 1:
+        from scipy.special import ndtri_exp
+
+        # SciPy's search for each quantile is far slower than a few thresholds.
+        above = np.logaddexp.accumulate(listed[0][0, ::-1])[-2::-1]
+        return listed[1][0, np.searchsorted(-ndtri_exp(np.minimum(above, 0)), scores)], np.zeros(1)
     z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
     return (marginal.value(z) if np.isfinite(z).all() else z), np.zeros(1)
 
@@ -245,7 +254,8 @@ class _Walk:
             from scipy.special import ndtr
 
             chances, log_mass = normalise(table_step(variable, law)[0])
-            cumulative, unit = np.cumsum(np.exp(chances), -1), ndtr(scores) * (1 - 1e-12) + 1e-300
+            even = _evened(chances)
+            cumulative, unit = np.cumsum(np.exp(even), -1), ndtr(scores) * (1 - 1e-12) + 1e-300
             shared = len(cumulative) == 1
             place = (
                 np.searchsorted(cumulative[0], unit[:, 0])
@@ -256,7 +266,8 @@ class _Walk:
             new = {k: v[rows % len(v), place] for k, v in zip(names, law.values, strict=True)}
             if law.chains:
                 new[f"_draw{number}"], self.chains[f"_draw{number}"] = place, law.chains
-            return log_mass, new
+            at = rows % len(even), place
+            return log_mass + np.nan_to_num(chances[at] - even[at]), new
         if isinstance(law, Sampler):
             if variable.evidence:
                 raise InputError(f"{variable.title} has no density here to condition on.")
@@ -308,6 +319,12 @@ class _Walk:
             )
         assert isinstance(law, Density)
         self.columns |= assembled(variable, law, np.broadcast_arrays(*map(self.columns.pop, keys)))
+
+
+def _evened(logp: Array) -> Array:
+    """The log-chances with which to draw a table's points, so that the rare ones are drawn too."""
+    floor = np.log(_EVEN_SHARE / logp.shape[1])
+    return normalise(np.where(logp > -np.inf, np.maximum(logp, floor), -np.inf))[0]
 
 
 def _one_table(laws: Laws, count: int) -> Table:

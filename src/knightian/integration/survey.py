@@ -30,6 +30,9 @@ _MOST_SEEDS, _MOST_TRIES = 64, 128
 _JUDGED, _FITTED, _ROUNDS = 32, 4096, 3
 # Two mixtures are compared on this many points, and by this log of a ratio of second moments.
 _COMPARED, _WORTHWHILE = 1024, 0.05
+# A proposal keeps to the pieces with less chance than the first of these, or failing that the
+# second: many likely sides together make a rare event too.
+_RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
 
@@ -170,7 +173,7 @@ class Survey:
                 spent = np.array([isinstance(own, int) and own == origin for own in left.origins])
                 seed = self._spread(left.only(spent))
             else:
-                seed = origin or self._pinned(left.points[best])
+                seed = origin or self._seed(left.only(spent))
             self._add(seed, left.sizes[best])
             left = left.only(~spent)
             if len(self.seeds) > before:
@@ -186,7 +189,9 @@ class Survey:
         """The candidates, with the last seed's point moved into each other piece. Under a doubt,
         two events can matter most when they come together, so it is paired with each seed too."""
         *others, last = self.seeds
-        points = beside(self.planes, self.layout, last.point)
+        points = beside(
+            self.planes, self.layout, last.point, base, [pin.family for pin in last.pins]
+        )
         origins: list[Origin] = [None] * len(points)
         if last.normal is not None:
             points, origins = points[:0], []
@@ -211,7 +216,7 @@ class Survey:
         return Seed(point, pins, normal=Component(a.mean + b.mean, a.root + b.root - identity))
 
     def _pieces(self, points: Array) -> Array:
-        """The places in `Planes.cuts` of the edges round each point, of shape (points, families, 2)."""
+        """For each point and family, the places in `Planes.cuts` of the edges round it."""
         found = np.empty((len(points), len(self.layout.directions), 2), np.intp)
         for family, along in enumerate(self.layout.directions @ points.T):
             order = self.planes.order(family)
@@ -224,14 +229,31 @@ class Survey:
         widths = np.diff(self.planes.cuts[0, self._pieces(points)])[..., 0]
         return np.log(widths.min(-1, initial=1.0))
 
-    def _pinned(self, point: Array) -> Seed:
+    def _pinned(self, point: Array, rarity: float = _RARITIES[0]) -> Seed:
         """Keep to the pieces that the point is in, and that a normal at the tilt's slope avoids."""
         landscape, directions = self.landscape, self.layout.directions
         mean = self.aimed.mean[0] if landscape.xi is None else landscape.slope(point[None])[0]
         pieces = self._pieces(point[None])[0]
         chances = log_chance(*(self.planes.cuts[0, pieces] - (directions @ mean)[:, None]).T)
-        rare = np.argsort(chances)[: (chances < np.log(0.4)).sum()].tolist()
+        rare = np.argsort(chances)[: (chances < np.log(rarity)).sum()].tolist()
         return Seed(point, tuple(Pin(j, *pieces[j]) for j in independent(directions, rare)))
+
+    def _seed(self, candidate: _Candidates) -> Seed:
+        """The fewest pieces that lead to a candidate, or else a normal round it."""
+        for rarity in _RARITIES:
+            if self._reaches(seed := self._pinned(candidate.points[0], rarity), candidate.sizes[0]):
+                return seed
+        return self._spread(candidate)
+
+    def _reaches(self, seed: Seed, size: float) -> bool:
+        """Whether the seed's pieces are all that sets its point apart, so that other points of
+        them are worth as much."""
+        component = grown(seed, self.planes, self.aimed.mean)
+        scores = self.rng.standard_normal((_JUDGED, len(seed.point)))
+        drawn = component.draw(np.zeros(_JUDGED, np.intp), scores)
+        ratios = component.log_ratio(np.vstack([drawn, seed.point])[None])[0]
+        weights = np.r_[self._influence(drawn), size] - ratios
+        return bool(not weights[-1] > weights[:-1].max() + _COVERED or ratios[-1] == -np.inf)
 
     def _spread(self, candidates: _Candidates) -> Seed:
         """A normal over all these points, refitted to whatever the other proposals leave to it, as
