@@ -5,7 +5,7 @@ tails where quantile functions fail.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -24,6 +24,9 @@ _CORE = 2.75
 CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
 _SMALL = 4 * NODES
+# A count's quantiles are tabulated if its chances have underflowed within one of these numbers
+# of values.
+_TABULATED, _UNDERFLOW = (2**9, 2**12, 2**15), -700.0
 
 
 class Panels(NamedTuple):
@@ -307,3 +310,32 @@ def outcomes_of(marginal: Marginal) -> tuple[Array, Array] | None:
         return None
     z = low + np.arange((high - low).max() + 1)
     return marginal.log_density(z), marginal.value(np.minimum(z, high))
+
+
+def score_table(marginal: Marginal) -> tuple[Array, Array] | None:
+    """The normal scores at which a count steps up, and its values, if it is the same in every row
+    and has few. SciPy's search for each quantile is far slower, the more so in the tails."""
+    arrays = marginal.loc, marginal.scale, *marginal.shapes
+    # A family of the user's own may read what changes, so its table could not be kept.
+    ours = type(marginal.family).__module__.startswith("scipy.stats._discrete_distns")
+    if not ours or any(len(array) > 1 for array in arrays):
+        return None
+    table = _tabulated(marginal.family, tuple(shape.item() for shape in marginal.shapes))
+    if table is None or not np.isfinite(marginal.loc).all():
+        return None
+    return table[0], marginal.value(table[1][None])[0]
+
+
+@lru_cache(256)
+def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | None:
+    from scipy.special import ndtri_exp
+
+    low, high = family.support(*shapes)
+    for size in _TABULATED if np.isfinite(low) else ():
+        z = low + np.arange(min(high - low + 1, size), dtype=float)
+        logp = family.logpmf(z, *shapes)
+        below, above = np.logaddexp.accumulate(logp), np.logaddexp.accumulate(logp[::-1])[::-1]
+        if abs(below[-1]) < 1e-9 and (z[-1] == high or logp[-1] < _UNDERFLOW):
+            sign = np.where(below[:-1] < above[1:], 1, -1)
+            return sign * ndtri_exp(np.minimum(below[:-1], above[1:])), z
+    return None

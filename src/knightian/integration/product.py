@@ -8,7 +8,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.errors import InputError
-from knightian.integration.charts import outcomes_of
+from knightian.integration.charts import score_table
 from knightian.integration.points import (
     Outcome,
     Points,
@@ -87,12 +87,8 @@ def outcomes(task: Task, points: Points) -> tuple[Outcome, Array]:
 
 def place_by_quantile(marginal: Marginal, scores: Array) -> tuple[Array, Array]:
     """`Source.place` for normal scores. It gives NaN where the parameters are not valid."""
-    if (listed := outcomes_of(marginal)) is not None and len(listed[0]) == len(listed[1]) == 1:
-        from scipy.special import ndtri_exp
-
-        # SciPy's search for each quantile is far slower than a few thresholds.
-        above = np.logaddexp.accumulate(listed[0][0, ::-1])[-2::-1]
-        return listed[1][0, np.searchsorted(-ndtri_exp(np.minimum(above, 0)), scores)], np.zeros(1)
+    if (table := score_table(marginal)) is not None:
+        return table[1][np.searchsorted(table[0], scores)], np.zeros(1)
     z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
     return (marginal.value(z) if np.isfinite(z).all() else z), np.zeros(1)
 
