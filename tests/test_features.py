@@ -204,6 +204,15 @@ def test_a_hazard_whose_direction_turns_with_the_model():
     check(kn.evaluate(problem), -1e6 * normal.sf(5), 0.01)
 
 
+def test_a_hazard_under_one_model_of_many():
+    problem = kn.Problem(
+        prior={"m": kn.Finite(np.arange(100))},
+        likelihood={"x": normals(4)},
+        utility=lambda m, x: -1e8 * (x[0] > 5) * (m == 43),
+    )
+    check(kn.evaluate(problem), -1e6 * normal.sf(5), 0.01)
+
+
 def test_a_band_under_one_label_of_many():
     problem = kn.Problem(
         prior={"k": kn.Finite([f"m{i}" for i in range(50)]), "x": normal},

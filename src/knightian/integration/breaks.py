@@ -85,7 +85,7 @@ class _Search:
         variants = gaps.variants([*columns, *self.variable.names])
         sharp = np.flatnonzero(gaps.sharpness > Sharpness.KINK)
         sharp = sharp if later and len(sharp) <= _MOST_PAIRED else sharp[:0]
-        self.pairs = sharp[np.array(np.triu_indices(len(sharp), 1))]
+        self.pairs: Array = sharp[np.array(np.triu_indices(len(sharp), 1))]
         # A solver moves a kink that follows the action, and needs the panels that crowd round it.
         cut = (gaps.sharpness > Sharpness.KINK) | gaps.still
         self.cut = np.tile(np.r_[cut, np.ones(self.pairs.shape[1], bool)], variants)
@@ -110,15 +110,16 @@ class _Search:
     def breaks(self, rows: Array) -> tuple[Array, Array]:
         """The rows and places at which to cut."""
         discrete = self.mapped.marginal.discrete
-        line, gap, place = crossings(
+        found = crossings(
             lambda lines, s: self._along(rows[lines], s),
             self.mapped.scan(_DISTANCES, rows),
             0.25 if discrete else CLEARANCE,
         )
-        order = np.lexsort((place, line))
-        row, place, kept = rows[line[order]], place[order], self.cut[gap[order]]
-        step = np.diff(self.mapped.distance(row, place[:, None])[:, 0])
-        step /= np.hypot(1, self.mapped.distance(row, place[:, None])[1:, 0])
+        order: Array = np.lexsort((found.place, found.line))
+        row, place = rows[found.line[order]], found.place[order]
+        kept = self.cut[found.function[order]]
+        distance = self.mapped.distance(row, place[:, None])[:, 0]
+        step = np.diff(distance) / np.hypot(1, distance[1:])
         near = (np.diff(row) == 0) & (step > _SAME) & (step < _NEAR)
         kept[1:] |= near
         kept[:-1] |= near

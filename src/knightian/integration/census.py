@@ -130,7 +130,7 @@ def take_census(problem: Problem, pilots: int = _PILOTS) -> Census:
             parents = {name: values[:count] for name, values in parents.items()}
         found, order, values = [], [], []
         for where, law in variable.laws(parents, count).groups(count):
-            entry, own = _look(variable, law, where, rng)
+            entry, own = _look(variable, law, where, rng, pilots)
             if entry.size and (bad := np.isnan(own[0]).reshape(len(where), -1).any(-1)).any():
                 raise invalid(variable, parents, where[bad.argmax()])
             found.append(entry)
@@ -146,15 +146,15 @@ def take_census(problem: Problem, pilots: int = _PILOTS) -> Census:
 
 
 def _look(
-    variable: Variable, law: Law, where: Array, rng: np.random.Generator
+    variable: Variable, law: Law, where: Array, rng: np.random.Generator, pilots: int
 ) -> tuple[Entry, list[Array]]:
     if isinstance(law, Table):
         width = law.logw.shape[1]
         # Evenly through the points that can happen, so that each rival model gets its turn.
-        place = where * max(width // _PILOTS, 1) % width
+        place = where * max(width // pilots, 1) % width
         if law.logw.min() == -np.inf:
             live = np.cumsum(law.logw > -np.inf, -1)
-            turn = where * np.maximum(live[:, -1] // _PILOTS, 1) % live[:, -1]
+            turn = where * np.maximum(live[:, -1] // pilots, 1) % live[:, -1]
             place = (live <= turn[:, None]).sum(-1)
         kind = "simulated" if variable.simulated else "draws" if law.chains else "table"
         return Entry(0, 0, width, kind), [

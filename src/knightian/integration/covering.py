@@ -8,6 +8,7 @@ import numpy as np
 
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
+from knightian.integration.census import take_census
 from knightian.integration.landscape import Landscape, Layout, Planes, lay_out
 from knightian.integration.mixture import Component, Mixture, mixed
 from knightian.integration.points import Task
@@ -19,6 +20,11 @@ Pilot: TypeAlias = Callable[[Task], tuple[Component, Rows, float]]
 
 # How far out the scores go: to where chances underflow, or else to where all quantiles hold.
 _EDGES = (36.0, 8.0)
+# Of up to this many examples of θ, up to this many are surveyed.
+_MOST_EXAMPLES, _MOST_ROWS = 512, 6
+# They are compared on each side of each cut, and at so many random scores with so wide a spread.
+# A row is unlike the others if its loss at one of those is this many times theirs.
+_BESIDE, _PROBES, _WIDE, _UNLIKE = np.array([-1, -1e-8, 1e-8, 1]), 32, 3.0, 8
 
 
 class Cover(NamedTuple):
@@ -60,20 +66,11 @@ def _surveyed(task: Task, discrete: tuple[str, ...], pilot: Pilot) -> Cover:
 
 
 def _within(edge: float, task: Task, discrete: tuple[str, ...], pilot: Pilot) -> Cover:
-    assert task.features is not None
     if task.context:
-        context = task.features.examples_of_prior()
-        count, seed = max(map(len, context.values())), task.seed[:1]
-        task = replace(task, context=context, count=count, seed=seed, lenient=False, known={})
+        task = _for_examples(task)
     rng = np.random.default_rng(task.seed)
     layout = lay_out(Landscape(task.rows(np.zeros(1, np.intp)), edge, discrete), rng)
-    rows = [0]
-    if task.count > 1:
-        # The rows that are nearest to the gap that differs most between them, on either side.
-        gaps = Landscape(task, edge, discrete).gaps(layout.probe[None, None])[:, 0]
-        gaps = np.nan_to_num(gaps, posinf=0, neginf=0)
-        own = gaps[:, (np.ptp(gaps, axis=0) / (np.abs(gaps).max(0) + 1e-300)).argmax()]
-        rows = np.unique([own.argmin(), own.argmax()]).tolist()
+    rows = _telling(Landscape(task, edge, discrete), layout, rng) if task.count > 1 else [0]
     seeds: dict[object, tuple[Seed, float]] = {}
     unseen, aims = 0.0, False
     for row in rows:
@@ -93,3 +90,41 @@ def _within(edge: float, task: Task, discrete: tuple[str, ...], pilot: Pilot) ->
     kept = list(seeds.values())
     found = Found([seed for seed, _ in kept], [worth for _, worth in kept], unseen, aims)
     return Cover(edge, discrete, layout, found)
+
+
+def _for_examples(task: Task) -> Task:
+    """The likelihood under examples of θ, among which each of a few hundred models has its turn."""
+    assert task.features is not None
+    problem, columns = task.features.problem, task.features.pilot
+    widest = max(task.features.widths[variable] for variable in problem.layers.prior)
+    if widest > (count := max(map(len, columns.values()))):
+        columns = take_census(problem, count := min(widest, _MOST_EXAMPLES)).pilot
+    context = {name: columns[name] for v in problem.layers.prior for name in v.names}
+    return replace(task, context=context, count=count, seed=task.seed[:1], lenient=False, known={})
+
+
+def _telling(landscape: Landscape, layout: Layout, rng: np.random.Generator) -> list[int]:
+    """The rows to survey: the two that differ most in a gap, and any that has a loss which those
+    before it do not."""
+    gaps = np.nan_to_num(landscape.gaps(layout.probe[None, None])[:, 0], posinf=0, neginf=0)
+    own = gaps[:, (np.ptp(gaps, axis=0) / (np.abs(gaps).max(0) + 1e-300)).argmax()]
+    rows: list[int] = np.unique([own.argmin(), own.argmax()]).tolist()
+    planes, count = Planes(landscape, layout), landscape.task.count
+    random = np.vstack(
+        [0 * layout.probe, _WIDE * rng.standard_normal((_PROBES, len(layout.probe)))]
+    )
+    points = [np.broadcast_to(random, (count, *random.shape))]
+    for family in range(len(layout.directions)):
+        cuts = np.nan_to_num(planes.edges(family)[:, 1:-1], posinf=0)
+        places = (cuts[..., None] + _BESIDE).reshape(count, -1, 1)
+        points.append(places * planes.directions[:, family, None])
+    u, logp = landscape.utilities(np.concatenate(points, 1))
+    u = np.vecdot(u, np.exp(logp))
+    losses = np.abs(u - u[:, :1])
+    usual = np.median(losses[:, : len(random)], -1, keepdims=True)
+    while len(rows) < _MOST_ROWS:
+        excess = (losses - _UNLIKE * (losses[rows].max(0) + usual)).max(-1)
+        if not excess.max() > 0:
+            break
+        rows.append(int(excess.argmax()))
+    return rows

@@ -207,9 +207,6 @@ class Features:
                 found[name] = action.column(own.argmax(-1)[:, None] if mixed else own)
         return found
 
-    def examples_of_prior(self) -> Columns:
-        return {name: self.pilot[name] for v in self.problem.layers.prior for name in v.names}
-
     def discrete(self, variables: Sequence[Variable]) -> tuple[str, ...]:
         """The counts and the tables of numbers among these variables, which may have rare ends."""
         own = [v for v in variables if v in self.counts or (self.widths[v] > 1 and not v.drawn)]

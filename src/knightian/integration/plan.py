@@ -24,8 +24,6 @@ from knightian.model.signals import Axis
 # Scenarios in a block, chosen so that its arrays stay in cache.
 _BLOCK = 2**17
 REPLICATES = 16
-# The most chance between two neighbouring nodes, times the number of first panels.
-_WIDEST_GAP = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +99,7 @@ class Recipe:
         )
 
     @cached_property
-    def _panels(self) -> int:
+    def panels(self) -> int:
         """Small problems start with many panels, so that a narrow feature is not stepped over."""
         layers = zip(self.problem.layers.both, self.methods, strict=True)
         free = sum(
@@ -124,30 +122,6 @@ class Recipe:
     def central_features(self) -> Features | None:
         space = self.problem.payoff.space
         return replace(self, anchors=(Constant(space, space.centre),)).features
-
-    @property
-    def unguided(self) -> bool:
-        """Whether a layer is sampled without a proposal for each feature that the graphs show."""
-        features, layers = self.central_features, self.problem.layers
-        return features is not None and any(
-            how == "sample"
-            and features.moved_by(own) is not None
-            and (bool(layers.evidence) or doubt.operator().kernel.reaches_worst)
-            for own, how, doubt in zip(layers.both, self.methods, self.doubts, strict=True)
-        )
-
-    @property
-    def least_seen(self) -> float:
-        """About the least chance of an event that the first points are sure to meet."""
-        chances = [0.0]
-        for layer, own in enumerate(self.problem.layers.both):
-            entries = [self.census.entries[variable] for variable in own]
-            if self.methods[layer] == "sample":
-                # The rule of three, for half of the points: the rest follow the worst case.
-                chances.append(6 / self.draws[layer])
-            elif any(entry.kind == "continuous" and entry.free for entry in entries):
-                chances.append(_WIDEST_GAP / self._panels)
-        return min(max(chances), 1.0)
 
     @cached_property
     def _needs(self) -> list[str]:
@@ -235,7 +209,7 @@ class Recipe:
                     "A variable is a table in some scenarios and has a density in others, so their "
                     "chances cannot be compared. Use one kind throughout."
                 ) from None
-        return quadrature.integrate(task, tolerance, self._panels, self.wide)
+        return quadrature.integrate(task, tolerance, self.panels, self.wide)
 
     def likelihood(
         self,

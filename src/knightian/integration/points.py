@@ -95,7 +95,7 @@ class Task:
 
     def gaps(self, variables: Sequence[Variable]) -> Gaps | None:
         """The gaps that these variables move."""
-        return self.features and self.features.moved_by(variables)
+        return None if self.features is None else self.features.moved_by(variables)
 
     def rows(self, rows: Array) -> "Task":
         context = {name: values[rows % len(values)] for name, values in self.context.items()}

@@ -213,7 +213,8 @@ class Survey:
         if len(normals) == 1:
             return Seed(point, pins, normal=normals[0])
         (a, b), identity = normals, np.eye(len(point))
-        return Seed(point, pins, normal=Component(a.mean + b.mean, a.root + b.root - identity))
+        root = sum(own.root - identity for own in normals if own.root is not None) + identity
+        return Seed(point, pins, normal=Component(a.mean + b.mean, root))
 
     def _pieces(self, points: Array) -> Array:
         """For each point and family, the places in `Planes.cuts` of the edges round it."""

@@ -121,7 +121,8 @@ def _unfolded(variable: Variable, example: Mapping[str, Array]) -> list[Variable
         return [variable]
     if not all(map(is_numeric, leaves(result))):
         return [variable]
-    found, inputs = [], dict[Node, Node]()
+    found: list[Variable] = []
+    inputs: dict[Node, Node] = {}
     for node in ordered(map(as_node, leaves(result))):
         if not isinstance(node.op, Draw):
             continue

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from knightian.integration.features import Features
 from knightian.integration.plan import Recipe
 from knightian.model.functions import Function
 from knightian.model.unfolding import is_draw
@@ -17,6 +18,8 @@ _INTEGRATED = {
 }
 # A longer list of names is cut here.
 _MOST_NAMED = 6
+# The most chance between two neighbouring nodes, times the number of first panels.
+_WIDEST_GAP = 0.4
 
 
 class Method(NamedTuple):
@@ -81,14 +84,40 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
         return
     names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
     reasons = [f"{name} is opaque" for name in names]
-    if not reasons and recipe.unguided:
+    if not reasons and _unguided(recipe, features):
         reasons = ["Sampling under evidence, or for the worst point of all, does not use the graph"]
-    if reasons and (chance := recipe.least_seen):
+    if reasons and (chance := _least_seen(recipe)):
         others = " and so are other functions," * (len(reasons) > 1)
         yield (
             f"{reasons[0]},{others} so the points may have missed an event with a chance below "
             f"about {chance:.1g}. The error does not count such an event."
         )
+
+
+def _unguided(recipe: Recipe, features: Features) -> bool:
+    """Whether a layer is sampled without a proposal for each feature that the graphs show."""
+    layers = recipe.problem.layers
+    return any(
+        how == "sample"
+        and features.moved_by(own) is not None
+        and (bool(layers.evidence) or doubt.operator().kernel.reaches_worst)
+        for own, how, doubt in zip(layers.both, recipe.methods, recipe.doubts, strict=True)
+    )
+
+
+def _least_seen(recipe: Recipe) -> float:
+    """About the least chance of an event that the first points are sure to meet."""
+    chances = [0.0]
+    for own, how, draws in zip(
+        recipe.problem.layers.both, recipe.methods, recipe.draws, strict=True
+    ):
+        entries = [recipe.census.entries[variable] for variable in own]
+        if how == "sample":
+            # The rule of three, for half of the points: the rest follow the worst case.
+            chances.append(6 / draws)
+        elif any(entry.kind == "continuous" and entry.free for entry in entries):
+            chances.append(_WIDEST_GAP / recipe.panels)
+    return min(max(chances), 1.0)
 
 
 def _named(names: Sequence[str]) -> str:
@@ -102,9 +131,13 @@ def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -
     if ending == "given":
         return "The decision was given, so there was no search."
     if ending == "stopped":
-        return "The search stopped at the time limit. This is the best decision so far, and is not proved to be the best."
+        return (
+            "The search stopped at the time limit. This is the best decision so far, and is not "
+            "proved to be the best."
+        )
     if ending == "stalled":
-        return f"The search stalled before it had converged, {f'but {bound}' if bound else 'so a better decision may exist'}."
+        rest = f"but {bound}" if bound else "so a better decision may exist"
+        return f"The search stalled before it had converged, {rest}."
     if gap is not None:
         return f"The optimum is proved: {bound if gap else 'no allowed decision does better'}."
     problem = recipe.problem
