@@ -198,6 +198,8 @@ class Features:
     def acting(self, columns: Columns, names: Collection[str]) -> Columns:
         """These names' columns, with the decision's actions. A lottery takes its likeliest."""
         space = self.policy.space
+        if isinstance(self.policy, Coded) and self.policy.params is not None:
+            columns = {"params": self.policy.params[None]} | columns
         found = {name: columns[name] for name in names if name not in space.actions}
         if len(found) < len(names):
             chosen = self.policy.actions(columns, 1)
