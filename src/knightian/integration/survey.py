@@ -47,7 +47,8 @@ class Found(NamedTuple):
     aims: bool
 
 
-# Where a candidate came from: a curved gap's number, a seed that is ready, or else some planes.
+# Where a candidate came from: twice a curved gap's number, plus 1 if the gap is positive there; a
+# seed that is ready; or else some planes.
 Origin: TypeAlias = int | Seed | None
 
 
@@ -107,13 +108,10 @@ class Survey:
         flat = across_planes(self.planes, self.layout, base, self._influence, rng)
         flat = np.vstack([flat, at_modes(landscape, self.layout, rng)])
         curves = across_curves(landscape, self.layout.curved, base, self._influence, rng)
-        self._cover(
-            self._offered(
-                np.vstack([flat, *curves]),
-                [None] * len(flat) + [i for i, own in enumerate(curves) for _ in own],
-            ),
-            base,
-        )
+        origins: list[Origin] = [None] * len(flat)
+        for gap, own in zip(self.layout.curved.tolist(), curves, strict=True):
+            origins += [2 * gap + int(side) for side in self._sides(own, gap)]
+        self._cover(self._offered(np.vstack([flat, *curves]), origins), base)
         if (
             self.seeds
             and landscape.xi is not None
@@ -144,6 +142,9 @@ class Survey:
             normalise(squares - np.logaddexp(0, own.log_ratio(points)))[1] for own in (alone, both)
         ]
         return not moments[0] < moments[1] + _WORTHWHILE
+
+    def _sides(self, points: Array, gap: int) -> Array:
+        return self.landscape.gaps(points[None])[0, :, gap] > 0 if len(points) else np.empty(0)
 
     def _offered(self, points: Array, origins: Sequence[Origin]) -> _Candidates:
         from scipy.special import chdtrc
@@ -271,7 +272,10 @@ class Survey:
             drawn = component.draw(
                 np.zeros(count, np.intp), self.rng.standard_normal((count, len(point)))
             )
-            sizes = self._influence(drawn)
+            sizes, origin = self._influence(drawn), candidates.origins[nearest.argmax()]
+            if isinstance(origin, int):
+                # Otherwise the fit can drift to the other side, and lose the event.
+                sizes[self._sides(drawn, origin // 2) != origin % 2] = -np.inf
             if (sizes > size - np.log(30)).sum() < _LEAST_HITS:
                 self.unseen += float(np.exp(bounds.max())) * _LEAST_HITS / count
                 break
