@@ -1,6 +1,7 @@
 """The progress bar, and stopping."""
 
 import io
+import struct
 import sys
 import threading
 
@@ -35,7 +36,7 @@ def test_an_interrupt_gets_out_and_leaves_the_workers_usable():
     def interrupting(x):
         """It cannot be traced, so it is still being called when the blocks are shared out."""
         with lock:
-            calls.append(np.float64(x).item())
+            calls.append(struct.pack("d", x))
             if len(calls) >= 5000:
                 raise KeyboardInterrupt
         return x

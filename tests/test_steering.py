@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import knightian as kn
 from knightian.objective import progress
-from knightian.solvers import damped_newton
+from knightian.solvers import certificate, damped_newton
 
 DEMAND = np.random.default_rng(0).gamma(5, 20, 200)
 DOUBT = {"misspecification": kn.KL(xi=80)}
@@ -132,6 +132,14 @@ def test_a_search_that_stalls_says_so(monkeypatch):
     monkeypatch.setattr(damped_newton, "_MOST_STEPS", 1)
     solution = kn.solve(shop(lambda q, d: d * np.log(q + 1) - q))
     assert "stalled" in solution.method
+    assert "stalled" in str(solution)
+
+
+def test_a_wide_gap_is_no_proof(monkeypatch):
+    monkeypatch.setattr(certificate, "bound", lambda surface, stage, value: value + 50)
+    solution = kn.solve(shop(), **DOUBT)
+    assert solution.gap == approx(50)
+    assert "proved" not in solution.method
     assert "stalled" in str(solution)
 
 

@@ -11,8 +11,9 @@ from knightian.backend import forced
 from knightian.doubts import TRUST, Doubt
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
-from knightian.integration.census import take_census
+from knightian.integration.census import Census, take_census
 from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.integration.simulators import with_rare_events_exposed
 from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
@@ -23,6 +24,9 @@ _TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
 # Without `max_draws`, sampling gives up beyond this many scenarios.
 _MOST_DRAWS = {"sobol": 2**27, "simulator": 2**24}
 _MOST_PRIOR_POINTS = 2**22
+# A mixture's points are dear. Where the user set no tolerance, this many are enough once the error
+# is within a simulator's.
+_MIXED_DRAWS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +80,11 @@ class Job:
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
         if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
             raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
+        problem = problem.fresh()
+        if any(variable.simulated for layer in problem.layers.both for variable in layer):
+            problem = with_rare_events_exposed(problem, _census(problem))
         return cls(
-            problem.fresh(),
+            problem,
             ambiguity,
             misspecification,
             tolerance,
@@ -113,14 +120,9 @@ class Job:
 
     @cached_property
     def recipe(self) -> Recipe:
-        cache, key = self.problem.cache, ("census", forced())
-        if key not in cache:
-            census = take_census(self.problem)
-            refuse_hidden_crossings(self.problem, census.pilot)
-            cache[key] = census
         recipe = Recipe(
             self.problem,
-            cache[key],
+            _census(self.problem),
             self.doubts,
             seed=(self.seed,),
             exacting=(self.tolerance or 1) <= 1e-4,
@@ -197,6 +199,8 @@ class Job:
             allowed = self.allowed(valued)
             if valued.assessment.numerical <= allowed or not grow or not self.sampled:
                 return valued
+            if self._settles(valued):
+                return valued
             # No number of draws shows where a simulator's support ends.
             if (
                 valued.assessment.numerical == np.inf
@@ -208,6 +212,12 @@ class Job:
             if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
                 return valued
             recipe = larger
+
+    def _settles(self, valued: Valued) -> bool:
+        found, recipe = valued.assessment, valued.plan.recipe
+        enough = found.proposals and recipe.size(0) * recipe.size(1) >= _MIXED_DRAWS
+        close = found.numerical <= _TOLERANCES["simulator"] * found.scale
+        return bool(enough and close and not self.tolerance and not self.max_draws)
 
     def spent(self, recipe: Recipe) -> bool:
         """Whether the budget of draws allows no more."""
@@ -262,7 +272,7 @@ class Job:
             self.allowed(valued), 0 if self.tolerance else _TOLERANCES["sobol"] * found.scale
         )
         if found.numerical <= allowed + 1e-12 * abs(found.value) or (
-            self.max_draws and self.sampled
+            (self.max_draws and self.sampled) or self._settles(valued)
         ):
             return valued
         if self.sampled:
@@ -282,6 +292,15 @@ class Job:
             "expected utility may be infinite, or its worst case may lie further out than the "
             "density can be computed. Use a larger ξ or tolerance, or a bounded distribution."
         )
+
+
+def _census(problem: Problem) -> Census:
+    if (key := ("census", forced())) not in problem.cache:
+        taken = take_census(problem)
+        refuse_hidden_crossings(problem, taken.pilot)
+        problem.cache[key] = taken
+    census: Census = problem.cache[key]
+    return census
 
 
 def _has_spread(block: Block) -> bool:

@@ -232,6 +232,9 @@ class _Loop:
                 )
             else:
                 settled = fit.promised <= 0.1 * allowed and gain > -allowed
+                # The least over some points bounds the least over all, for any decision.
+                bounding = job.reaches_worst and fit.objective.proof.concave
+                settled |= bounding and abs(fit.value - best.value) <= 0.1 * allowed
             # A sawtooth always promises more, so jumps are left to the polish.
             stepped = job.problem.rule is not None and job.problem.payoff.space.integer.any()
             jumps = (fit.objective.proof.jumps or stepped) and not self.breakdowns

@@ -18,7 +18,7 @@ from knightian.model.policies import Curve, Lookup
 from knightian.model.staircase import Staircase
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
-from knightian.solvers.local import Found
+from knightian.solvers.found import Found
 
 # Each threshold adds a panel for every group. Past this many cells, steps are finer than the value
 # can tell, and the fit's own cells stand.

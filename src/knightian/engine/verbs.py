@@ -21,7 +21,7 @@ from knightian.model.problem import Problem
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
-from knightian.results.method import Method, method
+from knightian.results.method import Ending, Method, method
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
 
@@ -31,6 +31,8 @@ _HEMMED = (
     "Ruin limits the decision: further on, the utility is −∞ or undefined in a scenario that the "
     "model allows, however unlikely it is."
 )
+# A gap above this share of the utility's scale is one that the search failed to close.
+_OPEN_GAP = 1e-4
 
 
 def solve(
@@ -121,6 +123,15 @@ def _policy(problem: Problem, decision: Any) -> Policy:
     return Constant(space, space.admit(space.vector(decision)))
 
 
+def _ending(job: Job, answer: Answer, gap: float | None) -> Ending:
+    """A bound that is far from the value proves no optimum."""
+    if answer.ending != "finished" or answer.fit is None or not gap:
+        return answer.ending
+    objective, params = answer.fit.objective, answer.fit.found.params
+    scale = objective.scale(params) or abs(answer.value) or 1.0
+    return "stalled" if gap > max(_OPEN_GAP, job.recipe.tolerance) * scale else "finished"
+
+
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
     census = job.recipe.census
@@ -158,7 +169,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     def told() -> Method:
         rule = policy.function if isinstance(policy, Coded) else None
         concave = fit is None or (gap() is None and fit.objective.proof.concave)
-        found = method(job.recipe, rule, answer.ending, gap(), concave)
+        found = method(job.recipe, rule, _ending(job, answer, gap()), gap(), concave)
         edge = [_HEMMED] * answer.hemmed
         return Method("\n".join([found.text, *edge]), (*found.caveats, *edge))
 

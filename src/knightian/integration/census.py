@@ -110,7 +110,7 @@ class Census:
         return methods
 
 
-def take_census(problem: Problem) -> Census:
+def take_census(problem: Problem, pilots: int = _PILOTS) -> Census:
     """Follow a few scenarios through every variable."""
     space, rng = problem.payoff.space, np.random.default_rng(0)
     columns = {
@@ -125,18 +125,18 @@ def take_census(problem: Problem) -> Census:
                 f"List {late[0]!r} before it."
             )
         parents = {name: columns[name] for name in variable.parents}
-        count = 2 if variable.simulated else _PILOTS
+        count = 2 if variable.simulated else pilots
         if variable.simulated:
             parents = {name: values[:count] for name, values in parents.items()}
         found, order, values = [], [], []
         for where, law in variable.laws(parents, count).groups(count):
-            entry, own = _look(variable, law, where, rng)
+            entry, own = _look(variable, law, where, rng, pilots)
             if entry.size and (bad := np.isnan(own[0]).reshape(len(where), -1).any(-1)).any():
                 raise invalid(variable, parents, where[bad.argmax()])
             found.append(entry)
             order.append(where)
             values.append(own)
-        place = np.argsort(np.concatenate(order))[np.arange(_PILOTS) % count]
+        place = np.argsort(np.concatenate(order))[np.arange(pilots) % count]
         for name, parts in zip(variable.names, zip(*values, strict=True), strict=True):
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(f"{name!r} must have the same shape in every scenario.")
@@ -146,15 +146,15 @@ def take_census(problem: Problem) -> Census:
 
 
 def _look(
-    variable: Variable, law: Law, where: Array, rng: np.random.Generator
+    variable: Variable, law: Law, where: Array, rng: np.random.Generator, pilots: int
 ) -> tuple[Entry, list[Array]]:
     if isinstance(law, Table):
         width = law.logw.shape[1]
         # Evenly through the points that can happen, so that each rival model gets its turn.
-        place = where * max(width // _PILOTS, 1) % width
+        place = where * max(width // pilots, 1) % width
         if law.logw.min() == -np.inf:
             live = np.cumsum(law.logw > -np.inf, -1)
-            turn = where * np.maximum(live[:, -1] // _PILOTS, 1) % live[:, -1]
+            turn = where * np.maximum(live[:, -1] // pilots, 1) % live[:, -1]
             place = (live <= turn[:, None]).sum(-1)
         kind = "simulated" if variable.simulated else "draws" if law.chains else "table"
         return Entry(0, 0, width, kind), [

@@ -5,7 +5,7 @@ tails where quantile functions fail.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -20,8 +20,13 @@ LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots()
 # is for one that has the problem to itself.
 _SUMMED, _ALONE = 600, 2**20
 _CORE = 2.75
+# The end nodes lie this far inside their panel, so that each is on its own side of a jump there.
+CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
 _SMALL = 4 * NODES
+# A count's quantiles are tabulated if its chances have underflowed within one of these numbers
+# of values.
+_TABULATED, _UNDERFLOW = (2**9, 2**12, 2**15), -700.0
 
 
 class Panels(NamedTuple):
@@ -112,6 +117,18 @@ class Chart:
 
     def locate(self, s: Array, rows: Array) -> tuple[Array, Array]:
         """z at s, and the log of its density in s."""
+        z, stretch = self._unlinked(s, rows)
+        return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+
+    def at(self, s: Array, rows: Array) -> Array:
+        """x at s."""
+        return self.marginal.take(rows).value(self._unlinked(s, rows)[0])
+
+    def scan(self, distances: Array, rows: Array) -> Array:
+        """The places at these numbers of spreads from the centre, as far as the chart goes."""
+        return np.clip(np.arcsinh(distances), self.limits[rows, :1], self.limits[rows, 1:])
+
+    def _unlinked(self, s: Array, rows: Array) -> tuple[Array, Array]:
         low, high, spread = self.low[rows], self.high[rows], self.spread[rows]
         z = y = self.centre[rows] + spread * np.sinh(s)
         stretch = spread * np.cosh(s)
@@ -126,7 +143,7 @@ class Chart:
             # From z as rounded, so that a density with a pole at the end stays smooth.
             stretch = stretch * np.where(below, z - low, 1) * np.where(above, high - z, 1)
             stretch = stretch / np.where(below & above, high - low, 1)
-        return z, self.marginal.take(rows).log_density(z) + np.log(stretch)
+        return z, stretch
 
     def position(self, x: Array) -> Array:
         """Where each row has these values on its chart. It is NaN outside the support."""
@@ -158,6 +175,11 @@ class Chart:
         """Where these places on the chart are, in the units of `probe`."""
         return np.sinh(ends)
 
+    def grain(self, rows: Array) -> Array:
+        """The share of its scale to which a far `loc` rounds x."""
+        own = self.marginal.take(rows)
+        return np.where(own.scale > 0, np.spacing(np.abs(own.loc)) / own.scale, 0.0) + 0 * rows
+
     def mass_below(self, rows: Array, ends: Array) -> Array:
         return self.marginal.take(rows).mass_below(self.locate(ends, rows)[0])
 
@@ -171,7 +193,9 @@ class Chart:
     def nodes(self, panels: Panels) -> Nodes:
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
-        z, logw = self.locate(low + (high - low) * (nodes + 1) / 2, rows)
+        s = low + (high - low) * (nodes + 1) / 2
+        s[:, :: NODES - 1] += np.minimum(CLEARANCE, 1e-3 * (high - low)) * np.array([1, -1])
+        z, logw = self.locate(s, rows)
         logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
         at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])
         closed, lump = at_limit & self.bounded[rows], np.zeros(z.shape)
@@ -204,6 +228,13 @@ class CountChart(Chart):
         far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), 4e15)
         ends = np.where(self.bounded, np.hstack([self.low, self.high]), self.centre + far * [-1, 1])
         self.limits = ends + np.array([0, 1])
+
+    def at(self, s: Array, rows: Array) -> Array:
+        return self.marginal.take(rows).value(np.floor(s))
+
+    def scan(self, distances: Array, rows: Array) -> Array:
+        wanted = self.centre[rows] + self.spread[rows] * distances
+        return np.clip(wanted, self.limits[rows, :1], self.limits[rows, 1:] - 0.5)
 
     def start(self, count: int, rough: bool) -> Panels:
         window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
@@ -268,3 +299,43 @@ def chart(marginal: Marginal, count: int, reach: tuple[float, float]) -> Chart:
     if marginal.discrete:
         return CountChart(marginal, count, reach[1])
     return Chart(marginal, count, reach[0])
+
+
+def outcomes_of(marginal: Marginal) -> tuple[Array, Array] | None:
+    """The log-weights and values of a count with too few outcomes to fill a panel."""
+    if not marginal.discrete:
+        return None
+    low, high = marginal.support
+    if not (high - low < NODES - 1).all():
+        return None
+    z = low + np.arange((high - low).max() + 1)
+    return marginal.log_density(z), marginal.value(np.minimum(z, high))
+
+
+def score_table(marginal: Marginal) -> tuple[Array, Array] | None:
+    """The normal scores at which a count steps up, and its values, if it is the same in every row
+    and has few. SciPy's search for each quantile is far slower, the more so in the tails."""
+    arrays = marginal.loc, marginal.scale, *marginal.shapes
+    # A family of the user's own may read what changes, so its table could not be kept.
+    ours = type(marginal.family).__module__.startswith("scipy.stats._discrete_distns")
+    if not ours or any(len(array) > 1 for array in arrays):
+        return None
+    table = _tabulated(marginal.family, tuple(shape.item() for shape in marginal.shapes))
+    if table is None or not np.isfinite(marginal.loc).all():
+        return None
+    return table[0], marginal.value(table[1][None])[0]
+
+
+@lru_cache(256)
+def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | None:
+    from scipy.special import ndtri_exp
+
+    low, high = family.support(*shapes)
+    for size in _TABULATED if np.isfinite(low) else ():
+        z = low + np.arange(min(high - low + 1, size), dtype=float)
+        logp = family.logpmf(z, *shapes)
+        below, above = np.logaddexp.accumulate(logp), np.logaddexp.accumulate(logp[::-1])[::-1]
+        if abs(below[-1]) < 1e-9 and (z[-1] == high or logp[-1] < _UNDERFLOW):
+            sign = np.where(below[:-1] < above[1:], 1, -1)
+            return sign * ndtri_exp(np.minimum(below[:-1], above[1:])), z
+    return None

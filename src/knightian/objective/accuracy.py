@@ -11,7 +11,7 @@ from knightian.backend import Array
 from knightian.doubts import Doubt, Operator, Rows, normalise
 from knightian.integration import tails
 from knightian.integration.plan import REPLICATES, Block, Plan, raise_ruin
-from knightian.integration.points import Ruin, size_of
+from knightian.integration.points import Points, Ruin, size_of
 from knightian.model.policies import Policy
 from knightian.objective import passes
 from knightian.objective.forms import Form, Given
@@ -32,6 +32,8 @@ class Assessment:
         noise: the errors from sampling the prior and the likelihood, which more points reduce.
         bias: how much too few points of the likelihood may shift the value.
         data: the error from the user's fixed draws, which nothing here can reduce.
+        unseen: what the features that no sample can reach may be worth.
+        proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.
     """
 
@@ -42,6 +44,8 @@ class Assessment:
     bias: float = 0.0
     data: float = 0.0
     tails: tuple[Tail, ...] = ()
+    unseen: float = 0.0
+    proposals: int = 0
 
     @property
     def numerical(self) -> float:
@@ -50,7 +54,7 @@ class Assessment:
     @property
     def error(self) -> float:
         sampled = float(np.hypot(np.hypot(*self.noise), self.data))
-        return self.quadrature + sampled + self.bias
+        return self.quadrature + sampled + self.bias + self.unseen
 
 
 class _Rows(NamedTuple):
@@ -61,6 +65,7 @@ class _Rows(NamedTuple):
     quadrature: Array
     variance: Array
     halves: Array
+    proposals: Array
 
 
 def _half(points_index: Array, logp: Array, parity: int) -> Array:
@@ -71,7 +76,14 @@ def _half(points_index: Array, logp: Array, parity: int) -> Array:
 def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
     points, risks, zero = block.points, rows.value[:, 0], np.zeros(block.shape[0])
-    found = _Rows(risks, zero, points.error + zero, zero, np.array([risks, risks]))
+    found = _Rows(
+        risks,
+        zero,
+        points.error + zero,
+        zero,
+        np.array([risks, risks]),
+        np.array([points.proposals]),
+    )
     if block.shape[1] == 1:
         return found
     if not block.recipe.exact:
@@ -90,11 +102,17 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
         found = found._replace(halves=np.array(halves))
     if points.replicate is not None:
         count = points.replicate.max() + 1
-        sums = _influence(operator, rows, u, points.logp) @ (
-            points.replicate[:, None] == np.arange(count)
-        )
-        found = found._replace(variance=(sums**2).sum(-1) * count / (count - 1))
+        influence = _influence(operator, rows, u, points.logp)
+        sums = influence @ (points.replicate[:, None] == np.arange(count))
+        spread = (sums**2).sum(-1) * count / (count - 1)
+        found = found._replace(variance=spread + _lattice(points, influence))
     return found
+
+
+def _lattice(points: Points, influence: Array) -> Array:
+    """Even points can put the same number into a region in every replicate, and all be one short.
+    So a mixture's variance is at least that of its most influential point."""
+    return np.abs(influence).max(-1) ** 2 if points.proposals else 0.0
 
 
 def _influence(operator: Operator, rows: Rows, u: Array, logp: Array) -> Array:
@@ -175,7 +193,8 @@ class _Assessor:
         factor = critical(REPLICATES - 1)
         inner = factor * np.sqrt(self.weights**2 @ self.found.variance)
         if replicate is not None:
-            outer = factor * np.sqrt(variance(np.bincount(replicate, self.influence), -1))
+            spread = variance(np.bincount(replicate, self.influence), -1)
+            outer = factor * np.sqrt(spread + _lattice(self.plan.prior, self.influence))
         if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
             lowest = [risks[replicate == i].min() for i in range(REPLICATES)]
@@ -220,9 +239,11 @@ class _Assessor:
         scale = float(
             np.hypot(self.baseline @ found.scale, size_of(found.risks, prior.logp, self.rows))
         )
-        quadrature = float(
-            np.sum(prior.error) + weights[weights > 0] @ found.quadrature[weights > 0]
+        errors = np.array(
+            [np.sum(prior.error), weights[weights > 0] @ found.quadrature[weights > 0]]
         )
+        sampled = np.equal(recipe.methods, "sample")
+        quadrature, unseen = float(errors[~sampled].sum()), float(errors[sampled].sum())
         quadrature += 1e-13 * (abs(self.value) + scale) * (not recipe.exact)
         drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
         data, checks = self._fixed_draws(drawn)
@@ -238,7 +259,15 @@ class _Assessor:
             checks.append(self._likelihood_tail())
             bias = bias if checks[-1].reliable else np.inf
         return Assessment(
-            self.value, scale, quadrature, (noise[0], noise[1]), bias, data, tuple(checks)
+            self.value,
+            scale,
+            quadrature,
+            (noise[0], noise[1]),
+            bias,
+            data,
+            tuple(checks),
+            unseen,
+            prior.proposals + int(found.proposals.max()),
         )
 
 

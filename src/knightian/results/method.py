@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from knightian.integration.features import Features
 from knightian.integration.plan import Recipe
 from knightian.model.functions import Function
+from knightian.model.unfolding import is_draw
 
 # How the search ended. A decision that was given had none.
 Ending: TypeAlias = Literal["finished", "stalled", "stopped", "given"]
@@ -12,10 +14,12 @@ Ending: TypeAlias = Literal["finished", "stalled", "stopped", "given"]
 _INTEGRATED = {
     "sum": "summed exactly",
     "quadrature": "integrated by adaptive quadrature",
-    "sample": "integrated on Sobol points moved to the worst case",
+    "sample": "integrated on Sobol points moved to the worst case and any rare events",
 }
 # A longer list of names is cut here.
 _MOST_NAMED = 6
+# The most chance between two neighbouring nodes, times the number of first panels.
+_WIDEST_GAP = 0.4
 
 
 class Method(NamedTuple):
@@ -35,8 +39,9 @@ def method(
     runs = {_run(function): function.loops for function in functions}
     optimum = _optimum(recipe, ending, gap, concave)
     doubtful = ending in ("stalled", "stopped") or (ending == "finished" and gap is None)
-    caveats = *(line for line, slow in runs.items() if slow), *[optimum] * doubtful
-    return Method("\n".join([*runs, *_integrals(recipe), optimum]), caveats)
+    unseen = list(_unseen(recipe))
+    caveats = *(line for line, slow in runs.items() if slow), *unseen, *[optimum] * doubtful
+    return Method("\n".join([*runs, *_integrals(recipe), *unseen, optimum]), caveats)
 
 
 def _run(function: Function) -> str:
@@ -57,6 +62,8 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             way = _INTEGRATED[how]
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
+            elif any(map(is_draw, variable.parents)) and not is_draw(variable.names[0]):
+                way = f"{way} over the calls of rng, since draws would seldom show a rare event"
             elif entry.kind == "table" and entry.width == 1:
                 way = "computed from the other names"
             elif not entry.size and how == "sample":
@@ -71,6 +78,48 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             yield f"{_named(names)} {'was' if len(names) == 1 else 'were'} {way}."
 
 
+def _unseen(recipe: Recipe) -> Iterator[str]:
+    """How rare an event must be for the points to miss it, wherever no graph leads them to it."""
+    if (features := recipe.central_features) is None:
+        return
+    names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
+    reasons = [f"{name} is opaque" for name in names]
+    if not reasons and _unguided(recipe, features):
+        reasons = ["Sampling under evidence, or for the worst point of all, does not use the graph"]
+    if reasons and (chance := _least_seen(recipe)):
+        others = " and so are other functions," * (len(reasons) > 1)
+        yield (
+            f"{reasons[0]},{others} so the points may have missed an event with a chance below "
+            f"about {chance:.1g}. The error does not count such an event."
+        )
+
+
+def _unguided(recipe: Recipe, features: Features) -> bool:
+    """Whether a layer is sampled without a proposal for each feature that the graphs show."""
+    layers = recipe.problem.layers
+    return any(
+        how == "sample"
+        and features.moved_by(own) is not None
+        and (bool(layers.evidence) or doubt.operator().kernel.reaches_worst)
+        for own, how, doubt in zip(layers.both, recipe.methods, recipe.doubts, strict=True)
+    )
+
+
+def _least_seen(recipe: Recipe) -> float:
+    """About the least chance of an event that the first points are sure to meet."""
+    chances = [0.0]
+    for own, how, draws in zip(
+        recipe.problem.layers.both, recipe.methods, recipe.draws, strict=True
+    ):
+        entries = [recipe.census.entries[variable] for variable in own]
+        if how == "sample":
+            # The rule of three, for half of the points: the rest follow the worst case.
+            chances.append(6 / draws)
+        elif any(entry.kind == "continuous" and entry.free for entry in entries):
+            chances.append(_WIDEST_GAP / recipe.panels)
+    return min(max(chances), 1.0)
+
+
 def _named(names: Sequence[str]) -> str:
     shown = [repr(name) for name in names[:_MOST_NAMED]]
     shown += [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
@@ -82,9 +131,13 @@ def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -
     if ending == "given":
         return "The decision was given, so there was no search."
     if ending == "stopped":
-        return "The search stopped at the time limit. This is the best decision so far, and is not proved to be the best."
+        return (
+            "The search stopped at the time limit. This is the best decision so far, and is not "
+            "proved to be the best."
+        )
     if ending == "stalled":
-        return f"The search stalled before it had converged, {f'but {bound}' if bound else 'so a better decision may exist'}."
+        rest = f"but {bound}" if bound else "so a better decision may exist"
+        return f"The search stalled before it had converged, {rest}."
     if gap is not None:
         return f"The optimum is proved: {bound if gap else 'no allowed decision does better'}."
     problem = recipe.problem
