@@ -287,3 +287,12 @@ def test_max_min_returns_the_least_favourable_prior(seed):
     assert (means @ np.asarray(solution.decide()["shares"])).min() == approx(
         solution.value, abs=1e-9
     )
+
+
+def test_hundreds_of_independent_variables():
+    """Their total is a standard normal, so the value is −1/(2ξ)."""
+    problem = kn.Problem(
+        likelihood={"x": stats.norm(np.zeros(200), 200**-0.5)}, utility=lambda x: x.sum()
+    )
+    solution = kn.evaluate(problem, misspecification=kn.KL(xi=2), tolerance=0.02)
+    assert solution.value == pytest.approx(-0.25, abs=0.03)

@@ -1,5 +1,6 @@
 """A first look at a problem's variables, to choose how each layer is integrated."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -65,12 +66,10 @@ class Census:
             if any(name in cells for name in variable.names):
                 placed = [cells[name] for name in variable.names if name in cells]
                 own = 0 if len(variable.names) == 1 else entry.free - len(placed)
-                count, free = count * np.prod(placed) * float(_NODES) ** own, free + own
+                count, free = count * math.prod([*placed, *[float(_NODES)] * own]), free + own
             else:
-                count, free = (
-                    count * float(entry.width) ** max(entry.free, not entry.size),
-                    free + entry.free,
-                )
+                count *= math.prod([float(entry.width)] * max(entry.free, not entry.size))
+                free += entry.free
         return count, free
 
     def methods(

@@ -34,6 +34,8 @@ from knightian.trace.walls import within_walls
 _MOST_LABELS = 16
 # Larger data are bounded as a whole, which NumPy does ten times as fast as element by element.
 _BOUNDED_APART = 2**18
+# A proof is first tried on this many scenarios along each axis.
+_GLIMPSE = 16
 # Data with no more numbers to a scenario are stored anew, in pieces that fit the cache.
 _SHORT, _COPIED = 32, 2**15
 # The most numbers in the Hessians of a quadratic that differs between scenarios.
@@ -208,7 +210,20 @@ class _Reader:
     def _prove(self, output: Node, rewriter: Rewriter) -> Convexity:
         utility = Utility(output, self.space.size)
         self.elementwise, self.leaves = utility.elementwise, frozenset(utility.leaves)
-        return Prover(within_walls(output, rewriter), self._quadratic)(output)
+        ranges = within_walls(output, rewriter)
+        if ranges is rewriter.ranges:
+            # What a few scenarios already refute needs no pass over them all.
+            shape = Prover(self._glimpsed, self._quadratic)(output)
+            if not shape.concave and not shape.convex:
+                return shape
+        return Prover(ranges, self._quadratic)(output)
+
+    @cached_property
+    def _glimpsed(self) -> Ranges:
+        def data(node: Node) -> Range:
+            return Range(*self.workers.over(self.plan, _glimpsed_range, node, only=[0])[0])
+
+        return Ranges(self._ranges.domain, data)
 
     def _quadratic(self, node: Node) -> Quadratic:
         utility = Utility(node, self.space.size)
@@ -264,12 +279,21 @@ class _Equals:
         return np.asarray(values == (boxed if values.dtype == object else self.label), bool)
 
 
+def _glimpsed_range(block: Block, node: Node) -> Array:
+    columns = {name: values[:_GLIMPSE, :_GLIMPSE] for name, values in block.columns.items()}
+    return _ends(Program([node])(columns, 2)[0], node)
+
+
 def _data_range(block: Block, node: Node, rearranged: frozenset[Node] | None) -> Array:
     """Only a node that the search will need, which is one that has a layout, is kept."""
     if rearranged is None:
         (array,) = Program([node])(block.columns, 2)
     else:
         (array,) = fixed_values(block, [node], rearranged)
+    return _ends(array, node)
+
+
+def _ends(array: Array, node: Node) -> Array:
     axes = (0, 1) if array.size <= _BOUNDED_APART else None
     return np.array(
         [np.broadcast_to(end(axes), node.shape) for end in (array.min, array.max)], float

@@ -22,7 +22,7 @@ _FEWEST_IN_A_ROW = 128
 _THRIFT = 30
 
 
-class _Thinned(Objective):
+class Thinned(Objective):
     @property
     def cost(self) -> float:
         return _THRIFT * super().cost
@@ -92,7 +92,7 @@ def thinned(objective: Objective) -> Objective | None:
     )
     workers = Workers()
     workers.progress = objective.workers.progress
-    return _Thinned(small, objective.form, objective.doubts, workers)
+    return Thinned(small, objective.form, objective.doubts, workers)
 
 
 def _part(block: Block, step: int, rows: Array) -> Block:

@@ -55,7 +55,8 @@ class Table:
 
     def find(self, wanted: object) -> str:
         """The column that the user means, in whatever letter case."""
-        found = matches(str(wanted), self.names)
+        exact = str(wanted) in self.frame.columns
+        found = [str(wanted)] if exact else matches(str(wanted), self.names)
         if len(found) == 1:
             return found[0]
         if found:

@@ -10,9 +10,10 @@ from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.objective.surface import surface_of
-from knightian.objective.thinning import thinned
+from knightian.objective.thinning import Thinned, thinned
 from knightian.solvers import search
 from knightian.solvers.allocation import allocate, is_allocation
+from knightian.solvers.continuation import Precision
 from knightian.solvers.found import Found
 from knightian.solvers.local import ascend
 from knightian.solvers.newton import check_bounded, climb
@@ -44,12 +45,19 @@ _FITTING = 30
 # On a part of the scenarios a peak may trail by this share of the scale and still be the highest.
 # Two whose values differ by less than this share are one.
 _SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
+# Those peaks are found only well enough to tell them apart.
+_PEAK_ONLY = Precision(_SAME_PEAK / 4, 1e-6, True, True)
+# A peak is a pole if it is this many times the value at both these shares away from it.
+_POLE, _BESIDE = 1e3, (1e-10, 1e-7)
 
 
 def _climb(objective: Objective, x: Array) -> Found:
     space = objective.space
     try:
-        found = ascend(objective, x, smooth_only=objective.proof.jumps and space.size <= 3)
+        if isinstance(objective, Thinned) and (surface := surface_of(objective)) is not None:
+            found = summit(surface, x, precision=_PEAK_ONLY)
+        else:
+            found = ascend(objective, x, smooth_only=objective.proof.jumps and space.size <= 3)
     except ConvergenceError:
         if not np.isfinite(space.high - space.low).all():
             raise
@@ -223,7 +231,21 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
+    _check_pole(objective, found.params)
     return found._replace(params=search.tidy(objective, found.params), value=None)
+
+
+def _check_pole(objective: Objective, best: Array) -> None:
+    """A search that climbs a pole stops only at rounding error, with a value that means nothing."""
+    if objective.proof.jumps or not (value := objective.value(best)) > 0:
+        return
+    beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
+    if (value > _POLE * np.abs(objective.values(beside))).all():
+        raise ConvergenceError(
+            "The value is unbounded, because the utility has a pole among the actions, as "
+            "-1/wealth has where wealth crosses 0. Return -np.inf beyond ruin, or narrow the "
+            "bounds."
+        )
 
 
 def _best(objective: Objective, tries: list[Found]) -> Found:

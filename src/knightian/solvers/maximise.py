@@ -6,7 +6,6 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
-from knightian.errors import ConvergenceError
 from knightian.objective.forms import Featured, Free
 from knightian.objective.objective import Objective
 from knightian.solvers import search, whole
@@ -22,8 +21,6 @@ from knightian.solvers.regimes import regimes
 _EFFORT, _CELL_EFFORT, _CONCAVE_EFFORT, _FEWEST, _MOST = 2e8, 2e7, 2e6, 64, 100_000
 # Up to this many combinations of options each get a search of their own for the numbers.
 _MOST_BRANCHES = 64
-# A peak is a pole if it is this many times the value at both these shares away from it.
-_POLE, _BESIDE = 1e3, (1e-10, 1e-7)
 # A stretch 10,000 times nearer to the edge keeps this share of the fall only if the slope there is
 # infinite.
 _STEEPENING = 1e-3
@@ -54,22 +51,8 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
             or ((parts := regimes(objective)) and parts.best(start))
             or anything(objective, start, warm)
         )
-        _check_pole(objective, found.params)
     _check_undefined(objective, found.params)
     return found
-
-
-def _check_pole(objective: Objective, best: Array) -> None:
-    """A search that climbs a pole stops only at rounding error, with a value that means nothing."""
-    if objective.proof.jumps or not (value := objective.value(best)) > 0:
-        return
-    beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
-    if (value > _POLE * np.abs(objective.values(beside))).all():
-        raise ConvergenceError(
-            "The value is unbounded, because the utility has a pole among the actions, as "
-            "-1/wealth has where wealth crosses 0. Return -np.inf beyond ruin, or narrow the "
-            "bounds."
-        )
 
 
 def _numbers_are_whole(objective: Objective) -> bool:
