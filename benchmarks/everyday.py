@@ -1,7 +1,7 @@
 """Everyday decisions against an expert's own code, each in a process of its own.
 
 A first solve is that of a new problem, after the imports and one unrelated solve, so it counts
-tracing and compiling. Solving again is at other doubts. The expert gets the better of one BLAS
+tracing. Solving again is at other doubts. The expert gets the better of one BLAS
 thread and all.
 """
 
