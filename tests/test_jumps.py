@@ -17,7 +17,7 @@ def on(action, utility, **data):
 
 def highest(value, constraints):
     with np.errstate(invalid="ignore"):  # CVXPY multiplies infinite bounds by 0.
-        return cp.Problem(cp.Maximize(value), constraints).solve(cp.SCIPY)
+        return cp.Problem(cp.Maximize(value), constraints).solve(cp.HIGHS, mip_rel_gap=0)
 
 
 @pytest.mark.parametrize(("periods", "high"), [(4, np.inf), (6, 600)])
