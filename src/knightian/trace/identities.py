@@ -5,6 +5,7 @@ identical. Every other operation is replaced by an arbitrary function of its ope
 one may be flat where the numbers happen to fall.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,7 +58,7 @@ class Identities:
         if node.kind == "f" and all(a.dtype.kind == "f" and _is_steady(a) for a in args):
             return op.apply(np, node, *args)
         phase = self._phases.setdefault(op, self._rng.uniform(0, 6))
-        mixed = sum(np.arcsinh(_MAGNIFIED * a) * (1 + i * np.e) for i, a in enumerate(lined))
+        mixed = sum(np.arcsinh(_MAGNIFIED * a) * (1 + i * math.e) for i, a in enumerate(lined))
         return 1 + np.sin(phase + mixed) / 2
 
     def cancel(self, nodes: Sequence[Node]) -> bool:
