@@ -6,7 +6,7 @@ needed. Scenarios that weigh heavily in that curvature are always in the sample.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,9 +128,8 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
     """`importance` is about what weight each of the strip's rows has in the layer above."""
     utility, action, widths, operator = request[:4]
     count = strip.rows.stop - strip.rows.start
-    tapes = list(
-        mapper(lambda tile: Tape(utility, action[None, None], tile[1], widths), strip.tiles)
-    )
+    taped = partial(Tape, utility, action[None, None], widths=widths, kept=bool(request.samples))
+    tapes = list(mapper(taped, [leaves for _, leaves in strip.tiles]))
     places = [points for points, _ in strip.tiles]
     parts = [tape.u for tape in tapes]
     for i, own in enumerate(places):

@@ -17,7 +17,7 @@ from knightian.trace.contraction import Factors, contract_all, product
 from knightian.trace.graph import Node, Shape, ordered, size_of
 from knightian.trace.jacobians import Jacobian, add_at, combination, dotted, finite, gram
 from knightian.trace.kinks import Kink, Rounded, stepped
-from knightian.trace.operations import MULTIPLY, Bend, Curve, Smooth, operands
+from knightian.trace.operations import ADD, MULTIPLY, Bend, Curve, Smooth, operands
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
 
@@ -33,7 +33,7 @@ class Tape:
     """The utility's nodes at one action, which may differ between scenarios.
 
     `leaves` are the values of the utility's `fixed` nodes. Kinks are rounded to their `widths`, and
-    without those there is a value but no derivative.
+    without those there is a value but no derivative. Unless the nodes are `kept`, there is only u.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Tape:
         leaves: Sequence[Array],
         widths: Widths | None,
         xp: Any = np,
+        kept: bool = True,
     ) -> None:
         self.utility, self.corners, size = utility, dict[Node, Rounded](), utility.size
         values = self.values = utility.constants | dict(zip(utility.leaves, leaves, strict=True))
@@ -54,6 +55,8 @@ class Tape:
                 self.corners[node], values[node] = rounded, rounded.value
             else:
                 values[node] = node.op.apply(xp, node, *arrays)
+            for arg in () if kept else utility.spent.get(node, ()):
+                del values[arg]
         self._jacobians = {utility.action: Jacobian(np.ones((1, 1, size)), np.arange(size))}
         self.u: Array = values[utility.output]
 
@@ -82,6 +85,8 @@ class Tape:
 
     def _partial(self, node: Node, i: int) -> Factors:
         op = node.op
+        if op is ADD:
+            return []
         if isinstance(op, Kink):
             return op.slope(i, self.corners[node])
         assert isinstance(op, Smooth)
@@ -108,7 +113,10 @@ class Tape:
                 waiting.setdefault(node, []).append([_gathered(gathers.pop(node), node.shape)])
             if not (parts := waiting.pop(node, None)):
                 continue
-            own = found[node] = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
+            own = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
+            if node in self.utility.forks:
+                own = _merged(own)
+            found[node] = own
             for i, arg in enumerate(() if node in ends else node.args):
                 if not moves(arg) or arg in stops:
                     continue
@@ -239,6 +247,15 @@ class Tape:
             if sign and moves(arg)
         ]
         return self._combination(node, parts) if parts else None
+
+
+def _merged(factors: Factors) -> Factors:
+    """With the factors of one shape multiplied. Each branch of a fork would otherwise do that for
+    itself, which along a chain of forks costs the square of its length."""
+    alike: dict[Shape, Factors] = {}
+    for factor in factors:
+        alike.setdefault(factor.shape, []).append(factor)
+    return [product(own) for own in alike.values()]
 
 
 def _may_touch_zero(node: Node) -> bool:

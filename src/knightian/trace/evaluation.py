@@ -9,18 +9,24 @@ from knightian.backend import Array
 from knightian.trace.graph import Input, Node, ordered
 
 
+def last_uses(nodes: Sequence[Node], kept: Sequence[Node] = ()) -> dict[Node, list[Node]]:
+    """For each of the nodes, in their order, the operands that no later one needs."""
+    last = {arg: node for node in nodes for arg in node.args}
+    for node in kept:
+        last.pop(node, None)
+    spent: dict[Node, list[Node]] = {}
+    for arg, node in last.items():
+        spent.setdefault(node, []).append(arg)
+    return spent
+
+
 class Program:
     """Some outputs, with the order in which to compute them and to let go of what is spent."""
 
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.outputs, self.nodes = tuple(outputs), ordered(outputs)
         self.names = [node.op.name for node in self.nodes if isinstance(node.op, Input)]
-        last = {arg: node for node in self.nodes for arg in node.args}
-        for output in outputs:
-            last.pop(output, None)
-        self._spent: dict[Node, list[Node]] = {}
-        for arg, node in last.items():
-            self._spent.setdefault(node, []).append(arg)
+        self._spent = last_uses(self.nodes, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.outputs,)

@@ -48,6 +48,11 @@ class Jacobian(NamedTuple):
         return self.values if self.full else self.values[..., None] * self.directions(size)
 
 
+def _stretched(array: Array, shape: Shape) -> Array:
+    """NumPy's own takes longer than the arithmetic on a small array, even to change nothing."""
+    return array if np.shape(array) == shape else np.broadcast_to(array, shape)
+
+
 def finite(values: Array) -> Array:
     """With 0 for what is not finite. Curvature only guides a step, and can do without those."""
     return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
@@ -60,11 +65,11 @@ def combination(
     parts = [(factors, own.factored()) for factors, own in parts]
     first = parts[0][1]
     if len(parts) == 1 and first.columns is not None:
-        columns = np.broadcast_to(first.columns, shape)
+        columns = _stretched(first.columns, shape)
     if columns is not None or all(_share_a_basis(own, first) for _, own in parts):
         total = _total([product([*factors, own.values]) for factors, own in parts])
         basis = first.basis if columns is None else None
-        return Jacobian(np.broadcast_to(total, total.shape[:2] + shape), columns, basis)
+        return Jacobian(_stretched(total, total.shape[:2] + shape), columns, basis)
     # A number that depends on one coordinate is added to that column, and needs no pass of its own.
     single = [not shape and own.columns is not None for _, own in parts]
     terms = [
@@ -81,9 +86,9 @@ def combination(
             scenarios = np.broadcast_shapes(term.shape, total.shape[:2])
             shared = any(np.may_share_memory(total, each.values) for _, each in parts)
             if shared or total.shape[:2] != scenarios:
-                total = np.broadcast_to(total, (*scenarios, size)).copy()
+                total = _stretched(total, (*scenarios, size)).copy()
             total[..., own.columns] += term
-    return Jacobian(np.broadcast_to(total, (*total.shape[:2], *shape, size)))
+    return Jacobian(_stretched(total, (*total.shape[:2], *shape, size)))
 
 
 def _total(terms: Sequence[Array]) -> Array:
@@ -147,8 +152,8 @@ def weighted_products(scale: Array, first: Array, second: Array, among: Array = 
     """Σ scale·first·secondᵀ. The vectors lie along the last axis, and the others broadcast."""
     shape, size = np.broadcast_shapes(first.shape, second.shape), first.shape[-1]
     scale = scale.sum(tuple(i for i, length in enumerate(shape[:-1]) if length == 1), keepdims=True)
-    scale = np.broadcast_to(scale, shape[:-1]).reshape(-1, 1)
-    first, second = (np.broadcast_to(own, shape).reshape(-1, size) for own in (first, second))
+    scale = _stretched(scale, shape[:-1]).reshape(-1, 1)
+    first, second = (_stretched(own, shape).reshape(-1, size) for own in (first, second))
     if among is None:
         return (first * scale).T @ second
     found = np.diag(scale[:, 0] @ (first * second))

@@ -244,10 +244,9 @@ class Arithmetic(Smooth):
 
     def slope(self, i: int, result: Array, *arrays: Array) -> list[Array]:
         x, y = arrays
-        minus = np.full((1,) * result.ndim, -1.0)
         match self.name, i:
             case "sub", 1:
-                return [minus]
+                return [np.full((1,) * result.ndim, -1.0)]
             case "mul", _:
                 return [arrays[1 - i]]
             case "pow", 0:

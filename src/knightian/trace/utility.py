@@ -8,7 +8,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Along, Gather
-from knightian.trace.evaluation import Program
+from knightian.trace.evaluation import Program, last_uses
 from knightian.trace.graph import Input, Node, make, ordered
 from knightian.trace.kinks import Kink
 from knightian.trace.library import Interpolation
@@ -37,6 +37,15 @@ class Utility:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Utility, (self.output, self.size)
+
+    @cached_property
+    def forks(self) -> frozenset[Node]:
+        """The steps with more than one operand that depends on the action."""
+        return frozenset(node for node in self.steps if sum(map(moves, node.args)) > 1)
+
+    @cached_property
+    def spent(self) -> Mapping[Node, list[Node]]:
+        return last_uses(self.steps)
 
     @cached_property
     def differentiable(self) -> bool:
