@@ -19,6 +19,9 @@ from knightian.model.marginals import Marginal
 
 _BITS = 30
 _MOST_MOVES, _PROBING_MOVES = 60, 3
+# A pilot's fit costs its size times the square of the dimension. Beyond this many points it grows
+# by only this many for each coordinate, and `_fit` ignores the spread that is then noise.
+_LARGE_PILOT, _FEWEST_EACH = 4096, 16
 
 
 @lru_cache(8)
@@ -208,7 +211,8 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
     """Fit the proposal to the tilt, in steps short enough for the points in hand to guide them."""
     dimensions = int(slots(task.sizes)[-1])
     each = 10 if task.count > 1 else 24 if task.nested else 100
-    size = 1 << int(np.ceil(np.log2(each * max(dimensions, 8))))
+    wanted = min(each * max(dimensions, 8), max(_LARGE_PILOT, _FEWEST_EACH * dimensions))
+    size = 1 << int(np.ceil(np.log2(wanted)))
     searching, last = task.doubt.operator().kernel.reaches_worst, np.inf
     for move in range(_PROBING_MOVES if task.lenient and task.count > 16 else _MOST_MOVES):
         pilot = replace(task, seed=(*task.seed, 1, move))

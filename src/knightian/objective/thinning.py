@@ -20,12 +20,16 @@ _LEAST_FACTOR = 4
 _FEWEST_IN_A_ROW = 128
 # A search's allowances are for about a second, which is more than the whole of such a solve.
 _THRIFT = 30
+# A graph with more steps than this is dearer in proportion.
+_USUAL_STEPS = 30
 
 
 class Thinned(Objective):
     @property
     def cost(self) -> float:
-        return _THRIFT * super().cost
+        utility = self.reading().utility
+        length = len(utility.steps) / _USUAL_STEPS if utility else 1
+        return _THRIFT * max(length, 1) * super().cost
 
 
 def thinned(objective: Objective) -> Objective | None:

@@ -14,6 +14,7 @@ from knightian.solvers import certificate, continuation, search
 from knightian.solvers.continuation import ROUGH, Precision
 from knightian.solvers.damped_newton import Stage
 from knightian.solvers.found import Found
+from knightian.trace.tangents import Continued
 
 # From an edge with an infinite slope, the start moves these shares of the way to a typical action.
 _INWARD = 1e-9, 1e-3
@@ -27,8 +28,9 @@ def highest(surface: Surface, start: Array) -> Found:
     objective = surface.objective
     warm = bool((start != objective.space.centre).any())
     warm = warm and (len(start) > 1 or surface.pilot.prefers(start[0], surface.typical))
-    # Kinks take many short steps at first, for which a part of the scenarios will do.
-    if not warm and surface.widths and (small := thinned(objective)) is not None:
+    # Corners take many short steps at first, for which a part of the scenarios will do.
+    cornered = surface.widths or any(isinstance(n.op, Continued) for n in surface.utility.bent)
+    if not warm and cornered and (small := thinned(objective)) is not None:
         with suppress(ConvergenceError):  # A part of the data may have no top where all of them do.
             rough = surface_of(small)
             assert rough is not None
