@@ -160,7 +160,7 @@ def test_a_given_rule_must_be_feasible_only_where_signals_are_likely():
         kn.evaluate(problem, lambda z: 5 * z)
 
 
-@pytest.mark.parametrize("goods", [2, 3])
+@pytest.mark.parametrize("goods", [2, 3, 8])
 def test_several_posted_prices(goods):
     values = np.random.default_rng(0).lognormal(2, 0.5, (100, goods))
     problem = kn.Problem(

@@ -19,6 +19,7 @@ from knightian.solvers.local import ascend
 from knightian.solvers.newton import check_bounded, climb
 from knightian.solvers.ridges import along_ridge
 from knightian.solvers.search import defined
+from knightian.solvers.switches import along_switches
 from knightian.solvers.traced import summit
 from knightian.solvers.window import Window
 
@@ -231,6 +232,13 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
+    if objective.proof.jumps and objective.plan.recipe.exact:
+        moved = along_switches(objective, found.params)
+        found = (
+            _polish(objective, moved, reach)
+            if search.improves(objective, moved, found.params)
+            else found
+        )
     _check_pole(objective, found.params)
     return found._replace(params=search.tidy(objective, found.params), value=None)
 

@@ -1,6 +1,7 @@
 """Searches that use values alone: for jumps, whole numbers, black boxes and many peaks."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -58,15 +59,22 @@ def scattered(objective: Objective, count: int, around: Array | None = None) -> 
     if space.size == 1:
         unit = np.linspace(0, 1, count + 1)[:, None]
     else:
-        from scipy.stats import qmc
-
-        unit = qmc.Sobol(space.size, rng=0).random_base2(max(count - 1, 1).bit_length())[:count]
+        unit = _evenly(count, space.size)
         # Optima often lie on faces, which points in the interior never touch.
         unit[::4] = np.clip(1.4 * unit[::4] - 0.2, 0, 1)
     points = space.scatter(unit)
     if around is not None:
         points = around + points * np.maximum(np.abs(around), 1)
     return np.unique(np.vstack([space.centre, points]), axis=0)
+
+
+def _evenly(count: int, size: int) -> Array:
+    """Richtmyer's sequence in the unit cube: multiples of the roots of primes, less their whole
+    parts. Sobol's would take longer to import than most searches take."""
+    primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    roots = np.sqrt(list(itertools.islice(primes, size)))
+    # Each coordinate starts at a phase of its own, or the first points would lie along a curve.
+    return (np.arange(count)[:, None] * roots + np.random.default_rng(0).random(size)) % 1
 
 
 def defined(objective: Objective, start: Array) -> Array:

@@ -1,0 +1,73 @@
+"""A coordinate search over the places where the utility jumps in some scenario.
+
+On fixed data a posted price makes V a sawtooth, with a tooth for each customer. Its peaks are at
+those places, which the graph's comparisons give exactly.
+"""
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.integration.plan import Block
+from knightian.objective.objective import Objective
+from knightian.objective.reading import fixed_values
+from knightian.solvers import search
+from knightian.trace.derivatives import Tape
+from knightian.trace.operations import COMPARISONS, operands
+from knightian.trace.utility import Utility
+
+# The scenarios that one round over the coordinates may visit, and the places tried on one line.
+_EFFORT, _FEWEST, _MOST = 3e7, 16, 4000
+# Among more places than that, a line is searched again around the best one, this many times.
+_ZOOMS = 3
+_MOST_ROUNDS = 8
+# A place is tried this share of its size to each side, since the jump may go with either.
+_HAIR = 1e-13
+
+
+def along_switches(objective: Objective, x: Array) -> Array:
+    """x, or a better point from which no one coordinate gains by moving to a jump."""
+    utility, space = objective.reading().utility, objective.space
+    if utility is None or len(x) > 1 or not any(n.op in COMPARISONS for n in utility.steps):
+        return x
+    free = np.flatnonzero(~space.integer)
+    count = search.allowance(objective, _EFFORT / max(len(free), 1), _FEWEST, _MOST)
+    for _ in range(_MOST_ROUNDS):
+        before = x
+        for j in free:
+            x = _on_line(objective, utility, x, j, count)
+        if not search.improves(objective, x, before):
+            break
+    return x
+
+
+def _on_line(objective: Objective, utility: Utility, x: Array, j: int, count: int) -> Array:
+    space, axis = objective.space, np.arange(x.size) == j
+    step = np.abs(x[0, j]) or min(space.width[j], 1.0)
+    found = objective.workers.over(objective.plan, _switches, utility, x, step * axis)
+    places = np.unique(x[0, j] + step * np.concatenate(found))
+    places = places[space.feasible(np.where(axis, places[:, None], x))]
+    for _ in range(_ZOOMS if len(places) else 0):
+        stride = -(-2 * len(places) // count)
+        tried = np.outer(places[::stride], [1 - _HAIR, 1 + _HAIR]).ravel()
+        candidates = np.clip(np.where(axis, tried[:, None], x), space.low, space.high)
+        x = search.adopt(objective, x, candidates[:, None])[0]
+        if stride == 1:
+            break
+        middle, reach = np.searchsorted(places, x[0, j]), stride * count // _FEWEST
+        places = places[max(middle - reach, 0) : middle + reach]
+    return x
+
+
+def _switches(block: Block, utility: Utility, x: Array, move: Array) -> Array:
+    """The shares of the move at which comparisons change sides, where they are affine along it."""
+    leaves, found = fixed_values(block, utility.leaves, utility.elementwise), []
+    tapes = [Tape(utility, (x + share * move)[None], leaves, None) for share in (0, 1)]
+    for node in utility.steps:
+        if node.op in COMPARISONS:
+            start, end = (
+                np.subtract(*operands(node, [1.0 * tape.values[arg] for arg in node.args]))
+                for tape in tapes
+            )
+            found.append(np.ravel(start / (start - end)))
+    shares = np.concatenate(found)
+    return shares[np.isfinite(shares)]
