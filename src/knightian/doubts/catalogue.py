@@ -13,9 +13,9 @@ from knightian.doubts.families import Entropy, Family, Power
 from knightian.doubts.operator import Kernel, Operator, Rows
 from knightian.doubts.smooth import Ball, Penalty
 from knightian.doubts.tabulated import tabulate
-from knightian.doubts.tilt import Tilt, log_weights
+from knightian.doubts.tilt import Tilt, log_weights, normalise
 from knightian.errors import BreakdownError, InputError
-from knightian.labels import weights_for
+from knightian.labels import arranged, weights_for
 
 
 class Doubt:
@@ -80,22 +80,40 @@ class Doubt:
         terms = np.where(np.abs(weights - p) < 1e-6 * p, np.minimum(near, far + 1e-15 * p), far)
         return np.where((p > 0) | (weights > 0), terms, 0.0).sum(axis=-1)
 
-    def tilt(self, values: Any, weights: Any = None) -> Tilt:
-        """T on its own: the worst case of these values, with equal weights unless given."""
-        try:
-            u = np.asarray(values, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The values must be numbers: {error}.") from None
-        if u.ndim != 1:
-            raise InputError(f"The values must be one-dimensional, not of shape {u.shape}.")
-        logp = log_weights(weights_for(values, weights), len(u))
+    def tilt(self, values: Any, weights: Any = None, axis: int = -1) -> Tilt:
+        """T on its own: the worst case of these values, with equal weights unless given.
+
+        An array is tilted along `axis`. Its weights are one for each place on that axis, or an
+        array that broadcasts against it. A row that can give −∞ then has that value.
+        """
+        u = _numbers("values", values)
+        if not (isinstance(axis, int | np.integer) and -u.ndim <= axis < u.ndim):
+            raise InputError(f"The values have shape {u.shape}, which has no axis {axis!r}.")
+        axis = axis % u.ndim - u.ndim  # From the end, since the weights may add axes in front.
+        if u.ndim == 1 and _is_flat(weights):
+            logp = log_weights(weights_for(values, weights), len(u))
+        else:
+            u, logp = _rows_along(axis, values, u, weights)
         bad = (logp > -np.inf) & ~(u < np.inf)
         if bad.any():
-            raise InputError(f"The value at position {bad.argmax()} is {u[bad.argmax()]}.")
-        if (u[logp > -np.inf] == -np.inf).any():
+            where = np.argwhere(np.moveaxis(bad, -1, axis))[0].tolist()
+            shown = where[0] if u.ndim == 1 else tuple(where)
+            raise InputError(
+                f"The value at position {shown} is {np.moveaxis(u, -1, axis)[tuple(where)]}."
+            )
+        if u.ndim == 1 and (u[logp > -np.inf] == -np.inf).any():
             raise BreakdownError("A value of −∞ has positive weight. Remove it, or bound it.")
         with arithmetic():
-            return self.describe(self.operator().rows(u, logp), u, logp)
+            rows = self.operator().rows(u, logp)
+            if u.ndim == 1:
+                return self.describe(rows, u, logp)
+            xi = rows.xi[..., 0] + (math.nan if isinstance(self, CVaR) else 0.0)
+            spent = 0 * rows.weights[..., 0] if self.trusting else self.distance(rows.weights, logp)
+            u, baseline, worst = (
+                np.moveaxis(np.broadcast_to(own, u.shape), -1, axis)
+                for own in (u, np.exp(logp), rows.weights)
+            )
+            return Tilt(rows.value[..., 0], u, baseline, worst, xi, np.maximum(spent, 0.0))
 
     def describe(
         self, rows: Rows, u: Array, logp: Array, points: Mapping[str, Array] | None = None
@@ -220,6 +238,38 @@ class CVaR(Doubt):
 
     def arguments(self) -> dict[str, Any]:
         return {"tail": self.tail}
+
+
+def _numbers(name: str, values: Any) -> Array:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {name} must be numbers: {error}.") from None
+
+
+def _is_flat(weights: Any) -> bool:
+    return weights is None or isinstance(weights, Mapping) or _numbers("weights", weights).ndim < 2
+
+
+def _rows_along(axis: int, values: Any, u: Array, weights: Any) -> tuple[Array, Array]:
+    """The values and the log-weights, with the axis last. A frame's weights go by label."""
+    axes = getattr(values, "axes", [None] * u.ndim)
+    if _is_flat(weights):
+        own = None if weights is None else arranged(weights, [axes[axis]], "the weights")
+        return np.moveaxis(u, axis, -1), log_weights(own, u.shape[axis])
+    given = _numbers("weights", arranged(weights, axes, "the weights"))
+    try:
+        shape = np.broadcast_shapes(u.shape, given.shape)
+    except ValueError:
+        raise InputError(
+            f"The values have shape {u.shape} but the weights have shape {given.shape}."
+        ) from None
+    u, given = (np.moveaxis(np.broadcast_to(own, shape), axis, -1) for own in (u, given))
+    valid = (np.isfinite(given) & (given >= 0)).all(-1) & given.any(-1)
+    # This names whatever is wrong with the first row that is not valid.
+    log_weights(given[np.unravel_index(valid.argmin(), valid.shape)], u.shape[-1])
+    with arithmetic():
+        return u, normalise(np.log(given))[0]
 
 
 def _number(name: str, value: Any) -> float:

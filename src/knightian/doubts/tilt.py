@@ -12,7 +12,8 @@ from knightian.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Tilt:
-    """A baseline and the adversary's distortion of it.
+    """A baseline and the adversary's distortion of it. Of an array that was tilted along an axis,
+    `value`, `xi` and `divergence` are arrays without that axis.
 
     Attributes:
         value: T, with the penalty included.
@@ -24,12 +25,12 @@ class Tilt:
         points: each variable's value at each point.
     """
 
-    value: float
+    value: Any
     values: Array
     baseline: Array
     weights: Array
-    xi: float
-    divergence: float
+    xi: Any
+    divergence: Any
     points: Mapping[str, Array] = field(default_factory=dict)
 
     @property
@@ -39,6 +40,8 @@ class Tilt:
             return np.where(self.weights > 0, self.weights / self.baseline, 0.0)
 
     def __repr__(self) -> str:
+        if np.ndim(self.value):
+            return f"Tilt(values of shape {self.values.shape})"
         return (
             f"Tilt(value={self.value:.6g}, xi={self.xi:.6g}, divergence={self.divergence:.6g}, "
             f"{len(self.values)} points)"
