@@ -1,0 +1,1 @@
+"""Decisions over time: the Bellman recursion, with T in place of the expectation."""

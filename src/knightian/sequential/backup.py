@@ -1,0 +1,281 @@
+"""Bellman's step: the best action in each situation, given V in the next period."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.errors import ConvergenceError, InputError
+from knightian.model.space import Space
+from knightian.sequential.line import FURTHEST
+from knightian.sequential.period import BLOCK, Period
+from knightian.sequential.search import Search
+from knightian.sequential.table import Later, Placing, Table, refuse_too_large, tabled
+
+# From situations and a period, to an action for each.
+Rule: TypeAlias = Callable[[Array, int], Array]
+
+# Whole-number actions are listed up to this many, or this many beside a continuous one. The widest
+# of the others are searched.
+_MOST_LISTED, _MOST_BESIDE = 2**14, 2**8
+_MOST_SEARCHED = 8
+# Below this many outcomes it is quicker to tilt them all than to find which need it.
+_FEW_OUTCOMES = 2**13
+
+
+class Chosen(NamedTuple):
+    values: Array
+    actions: Array
+
+
+def options_of(space: Space) -> tuple[Array, list[int]]:
+    """Every setting of the coordinates that are listed, and which the others are."""
+    counts = np.where(space.integer | (space.low == space.high), space.high - space.low + 1, np.inf)
+    free = np.isinf(counts)
+    while math.prod(counts[~free]) > (_MOST_BESIDE if free.any() else _MOST_LISTED):
+        widths = np.where(free | space.unordered, 0, counts)
+        if widths.max() <= 2**4:
+            break
+        free[widths.argmax()] = True
+    refuse_too_large(math.prod(counts[~free]), "discrete actions", 2**22)
+    refuse_too_large(free.sum(), "continuous actions", _MOST_SEARCHED)
+    shape = np.where(free, 1, counts).astype(int)
+    steps = np.indices(shape).reshape(space.size, math.prod(shape)).T
+    return np.where(free, space.centre, space.low + steps), np.flatnonzero(free).tolist()
+
+
+class Backup:
+    """Attributes:
+    local: whether a step may climb from the last one's actions, and so miss a better peak.
+    """
+
+    local = False
+
+    def __init__(self, model: Period, situations: Array, period: int, placing: Placing) -> None:
+        self.model, self.situations, self.period, self.placing = model, situations, period, placing
+
+    def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
+        raise NotImplementedError
+
+    def table(self) -> Table:
+        """The outcomes of the actions that were chosen last."""
+        raise NotImplementedError
+
+    def _no_action(self, row: int) -> InputError:
+        where = self.model.describe(self.situations[row], None, self.period)
+        return InputError(
+            f"No action is allowed at {where}: each one breaks a constraint. Loosen the "
+            "constraints there, or leave that state out."
+        )
+
+
+class Listed(Backup):
+    """Every allowed action is valued.
+
+    T is concave, so the worst case that a row had at an earlier V gives a plane above its value at
+    any other. One sparse product then bounds every row, and T is run only where the bound could
+    beat the best action. At full trust the first plane is exact.
+    """
+
+    def __init__(
+        self, model: Period, situations: Array, period: int, placing: Placing, options: Array
+    ) -> None:
+        super().__init__(model, situations, period, placing)
+        self.options, self._shape = options, (len(situations), len(options))
+        refuse_too_large(math.prod(self._shape), "pairs of a state and an action")
+        allowed = np.ones(self._shape, bool)
+        if model.problem.limits or len(model.problem.space.matrix):
+            step = max(BLOCK // len(options), 1)
+            for first in range(0, len(situations), step):
+                own = situations[first : first + step]
+                pairs = own.repeat(len(options), 0), np.tile(options, (len(own), 1))
+                allowed[first : first + step] = model.slack(*pairs, period)[1].reshape(len(own), -1)
+        if not (counts := allowed.sum(-1)).all():
+            raise self._no_action(counts.argmin())
+        self._owner, self._option = np.nonzero(allowed)
+        self._starts = np.cumsum(counts) - counts
+        self.kept = tabled(model, situations[self._owner], options[self._option], period, placing)
+        self._planes: tuple[Array, Array] | None = None
+
+    def _leaders(self, values: Array) -> Array:
+        """The first of each situation's best rows."""
+        if len(values) == math.prod(self._shape):
+            return self._starts + values.reshape(self._shape).argmax(-1)
+        best = np.flatnonzero(values == np.maximum.reduceat(values, self._starts)[self._owner])
+        return best[np.searchsorted(best, self._starts)]
+
+    def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
+        kept = self.kept
+        exact = later is not None and kept.place is not None and not kept.place.shares
+        if later is not None and exact and math.prod(kept.shape) > _FEW_OUTCOMES:
+            values = self._bounded(later)
+        else:
+            values = self._valued(np.arange(kept.shape[0]), later)
+        self._rows = self._leaders(values)
+        return Chosen(values[self._rows], self.options[self._option[self._rows]])
+
+    def table(self) -> Table:
+        return self.kept.take(self._rows)
+
+    def _valued(self, rows: Array, later: Later | None, planes: Array = None) -> Array:
+        values = np.empty(len(rows))
+        for part in self.model.blocks(len(rows)):
+            tilted = self.kept.take(rows[part]).tilted(self.model, later)
+            values[part] = tilted.value
+            if planes is not None:
+                planes[rows[part]] = tilted.weights
+        return values
+
+    def _bounded(self, later: Later) -> Array:
+        """Values that are exact for the best rows, and above the truth for the others."""
+        kept, discount = self.kept, self.model.discount
+        assert kept.place is not None
+        if self._planes is None:
+            chances = np.exp(kept.logp + kept.logb[..., None])
+            heights = _means(kept.u, chances, (kept.logp + kept.logb[..., None]) > -np.inf)
+            matrix = kept.matrix(
+                len(later.values), [(kept.place.node, chances + np.zeros((kept.shape[0], 1, 1)))]
+            )
+            self._planes = heights + np.zeros(kept.shape[0]), matrix
+        heights, matrix = self._planes
+        ruined = later.values == -np.inf
+        following = discount * np.where(ruined, 0, later.values)
+        bounds = heights + matrix @ following
+        if ruined.any() and discount:
+            possible = (kept.logp + kept.logb[..., None]) > -np.inf
+            bounds[
+                np.broadcast_to((ruined[kept.place.node] & possible).any((1, 2)), len(bounds))
+            ] = -np.inf
+        if self.model.trusting:
+            return bounds
+        planes, known = matrix.data.reshape(kept.shape), bounds == -np.inf
+        fresh, best = np.zeros(len(bounds), bool), np.full(len(self._starts), -np.inf)
+        for last in (False, False, True):
+            rows = np.flatnonzero(bounds > best[self._owner]) if last else self._leaders(bounds)
+            rows = rows[~known[rows]]
+            bounds[rows], known[rows], fresh[rows] = self._valued(rows, later, planes), True, True
+            np.maximum.at(best, self._owner[rows], bounds[rows])
+        rows = np.flatnonzero(fresh)
+        heights[rows] = bounds[rows] - (matrix @ following)[rows]
+        return bounds
+
+
+def _means(u: Array, chances: Array, possible: Array) -> Array:
+    """Each row's mean utility, which is −∞ if that is possible at all."""
+    if not np.isfinite(u.sum()):
+        ruined = ((u == -np.inf) & possible).any((1, 2))
+        return np.where(ruined, -np.inf, _means(np.where(u > -np.inf, u, 0), chances, possible))
+    if u.shape[1:] == (1, 1):
+        return u[:, 0, 0]
+    if len(chances) == 1 and u.shape[1:] == chances.shape[1:]:
+        return u.reshape(len(u), -1) @ chances.ravel()
+    return np.einsum("rkx,rkx->r", *np.broadcast_arrays(u, chances))
+
+
+class Searched(Backup):
+    """The listed coordinates take each of their settings, and the others are searched."""
+
+    local = True
+
+    def __init__(
+        self,
+        model: Period,
+        situations: Array,
+        period: int,
+        placing: Placing,
+        options: Array,
+        free: list[int],
+    ) -> None:
+        super().__init__(model, situations, period, placing)
+        refuse_too_large(len(situations) * len(options), "pairs of a state and an action", 2**22)
+        pairs = situations.repeat(len(options), 0), np.tile(options, (len(situations), 1))
+        self._search, self._last = Search(model, *pairs, free, period), None
+
+    def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
+        model, count = self.model, len(self.situations)
+
+        def worth(situations: Array, actions: Array) -> Array:
+            values = np.empty(len(situations))
+            for rows in model.blocks(len(situations)):
+                outcomes = model.outcomes(situations[rows], actions[rows], self.period)
+                values[rows] = Table.of(outcomes, self.placing).tilted(model, later).value
+            return values
+
+        values, self._last = self._search.best(worth, self._last if warm else None, tolerance)
+        actions = self._last.reshape(count, -1, self._last.shape[-1])
+        missing = np.isnan(actions).any(-1)
+        if missing.all(-1).any():
+            raise self._no_action(missing.all(-1).argmax())
+        values = values.reshape(count, -1)
+        option = np.where((values > -np.inf).any(-1), values.argmax(-1), missing.argmin(-1))
+        self._actions = actions[np.arange(count), option]
+        return Chosen(values[np.arange(count), option], self._actions)
+
+    def table(self) -> Table:
+        return tabled(self.model, self.situations, self._actions, self.period, self.placing)
+
+
+def refuse_unbounded(model: Period, situations: Array, chosen: Chosen, period: int) -> None:
+    """An action with no bound has been searched only so far."""
+    space = model.problem.space
+    far = (np.abs(chosen.actions) == FURTHEST) & (space.low < chosen.actions)
+    far = (far & (chosen.actions < space.high)).any(-1) & (np.abs(chosen.values) > FURTHEST**0.2)
+    if far.any():
+        where = model.describe(situations[far.argmax()], chosen.actions[far.argmax()], period)
+        raise ConvergenceError(
+            f"The problem looks unbounded: the value is still rising at {where}. Bound the action."
+        )
+
+
+class Given(Backup):
+    """The user's own policy. Where it breaks a constraint its value is −∞, which does no harm if
+    those states are never reached."""
+
+    def __init__(
+        self, model: Period, situations: Array, period: int, placing: Placing, rule: Rule
+    ) -> None:
+        super().__init__(model, situations, period, placing)
+        self._actions = actions = rule(situations, period)
+        allowed = model.slack(situations, actions, period)[1]
+        allowed &= model.problem.space.feasible(actions, 1e-7)
+        if not allowed.all():
+            row = allowed.argmin()
+            model.breach = model.breach or model.describe(situations[row], actions[row], period)
+        if not allowed.any():
+            raise breach(model)
+        rows = np.flatnonzero(allowed)
+        self.kept = tabled(model, situations[rows], actions[rows], period, placing)
+        if not allowed.all():
+            kept = self.kept.take(np.maximum(np.cumsum(allowed) - 1, 0))
+            self.kept = kept._replace(u=np.where(allowed[:, None, None], kept.u, -np.inf))
+
+    def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
+        return Chosen(self.kept.tilted(self.model, later).value, self._actions)
+
+    def table(self) -> Table:
+        return self.kept
+
+
+def breach(model: Period) -> InputError:
+    return InputError(
+        f"The policy is not feasible: it breaks a bound or a constraint, as at {model.breach}."
+    )
+
+
+class Backups:
+    """Makes the kind of step that a problem needs. With a `rule` nothing is chosen."""
+
+    def __init__(self, model: Period, rule: Rule | None = None) -> None:
+        self.model, self.rule = model, rule
+        space = model.problem.space
+        self.options, self.free = (space.centre[None], []) if rule else options_of(space)
+
+    def __call__(self, situations: Array, period: int, placing: Placing) -> Backup:
+        arguments = self.model, situations, period, placing
+        if self.rule is not None:
+            return Given(*arguments, self.rule)
+        if self.free:
+            return Searched(*arguments, self.options, self.free)
+        return Listed(*arguments, self.options)

@@ -1,0 +1,233 @@
+"""The loop: solve, weigh the errors, and refine the grid and the shocks' points where they show."""
+
+import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.errors import BreakdownError, ConvergenceError
+from knightian.sequential import accuracy
+from knightian.sequential.accuracy import Visits
+from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
+from knightian.sequential.grid import MOST_AXES, Grid, Values
+from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
+from knightian.sequential.period import Period
+from knightian.sequential.shocks import Shocks
+from knightian.sequential.table import refuse_too_large
+from knightian.sequential.tree import Tree, grown
+
+# The default tolerance, by how many continuous axes and shocks there are of whichever are more.
+# Sums over counts and tables are taken to rounding.
+_TOLERANCES = (1e-11, 1e-6, 1e-4, 1e-3)
+# The mean error over all the states may be this many times the one at the start.
+_ELSEWHERE = np.array([1.0, 10.0])
+# The errors are measured at the middles of cells and against twice the points, which can miss a
+# kink's by this factor.
+_SAFETY = 2.0
+# The shares of the tolerance for the iteration, and for all the shocks' points.
+_ITERATION, _POINTS = 0.02, 0.2
+# Refinement stops at this many scenarios, or ten times as many if the user set a tolerance.
+_BUDGET = 2e8
+_MOST_ROUNDS = 60
+# In one round a shock's rule is improved this many times at most, or until it has grown this much.
+_MOST_STEPS, _GROWTH = 8, 2
+# A cell is split if it adds this share of the worst cell's error, and in four at this many times
+# its own share of the tolerance.
+_MARKED, _QUARTERED = 0.01, 100.0
+# The most outcomes of a tree, where a grid could take its place and where none could.
+_MOST_IN_TREE = 2**22, 2**25
+MOST_STATES = 2**24
+
+
+class Answer(NamedTuple):
+    """`short` says why the error is above the tolerance, if it is."""
+
+    found: Solved | Tree
+    value: float
+    error: float
+    short: str | None = None
+
+
+def answer(backups: Backups, tolerance: float | None) -> Answer:
+    model = backups.model
+    grid = Grid.around(model.problem.states, model.models.size, model.start)
+    found = None
+    if model.models.learns and model.problem.horizon is not None and not backups.free:
+        found = _exactly(backups, tolerance, _MOST_IN_TREE[len(grid.nodes) > MOST_AXES])
+    found = found or _on_grid(backups, grid, tolerance)
+    if found.value == -np.inf:
+        raise breach(model) if model.breach else _breakdown(model)
+    if found.short and tolerance is not None and not model.effort.late:
+        raise ConvergenceError(
+            f"The tolerance {tolerance:g} is out of reach: the value is {found.value:.8g} ± "
+            f"{found.error:.2g}, and {found.short}. Use a larger tolerance, or leave it out."
+        )
+    return found
+
+
+def _breakdown(model: Period) -> BreakdownError:
+    cause = "every policy risks a utility that is −∞ or undefined, now or later"
+    remedy = "Allow an action that is safe, or bound the loss."
+    if model.ruin is not None:
+        cause, remedy = model.ruin.cause, "Bound the loss, or use a larger ξ or kn.ChiSquare."
+    where = model.describe(model.start, None, 0)
+    return BreakdownError(f"The value at {where} is −∞: {cause}. {remedy}")
+
+
+def _breaks_down(model: Period, situations: Array, chosen: Chosen, period: int) -> bool:
+    """Whether a chosen action has a ruinous tail. If so, every action's is probed from now on."""
+    rows = np.flatnonzero(chosen.values > -np.inf)
+    if model.probing or not model.shocks.unbounded:
+        return False
+    model.probing = any(
+        model.ruined(situations[rows[own]], chosen.actions[rows[own]], period).any()
+        for own in model.blocks(len(rows))
+    )
+    return model.probing
+
+
+def tree_from(backups: Backups, roots: Array, period: int) -> Tree:
+    tree = grown(backups, roots, period, _MOST_IN_TREE[1])
+    if tree is None:
+        refuse_too_large(_MOST_IN_TREE[1] + 1, "or more outcomes to follow", _MOST_IN_TREE[1])
+    assert tree is not None
+    return tree
+
+
+def _exactly(backups: Backups, tolerance: float | None, most: int) -> Answer | None:
+    """A tree has only the error of where its counts are cut off."""
+    model, before = backups.model, None
+    while (tree := grown(backups, model.start[None], 0, most)) is not None:
+        levels = enumerate(zip(tree.situations, tree.periods, strict=True))
+        if any(_breaks_down(model, *level, period) for period, level in levels):
+            continue
+        value = float(tree.periods[0].values[0])
+        if not model.shocks.partial or value == -np.inf:
+            return Answer(tree, value, 0.0)
+        if before is not None and abs(value - before) <= (tolerance or _TOLERANCES[0]) * abs(value):
+            return Answer(tree, value, abs(value - before))
+        rules = {key: rule.finer() for key, rule in model.shocks.rules.items()}
+        before, model.shocks = value, replace(model.shocks, rules=rules)
+    return None
+
+
+def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
+    model, effort = backups.model, backups.model.effort
+    refuse_too_large(len(grid.nodes), "continuous states and beliefs", MOST_AXES)
+    refuse_too_large(grid.size, "states", MOST_STATES)
+    budget, guess, scale = _BUDGET * (1 if asked is None else 10), np.zeros(grid.size), None
+    before = None
+    for count in range(_MOST_ROUNDS):
+        spent, tolerance = effort.scenarios, _tolerance(model, grid, asked)
+        precision = _ITERATION * tolerance if grid.nodes or asked else 0.0
+        if model.problem.horizon is None:
+            solved = endless(backups, grid, guess, precision, scale)
+        else:
+            solved = backward(backups, grid, precision * (scale or 0) / model.problem.horizon)
+        periods = list(enumerate(solved.periods))
+        if any(_breaks_down(model, grid.situations, own, t) for t, own in periods):
+            continue
+        for period, chosen in periods if backups.free else ():
+            refuse_unbounded(model, grid.situations, chosen, period)
+        value = _value_at_start(backups, solved)
+        if not grid.nodes and not model.shocks.partial:
+            return _exact(model, solved, value)
+        seen = accuracy.visits(model, solved)
+        scale, tolerance = float(seen.scale[0]), _tolerance(model, grid, asked)
+        allowed = tolerance * _ELSEWHERE * seen.scale + 100 * ROUNDING * abs(value) + 1e-300
+        allowed = np.where(np.isfinite(allowed), allowed, tolerance * _ELSEWHERE * seen.scale[1])
+        search = _ITERATION * tolerance * scale / max(seen.periods[0][0].sum(), len(periods))
+        cells = accuracy.grid_errors(backups, solved, seen, search)
+        points, shocks = _better_points(model, solved, seen, allowed)
+        errors = _SAFETY * (points + sum(own.sum(-1) for own in cells.values()))
+        errors += seen.periods[0] @ np.abs(solved.residual + np.zeros(grid.size))
+        errors += precision * scale * bool(backups.free)
+        # The last refinement shows an error that the estimates may have missed.
+        moved = 0.0 if before is None or before == value else abs(value - before)
+        found = Answer(solved, value, float(errors[0]) if value > -np.inf else 0.0)
+        if (errors <= allowed).all() and moved <= _SAFETY * 10 * allowed[0]:
+            return found._replace(error=max(found.error, min(moved / 4, allowed[0])))
+        finer = _finer(grid, cells, allowed, bool((errors <= allowed).all()))
+        growth = finer.size / grid.size * (1 + (shocks is not model.shocks))
+        needed = (effort.scenarios - spent) * growth
+        short = (
+            "the time limit was reached"
+            if effort.late
+            else "more points no longer help"
+            if growth == 1 and count
+            else "a finer grid would take too long"
+            if effort.scenarios + needed > budget or finer.size * model.width > budget / 16
+            else None
+        )
+        if short or count + 1 == _MOST_ROUNDS:
+            met = errors[0] <= allowed[0]
+            short = None if met else short or "refining does not settle it"
+            return found._replace(error=max(found.error, np.nan_to_num(moved)), short=short)
+        guess = _carried(solved, finer)
+        grid, before, model.shocks, model.studied = finer, value, shocks, False
+    raise AssertionError("The last round returns.")
+
+
+def _tolerance(model: Period, grid: Grid, asked: float | None) -> float:
+    smooth = sum(not count for _, _, count in model.shocks.rules)
+    return asked or _TOLERANCES[min(max(len(grid.nodes), smooth), len(_TOLERANCES) - 1)]
+
+
+def _value_at_start(backups: Backups, solved: Solved) -> float:
+    start = backups.model.start[None]
+    if solved.grid.nodes:
+        return float(accuracy.ahead(backups, solved, start, 0).values[0])
+    return float(solved.periods[0].values[solved.grid.locate(start).node[0]])
+
+
+def _exact(model: Period, solved: Solved, value: float) -> Answer:
+    """With no grid, Bellman's step is a contraction, and its residual bounds the error."""
+    if model.problem.horizon is not None or value == -np.inf:
+        return Answer(solved, value, 0.0)
+    rounding = 2 * ROUNDING * np.abs(solved.periods[0].values)
+    residual = np.where(np.abs(solved.residual) > rounding, np.abs(solved.residual), 0).max()
+    error = (model.discount * residual + ROUNDING * abs(value)) / (1 - model.discount)
+    stopped = "the time limit was reached" if model.effort.late else "the iteration did not settle"
+    return Answer(solved, value, float(error), None if solved.settled else stopped)
+
+
+def _better_points(
+    model: Period, solved: Solved, seen: Visits, allowed: Array
+) -> tuple[Array, Shocks]:
+    """The error of the shocks' points, and points that would do for this V and policy."""
+    shocks, total = model.shocks, np.zeros(2)
+    each = _POINTS * allowed / _SAFETY / max(len(shocks.rules), 1)
+    trial = copy.copy(model)
+    for key in sorted(shocks.partial):
+        for step in range(_MOST_STEPS):
+            error, parts = accuracy.rule_errors(trial, solved, seen, key)
+            total += error * (step == 0)
+            rule = trial.shocks.rules[key]
+            if (error <= each).all() or len(rule.edges) > _GROWTH * len(shocks.rules[key].edges):
+                break
+            better = rule.improved((parts / each[:, None]).max(0), 1.0)
+            if better == rule:
+                break
+            trial.shocks = replace(trial.shocks, rules=trial.shocks.rules | {key: better})
+    return total, trial.shocks
+
+
+def _finer(grid: Grid, cells: dict[int, Array], allowed: Array, anyway: bool) -> Grid:
+    """Split the cells that add most to the error."""
+    shares = {j: _SAFETY * (own / allowed[:, None]).max(0) for j, own in cells.items()}
+    if not shares or (sum(own.sum() for own in shares.values()) < 1 - 2 * _POINTS and not anyway):
+        return grid
+    worst = max(own.max() for own in shares.values())
+    fair = (1 - 2 * _POINTS) / sum(map(len, shares.values()))
+    least = min(max(fair, _MARKED * worst), worst / 2)
+    many = _QUARTERED * max(fair, _MARKED * worst / 10) if len(shares) == 1 else np.inf
+    return grid.split({j: 1 + (own > least) + 2 * (own > many) for j, own in shares.items()})
+
+
+def _carried(solved: Solved, grid: Grid) -> Array:
+    """V on a finer grid, to start from. Ruin has to be shown afresh."""
+    values = Values(solved.grid, solved.periods[0].values).at(solved.grid.locate(grid.situations))
+    alive = values > -np.inf
+    return np.where(alive, values, values[alive].min() if alive.any() else 0.0)

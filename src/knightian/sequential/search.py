@@ -1,0 +1,170 @@
+"""The best action in each of many situations, where some coordinates are too many to list.
+
+One or two such coordinates are searched one within the other, which follows a ridge or a
+constraint in any direction. More are searched a pair at a time.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.integration.crossings import crossings
+from knightian.sequential import line
+from knightian.sequential.line import FURTHEST, Lines
+from knightian.sequential.period import Period
+
+# From situations and an action for each, to their values.
+Worth: TypeAlias = Callable[[Array, Array], Array]
+
+# The cells of a scan along one coordinate, and along each of two.
+_CELLS = (16, 6)
+# A search by pairs starts from the best of this many actions, and goes round this often at most.
+_STARTS, _MOST_SWEEPS = 32, 20
+# An inner search is this much finer, so that the outer one sees a smooth function.
+_INNER = 0.1
+# A constraint's root is found to this precision, and then tried at these steps of rounding.
+_PRECISION, _ULPS = 1e-9, np.arange(-2, 3)
+
+
+class Search:
+    """A row is a situation, with its listed coordinates already set in `actions`."""
+
+    def __init__(
+        self, model: Period, situations: Array, actions: Array, free: Sequence[int], period: int
+    ) -> None:
+        self.model, self.situations, self.period = model, situations, period
+        self.actions, self.free, space = actions, list(free), model.problem.space
+        self.low, self.high = (np.clip(end, -FURTHEST, FURTHEST) for end in (space.low, space.high))
+        self._coupled = [set(np.flatnonzero(row).tolist()) for row in space.matrix]
+        for function, _, _ in model.problem.limits:
+            # A variable may depend on any action.
+            names = function.names
+            every = not set(names).isdisjoint(model.problem.layers.acted)
+            self._coupled.append(
+                {
+                    j
+                    for name, own in space.slices.items()
+                    if every or name in names
+                    for j in range(own.start, own.stop)
+                }
+            )
+        self._spans: dict[int, Lines] = {}
+
+    def best(self, worth: Worth, guess: Array | None, tolerance: float) -> tuple[Array, Array]:
+        """Each row's value and action, which is NaN if none is allowed. A `guess` is climbed from,
+        and without one the whole range is scanned."""
+        count = len(self.situations)
+        self._worth, self._tolerance = worth, tolerance
+        self._values, self._best = np.full(count, -np.inf), np.full(self.actions.shape, np.nan)
+        rows = np.arange(count)
+        if len(self.free) <= 2:
+            self._climb(rows, self.actions, self.free, guess)
+            return self._values, self._best
+        space = self.model.problem.space
+        starts = space.scatter(np.random.default_rng(0).uniform(size=(_STARTS, space.size)))
+        listed = np.isin(np.arange(space.size), self.free, invert=True)
+        if guess is not None:
+            self._tried(rows, np.where(np.isnan(guess), self.actions, guess))
+        for start in [space.repair(np.zeros(space.size)), space.centre, *starts][
+            : None if guess is None else 0
+        ]:
+            self._tried(rows, np.where(listed, self.actions, start))
+        rows = rows[~np.isnan(self._best).any(-1)]
+        for sweep in range(_MOST_SWEEPS):
+            before = self._values[rows]
+            for pair in itertools.combinations(self.free, 2):
+                now = self._best[rows]
+                self._climb(rows, now, pair, None if guess is None and not sweep else now)
+            enough = np.maximum(tolerance, 1e-13 * np.abs(before))
+            if not len(rows := rows[self._values[rows] - before > enough]):
+                break
+        return self._values, self._best
+
+    def _tried(self, rows: Array, actions: Array) -> Array:
+        """The values of these actions. The best of each row is remembered."""
+        values, situations = np.full(len(rows), -np.inf), self.situations[rows]
+        allowed = np.arange(len(rows))
+        if self._coupled:
+            allowed = allowed[self.model.slack(situations, actions, self.period)[1]]
+        if len(allowed):
+            values[allowed] = self._worth(situations[allowed], actions[allowed])
+            order = allowed[np.argsort(values[allowed], kind="stable")]
+            unset = np.isnan(self._best[rows[order], 0])
+            order = order[unset | (values[order] > self._values[rows[order]])]
+            self._values[rows[order]], self._best[rows[order]] = values[order], actions[order]
+        return values
+
+    def _climb(
+        self, rows: Array, actions: Array, free: Sequence[int], guess: Array | None, depth: int = 0
+    ) -> Array:
+        j, *inner = free
+        calls = itertools.count()
+
+        def along(lines: Array, x: Array) -> Array:
+            own = actions[lines]
+            own[:, j] = x
+            if not inner:
+                return self._tried(rows[lines], own)
+            # After the first places, the inner top is near where it has been best.
+            known = (
+                self._best[rows[lines]] if next(calls) else None if guess is None else guess[lines]
+            )
+            return self._climb(rows[lines], own, inner, known, depth + 1)
+
+        start = np.full(len(rows), np.nan) if guess is None else guess[:, j]
+        tolerance = np.full(len(rows), self._tolerance * _INNER**depth)
+        cells = _CELLS[len(self.free) > 1]
+        return line.maximise(along, self._lines(rows, actions, j, inner), start, cells, tolerance)
+
+    def _lines(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> Lines:
+        """The range of one coordinate that the constraints allow."""
+        whole = bool(self.model.problem.space.integer[j])
+        partners = [own & set(self.free) for own in self._coupled if j in own]
+        if not partners:
+            return Lines(np.full(len(rows), self.low[j]), np.full(len(rows), self.high[j]), whole)
+        if len(self.free) > 2 or (j != self.free[0] and any(own != {j} for own in partners)):
+            return Lines(*self._span(rows, actions, j, inner), whole)
+        if j not in self._spans:
+            others = [k for k in self.free if k != j]
+            every = np.arange(len(self.situations))
+            self._spans[j] = Lines(*self._span(every, self.actions, j, others), whole)
+        return Lines(self._spans[j].low[rows], self._spans[j].high[rows], whole)
+
+    def _span(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> list[Array]:
+        """The ends of the range in which each constraint can be met by some `inner` action."""
+        ends = [(self.low[k : k + 1], self.high[k : k + 1]) for k in (j, *inner)]
+        grid, *others = (np.unique(line.scan(*own, _CELLS[1])) for own in ends)
+        width = len(others[0]) if others else 1
+
+        def slack(lines: Array, x: Array) -> tuple[Array, Array]:
+            own = actions[lines].repeat(width, 0)
+            own[:, j] = x.repeat(width)
+            for k, places in zip(inner, others, strict=True):
+                own[:, k] = np.tile(places, len(x))
+            situations = self.situations[rows[lines]].repeat(width, 0)
+            found, allowed = self.model.slack(situations, own, self.period)
+            most = np.fmax.reduce(found.reshape(len(x), width, -1), 1)
+            # Where a constraint is undefined it is broken, and the edge of that is an end too.
+            return np.nan_to_num(most, nan=-1.0), allowed.reshape(-1, width).any(-1)
+
+        count = len(rows)
+        grids = np.broadcast_to(grid, (count, len(grid)))
+        precision = _PRECISION * min(self.high[j] - self.low[j], 1)
+        roots = crossings(lambda lines, x: slack(lines, x)[0], grids, precision)
+        place = roots.place[:, None]
+        near = np.c_[place + np.spacing(place) * _ULPS, place.round(12), place + precision * _ULPS]
+        if self.model.problem.space.integer[j]:
+            near, grids = np.round(place) + np.arange(-1, 2), np.round(grids)
+        lines = np.r_[np.arange(count).repeat(len(grid)), roots.line.repeat(near.shape[1])]
+        x = np.clip(np.r_[grids.ravel(), near.ravel()], self.low[j], self.high[j])
+        found, nearly = slack(lines, x)
+        met = (found >= 0).all(-1)
+        # Rounding is forgiven only where nothing else is allowed, as under an equality.
+        met |= nearly & (np.bincount(lines, met, count) == 0)[lines]
+        low, high = np.full((2, count), np.nan)
+        np.fmin.at(low, lines[met], x[met])
+        np.fmax.at(high, lines[met], x[met])
+        return [low, high]
