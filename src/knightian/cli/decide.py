@@ -2,12 +2,14 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 
 import numpy as np
 
 from knightian.backend import Array, arithmetic
-from knightian.cli import terminal
+from knightian.cli import sequential, terminal
 from knightian.cli.files import check_paths, run_problem
 from knightian.errors import InputError
 from knightian.model.finite import as_array
@@ -21,20 +23,29 @@ from knightian.readers.sources import load
 from knightian.readers.table import Table
 from knightian.report import storage
 from knightian.results.decisions import scalars
+from knightian.sequential.solution import SequentialSolution
 
 
 def run(options: Namespace) -> None:
     check_paths([options.solution, options.file, options.rule], {"--output": options.output})
     with redirect_stdout(sys.stderr):
         solution = storage.load(options.solution, _rule(options.rule))
-        table = load(options.file, labels=None, wanted=list(solution.observed))
+        wanted = (
+            solution.states.names if isinstance(solution, SequentialSolution) else solution.observed
+        )
+        table = load(options.file, labels=None, wanted=list(wanted))
         for fault in table.faults.values():  # Every column is written back.
             raise InputError(fault)
-        known, labels = _known(solution.policy), solution.deferred["labels"]()
-        columns = observations(table, solution.observed, known, labels)
-        vectors = _decide(solution.policy, table, columns)
+        if isinstance(solution, SequentialSolution):
+            space, (columns, actions) = solution.space, sequential.decider(solution, table)
+        else:
+            known, labels = _known(solution.policy), solution.deferred["labels"]()
+            columns = observations(table, solution.observed, known, labels)
+            space = solution.policy.space
+            actions = partial(solution.policy.actions, depth=1, strict=True)
+        vectors = _decide(actions, table, columns)
     rows = table.frame.reset_index(drop=True)
-    for name, values in scalars(solution.policy.space, vectors, first=1).items():
+    for name, values in scalars(space, vectors, first=1).items():
         while name in rows:
             name = f"decided_{name}"
         rows[name] = values
@@ -52,7 +63,7 @@ def run(options: Namespace) -> None:
 def _rule(path: str | None) -> Rule | None:
     if path is None:
         return None
-    rule = run_problem(path).rule
+    rule = getattr(run_problem(path), "rule", None)
     if not isinstance(rule, Rule):
         raise InputError(f"The problem in {path} has no kn.Rule. Leave out --rule.")
     return rule
@@ -70,14 +81,14 @@ def _known(policy: Policy) -> dict[tuple[str, int], Array]:
     return {(s.name, s.component): getattr(s, "values", np.empty(0)) for s in signals}
 
 
-def _decide(policy: Policy, table: Table, columns: Columns) -> Array:
+def _decide(actions: Callable[[Columns], Array], table: Table, columns: Columns) -> Array:
     """The action vector for each row."""
 
     def rows(start: int, stop: int) -> Array:
         own = {name: as_array(a[start:stop]) for name, a in columns.items()}
         with arithmetic():
-            vectors = policy.actions(own, 1, strict=True)
-        return np.broadcast_to(vectors, (stop - start, policy.space.size))
+            vectors = actions(own)
+        return np.broadcast_to(vectors, (stop - start, vectors.shape[-1]))
 
     try:
         return rows(0, len(table))

@@ -11,6 +11,7 @@ from knightian.errors import InputError, KnightianError
 from knightian.model.problem import Problem
 from knightian.readers.export import writable
 from knightian.readers.sources import read_bytes
+from knightian.sequential.problem import Sequential
 
 
 def check_paths(inputs: Iterable[str | None], outputs: Mapping[str, str | None]) -> None:
@@ -41,7 +42,7 @@ def _is_file(source: str, target: Path) -> bool:
         return False
 
 
-def run_problem(path: str) -> Problem:
+def run_problem(path: str) -> Problem | Sequential:
     """Run a Python file, and take its `problem`."""
     read_bytes(path)
     script = str(Path(path).expanduser().resolve())
@@ -57,9 +58,10 @@ def run_problem(path: str) -> Problem:
         if isinstance(error, KnightianError):
             raise type(error)(f"{place}: {error}") from error
         raise InputError(f"{place}: {type(error).__name__}: {error}") from error
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Problem | Sequential):
         found = "no `problem`" if problem is None else f"`problem` as a {type(problem).__name__}"
         raise InputError(
-            f"{path} defines {found}. Write problem = kn.Problem(...) at its top level."
+            f"{path} defines {found}. Write problem = kn.Problem(...) at its top level, or "
+            "problem = kn.Sequential(...)."
         )
     return problem

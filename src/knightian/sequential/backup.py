@@ -135,9 +135,8 @@ class Listed(Backup):
         if self._planes is None:
             chances = np.exp(kept.logp + kept.logb[..., None])
             heights = _means(kept.u, chances, (kept.logp + kept.logb[..., None]) > -np.inf)
-            matrix = kept.matrix(
-                len(later.values), [(kept.place.node, chances + np.zeros((kept.shape[0], 1, 1)))]
-            )
+            weights = np.broadcast_to(chances, kept.shape).copy()
+            matrix = kept.matrix(len(later.values), [(kept.place.node, weights)])
             self._planes = heights + np.zeros(kept.shape[0]), matrix
         heights, matrix = self._planes
         ruined = later.values == -np.inf

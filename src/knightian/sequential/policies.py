@@ -22,6 +22,15 @@ _ACTION_MISS, _THRESHOLD_MISS, _MOST_CHOICES = 1e-6, 1e-8, 2**12
 
 
 class Policy:
+    @property
+    def periods(self) -> Sequence[Chosen]:
+        """The choices that are kept, for each period or for all."""
+        raise NotImplementedError
+
+    def situations(self, period: int) -> Array:
+        """Those that the kept choices are for."""
+        raise NotImplementedError
+
     def chosen(self, situations: Array, period: int) -> Chosen:
         raise NotImplementedError
 
@@ -38,6 +47,13 @@ class Gridded(Policy):
     solved: Solved
     space: Space
     backups: Backups | None = None
+
+    @property
+    def periods(self) -> Sequence[Chosen]:
+        return self.solved.periods
+
+    def situations(self, period: int) -> Array:
+        return self.solved.grid.situations
 
     def chosen(self, situations: Array, period: int) -> Chosen:
         grid = self.solved.grid
@@ -91,6 +107,13 @@ class Reached(Policy):
     tree: Tree
     states: int
     backups: Backups | None = None
+
+    @property
+    def periods(self) -> Sequence[Chosen]:
+        return self.tree.periods
+
+    def situations(self, period: int) -> Array:
+        return self.tree.situations[period]
 
     def chosen(self, situations: Array, period: int) -> Chosen:
         known, own = self.tree.situations[period], self.tree.periods[period]

@@ -20,7 +20,7 @@ from knightian.sequential import paths as worlds
 from knightian.sequential.backup import Chosen
 from knightian.sequential.beliefs import Models
 from knightian.sequential.period import Period
-from knightian.sequential.policies import Gridded, Policy, Reached
+from knightian.sequential.policies import Policy
 from knightian.sequential.problem import Sequential
 from knightian.sequential.states import States
 from knightian.sequential.table import refuse_too_large
@@ -126,7 +126,8 @@ class SequentialSolution:
         )
         return np.hstack(list(parts)), np.broadcast_to(period, shape).ravel().astype(int), shape
 
-    def _answer(self, given: Mapping[str, Any], verb: str) -> Chosen:
+    def answer(self, given: Mapping[str, Any], verb: str) -> Chosen:
+        """The value and the action vector, in states that are given as to `decide`."""
         situations, periods, shape = self._read(given, verb)
         values, actions = np.empty(len(periods)), np.empty((len(periods), self.space.size))
         for period in np.unique(periods).tolist():
@@ -137,11 +138,11 @@ class SequentialSolution:
     def decide(self, /, **state: Any) -> dict[str, Any]:
         """The action in this state. `period=` is by default the first, and `belief=`, a chance
         for each model, the prior. Arrays in, arrays out."""
-        return self.space.present(self._answer(state, "decide").actions)
+        return self.space.present(self.answer(state, "decide").actions)
 
     def value_at(self, /, **state: Any) -> Any:
         """V in this state, which is given as to `decide`. It is −∞ where ruin cannot be avoided."""
-        values = self._answer(state, "value_at").values
+        values = self.answer(state, "value_at").values
         return values if values.ndim else float(values)
 
     def worst_case_at(self, /, **state: Any) -> pd.DataFrame:
@@ -160,20 +161,12 @@ class SequentialSolution:
         chances = {"baseline": found.baseline[where], "worst": found.worst[where]}
         return pd.DataFrame(worlds.with_columns(columns, **chances))
 
-    def situations(self, period: int = 0) -> Array:
-        """Those at which V is kept."""
-        if isinstance(self.policy, Reached):
-            return self.policy.tree.situations[period]
-        assert isinstance(self.policy, Gridded)
-        return self.policy.solved.grid.situations
-
     def to_frame(self) -> pd.DataFrame:
         """A row for each state at which V is kept, in each period, with its action and value."""
-        policy = self.policy
-        periods = policy.tree.periods if isinstance(policy, Reached) else policy.solved.periods  # type: ignore[attr-defined]
         frames = []
-        for period, chosen in enumerate(periods):
-            row = worlds.situation_columns(self.states, self.models, self.situations(period))
+        for period, chosen in enumerate(self.policy.periods):
+            situations = self.policy.situations(period)
+            row = worlds.situation_columns(self.states, self.models, situations)
             row = worlds.with_columns(
                 row | scalars(self.space, chosen.actions), value=chosen.values
             )

@@ -64,8 +64,8 @@ class Table(NamedTuple):
         from scipy import sparse
 
         nodes, weights = (
-            np.broadcast_to(own[0], self.shape)
-            if len(own) == 1
+            own[0]
+            if len(own) == 1 and own[0].shape == self.shape
             else np.stack([np.broadcast_to(x, self.shape) for x in own], -1)
             for own in zip(*parts, strict=True)
         )

@@ -10,16 +10,22 @@ from knightian.model.rules import Rule
 from knightian.readers.export import write_text
 from knightian.readers.sources import read_bytes
 from knightian.report.storage.rules import FunctionError
+from knightian.report.storage.sequential import read_sequential, write_sequential
 from knightian.report.storage.solutions import read_solution, write_solution
 from knightian.report.storage.versions import upgraded
 from knightian.results.solution import Solution
+from knightian.sequential.solution import SequentialSolution
 
 FORMAT, VERSION = "knightian solution", 2
 
 
-def save(solution: Solution, path: str | os.PathLike[str]) -> None:
+def save(solution: Solution | SequentialSolution, path: str | os.PathLike[str]) -> None:
     """Write the solution. If that fails, a file that was there before stays as it was."""
-    document = {"format": FORMAT, "version": VERSION, **write_solution(solution)}
+    document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    if isinstance(solution, SequentialSolution):
+        document |= {"kind": "sequential", **write_sequential(solution)}
+    else:
+        document |= write_solution(solution)
     lines = (
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, separators=(',', ':'))}"
         for key, value in document.items()
@@ -27,8 +33,10 @@ def save(solution: Solution, path: str | os.PathLike[str]) -> None:
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def load(path: str | os.PathLike[str], rule: Callable[..., Any] | Rule | None = None) -> Solution:
-    """A solution that `Solution.save` wrote. It decides as before, but holds no model.
+def load(
+    path: str | os.PathLike[str], rule: Callable[..., Any] | Rule | None = None
+) -> Solution | SequentialSolution:
+    """A solution that its `save` wrote. It decides as before, but holds no model.
 
     Args:
         rule: the function of a `kn.Rule`, which the file cannot hold because it holds no code.
@@ -57,6 +65,8 @@ def load(path: str | os.PathLike[str], rule: Callable[..., Any] | Rule | None = 
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
+        if document.get("kind") == "sequential":
+            return read_sequential(document)
         return read_solution(upgraded(document), rule.function if isinstance(rule, Rule) else rule)
     except FunctionError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
