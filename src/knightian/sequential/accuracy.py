@@ -13,40 +13,60 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.sequential.backup import Backups, Chosen
-from knightian.sequential.grid import Grid, Values
+from knightian.sequential.backup import Backup, Backups, Chosen
+from knightian.sequential.grid import Grid, Values, can_split
 from knightian.sequential.iteration import Solved, placing_on
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import PLACE, Key
 from knightian.sequential.table import Table, tabled
+from knightian.trace.gaps import Sharpness
+from knightian.trace.graph import Node, constant
+from knightian.trace.operations import subtract
 
 # Visits are followed until this little of their weight is left, or for this much arithmetic.
 _LEFT, _MOST_PRODUCTS = 1e-6, 2e8
 # A utility that never varies has this share of its size as its scale.
 _LEAST_SPREAD = 1e-4
+# The shocks' panels are cut at up to this many kinks of V along an axis.
+_MOST_BENDS = 4
+# Over all the states, the error of a value this many times further out than most is relative.
+_FAR_OUT = 10
 # A query's outcomes are held this many at a time.
 _HELD = 2**22
 
 
 class Visits(NamedTuple):
-    """For each period, the discounted visits to each node, a row from the start and a row from
-    anywhere. `scale` is the spread of the utility along those two, summed over time."""
+    """Each array has a row for paths from the start, and one for paths from anywhere.
+
+    Attributes:
+        periods: for each period, the discounted visits to each node.
+        between: for each period and continuous axis, those that were not to a bound of that axis
+            but to the cells beside the node, and so met an interpolated V.
+        scale: the spread of the utility, summed over time.
+    """
 
     periods: list[Array]
+    between: list[Array]
     scale: Array
 
 
-def ahead(
-    backups: Backups, solved: Solved, situations: Array, period: int, tolerance: float = 0.0
-) -> Chosen:
-    """One step of Bellman's from any situations, on the solved V."""
-    model, placing = backups.model, placing_on(solved.grid)
-    later, step = solved.later(model, period), max(_HELD // (len(backups.options) * model.width), 1)
-    parts = [
-        backups(situations[first : first + step], period, placing).best(later, tolerance=tolerance)
-        for first in range(0, len(situations), step)
-    ]
-    return Chosen(*map(np.concatenate, zip(*parts, strict=True)))
+class Ahead:
+    """Steps of Bellman's from some situations, on a solved V, in any period."""
+
+    def __init__(self, backups: Backups, solved: Solved, situations: Array) -> None:
+        self.backups, self.solved = backups, solved
+        step = max(_HELD // (len(backups.options) * backups.model.width), 1)
+        self._parts = [situations[i : i + step] for i in range(0, len(situations), step)]
+        self._kept: Backup | None = None
+
+    def __call__(self, period: int, tolerance: float = 0.0) -> Chosen:
+        backups, later, found = self.backups, self.solved.later(self.backups.model, period), []
+        for own in self._parts:
+            if len(self._parts) > 1 or not backups.serves(self._kept, period):
+                self._kept = backups(own, period, placing_on(self.solved.grid))
+            assert self._kept is not None
+            found.append(self._kept.best(later, tolerance=tolerance))
+        return Chosen(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _alive(solved: Solved, period: int) -> tuple[Array, Array, Array]:
@@ -60,30 +80,37 @@ def visits(model: Period, solved: Solved) -> Visits:
     now = np.stack([np.zeros(grid.size), grid.volumes])
     for node, weight, _ in grid.corners(grid.locate(model.start[None])):
         now[0, node] += weight
+    between = [np.zeros((len(grid.nodes), 2, grid.size)) for _ in solved.periods]
     for period in range(len(solved.periods)):
         rows, *pairs = _alive(solved, period)
         periods.append(now)
         if not len(rows):
             continue
         table = tabled(model, *pairs, period, placing_on(grid))
-        weights = table.tilted(model, solved.later(model, period)).weights
+        weights = table.weighed(model, solved.later(model, period))[1]
         if table.place is not None:
             corners = [(node, weights * w) for node, w, _ in grid.corners(table.place)]
             moves = model.discount * table.matrix(grid.size, corners).T.tocsr()
             moves.sum_duplicates()
             if model.problem.horizon is None:
                 periods[-1] = _ever(moves, rows, now, model.discount)
-            now = (moves @ now[:, rows].T).T
+            often = periods[-1][:, rows]
+            now = (moves @ often.T).T
+            for d, j in enumerate(grid.nodes):
+                cell, t = table.place.node // grid.strides[j] % grid.shape[j], table.place.shares[d]
+                inside = (cell + t > 0) & ((cell + 2 < grid.shape[j]) | (t < 1))
+                arrivals = table.matrix(grid.size, [(node, w * inside) for node, w in corners])
+                between[min(period + 1, len(between) - 1)][d] = model.discount * often @ arrivals
         u = np.where(weights > 0, table.u, 0.0)
         means = (weights * u).sum((1, 2))
         spreads = (weights * np.abs(u - means[:, None, None])).sum((1, 2))
         utilities.append((periods[-1][:, rows], means, spreads))
     if not utilities:
-        return Visits(periods, np.zeros(2))
+        return Visits(periods, between, np.zeros(2))
     often, means, spreads = (np.concatenate(own, -1) for own in zip(*utilities, strict=True))
     centre = (often @ means / np.maximum(often.sum(-1), 1e-300))[:, None]
     sizes = spreads + np.abs(means - centre) + _LEAST_SPREAD * np.abs(means)
-    return Visits(periods, (often * sizes).sum(-1))
+    return Visits(periods, between, (often * sizes).sum(-1))
 
 
 def _ever(moves: Any, rows: Array, first: Array, discount: float) -> Array:
@@ -101,22 +128,54 @@ def grid_errors(
     backups: Backups, solved: Solved, seen: Visits, tolerance: float
 ) -> dict[int, Array]:
     """For each continuous axis, what each of its cells adds to the error, in two rows."""
-    grid, found = solved.grid, {}
-    for j in grid.nodes:
-        middles, total = grid.between(j), np.zeros((2, len(grid.nodes[j]) - 1))
-        place = grid.locate(middles.situations)
-        for period, (chosen, often) in enumerate(zip(solved.periods, seen.periods, strict=True)):
-            if period == 0 and backups.model.problem.horizon is not None:
-                continue  # Nothing leads to the first period, so it is never interpolated.
-            true = ahead(backups, solved, middles.situations, period, tolerance).values
-            guessed = Values(grid, chosen.values).at(place)
+    grid, model, found = solved.grid, backups.model, {}
+    # V has no bound in a cell that ends in ruin. Its middle shows one period's miss, and that of a
+    # stock spent at once, where the truth is the loss of every period of making it last.
+    lasting = min(model.problem.horizon or np.inf, 1 / max(1 - model.discount, 1e-9))
+    for d, (j, x) in enumerate(grid.nodes.items()):
+        middles, total = grid.between(j), np.zeros((2, len(x) - 1))
+        place, ahead = grid.locate(middles.situations), Ahead(backups, solved, middles.situations)
+        ends = place.node, place.node + grid.strides[j]
+        for period, (chosen, often) in enumerate(zip(solved.periods, seen.between, strict=True)):
+            if not often[d].any():
+                continue
+            true, guessed = ahead(period, tolerance).values, Values(grid, chosen.values).at(place)
             miss = np.where(true == guessed, 0.0, np.abs(true - guessed))
             # Where the edge of ruin is out of place, so is at most a value's size.
             miss = np.where(np.isfinite(miss), miss, np.abs(np.fmax(true, guessed)) + seen.scale[1])
-            weight = (often[:, place.node] + often[:, place.node + grid.strides[j]]) / 2
+            miss[np.minimum(*(chosen.values[own] for own in ends)) == -np.inf] *= lasting**2
+            weight = (often[d][:, ends[0]] + often[d][:, ends[1]]) / 2
+            weight[1] *= _nearness(true, middles.volumes)
             own = np.moveaxis((weight * miss).reshape(2, *middles.shape), 1 + j, 1)
             total += own.reshape(2, total.shape[1], -1).sum(-1)
-        found[j] = total
+        # A jump that lies in a cell too narrow to split has been placed as well as numbers can.
+        found[j] = total * can_split(x)
+    return found
+
+
+def _nearness(values: Array, volumes: Array) -> Array:
+    """1 for a usual value, and less for one that is far out, as beside a pole."""
+    if not (alive := values > -np.inf).any():
+        return 1.0
+    options = {"weights": volumes[alive], "method": "inverted_cdf"}
+    low, middle, high = np.quantile(values[alive], [0.1, 0.5, 0.9], **options)
+    return np.fmin(_FAR_OUT * (high - low) / np.abs(values - middle), 1.0) if high > low else 1.0
+
+
+def bends(model: Period, solved: Solved, seen: Visits) -> dict[Node, Sharpness]:
+    """What crosses zero where the next state meets one of the kinks of V that matter most."""
+    grid, found = solved.grid, {}
+    if model.problem.horizon is not None:
+        return {}  # They move from period to period.
+    values = Values(grid, solved.periods[0].values)
+    for j, node in model.next_states:
+        if j in grid.nodes and not node.inputs.isdisjoint(model.shocks.densities):
+            turn, place = values.kinks(j)
+            # The chance of a cell goes with its width, and a kink's harm does not.
+            harm = turn * seen.periods[0].sum(0) / grid.volumes
+            for row in np.argsort(-harm)[:_MOST_BENDS]:
+                if harm[row] > harm.max() / 100:
+                    found[subtract(node, constant(place[row]))] = Sharpness.KINK
     return found
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from knightian.model.space import Space
 from knightian.sequential.line import FURTHEST
 from knightian.sequential.period import BLOCK, Period
 from knightian.sequential.search import Search
+from knightian.sequential.sharing import shared
 from knightian.sequential.table import Later, Placing, Table, refuse_too_large, tabled
 
 # From situations and a period, to an action for each.
@@ -28,6 +29,17 @@ _FEW_OUTCOMES = 2**13
 class Chosen(NamedTuple):
     values: Array
     actions: Array
+
+
+class Followed(NamedTuple):
+    """The outcomes of a policy. Each situation has one of the table's `rows`, in order if those are
+    `None`, and some `extra` utility. If the adversary has no say, `linear` is the policy's
+    transition matrix, and there is no need of a table."""
+
+    table: Table | None
+    rows: Array = None
+    extra: Array = 0.0
+    linear: Any = None
 
 
 def options_of(space: Space) -> tuple[Array, list[int]]:
@@ -59,7 +71,7 @@ class Backup:
     def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
         raise NotImplementedError
 
-    def table(self) -> Table:
+    def followed(self) -> Followed:
         """The outcomes of the actions that were chosen last."""
         raise NotImplementedError
 
@@ -84,7 +96,7 @@ class Listed(Backup):
     ) -> None:
         super().__init__(model, situations, period, placing)
         self.options, self._shape = options, (len(situations), len(options))
-        refuse_too_large(math.prod(self._shape), "pairs of a state and an action")
+        refuse_too_large(math.prod(self._shape), "pairs of a state and an action", 2**26)
         allowed = np.ones(self._shape, bool)
         if model.problem.limits or len(model.problem.space.matrix):
             step = max(BLOCK // len(options), 1)
@@ -96,11 +108,29 @@ class Listed(Backup):
             raise self._no_action(counts.argmin())
         self._owner, self._option = np.nonzero(allowed)
         self._starts = np.cumsum(counts) - counts
-        self.kept = tabled(model, situations[self._owner], options[self._option], period, placing)
-        self._planes: tuple[Array, Array] | None = None
+        pairs = situations.repeat(counts, 0), options.take(self._option, 0)
+        self._shared = alike = shared(model, *pairs, period)
+        first = slice(None) if alike is None else alike.first
+        self.kept = tabled(model, pairs[0][first], pairs[1][first], period, placing)
+        self._planes: tuple[Array, Any] | None = None
+
+    def _each(self, values: Array) -> Array:
+        """The value of each pair of a state and an action, from those of the rows that are kept."""
+        if self._shared is None:
+            return values
+        each = values.take(self._shared.kind)
+        return np.add(each, self._shared.extra, out=each)
+
+    def _kinds(self, pairs: Array) -> tuple[Array, Array]:
+        """The kept rows that these pairs have, and where each pair's is among them."""
+        if self._shared is None:
+            return pairs, None
+        kinds, used = self._shared.kind[pairs], np.zeros(self.kept.shape[0], bool)
+        used[kinds] = True
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[kinds]
 
     def _leaders(self, values: Array) -> Array:
-        """The first of each situation's best rows."""
+        """The first of each situation's best pairs."""
         if len(values) == math.prod(self._shape):
             return self._starts + values.reshape(self._shape).argmax(-1)
         best = np.flatnonzero(values == np.maximum.reduceat(values, self._starts)[self._owner])
@@ -113,11 +143,16 @@ class Listed(Backup):
             values = self._bounded(later)
         else:
             values = self._valued(np.arange(kept.shape[0]), later)
-        self._rows = self._leaders(values)
-        return Chosen(values[self._rows], self.options[self._option[self._rows]])
+        values = self._each(values)
+        self._pairs = self._leaders(values)
+        return Chosen(values[self._pairs], self.options.take(self._option[self._pairs], 0))
 
-    def table(self) -> Table:
-        return self.kept.take(self._rows)
+    def followed(self) -> Followed:
+        rows, places = self._kinds(self._pairs)
+        if self._planes is not None and self.model.trusting:
+            return Followed(None, places, linear=self._planes[1][rows])
+        extra = 0.0 if self._shared is None else self._shared.extra[self._pairs]
+        return Followed(self.kept.take(rows), places, extra)
 
     def _valued(self, rows: Array, later: Later | None, planes: Array = None) -> Array:
         values = np.empty(len(rows))
@@ -150,14 +185,17 @@ class Listed(Backup):
         if self.model.trusting:
             return bounds
         planes, known = matrix.data.reshape(kept.shape), bounds == -np.inf
-        fresh, best = np.zeros(len(bounds), bool), np.full(len(self._starts), -np.inf)
+        unknown, best = ~known, np.full(len(self._starts), -np.inf)
+        # The leaders go first, since their exact values rule out most of the others.
         for last in (False, False, True):
-            rows = np.flatnonzero(bounds > best[self._owner]) if last else self._leaders(bounds)
+            each = self._each(bounds)
+            pairs = np.flatnonzero(each > best[self._owner]) if last else self._leaders(each)
+            rows = self._kinds(pairs)[0]
             rows = rows[~known[rows]]
-            bounds[rows], known[rows], fresh[rows] = self._valued(rows, later, planes), True, True
-            np.maximum.at(best, self._owner[rows], bounds[rows])
-        rows = np.flatnonzero(fresh)
-        heights[rows] = bounds[rows] - (matrix @ following)[rows]
+            bounds[rows], known[rows] = self._valued(rows, later, planes), True
+            best = best if last else np.maximum(best, self._each(bounds)[pairs])
+        rows = np.flatnonzero(known & unknown)
+        heights[rows] = bounds[rows] - matrix[rows] @ following
         return bounds
 
 
@@ -212,8 +250,10 @@ class Searched(Backup):
         self._actions = actions[np.arange(count), option]
         return Chosen(values[np.arange(count), option], self._actions)
 
-    def table(self) -> Table:
-        return tabled(self.model, self.situations, self._actions, self.period, self.placing)
+    def followed(self) -> Followed:
+        return Followed(
+            tabled(self.model, self.situations, self._actions, self.period, self.placing)
+        )
 
 
 def refuse_unbounded(model: Period, situations: Array, chosen: Chosen, period: int) -> None:
@@ -251,10 +291,10 @@ class Given(Backup):
             self.kept = kept._replace(u=np.where(allowed[:, None, None], kept.u, -np.inf))
 
     def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
-        return Chosen(self.kept.tilted(self.model, later).value, self._actions)
+        return Chosen(self.kept.weighed(self.model, later)[0], self._actions)
 
-    def table(self) -> Table:
-        return self.kept
+    def followed(self) -> Followed:
+        return Followed(self.kept)
 
 
 def breach(model: Period) -> InputError:
@@ -270,6 +310,13 @@ class Backups:
         self.model, self.rule = model, rule
         space = model.problem.space
         self.options, self.free = (space.centre[None], []) if rule else options_of(space)
+
+    def serves(self, backup: Backup | None, period: int) -> bool:
+        """Whether the step that was made for another period is also this one's."""
+        model = self.model
+        if backup is None or self.rule is not None or model.problem.changes_over_time:
+            return False
+        return model.is_last(backup.period) == model.is_last(period)
 
     def __call__(self, situations: Array, period: int, placing: Placing) -> Backup:
         arguments = self.model, situations, period, placing

@@ -21,10 +21,12 @@ _FIRST_CELLS = (16, 8, 4)
 MOST_AXES = len(_FIRST_CELLS)
 # A second difference may be this many times its neighbour before it counts as a kink.
 _LIMIT = 2.0
+# The slope at a kink turns this many times faster than beside it.
+_SUDDEN = 16
 # No cell is more than this many times as wide as the next, or the cubic would magnify errors.
 _GRADING = 2.5
-# A cell is not split below this share of the size of its ends, or of the first cells at 0.
-_NARROWEST, _NARROWEST_AT_ZERO = 1e-11, 1e-30
+# A cell is not split below this share of the size of its ends, or below the second number.
+_NARROWEST, _NARROWEST_AT_ZERO = 1e-13, 1e-30
 # A place counts as ruined if the ruined corners of its cell have all but this much of its weight.
 _SPARED = 1e-13
 
@@ -146,12 +148,17 @@ class Grid:
             yield place.node + offset if offset else place.node, weight, corner
 
 
+def can_split(x: Array) -> Array:
+    """Which of the cells between these nodes are wider than rounding."""
+    size = np.maximum(np.abs(x[1:]), np.abs(x[:-1]))
+    return np.diff(x) > np.maximum(_NARROWEST * size, _NARROWEST_AT_ZERO)
+
+
 def _split(x: Array, parts: Array) -> Array:
     """Each cell in so many equal parts, and then halved until the widths are graded."""
     while True:
         widths = np.diff(x)
-        size = np.maximum(np.abs(x[1:]), np.abs(x[:-1]))
-        parts = np.where(widths > np.maximum(_NARROWEST * size, _NARROWEST_AT_ZERO), parts, 1)
+        parts = np.where(can_split(x), parts, 1)
         if (parts == 1).all():
             return x
         cell = np.arange(len(widths)).repeat(parts)
@@ -261,6 +268,23 @@ class Values:
             lost = sum(self.ruined.take(node) * w for node, w, _ in self.grid.corners(place))
             found = np.where(lost > 1 - _SPARED, -np.inf, found)
         return found
+
+    def kinks(self, j: int) -> tuple[Array, Array]:
+        """For each node, by how much the slope along one axis turns in the cell that it begins, and
+        where. It is 0 unless that is far more than the cells on both sides would explain."""
+        x, grid = self.grid.nodes[j], self.grid
+        values, widths = np.moveaxis(self.filled.reshape(grid.shape), j, -1), np.diff(x)
+        slopes = np.diff(values) / widths
+        turns = np.diff(slopes)
+        rates = np.abs(turns) / (widths[1:] + widths[:-1])
+        own = np.abs(turns[..., 1:-2] + turns[..., 2:-1])
+        smooth = np.maximum(rates[..., :-3], rates[..., 3:]) * widths[2:-2]
+        share = np.nan_to_num(turns[..., 2:-1] / (turns[..., 1:-2] + turns[..., 2:-1]))
+        found = np.zeros((2, *values.shape))
+        found[0, ..., 2:-3] = np.where(own > _SUDDEN * smooth, own, 0)
+        found[1, ..., 2:-3] = x[2:-3] + np.clip(share, 0, 1) * widths[2:-2]
+        turn, place = np.moveaxis(found, -1, j + 1).reshape(2, -1)
+        return turn, place
 
     def slopes(self) -> list[Any]:
         """Each of the `terms` as a sparse matrix times the values, with the limits held still."""

@@ -14,20 +14,17 @@ from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid, Place, Values
 from knightian.sequential.period import Outcomes, Period
+from knightian.sequential.systems import Moves, System
 from knightian.sequential.table import Placing, Table, refuse_too_large
 
 # A sum of V's size is good to about this share.
 ROUNDING = 4e-15
 # A policy is valued until its residual is this share of the one that it began with.
-_FORCING = 0.01
+_FORCING = 0.05
 # The most steps of Newton's method for one policy.
 _NEWTON_STEPS = 12
 # Iteration ends after this many policies with no new least residual, once that is only noise.
 _PATIENCE, _NOISE = 4, 1e3
-# Up to this many states, a linear system is solved densely.
-_DENSE = 300
-# BiCGSTAB has this many steps before it is given an incomplete factorisation.
-_KRYLOV_STEPS = 150
 
 
 class Solved(NamedTuple):
@@ -57,10 +54,10 @@ def backward(backups: Backups, grid: Grid, tolerance: float) -> Solved:
     """`tolerance` is that of each period's search for an action."""
     model, horizon = backups.model, backups.model.problem.horizon or 0
     refuse_too_large(grid.size * horizon, "pairs of a state and a period", 2**26)
-    varies = model.problem.changes_over_time or backups.rule is not None
+    backup = None
     periods: list[Chosen] = []
     for period in reversed(range(horizon)):
-        if varies or len(periods) < 2:
+        if backup is None or not backups.serves(backup, period):
             backup = backups(grid.situations, period, placing_on(grid))
         later = Values(grid, periods[-1].values) if periods else None
         periods.append(backup.best(later, tolerance=tolerance))
@@ -72,7 +69,7 @@ def endless(
 ) -> Solved:
     """V to within `precision` of `scale`, or if that is not known yet, of V's own spread."""
     model, discount = backups.model, backups.model.discount
-    backup, system = backups(grid.situations, 0, placing_on(grid)), _System()
+    backup, system = backups(grid.situations, 0, placing_on(grid)), System(discount, not grid.nodes)
     home = grid.locate(model.start[None]).node[0]
     values, warm, forcing, tolerance = guess, False, _FORCING, precision * (scale or 0.0)
     least, since, steps, before = np.inf, 0, 0, None
@@ -109,29 +106,34 @@ def endless(
             continue
         forcing = forcing / 10 if since > 1 else forcing
         target = allowed * max(0.3, 0.0 if same else forcing * excess)
-        values = _value_of(backup, grid, values, target, system)
+        values = _value_of(backup, grid, values, residual, target, system)
         warm, before = backup.local, chosen.actions
 
 
-def _value_of(backup: Backup, grid: Grid, values: Array, target: Array, system: "_System") -> Array:
+def _value_of(
+    backup: Backup, grid: Grid, values: Array, residual: Array, target: Array, system: System
+) -> Array:
     """The value of the last choice, until no residual is above its `target`."""
-    model, table, alive = backup.model, backup.table(), values > -np.inf
-    linear, best = model.trusting and not grid.nodes, (np.inf, values)
+    table, rows, extra, linear = backup.followed()
+    alive, best = values > -np.inf, (np.inf, values)
+    if table is None:
+        return values + system.solve(
+            Moves(linear, rows), residual, 1 / (np.abs(residual) / target).max()
+        )
     for step in range(_NEWTON_STEPS):
         later = Values(grid, values)
-        tilted = table.tilted(model, later)
-        residual = np.where(alive, tilted.value - values, 0.0)
+        found, weights = table.weighed(backup.model, later)
+        weights[found == -np.inf] = 0
+        found = np.where(alive, (found if rows is None else found[rows]) + extra, -np.inf)
+        residual = np.where(alive, found - values, 0.0)
         excess = (np.abs(residual) / target).max()
         if step and excess <= 1:
             return values
-        best = min(best, (excess, np.where(alive, tilted.value, values)), key=lambda own: own[0])
-        # What is already small enough is left out, or a large state's rounding would drown the rest.
+        best = min(best, (excess, found), key=lambda own: own[0])
+        # What is small enough is left out, or a large value's rounding would drown the rest.
         residual[np.abs(residual) < target / 10] = 0
-        weights = tilted.weights if alive.all() else tilted.weights * alive[:, None, None]
-        matrix = _slope(table, later, weights)
-        values = values + system.solve(matrix, model.discount, residual, 0.1 / excess)
-        if linear:
-            return values
+        moves = Moves(_slope(table, later, weights), rows)
+        values = values + system.solve(moves, residual, 0.5 / excess)
     # The cubic's limits can make Newton's steps go round in a circle.
     return best[1] if grid.nodes else values
 
@@ -147,31 +149,3 @@ def _slope(table: Table, later: Values, weights: Array) -> Any:
         table.matrix(size, [(node, weights * w) for k, node, w in stencil if k == term]) @ slope
         for term, slope in enumerate(later.slopes())
     )
-
-
-class _System:
-    """Solves x − β·P·x = r. Krylov's methods suit chains that mix fast, whose factors would fill
-    in, and a factorisation suits the rest."""
-
-    def __init__(self) -> None:
-        self.slow = False
-
-    def solve(self, matrix: Any, discount: float, residual: Array, precision: float) -> Array:
-        size = len(residual)
-        if size <= _DENSE:
-            return np.linalg.solve(np.eye(size) - discount * matrix.toarray(), residual)
-        from scipy import sparse
-        from scipy.sparse import linalg
-
-        if not (unit := np.abs(residual).max()):
-            return residual
-        shape, wanted = matrix.shape, residual / unit
-        options = {"rtol": np.clip(precision, 1e-13, 0.01), "maxiter": _KRYLOV_STEPS}
-        operator = linalg.LinearOperator(shape, lambda x: x - discount * (matrix @ x), dtype=float)
-        if not self.slow:
-            found, self.slow = linalg.bicgstab(operator, wanted, **options)
-        if self.slow:
-            whole = (sparse.eye_array(size) - discount * matrix).tocsc()
-            inverse = linalg.LinearOperator(shape, linalg.spilu(whole, 1e-8, 20).solve, dtype=float)
-            found = linalg.gmres(operator, wanted, M=inverse, **options | {"maxiter": 10})[0]
-        return unit * found

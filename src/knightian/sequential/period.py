@@ -23,6 +23,7 @@ from knightian.sequential.nodes import Rule
 from knightian.sequential.problem import PERIOD, Sequential
 from knightian.sequential.shocks import PLACE, Shocks, distinct, kinks_of, models_of
 from knightian.sequential.states import columns_of
+from knightian.trace.graph import Node
 
 # Scenarios are taken about this many at a time, so that a block's arrays stay in the cache.
 BLOCK = 2**17
@@ -84,6 +85,7 @@ class Period:
         width: the most outcomes that a state and action have been seen to have, over all models.
         probing: whether every action's tails are probed, as they are once one has broken down.
         ruin: why the last such probe failed.
+        next_states: coordinates of the next state, with their graphs.
         breach: somewhere that a given policy breaks a constraint.
     """
 
@@ -102,6 +104,7 @@ class Period:
         self.ruin: Ruin | None = None
         self.breach: str | None = None
         self.studied = False
+        self.next_states: list[tuple[int, Node]] = []
         self._fixed: tuple[Shocks, Any] | None = None
 
     @property
@@ -173,14 +176,17 @@ class Period:
             return self._scenarios(named, count)
         return columns, logp, evidence
 
+    def examples(self, situations: Array, actions: Array, period: int) -> Columns:
+        """Some scenarios of these states and actions, as rows."""
+        return _sample(self._scenarios(self.named(situations, actions, period), len(actions))[0])
+
     def _study(self, columns: Columns) -> None:
         """Find the kinks to cut at. A lone continuous coordinate can afford panels at once."""
         self.studied, shocks, problem = True, self.shocks, self.problem
-        scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
-        rows = np.random.default_rng(0).integers(len(scenarios), size=_EXAMPLES)
         sources = [v.source for v in shocks.variables if isinstance(v.source, Function)]
-        examples = scenarios.part(rows).take(scenarios.columns)
+        examples = _sample(columns)
         kinks = kinks_of([problem.reward, problem.move, *sources], examples)
+        self.next_states = problem.move.expressions(problem.states, examples)
         smooth = [key for key in shocks.rules if not key[2]]
         lone = {key: Rule() for key in smooth if len(smooth) == 1 and shocks.rules[key].order}
         self.shocks = replace(shocks, rules=shocks.rules | lone, kinks=shocks.kinks | kinks)
@@ -318,6 +324,12 @@ class Period:
             return Tilted(inner.value[:, 0], inner, np.ones((1, 1)))
         outer = _rows(self.outer, inner.value.reshape(count, models), logb)
         return Tilted(outer.value[:, 0], inner, outer.weights)
+
+
+def _sample(columns: Columns) -> Columns:
+    scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
+    rows = np.random.default_rng(0).integers(len(scenarios), size=_EXAMPLES)
+    return scenarios.part(rows).take(scenarios.columns)
 
 
 def _rows(operator: Operator, u: Array, logp: Array) -> Rows:

@@ -59,7 +59,7 @@ class Gridded(Policy):
         grid = self.solved.grid
         if grid.nodes and self.backups is not None:
             first, kind = distinct({"situation": situations}, len(situations))
-            found = accuracy.ahead(self.backups, self.solved, situations[first], period)
+            found = accuracy.Ahead(self.backups, self.solved, situations[first])(period)
             return Chosen(found.values[kind], found.actions[kind])
         return _between(grid, self.solved.periods[period], self.space, situations)
 

@@ -33,9 +33,9 @@ _BUDGET = 2e8
 _MOST_ROUNDS = 60
 # In one round a shock's rule is improved this many times at most, or until it has grown this much.
 _MOST_STEPS, _GROWTH = 8, 2
-# A cell is split if it adds this share of the worst cell's error, and in four at this many times
-# its own share of the tolerance.
-_MARKED, _QUARTERED = 0.01, 100.0
+# A cell is split if it adds this share of the worst cell's error. Each halving is expected to
+# divide its error by the second number. It is cut in at most so many parts, on one axis or several.
+_MARKED, _FALL, _MOST_PARTS = 0.001, 64.0, (8, 2)
 # The most outcomes of a tree, where a grid could take its place and where none could.
 _MOST_IN_TREE = 2**22, 2**25
 MOST_STATES = 2**24
@@ -145,7 +145,7 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
         errors += seen.periods[0] @ np.abs(solved.residual + np.zeros(grid.size))
         errors += precision * scale * bool(backups.free)
         # The last refinement shows an error that the estimates may have missed.
-        moved = 0.0 if before is None or before == value else abs(value - before)
+        moved = 0.0 if before in (None, value) else abs(value - before)
         found = Answer(solved, value, float(errors[0]) if value > -np.inf else 0.0)
         if (errors <= allowed).all() and moved <= _SAFETY * 10 * allowed[0]:
             return found._replace(error=max(found.error, min(moved / 4, allowed[0])))
@@ -166,7 +166,8 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
             short = None if met else short or "refining does not settle it"
             return found._replace(error=max(found.error, np.nan_to_num(moved)), short=short)
         guess = _carried(solved, finer)
-        grid, before, model.shocks, model.studied = finer, value, shocks, False
+        before = value if finer.size > grid.size and shocks is model.shocks else None
+        grid, model.shocks, model.studied = finer, shocks, False
     raise AssertionError("The last round returns.")
 
 
@@ -178,7 +179,7 @@ def _tolerance(model: Period, grid: Grid, asked: float | None) -> float:
 def _value_at_start(backups: Backups, solved: Solved) -> float:
     start = backups.model.start[None]
     if solved.grid.nodes:
-        return float(accuracy.ahead(backups, solved, start, 0).values[0])
+        return float(accuracy.Ahead(backups, solved, start)(0).values[0])
     return float(solved.periods[0].values[solved.grid.locate(start).node[0]])
 
 
@@ -207,6 +208,9 @@ def _better_points(
             rule = trial.shocks.rules[key]
             if (error <= each).all() or len(rule.edges) > _GROWTH * len(shocks.rules[key].edges):
                 break
+            if not step and (bends := accuracy.bends(model, solved, seen)):
+                trial.shocks = replace(trial.shocks, bends=bends)
+                continue
             better = rule.improved((parts / each[:, None]).max(0), 1.0)
             if better == rule:
                 break
@@ -222,8 +226,14 @@ def _finer(grid: Grid, cells: dict[int, Array], allowed: Array, anyway: bool) ->
     worst = max(own.max() for own in shares.values())
     fair = (1 - 2 * _POINTS) / sum(map(len, shares.values()))
     least = min(max(fair, _MARKED * worst), worst / 2)
-    many = _QUARTERED * max(fair, _MARKED * worst / 10) if len(shares) == 1 else np.inf
-    return grid.split({j: 1 + (own > least) + 2 * (own > many) for j, own in shares.items()})
+    parts = {j: 2 ** np.ceil(np.log(own / fair) / np.log(_FALL)) for j, own in shares.items()}
+    most = _MOST_PARTS[len(shares) > 1]
+    return grid.split(
+        {
+            j: np.where(own > least, np.clip(parts[j], 2, most), 1).astype(int)
+            for j, own in shares.items()
+        }
+    )
 
 
 def _carried(solved: Solved, grid: Grid) -> Array:

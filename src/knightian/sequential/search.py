@@ -160,6 +160,7 @@ class Search:
             near, grids = np.round(place) + np.arange(-1, 2), np.round(grids)
         lines = np.r_[np.arange(count).repeat(len(grid)), roots.line.repeat(near.shape[1])]
         x = np.clip(np.r_[grids.ravel(), near.ravel()], self.low[j], self.high[j])
+        x[np.abs(x) < np.finfo(float).tiny] = 0
         found, nearly = slack(lines, x)
         met = (found >= 0).all(-1)
         # Rounding is forgiven only where nothing else is allowed, as under an equality.

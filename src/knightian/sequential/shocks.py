@@ -109,6 +109,7 @@ class Shocks:
     """Attributes:
     rules: how each coordinate that is not a table is summed. They are added as they are met.
     checked: the coordinate, if any, whose places are wanted.
+    kinks, bends: what crosses zero at the kinks of the user's functions, and at those of V.
     unbounded: the names that have been seen to have a tail.
     partial: the coordinates that have more values than points.
     densities: the names that have been seen to be continuous.
@@ -118,6 +119,7 @@ class Shocks:
     rules: dict[Key, Rule] = field(default_factory=dict)
     checked: Key | None = None
     kinks: dict[Node, Sharpness] = field(default_factory=dict)
+    bends: dict[Node, Sharpness] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     unbounded: set[str] = field(default_factory=set)
     partial: set[Key] = field(default_factory=set)
@@ -130,11 +132,12 @@ class Shocks:
         self.needs = {name for own in self._listed for name in own.parents} - set(self.names)
 
     def _listing(self, number: int, variable: Variable) -> Variable:
+        known = self.kinks | self.bends
         later = {name for own in self.variables[number + 1 :] for name in own.names}
         lone = variable.names[0] in self.densities and self.sizes[number] == 1
         sharp = [
             node
-            for node in sorted(self.kinks, key=lambda node: -self.kinks[node])
+            for node in sorted(known, key=lambda node: -known[node])
             if lone and variable.names[0] in node.inputs and later.isdisjoint(node.inputs)
         ]
         rule = self.rules.get((number, 0, False))
@@ -217,7 +220,7 @@ class Shocks:
                 return np.full((len(rows), 1), np.nan)
             return np.hstack([own.reshape(len(rows), -1) for own in arrays])
 
-        jumps = any(self.kinks[node] == Sharpness.JUMP for node in program.outputs)
+        jumps = any(self.kinks.get(node) == Sharpness.JUMP for node in program.outputs)
         return Cuts(found, count, CLEARANCE / 2 if jumps else _KINK_PRECISION)
 
     def drawn(self, context: Mapping[str, Array], count: int) -> Drawn:

@@ -1,6 +1,7 @@
 """The outcomes of many states and actions, kept so that they can be valued again as V changes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -40,13 +41,13 @@ class Table(NamedTuple):
         place = placing(outcomes) if outcomes.after is not None else None
         return cls(outcomes.u, outcomes.logp, outcomes.logb, place, outcomes.shape)
 
-    def take(self, rows: Array) -> "Table":
-        def own(array: Array) -> Array:
-            return array if len(array) == 1 else array.take(rows, 0)
-
+    def take(self, rows: Array | slice) -> "Table":
+        if isinstance(rows, slice):
+            count, own = rows.stop - rows.start, partial(pick, rows=rows)
+        else:
+            count, own = len(rows), partial(_taken, rows=rows)
         place = self.place and Place(own(self.place.node), list(map(own, self.place.shares)))
-        shape = len(rows), *self.shape[1:]
-        return Table(own(self.u), own(self.logp), pick(self.logb, rows), place, shape)
+        return Table(own(self.u), own(self.logp), own(self.logb), place, (count, *self.shape[1:]))
 
     def returns(self, model: Period, later: Later | None) -> Array:
         """u + β·V at each outcome."""
@@ -58,6 +59,14 @@ class Table(NamedTuple):
 
     def tilted(self, model: Period, later: Later | None) -> Tilted:
         return model.tilt(self.returns(model, later), self.logp, self.logb, self.shape)
+
+    def weighed(self, model: Period, later: Later | None) -> tuple[Array, Array]:
+        """Each row's value, and the worst case's chance of each outcome, a block at a time."""
+        values, weights = np.empty(self.shape[0]), np.empty(self.shape)
+        for rows in model.blocks(len(values)):
+            tilted = self.take(rows).tilted(model, later)
+            values[rows], weights[rows] = tilted.value, tilted.weights
+        return values, weights
 
     def matrix(self, columns: int, parts: Sequence[tuple[Array, Array]]) -> Any:
         """A sparse matrix with a row for each of these, from nodes and weights at each outcome."""
@@ -71,6 +80,10 @@ class Table(NamedTuple):
         )
         starts = np.arange(self.shape[0] + 1, dtype=np.int32) * (nodes.size // self.shape[0])
         return sparse.csr_array((weights.ravel(), nodes.ravel(), starts), (self.shape[0], columns))
+
+
+def _taken(array: Array, rows: Array) -> Array:
+    return array if len(array) == 1 else array.take(rows, 0)
 
 
 def refuse_too_large(count: float, what: str, most: int = MOST_KEPT) -> None:

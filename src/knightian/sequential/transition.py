@@ -10,9 +10,11 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.distributions import is_distribution
 from knightian.model.finite import Finite
-from knightian.model.functions import Function, Looped, unknown_name
+from knightian.model.functions import Columns, Function, Looped, unknown_name
 from knightian.model.scenarios import Scenarios
 from knightian.sequential.states import States
+from knightian.trace.graph import Node
+from knightian.trace.paths import Fork, Unfollowed
 
 
 class Transition(Function):
@@ -35,12 +37,23 @@ class Transition(Function):
             after.append(flat if moved.all() else np.where(moved, flat, own))
         return after
 
+    def expressions(self, states: States, examples: Columns) -> list[tuple[int, Node]]:
+        """The graphs that these scenarios meet for a next state that is one number."""
+        return [
+            (states.space.slices[name].start, value)
+            for _, traced in self.traces(examples, 1)
+            for result in branches(traced)
+            if states.size and not isinstance(result, Unfollowed)
+            for name, value in named(states, result).items()
+            if isinstance(value, Node) and not value.shape and value.kind == "f"
+        ]
+
     def _pieces(self, states: States, scenarios: Scenarios) -> Iterator[tuple[Array, Any]]:
         """Some scenarios, with the coordinates that change in them."""
         for part in self._run(scenarios, True):
             if not isinstance(part, Looped):
                 depth = len(scenarios.shape) if part.where is None else 1
-                yield part.where, _coordinates(states, _named(states, part.result), depth)
+                yield part.where, _coordinates(states, named(states, part.result), depth)
                 continue
             # A loop's results mostly repeat, and reading one costs more than the call.
             alike: dict[Any, tuple[Any, list[int]]] = {}
@@ -54,7 +67,15 @@ class Transition(Function):
                 if isinstance(result, float) and result != result:
                     yield places, dict.fromkeys(range(states.size), np.nan)
                 else:
-                    yield places, _coordinates(states, _named(states, result), 1)
+                    yield places, _coordinates(states, named(states, result), 1)
+
+
+def branches(result: Any) -> Iterator[Any]:
+    """What a traced function returns on each of its paths."""
+    if isinstance(result, Fork):
+        yield from (*branches(result.yes), *branches(result.no))
+    else:
+        yield result
 
 
 def _coordinates(states: States, named: Mapping[str, Any], depth: int) -> dict[int, Array]:
@@ -67,7 +88,7 @@ def _coordinates(states: States, named: Mapping[str, Any], depth: int) -> dict[i
     }
 
 
-def _named(states: States, result: Any) -> Mapping[str, Any]:
+def named(states: States, result: Any) -> Mapping[str, Any]:
     """A lone state need not be named, and several may come as a tuple in their order."""
     names = states.names
     if isinstance(result, Mapping | pd.Series):
