@@ -6,6 +6,7 @@ state drawn evenly, so that the policy is also right where the start never leads
 """
 
 import copy
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,13 +15,13 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
-from knightian.sequential.grid import Grid, Values, can_split
+from knightian.sequential.grid import Grid, Values
 from knightian.sequential.iteration import Solved, placing_on
 from knightian.sequential.period import Period
-from knightian.sequential.shocks import PLACE, Key
+from knightian.sequential.shocks import PLACE, Key, Shocks
 from knightian.sequential.table import Table, tabled
 from knightian.trace.gaps import Sharpness
-from knightian.trace.graph import Node, constant
+from knightian.trace.graph import Input, make
 from knightian.trace.operations import subtract
 
 # Visits are followed until this little of their weight is left, or for this much arithmetic.
@@ -93,7 +94,7 @@ def visits(model: Period, solved: Solved) -> Visits:
             moves = model.discount * table.matrix(grid.size, corners).T.tocsr()
             moves.sum_duplicates()
             if model.problem.horizon is None:
-                periods[-1] = _ever(moves, rows, now, model.discount)
+                periods[-1] = _ever(moves, rows, now, model.discount, solved.periods[0].values)
             often = periods[-1][:, rows]
             now = (moves @ often.T).T
             for d, j in enumerate(grid.nodes):
@@ -113,13 +114,17 @@ def visits(model: Period, solved: Solved) -> Visits:
     return Visits(periods, between, (often * sizes).sum(-1))
 
 
-def _ever(moves: Any, rows: Array, first: Array, discount: float) -> Array:
-    """The sum over all periods. A series keeps the tiny chances that a solver would blur."""
+def _ever(moves: Any, rows: Array, first: Array, discount: float, values: Array) -> Array:
+    """The sum over all periods. A series keeps the tiny chances that a solver would blur, and
+    those matter where the values are huge."""
     now, total = first.T, first.T.copy()
+    sizes = np.abs(values[rows]) + 1e-300
+    sizes = sizes + first[0, rows] @ sizes
+    enough = _LEFT * sizes @ now[rows]
     for _ in range(100 + int(_MOST_PRODUCTS / (moves.nnz + 1e4))):
         now = moves @ now[rows]
         total += now
-        if now.sum() < _LEFT:
+        if (sizes @ now[rows] <= enough).all():
             break
     return (total + now * discount / (1 - discount)).T
 
@@ -148,8 +153,7 @@ def grid_errors(
             weight[1] *= _nearness(true, middles.volumes)
             own = np.moveaxis((weight * miss).reshape(2, *middles.shape), 1 + j, 1)
             total += own.reshape(2, total.shape[1], -1).sum(-1)
-        # A jump that lies in a cell too narrow to split has been placed as well as numbers can.
-        found[j] = total * can_split(x)
+        found[j] = total
     return found
 
 
@@ -162,21 +166,25 @@ def _nearness(values: Array, volumes: Array) -> Array:
     return np.fmin(_FAR_OUT * (high - low) / np.abs(values - middle), 1.0) if high > low else 1.0
 
 
-def bends(model: Period, solved: Solved, seen: Visits) -> dict[Node, Sharpness]:
-    """What crosses zero where the next state meets one of the kinks of V that matter most."""
-    grid, found = solved.grid, {}
-    if model.problem.horizon is not None:
-        return {}  # They move from period to period.
-    values = Values(grid, solved.periods[0].values)
-    for j, node in model.next_states:
-        if j in grid.nodes and not node.inputs.isdisjoint(model.shocks.densities):
-            turn, place = values.kinks(j)
-            # The chance of a cell goes with its width, and a kink's harm does not.
-            harm = turn * seen.periods[0].sum(0) / grid.volumes
-            for row in np.argsort(-harm)[:_MOST_BENDS]:
-                if harm[row] > harm.max() / 100:
-                    found[subtract(node, constant(place[row]))] = Sharpness.KINK
-    return found
+def cut_at_kinks(model: Period, solved: Solved, seen: Visits) -> Shocks:
+    """The shocks, with a cut where the next state meets each kink of V that matters most."""
+    grid, count, bends = solved.grid, len(solved.periods), {}
+    places: dict[str, Array] = {}
+    moved = [(j, node) for j, node in model.next_states if j in grid.nodes]
+    moved = [(j, node) for j, node in moved if not node.inputs.isdisjoint(model.shocks.densities)]
+    for period, j in itertools.product(range(count), {j for j, _ in moved}):
+        if (later := solved.later(model, period)) is None:
+            continue
+        turn, place = later.kinks(j)
+        # The chance of a cell goes with its width, and a kink's harm does not.
+        harm = turn * seen.periods[min(period + 1, count - 1)].sum(0) / grid.volumes
+        for rank, row in enumerate(np.argsort(-harm)[:_MOST_BENDS]):
+            if harm[row] > harm.max() / 100:
+                name = f"_kink{j}.{rank}"
+                places.setdefault(name, np.full(count, np.nan))[period] = place[row]
+                kink = make(Input(name, (), "f"))
+                bends |= {subtract(node, kink): Sharpness.KINK for i, node in moved if i == j}
+    return replace(model.shocks, bends=bends, places=places) if bends else model.shocks
 
 
 def rule_errors(model: Period, solved: Solved, seen: Visits, key: Key) -> tuple[Array, Array]:

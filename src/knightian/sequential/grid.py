@@ -26,7 +26,11 @@ _SUDDEN = 16
 # No cell is more than this many times as wide as the next, or the cubic would magnify errors.
 _GRADING = 2.5
 # A cell is not split below this share of the size of its ends, or below the second number.
-_NARROWEST, _NARROWEST_AT_ZERO = 1e-13, 1e-30
+_NARROWEST, _NARROWEST_AT_ZERO = 1e-13, 1e-50
+# An end cell that is to be cut in this many parts is also halved this many times.
+MANY_PARTS, _HALVINGS = 8, 12
+# States that differ by this share of the largest are the same but for rounding.
+SAME = 1e-12
 # A place counts as ruined if the ruined corners of its cell have all but this much of its weight.
 _SPARED = 1e-13
 
@@ -45,29 +49,31 @@ class Grid:
     Attributes:
         nodes: those of each continuous axis, by its number. The others hold every whole number.
         models: how many chances a belief has, or 0.
+        snaps: whether a state that misses a node by rounding is at that node.
     """
 
     states: States
     models: int
     nodes: dict[int, Array]
+    snaps: bool = False
 
     @classmethod
     def around(cls, states: States, models: int, start: Array) -> "Grid":
-        """Even cells, made finer toward a start that is small beside generous bounds."""
+        """Even cells with a node at the start, and finer toward it if the bounds are generous."""
         space, sticks = states.space, range(states.size, states.size + models - 1)
         ends = {
             j: (space.low[j], space.high[j]) for j in np.flatnonzero(states.continuous).tolist()
         }
         ends |= dict.fromkeys(sticks, (0.0, 1.0))
-        nodes = {}
+        nodes, first = {}, [*start[: states.size], *_sticks(start[states.size :])]
         for j, (low, high) in ends.items():
             x = np.linspace(low, high, _FIRST_CELLS[min(len(ends), MOST_AXES) - 1] + 1)
-            while j < states.size:
-                near = (x[:-1] <= start[j]) & (start[j] <= x[1:])
-                if not (wide := near & (np.diff(x) > 4 * max(abs(start[j]), 1))).any():
+            while True:
+                near = (x[:-1] <= first[j]) & (first[j] <= x[1:])
+                if not (wide := near & (np.diff(x) > 4 * max(abs(first[j]), 1))).any():
                     break
                 x = _split(x, 1 + wide)
-            nodes[j] = x
+            nodes[j] = _through(x, np.array([first[j]]))
         return cls(states, models, nodes)
 
     @cached_property
@@ -105,8 +111,21 @@ class Grid:
         """The middles of the cells along one axis."""
         return replace(self, nodes=self.nodes | {j: self.nodes[j][1:] / 2 + self.nodes[j][:-1] / 2})
 
+    def through(self, situations: Array) -> "Grid":
+        """A grid with a node at each of these states, which rounding cannot miss."""
+        nodes = {j: _through(x, situations[:, j]) for j, x in self.nodes.items()}
+        return replace(self, nodes=nodes, snaps=True)
+
     def split(self, parts: dict[int, Array]) -> "Grid":
-        return replace(self, nodes={j: _split(x, parts[j]) for j, x in self.nodes.items()})
+        """Each cell in so many parts. An end cell that needs many may hold a pole, as log has at
+        0, and is then halved toward that end again and again."""
+        nodes = {j: _split(x, parts[j]) for j, x in self.nodes.items()}
+        for j, end in itertools.product(nodes, (0, -1)):
+            for _ in range(_HALVINGS * (parts[j][end] >= MANY_PARTS)):
+                halved = np.ones(len(nodes[j]) - 1, int)
+                halved[end] = 2
+                nodes[j] = _split(nodes[j], halved)
+        return replace(self, nodes=nodes)
 
     @cached_property
     def volumes(self) -> Array:
@@ -120,14 +139,16 @@ class Grid:
     def place(self, after: Sequence[Array]) -> Place:
         """Where these situations are. Their coordinates come as arrays that broadcast."""
         size = self.states.size
-        belief = after[size:]
-        sticks = [np.nan_to_num(belief[k] / sum(belief[k:])) for k in range(len(belief) - 1)]
         node, shares = None, []
-        for j, x in enumerate([*after[:size], *sticks]):
+        for j, x in enumerate([*after[:size], *_sticks(after[size:])]):
             if j in self.nodes:
                 own = self.nodes[j]
                 cell = np.searchsorted(own[1:-1], x, "right").astype(np.int32)
-                shares.append((x - own[cell]) / np.diff(own)[cell])
+                share = (x - own[cell]) / np.diff(own)[cell]
+                if self.snaps:
+                    miss = np.abs(share - share.round()) * np.diff(own)[cell]
+                    share = np.where(miss <= SAME * np.abs(own).max(), share.round(), share)
+                shares.append(share)
             else:
                 low = self.states.space.low[j]
                 cell = (x - low if low else x).astype(np.int32)
@@ -148,7 +169,7 @@ class Grid:
             yield place.node + offset if offset else place.node, weight, corner
 
 
-def can_split(x: Array) -> Array:
+def _can_split(x: Array) -> Array:
     """Which of the cells between these nodes are wider than rounding."""
     size = np.maximum(np.abs(x[1:]), np.abs(x[:-1]))
     return np.diff(x) > np.maximum(_NARROWEST * size, _NARROWEST_AT_ZERO)
@@ -156,17 +177,31 @@ def can_split(x: Array) -> Array:
 
 def _split(x: Array, parts: Array) -> Array:
     """Each cell in so many equal parts, and then halved until the widths are graded."""
-    while True:
-        widths = np.diff(x)
-        parts = np.where(can_split(x), parts, 1)
-        if (parts == 1).all():
-            return x
-        cell = np.arange(len(widths)).repeat(parts)
+    while ((parts := np.where(_can_split(x), parts, 1)) > 1).any():
+        cell = np.arange(len(parts)).repeat(parts)
         step = np.arange(len(cell)) - (np.cumsum(parts) - parts)[cell]
-        x = np.r_[x[cell] + widths[cell] * step / parts[cell], x[-1]]
-        widths = np.diff(x)
-        beside = np.minimum(np.r_[np.inf, widths[:-1]], np.r_[widths[1:], np.inf])
-        parts = 1 + (widths > _GRADING * beside)
+        x = np.r_[x[cell] + np.diff(x)[cell] * step / parts[cell], x[-1]]
+        parts = 1 + _too_wide(x)
+    return x
+
+
+def _too_wide(x: Array) -> Array:
+    widths = np.diff(x)
+    return widths > _GRADING * np.minimum(np.r_[np.inf, widths[:-1]], np.r_[widths[1:], np.inf])
+
+
+def _through(old: Array, wanted: Array) -> Array:
+    """Nodes at the wanted places, and those of the old ones that are not in their way."""
+    x = np.unique(np.r_[wanted, old[[0, -1]]])
+    x = x[np.r_[True, np.diff(x) > SAME * np.abs(x).max()]]
+    x[-1] = old[-1]
+    x = np.union1d(x, old[np.abs(old[:, None] - x).min(-1) > np.gradient(old) / 3])
+    return _split(x, 1 + _too_wide(x))
+
+
+def _sticks(belief: Sequence[Array]) -> list[Array]:
+    """Each model's chance, given that it is none of those before it."""
+    return [np.nan_to_num(belief[k] / sum(belief[k:])) for k in range(len(belief) - 1)]
 
 
 class _Bend(NamedTuple):

@@ -87,10 +87,9 @@ def endless(
             return Solved(grid, [chosen])
         residual = np.where(alive, chosen.values - values, 0.0)
         size = np.where(alive, np.abs(chosen.values), 0.0)
-        floor = ROUNDING * (size + np.median(size[alive]))
-        apart = np.where(
-            alive, np.abs(chosen.values - np.nan_to_num(chosen.values[home], neginf=0)), 0
-        )
+        centre = np.nan_to_num(chosen.values[home], neginf=0)
+        floor = ROUNDING * (size + (abs(centre) if grid.nodes else np.median(size[alive])))
+        apart = np.where(alive, np.abs(chosen.values - centre), 0)
         tolerance = precision * (float(np.median(apart[alive])) if scale is None else scale)
         allowed = (
             floor + (1 - discount) * (tolerance + precision * apart * bool(grid.nodes)) + 1e-300
@@ -132,8 +131,13 @@ def _value_of(
         best = min(best, (excess, found), key=lambda own: own[0])
         # What is small enough is left out, or a large value's rounding would drown the rest.
         residual[np.abs(residual) < target / 10] = 0
-        moves = Moves(_slope(table, later, weights), rows)
-        values = values + system.solve(moves, residual, 0.5 / excess)
+        matrix = _slope(table, later, weights)
+        if grid.nodes:  # Beside a pole, the values on one grid span hundreds of decades.
+            matrix = (matrix if rows is None else matrix[rows]) * target / target[:, None]
+            move = target * system.solve(Moves(matrix.tocsr()), residual / target, 0.5 / excess)
+        else:
+            move = system.solve(Moves(matrix, rows), residual, 0.5 / excess)
+        values = values + move
     # The cubic's limits can make Newton's steps go round in a circle.
     return best[1] if grid.nodes else values
 

@@ -16,6 +16,8 @@ from knightian.model.marginals import Marginal
 _EDGES = (-2.75, -1.8, -0.9, 0.0, 0.9, 1.8, 2.75)
 # A further panel reaches about twice as far.
 _STRIDE = 0.7
+# Against halves, a kink's error too often looks the same by chance.
+_CHECKED_PARTS = 3
 # The orders of Gauss–Hermite that a coordinate tries before it takes panels.
 ORDERS = (5, 9, 0)
 # How far out the chart goes: a value, and a count.
@@ -48,13 +50,13 @@ class Rule:
     order: int = 0
     edges: tuple[float, ...] = _EDGES
     count: bool = False
+    # Into how many parts each panel is divided, after it has been cut at any kinks.
+    parts: int = 1
 
     def finer(self) -> "Rule":
-        """The rule to check this one against: a panel further out, and each one halved."""
-        edges = np.array(self.edges)
-        if not (self.order or self.count):
-            edges = np.sort(np.r_[edges, edges[1:] / 2 + edges[:-1] / 2])
-        return Rule(0, (edges[0] - _STRIDE, *edges, edges[-1] + _STRIDE), self.count)
+        """The rule to check this one against: a panel further out, and each one divided."""
+        edges = self.edges[0] - _STRIDE, *self.edges, self.edges[-1] + _STRIDE
+        return Rule(0, edges, self.count, 1 if self.order else _CHECKED_PARTS)
 
     def improved(self, errors: Array, allowed: float) -> "Rule":
         """`errors` are those below the edges, in each panel, and above the edges."""
@@ -89,6 +91,11 @@ class Rule:
         edges = np.clip(self.edges, mapped.limits[:, :1], mapped.limits[:, 1:])
         if cuts is not None:
             edges = _cut(marginal, mapped, edges, cuts)
+        if self.parts > 1:
+            inner = (
+                edges[:, :-1, None] + np.diff(edges)[..., None] * np.arange(self.parts) / self.parts
+            )
+            edges = np.hstack([inner.reshape(len(edges), -1), edges[:, -1:]])
         rows = (np.arange(len(edges)) % count).repeat(edges.shape[1] - 1)
         low, high = edges[:, :-1].ravel(), edges[:, 1:].ravel()
         nodes = mapped.nodes(Panels(rows, low, high))

@@ -29,6 +29,8 @@ from knightian.trace.graph import Node
 BLOCK = 2**17
 # The rows of the first block, before it is known how many outcomes each has.
 _FIRST_ROWS = 16
+# Finding and checking an action costs about as much as this many outcomes.
+_ROW_COST = 6
 # A tail may leave the states, and is then clipped, where its log-weight is below this.
 _FAR_TAIL = -30.0
 # Rounding may break a constraint by this share of the size of what it is made of.
@@ -118,11 +120,13 @@ class Period:
         problem = self.problem
         columns = columns_of(problem.states.space, situations)
         columns |= {} if actions is None else columns_of(problem.space, actions)
+        columns |= {name: own[period : period + 1] for name, own in self.shocks.places.items()}
         return columns | ({PERIOD: np.array([period])} if problem.dated else {})
 
     def describe(self, situation: Array, action: Array | None, period: int) -> str:
         named = self.named(situation[None], None if action is None else action[None], period)
-        return describe({name: own[0] for name, own in named.items()}) if named else "the start"
+        shown = {name: own[0] for name, own in named.items() if not name.startswith("_")}
+        return describe(shown) if shown else "the start"
 
     def blocks(self, count: int) -> Iterator[slice]:
         done = 0
@@ -197,7 +201,7 @@ class Period:
         named = self.named(situations, actions, period)
         columns, logp, evidence = self._scenarios(named, count)
         shape = count, self.models.count, logp.shape[2]
-        self.effort.scenarios += count * shape[1] * shape[2]
+        self.effort.scenarios += count * (shape[1] * shape[2] + _ROW_COST)
         u = _number(problem.reward, columns)
         after: list[Array] = []
         if not self.is_last(period) or problem.ending is not None:

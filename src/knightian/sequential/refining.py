@@ -1,6 +1,7 @@
 """The loop: solve, weigh the errors, and refine the grid and the shocks' points where they show."""
 
 import copy
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,31 +12,35 @@ from knightian.errors import BreakdownError, ConvergenceError
 from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
-from knightian.sequential.grid import MOST_AXES, Grid, Values
+from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid, Values
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import Shocks
-from knightian.sequential.table import refuse_too_large
-from knightian.sequential.tree import Tree, grown
+from knightian.sequential.table import MOST_KEPT, refuse_too_large
+from knightian.sequential.tree import Tree, grown, with_lattice
 
 # The default tolerance, by how many continuous axes and shocks there are of whichever are more.
 # Sums over counts and tables are taken to rounding.
 _TOLERANCES = (1e-11, 1e-6, 1e-4, 1e-3)
 # The mean error over all the states may be this many times the one at the start.
 _ELSEWHERE = np.array([1.0, 10.0])
-# The errors are measured at the middles of cells and against twice the points, which can miss a
+# The errors are measured at the middles of cells and against a finer rule, which can miss a
 # kink's by this factor.
-_SAFETY = 2.0
+_SAFETY = 3.0
 # The shares of the tolerance for the iteration, and for all the shocks' points.
 _ITERATION, _POINTS = 0.02, 0.2
-# Refinement stops at this many scenarios, or ten times as many if the user set a tolerance.
-_BUDGET = 2e8
+# A value that moved by this many tolerances is refined again, whatever the estimates say.
+_SURPRISE = 30
+# Sums over many outcomes and periods are this many times less exact than one.
+_NOISE = 100
+# Refinement stops at this many scenarios, or so many times more if the user set a tolerance.
+_BUDGET, _KEENER = 1.5e8, 10
 _MOST_ROUNDS = 60
 # In one round a shock's rule is improved this many times at most, or until it has grown this much.
 _MOST_STEPS, _GROWTH = 8, 2
-# A cell is split if it adds this share of the worst cell's error. Each halving is expected to
+# A cell is split if it adds this share of the worst cells' error. Each halving is expected to
 # divide its error by the second number. It is cut in at most so many parts, on one axis or several.
-_MARKED, _FALL, _MOST_PARTS = 0.001, 64.0, (8, 2)
+_MARKED, _FALL, _MOST_PARTS = 0.01, 64.0, (MANY_PARTS, 2)
 # The most outcomes of a tree, where a grid could take its place and where none could.
 _MOST_IN_TREE = 2**22, 2**25
 MOST_STATES = 2**24
@@ -113,62 +118,100 @@ def _exactly(backups: Backups, tolerance: float | None, most: int) -> Answer | N
     return None
 
 
+class _Review(NamedTuple):
+    """The errors from the start and from anywhere, what they may be, and what to try next."""
+
+    errors: Array
+    allowed: Array
+    scale: float
+    grid: Grid
+    shocks: Shocks
+
+    @property
+    def passed(self) -> bool:
+        return bool((self.errors <= self.allowed).all())
+
+
 def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
-    model, effort = backups.model, backups.model.effort
+    model = backups.model
     refuse_too_large(len(grid.nodes), "continuous states and beliefs", MOST_AXES)
     refuse_too_large(grid.size, "states", MOST_STATES)
-    budget, guess, scale = _BUDGET * (1 if asked is None else 10), np.zeros(grid.size), None
-    before = None
-    for count in range(_MOST_ROUNDS):
-        spent, tolerance = effort.scenarios, _tolerance(model, grid, asked)
-        precision = _ITERATION * tolerance if grid.nodes or asked else 0.0
-        if model.problem.horizon is None:
-            solved = endless(backups, grid, guess, precision, scale)
-        else:
-            solved = backward(backups, grid, precision * (scale or 0) / model.problem.horizon)
-        periods = list(enumerate(solved.periods))
-        if any(_breaks_down(model, grid.situations, own, t) for t, own in periods):
-            continue
-        for period, chosen in periods if backups.free else ():
-            refuse_unbounded(model, grid.situations, chosen, period)
+    grid, closed = with_lattice(backups, grid)
+    guess, scale, before = np.zeros(grid.size), None, None
+    for count in itertools.count(1):
+        spent = model.effort.scenarios
+        solved = _solved(backups, grid, guess, asked, scale)
         value = _value_at_start(backups, solved)
         if not grid.nodes and not model.shocks.partial:
             return _exact(model, solved, value)
-        seen = accuracy.visits(model, solved)
-        scale, tolerance = float(seen.scale[0]), _tolerance(model, grid, asked)
-        allowed = tolerance * _ELSEWHERE * seen.scale + 100 * ROUNDING * abs(value) + 1e-300
-        allowed = np.where(np.isfinite(allowed), allowed, tolerance * _ELSEWHERE * seen.scale[1])
-        search = _ITERATION * tolerance * scale / max(seen.periods[0][0].sum(), len(periods))
-        cells = accuracy.grid_errors(backups, solved, seen, search)
-        points, shocks = _better_points(model, solved, seen, allowed)
-        errors = _SAFETY * (points + sum(own.sum(-1) for own in cells.values()))
-        errors += seen.periods[0] @ np.abs(solved.residual + np.zeros(grid.size))
-        errors += precision * scale * bool(backups.free)
+        review = _reviewed(backups, solved, value, _tolerance(model, grid, asked), closed)
+        error, allowed = float(review.errors[0]) if value > -np.inf else 0.0, review.allowed[0]
         # The last refinement shows an error that the estimates may have missed.
-        moved = 0.0 if before in (None, value) else abs(value - before)
-        found = Answer(solved, value, float(errors[0]) if value > -np.inf else 0.0)
-        if (errors <= allowed).all() and moved <= _SAFETY * 10 * allowed[0]:
-            return found._replace(error=max(found.error, min(moved / 4, allowed[0])))
-        finer = _finer(grid, cells, allowed, bool((errors <= allowed).all()))
-        growth = finer.size / grid.size * (1 + (shocks is not model.shocks))
-        needed = (effort.scenarios - spent) * growth
-        short = (
-            "the time limit was reached"
-            if effort.late
-            else "more points no longer help"
-            if growth == 1 and count
-            else "a finer grid would take too long"
-            if effort.scenarios + needed > budget or finer.size * model.width > budget / 16
-            else None
-        )
-        if short or count + 1 == _MOST_ROUNDS:
-            met = errors[0] <= allowed[0]
-            short = None if met else short or "refining does not settle it"
-            return found._replace(error=max(found.error, np.nan_to_num(moved)), short=short)
-        guess = _carried(solved, finer)
-        before = value if finer.size > grid.size and shocks is model.shocks else None
-        grid, model.shocks, model.studied = finer, shocks, False
-    raise AssertionError("The last round returns.")
+        moved = 0.0 if before is None or before == value else abs(value - before)
+        if review.passed and (moved <= _SURPRISE * allowed or review.grid.size == grid.size):
+            return Answer(solved, value, max(error, min(moved / _SAFETY, allowed)))
+        if short := _obstacle(model, grid, review, model.effort.scenarios - spent, count, asked):
+            return Answer(solved, value, max(error, moved), short if error > allowed else None)
+        guess, scale = _carried(solved, review.grid), review.scale
+        before = value if review.shocks is model.shocks else None
+        grid, model.shocks, model.studied = review.grid, review.shocks, False
+    raise AssertionError("The count has no end.")
+
+
+def _solved(
+    backups: Backups, grid: Grid, guess: Array, asked: float | None, scale: float | None
+) -> Solved:
+    model, horizon = backups.model, backups.model.problem.horizon
+    precision = _ITERATION * _tolerance(model, grid, asked) if grid.nodes or asked else 0.0
+    if horizon is None:
+        solved = endless(backups, grid, guess, precision, scale)
+    else:
+        solved = backward(backups, grid, precision * (scale or 0) / horizon)
+    for period, chosen in enumerate(solved.periods):
+        if _breaks_down(model, grid.situations, chosen, period):
+            return _solved(backups, grid, guess, asked, scale)
+        if backups.free:
+            refuse_unbounded(model, grid.situations, chosen, period)
+    return solved
+
+
+def _reviewed(
+    backups: Backups, solved: Solved, value: float, tolerance: float, closed: bool
+) -> _Review:
+    """If the grid is `closed`, the start leads only to nodes, and its cells add nothing there."""
+    model, grid = backups.model, solved.grid
+    seen = accuracy.visits(model, solved)
+    scale = float(seen.scale[0])
+    rounding = _NOISE * ROUNDING * abs(value) if value > -np.inf else 0.0
+    allowed = tolerance * _ELSEWHERE * seen.scale + rounding + 1e-300
+    search = _ITERATION * tolerance * scale * bool(backups.free)
+    periods = max(seen.periods[0][0].sum(), len(seen.periods))
+    cells = accuracy.grid_errors(backups, solved, seen, search / periods)
+    cells = {j: own * np.array([[not closed], [True]]) for j, own in cells.items()}
+    finer = _finer(grid, cells, allowed, False)
+    points, shocks = _better_points(model, solved, seen, allowed, finer.size > grid.size)
+    errors = _SAFETY * (points + sum(own.sum(-1) for own in cells.values())) + search
+    errors += seen.periods[0] @ np.abs(solved.residual + np.zeros(grid.size))
+    if finer.size == grid.size and (errors <= allowed).all():
+        finer = _finer(grid, cells, allowed, True)
+    return _Review(errors, allowed, scale, finer, shocks)
+
+
+def _obstacle(
+    model: Period, grid: Grid, review: _Review, spent: int, count: int, asked: float | None
+) -> str | None:
+    """Why there can be no further round, after `count` of them and one that `spent` so much."""
+    budget = _BUDGET if asked is None else _BUDGET * _KEENER
+    growth = review.grid.size / grid.size * (1 if review.shocks is model.shocks else _GROWTH)
+    if model.effort.late:
+        return "the time limit was reached"
+    if (growth == 1 and count > 1) or count == _MOST_ROUNDS:
+        return "more points no longer help"
+    if model.effort.scenarios + spent * growth > budget:
+        return "more points would take too long"
+    if review.grid.size * model.width * growth > MOST_KEPT / 4 ** len(grid.nodes):
+        return "more points would not fit in memory"
+    return None
 
 
 def _tolerance(model: Period, grid: Grid, asked: float | None) -> float:
@@ -195,7 +238,7 @@ def _exact(model: Period, solved: Solved, value: float) -> Answer:
 
 
 def _better_points(
-    model: Period, solved: Solved, seen: Visits, allowed: Array
+    model: Period, solved: Solved, seen: Visits, allowed: Array, moving: bool
 ) -> tuple[Array, Shocks]:
     """The error of the shocks' points, and points that would do for this V and policy."""
     shocks, total = model.shocks, np.zeros(2)
@@ -205,12 +248,14 @@ def _better_points(
         for step in range(_MOST_STEPS):
             error, parts = accuracy.rule_errors(trial, solved, seen, key)
             total += error * (step == 0)
-            rule = trial.shocks.rules[key]
-            if (error <= each).all() or len(rule.edges) > _GROWTH * len(shocks.rules[key].edges):
+            rule, enough = trial.shocks.rules[key], (error <= each).all()
+            # Cuts at V's kinks must move with the grid, which shows them better each round.
+            if not step and (not enough or (moving and shocks.bends)):
+                before, trial.shocks = trial.shocks, accuracy.cut_at_kinks(trial, solved, seen)
+                if trial.shocks is not before:
+                    continue
+            if enough or len(rule.edges) > _GROWTH * len(shocks.rules[key].edges):
                 break
-            if not step and (bends := accuracy.bends(model, solved, seen)):
-                trial.shocks = replace(trial.shocks, bends=bends)
-                continue
             better = rule.improved((parts / each[:, None]).max(0), 1.0)
             if better == rule:
                 break
@@ -223,10 +268,11 @@ def _finer(grid: Grid, cells: dict[int, Array], allowed: Array, anyway: bool) ->
     shares = {j: _SAFETY * (own / allowed[:, None]).max(0) for j, own in cells.items()}
     if not shares or (sum(own.sum() for own in shares.values()) < 1 - 2 * _POINTS and not anyway):
         return grid
-    worst = max(own.max() for own in shares.values())
+    # The worst few may be beside a pole, and must not keep the others waiting.
+    *_, worst, _, top = np.sort(np.concatenate([*shares.values()]))
     fair = (1 - 2 * _POINTS) / sum(map(len, shares.values()))
-    least = min(max(fair, _MARKED * worst), worst / 2)
-    parts = {j: 2 ** np.ceil(np.log(own / fair) / np.log(_FALL)) for j, own in shares.items()}
+    least = min(max(fair, _MARKED * worst), top / 2)
+    parts = {j: 2 ** np.ceil(np.log(own / least) / np.log(_FALL)) for j, own in shares.items()}
     most = _MOST_PARTS[len(shares) > 1]
     return grid.split(
         {

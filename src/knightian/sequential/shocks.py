@@ -110,6 +110,7 @@ class Shocks:
     rules: how each coordinate that is not a table is summed. They are added as they are met.
     checked: the coordinate, if any, whose places are wanted.
     kinks, bends: what crosses zero at the kinks of the user's functions, and at those of V.
+    places: where V's kinks are in each period, under the names by which `bends` take them.
     unbounded: the names that have been seen to have a tail.
     partial: the coordinates that have more values than points.
     densities: the names that have been seen to be continuous.
@@ -120,6 +121,7 @@ class Shocks:
     checked: Key | None = None
     kinks: dict[Node, Sharpness] = field(default_factory=dict)
     bends: dict[Node, Sharpness] = field(default_factory=dict)
+    places: dict[str, Array] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     unbounded: set[str] = field(default_factory=set)
     partial: set[Key] = field(default_factory=set)
