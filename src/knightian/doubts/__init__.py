@@ -12,6 +12,8 @@ from knightian.doubts.catalogue import (
     Hellinger,
     TotalVariation,
 )
+from knightian.doubts.nested import Composition, Level, Nested
+from knightian.doubts.nesting import Nesting, Tier
 from knightian.doubts.operator import Curvature, Operator, Rows
 from knightian.doubts.tilt import Tilt, log_weights, normalise
 
@@ -21,13 +23,18 @@ __all__ = [
     "Burg",
     "CVaR",
     "ChiSquare",
+    "Composition",
     "CressieRead",
     "Curvature",
     "Divergence",
     "Doubt",
     "Hellinger",
+    "Level",
+    "Nested",
+    "Nesting",
     "Operator",
     "Rows",
+    "Tier",
     "Tilt",
     "TotalVariation",
     "log_weights",

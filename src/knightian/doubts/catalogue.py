@@ -17,6 +17,8 @@ from knightian.doubts.tilt import Tilt, log_weights, normalise
 from knightian.errors import BreakdownError, InputError
 from knightian.labels import arranged, weights_for
 
+Keep = Callable[..., Any] | None
+
 
 class Doubt:
     """How far a layer is trusted. Give exactly one of `xi` and `radius`.
@@ -25,21 +27,47 @@ class Doubt:
         xi: what the adversary pays, in units of utility, for each unit of divergence. Larger is
             more trust: ∞ is the plain expectation and 0 the worst point of the support.
         radius: how much divergence the adversary may use, free of charge.
+        keep: a function of the doubted variables, whose mean the adversary must leave as it is. It
+            may return a vector.
     """
 
     family: Family
+    keep: Any = None
 
-    def __init__(self, *, xi: float | None = None, radius: float | None = None) -> None:
+    def __init__(
+        self, *, xi: float | None = None, radius: float | None = None, keep: Keep = None
+    ) -> None:
         if (xi is None) == (radius is None):
             raise InputError(f"{type(self).__name__} takes exactly one of xi= and radius=.")
+        if keep is not None and not callable(keep):
+            raise InputError(
+                f"keep must be a function of the variables, such as lambda demand: demand, not "
+                f"{keep!r}."
+            )
         self.xi = None if xi is None else _amount("xi", xi)
         self.radius = None if radius is None else _amount("radius", radius)
+        self.keep = keep
 
     def at(self, *, xi: float | None = None, radius: float | None = None) -> Self:
         """The same divergence with another penalty or radius."""
         other = copy.copy(self)
         Doubt.__init__(other, xi=xi, radius=radius)
+        other.keep = self.keep
         return other
+
+    def keeping(self, keep: Any) -> Self:
+        other = copy.copy(self)
+        other.keep = keep
+        return other
+
+    @property
+    def lead(self) -> "Doubt":
+        """The nearest doubt that needs to know nothing of the variables."""
+        return self if self.keep is None else self.keeping(None)
+
+    def on(self, nesting: Any) -> "Doubt":
+        """For points that fall into these groups, which only a doubt with levels needs."""
+        return self
 
     @property
     def trusting(self) -> bool:
@@ -60,6 +88,8 @@ class Doubt:
         """T, with its corners rounded at the scale `floor` if that is positive."""
         if self.trusting:
             return Operator(Mean(), 0.0)
+        if self.keep is not None:
+            raise InputError(f"{self} needs a kn.Problem's variables, which this call has not got.")
         if self.xi == 0 or self.radius == math.inf:
             return Operator(Worst(floor > 0), 0.0, floor)
         return Operator(self._kernel(floor > 0), self.xi or self.radius or 0.0, floor)
@@ -120,7 +150,7 @@ class Doubt:
     ) -> Tilt:
         """One row's solution as a `Tilt`."""
         weights = np.array(rows.weights)
-        xi = math.nan if isinstance(self, CVaR) else float(rows.xi[0])
+        xi = math.nan if isinstance(self.lead, CVaR) else float(rows.xi[0])
         divergence = 0.0 if self.trusting else max(float(self.distance(weights, logp)), 0.0)
         return Tilt(float(rows.value[0]), u, np.exp(logp), weights, xi, divergence, points or {})
 
@@ -130,10 +160,10 @@ class Doubt:
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value:g}" for name, value in self.arguments().items())
-        return f"{type(self).__name__}({given})"
+        return f"{type(self).__name__}({given}{', keep=…' * (self.keep is not None)})"
 
     def _key(self) -> tuple[Any, ...]:
-        return type(self), getattr(self, "family", None), *self.arguments().values()
+        return type(self), getattr(self, "family", None), self.keep, *self.arguments().values()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Doubt) and self._key() == other._key()
@@ -170,9 +200,14 @@ class CressieRead(Doubt):
     """φ(r) = (r^k − k(r − 1) − 1)/(k(k − 1)) for k = `power`."""
 
     def __init__(
-        self, power: float, *, xi: float | None = None, radius: float | None = None
+        self,
+        power: float,
+        *,
+        xi: float | None = None,
+        radius: float | None = None,
+        keep: Keep = None,
     ) -> None:
-        super().__init__(xi=xi, radius=radius)
+        super().__init__(xi=xi, radius=radius, keep=keep)
         self.power = _number("power", power)
         if not math.isfinite(self.power):
             raise InputError(f"power must be finite, not {power}.")
@@ -188,14 +223,25 @@ class Divergence(Doubt):
     """The user's own φ, a convex function of one ratio r > 0 with φ(1) = 0, used as given."""
 
     def __init__(
-        self, phi: Callable[[float], float], *, xi: float | None = None, radius: float | None = None
+        self,
+        phi: Callable[[float], float],
+        *,
+        xi: float | None = None,
+        radius: float | None = None,
+        keep: Keep = None,
     ) -> None:
-        super().__init__(xi=xi, radius=radius)
+        super().__init__(xi=xi, radius=radius, keep=keep)
         self.family = tabulate(phi)
 
 
 class TotalVariation(Doubt):
     """φ(r) = |r − 1|/2: the share of the mass that moves. It needs a utility bounded below."""
+
+    def __init__(
+        self, *, xi: float | None = None, radius: float | None = None, keep: Keep = None
+    ) -> None:
+        _refuse_keep(self, keep)
+        super().__init__(xi=xi, radius=radius)
 
     @property
     def moment(self) -> float:
@@ -213,7 +259,8 @@ class TotalVariation(Doubt):
 class CVaR(Doubt):
     """The mean of the worst share `tail` of the outcomes: r may be anything up to 1/`tail`."""
 
-    def __init__(self, tail: float) -> None:
+    def __init__(self, tail: float, *, keep: Keep = None) -> None:
+        _refuse_keep(self, keep)
         self.xi = self.radius = None
         self.tail = _number("tail", tail)
         if not 0 < self.tail <= 1:
@@ -270,6 +317,14 @@ def _rows_along(axis: int, values: Any, u: Array, weights: Any) -> tuple[Array, 
     log_weights(given[np.unravel_index(valid.argmin(), valid.shape)], u.shape[-1])
     with arithmetic():
         return u, normalise(np.log(given))[0]
+
+
+def _refuse_keep(doubt: Doubt, keep: Keep) -> None:
+    if keep is not None:
+        raise InputError(
+            f"keep= needs a smooth divergence, such as KL or ChiSquare, which "
+            f"{type(doubt).__name__} is not."
+        )
 
 
 def _number(name: str, value: Any) -> float:

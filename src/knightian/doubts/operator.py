@@ -82,6 +82,10 @@ class Kernel:
         """Whether the weights are in proportion to p·exp(−u/ξ), with one ξ whatever u is."""
         return False
 
+    def on(self, nesting: Any) -> "Kernel":
+        """For points that fall into these groups, which only a T with several levels needs."""
+        return self
+
     def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
         raise NotImplementedError
 
@@ -104,6 +108,9 @@ class Operator(NamedTuple):
     @property
     def is_exponential(self) -> bool:
         return self.kernel.is_exponential
+
+    def on(self, nesting: Any) -> "Operator":
+        return self if nesting is None else self._replace(kernel=self.kernel.on(nesting))
 
     def rows(self, u: Array, logp: Array) -> Rows:
         """T along the last axis. The log-weights are normalised, and −∞ marks no point at all."""

@@ -1,5 +1,7 @@
 """One call's problem, doubts and settings, and the value of a decision to their tolerance."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -8,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import forced
-from knightian.doubts import TRUST, Doubt
+from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import Census, take_census
-from knightian.integration.plan import REPLICATES, Block, Plan, Recipe
+from knightian.integration.plan import Block, Plan, Recipe
 from knightian.integration.simulators import with_rare_events_exposed
+from knightian.integration.steps import REPLICATES
 from knightian.model.hidden_orders import refuse_hidden_crossings
+from knightian.model.levels import TITLES, resolved
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
+from knightian.model.unfolding import is_draw
 from knightian.objective.accuracy import Assessment, assess
 from knightian.objective.workers import Workers
 
@@ -24,7 +29,12 @@ _TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
 # Without `max_draws`, sampling gives up beyond this many scenarios.
 _MOST_DRAWS = {"sobol": 2**27, "simulator": 2**24}
 _MOST_PRIOR_POINTS = 2**22
-# A mixture's points are dear. Where the user set no tolerance, this many are enough once the error
+# A layer's levels lie in one array, which takes about 200 bytes a scenario. These are the most that
+# are sampled, and the most of any kind.
+_MOST_DEEP, _MOST_IN_LEVELS = 2**23, 5e7
+# With three or more sampled levels, the layers' first ones start with only these draws.
+_DEEP_START = 256, 32
+# A mixture's points are dear, and so are samples within samples. Where the user set no tolerance, this many are enough once the error
 # is within a simulator's.
 _MIXED_DRAWS = 2**20
 
@@ -67,9 +77,7 @@ class Job:
     ) -> "Job":
         if not isinstance(problem, Problem):
             raise InputError(f"The problem must be a kn.Problem, not a {type(problem).__name__}.")
-        for name, doubt in (("ambiguity", ambiguity), ("misspecification", misspecification)):
-            if not isinstance(doubt, Doubt | None):
-                raise InputError(f"{name} must be a doubt such as kn.KL(xi=1), not {doubt!r}.")
+        ambiguity, misspecification = map(checked_doubt, TITLES, (ambiguity, misspecification))
         if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < 1):
             raise InputError(f"tolerance must be between 0 and 1, not {tolerance!r}.")
         if max_draws is not None and not (
@@ -105,7 +113,9 @@ class Job:
                     "The rows are one layer, which takes either doubt but not both. Give one, or "
                     "name the column that says which model each row belongs to."
                 )
-            return (second if first.trusting else first), TRUST
+            title = TITLES[first.trusting and not second.trusting]
+            return self._resolved(0, second if first.trusting else first, title), TRUST
+        first, second = map(self._resolved, (0, 1), (first, second), TITLES)
         if not first.trusting and not layers.prior:
             raise InputError(
                 "The ambiguity doubt would have no effect, because the problem has no prior. "
@@ -118,6 +128,41 @@ class Job:
             )
         return first, second
 
+    def _resolved(self, layer: int, doubt: Doubt, title: str) -> Doubt:
+        if not isinstance(doubt, Nested) and (
+            doubt.keep is None or not self.problem.layers.both[layer]
+        ):
+            return doubt
+        return resolved(self.problem, layer, doubt, title, self.fixed)
+
+    def with_noise(self, plain: Problem) -> "Job | None":
+        """The job for the problem in terms of fixed noise, unless a kept mean needs the variables
+        that the noise stands for."""
+        doubt, acted = self.doubts[1], self.problem.layers.acted
+        if not isinstance(doubt, Nested):
+            return replace(self, problem=plain)
+        if any(acted.intersection(getattr(own.keep, "names", ())) for _, own in doubt.levels):
+            return None
+        levels = []
+        for names, own in doubt.levels:
+            renamed = (f"_noise of {name}" if name in acted else name for name in names)
+            if kept := tuple(name for name in renamed if name in plain.layers.names):
+                levels.append(Level(kept, own.keeping(own.keep and own.keep.call)))
+        return replace(self, problem=plain, misspecification=Nested(levels))
+
+    @property
+    def fixed(self) -> set[str]:
+        """The names that have no chance of their own, given their parents."""
+        found = set(self.problem.layers.evidence)
+        for variable, entry in _census(self.problem).entries.items():
+            if (
+                entry.kind == "table"
+                and entry.width == 1
+                and not any(map(is_draw, variable.parents))
+            ):
+                found.update(variable.names)
+        return found
+
     @cached_property
     def recipe(self) -> Recipe:
         recipe = Recipe(
@@ -126,6 +171,7 @@ class Job:
             self.doubts,
             seed=(self.seed,),
             exacting=(self.tolerance or 1) <= 1e-4,
+            levels=self.doubts,
         )
         sampled = [method == "sample" for method in recipe.methods]
         quadrature = (
@@ -133,9 +179,19 @@ class Job:
         )
         # Sobol points are cheap, so a first look at them may as well be a good one.
         effort = 2**11 if recipe.simulates else 2**15
-        lone = 1 << int(np.log2(max(effort / recipe.size(int(sampled[0])), 1)))
+        lone = 1 << int(np.log2(max(effort / recipe.multiplicity, 1)))
         draws = (512, 64) if all(sampled) else (max(lone, 512), max(lone, 64))
-        return self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
+        if recipe.deep and all(sampled):
+            draws = _DEEP_START
+        recipe = self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
+        for layer, doubt in enumerate(self.doubts):
+            if isinstance(doubt, Nested) and recipe.size(layer) > _MOST_IN_LEVELS:
+                raise InputError(
+                    f"The levels of {TITLES[layer]} take {recipe.size(layer):.1e} scenarios "
+                    f"together, and the most is {_MOST_IN_LEVELS:.1e}. Put several names in one "
+                    "level, as a tuple."
+                )
+        return recipe
 
     @property
     def hazards(self) -> Hazards:
@@ -171,7 +227,9 @@ class Job:
         key = ("plan", forced())
         reusable = recipe.exact and not recipe.axes and not self.problem.layers.acted
         plan: Plan | None = self.problem.cache.get(key) if reusable else None
-        if plan is None:
+        if plan is None or list(map(_outline, plan.recipe.levels)) != list(
+            map(_outline, recipe.levels)
+        ):
             plan = recipe.plan(partial(self.workers.map, lambda: recipe.batches))
             if reusable:
                 self.problem.cache[key] = plan
@@ -215,7 +273,9 @@ class Job:
 
     def _settles(self, valued: Valued) -> bool:
         found, recipe = valued.assessment, valued.plan.recipe
-        enough = found.proposals and recipe.size(0) * recipe.size(1) >= _MIXED_DRAWS
+        enough = (found.proposals or recipe.deep) and recipe.size(0) * recipe.size(
+            1
+        ) >= _MIXED_DRAWS
         close = found.numerical <= _TOLERANCES["simulator"] * found.scale
         return bool(enough and close and not self.tolerance and not self.max_draws)
 
@@ -240,22 +300,28 @@ class Job:
             # A draw costs the same in either layer, and a new θ lessens both kinds of noise.
             outer, inner = factor((np.hypot(*found.noise) / (share * allowed)) ** 2), 1
         inner = max(inner, factor(found.bias / (0.3 * allowed)))
-        if outer == inner == 1:
+        deeper = factor(found.deep_bias / (0.3 * allowed))
+        deeper = 1 << math.ceil(math.log2(deeper) / max(recipe.deep, 1))
+        if outer == inner == deeper == 1:
             outer, inner = (2, 1) if found.noise[0] > found.noise[1] + found.bias else (1, 2)
         # New points at each size, so that stopping on a lucky estimate does not stay lucky.
         draws = min(recipe.draws[0] * outer, _MOST_PRIOR_POINTS), recipe.draws[1] * inner
-        return replace(recipe, draws=draws, seed=(*recipe.seed, 1))
+        return replace(recipe, draws=draws, deeper=recipe.deeper * deeper, seed=(*recipe.seed, 1))
 
     def _within_budget(self, recipe: Recipe) -> Recipe:
         if "sample" not in recipe.methods:
             return recipe
         budget = self.max_draws or _MOST_DRAWS[self._kind(recipe)]
+        budget = min(budget, _MOST_DEEP) if recipe.deep else budget
         least = [2 * REPLICATES, 4 if recipe.methods[0] == "sample" else 2 * REPLICATES]
         while recipe.size(0) * recipe.size(1) > budget:
             spare = [
                 n / m if how == "sample" else 0
                 for n, m, how in zip(recipe.draws, least, recipe.methods, strict=True)
             ]
+            if recipe.deep and recipe.deeper > max(4 * max(spare), 4):
+                recipe = replace(recipe, deeper=recipe.deeper // 2)
+                continue
             if max(spare) < 2:
                 break
             layer = int(spare[1] > spare[0])
@@ -292,6 +358,23 @@ class Job:
             "expected utility may be infinite, or its worst case may lie further out than the "
             "density can be computed. Use a larger ξ or tolerance, or a bounded distribution."
         )
+
+
+def checked_doubt(title: str, doubt: Any) -> Doubt | None:
+    if isinstance(doubt, Doubt | None):
+        return doubt
+    if not isinstance(doubt, Mapping):
+        raise InputError(
+            f"{title} must be a doubt such as kn.KL(xi=1), or a mapping from names to doubts, not "
+            f"{doubt!r}."
+        )
+    return Nested.of(doubt, title)
+
+
+def _outline(doubt: Doubt) -> list[Any]:
+    """All of a doubt that its points' groups depend on."""
+    levels = doubt.levels if isinstance(doubt, Nested) else ()
+    return [(names, own.trusting, own.keep and own.keep.call) for names, own in levels]
 
 
 def _census(problem: Problem) -> Census:

@@ -52,6 +52,7 @@ def placed(job: Job, fit: Fit) -> Fit | None:
         and len(policy.cells.axes) == 1
         and policy.space.integer.all()
         and fit.value > -np.inf
+        and not fit.objective.nested
     ):
         return None
     stairs, search = Staircase.of(policy.cells, policy.table), _Search(job, fit)

@@ -9,6 +9,7 @@ from typing import Any
 
 from knightian.doubts import Doubt
 from knightian.engine import extras, keeping, signals
+from knightian.engine.attribution import attribution
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
@@ -34,11 +35,13 @@ _HEMMED = (
 # A gap above this share of the utility's scale is one that the search failed to close.
 _OPEN_GAP = 1e-4
 
+Doubts = Doubt | Mapping[Any, Doubt | None] | None
+
 
 def solve(
     problem: Problem,
-    ambiguity: Doubt | None = None,
-    misspecification: Doubt | None = None,
+    ambiguity: Doubts = None,
+    misspecification: Doubts = None,
     *,
     tolerance: float | None = None,
     max_draws: int | None = None,
@@ -51,7 +54,8 @@ def solve(
 
     Args:
         ambiguity, misspecification: the doubts about the prior and the likelihood. `None` is
-            full trust.
+            full trust. A mapping from a name, or a tuple of names, to a doubt bends only those
+            variables, in levels that nest in its order.
         tolerance: the error allowed, relative to the utility's standard deviation plus the cost
             of the doubt. By default 1e-6 for quadrature, 1e-3 for Sobol points and 1e-2 for
             simulators.
@@ -71,8 +75,8 @@ def solve(
 def evaluate(
     problem: Problem,
     decision: Any = None,
-    ambiguity: Doubt | None = None,
-    misspecification: Doubt | None = None,
+    ambiguity: Doubts = None,
+    misspecification: Doubts = None,
     *,
     tolerance: float | None = None,
     max_draws: int | None = None,
@@ -134,8 +138,11 @@ def _ending(job: Job, answer: Answer, gap: float | None) -> Ending:
 
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     problem, policy, fit = job.problem, answer.policy, answer.fit
-    census = job.recipe.census
+    census, space = job.recipe.census, problem.payoff.space
     value, gap = answer.value, cache(answer.gap)
+    if job.recipe.estimates and not (space.unordered | space.lottery).all():
+        # A regression can weigh a draw below 0, and V is then only nearly concave.
+        gap = cache(lambda: None)
     keeping.keep(job, policy)
 
     @cache
@@ -178,6 +185,10 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         other = replace(job, ambiguity=ambiguity, misspecification=None)
         return solve_job(other) if optimised else evaluate_job(other, policy)
 
+    def attributed(groups: Any) -> Any:
+        keeping.confirm(job, policy, value)
+        return attribution(job, policy, value, groups)
+
     def rivals() -> list[Policy]:
         """The rules that other random points give."""
         count = _RIVALS if job.recipe.batches else 1
@@ -200,6 +211,7 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         "ambiguity_only": lambda: under(job.ambiguity),
         "cross_validated": lambda: cross_validated(job, memorable(problem)) if optimised else None,
         "lottery_gain": lambda: extras.lottery_gain(job, answer) if optimised else None,
+        "attribution": attributed,
         "risk": lambda theta: extras.risk(job, policy, theta),
     }
     return Solution(

@@ -73,39 +73,49 @@ class Census:
         return count, free
 
     def methods(
-        self, layers: Sequence[Sequence[Variable]], cells: dict[str, int], exacting: bool
+        self,
+        levels: Sequence[Sequence[Variable]],
+        totals: Sequence[float],
+        cells: dict[str, int],
+        exacting: bool,
     ) -> list[Method]:
         """Sums where they are exact, quadrature while it is affordable, and otherwise samples.
 
-        Three continuous coordinates are affordable only to a user who is `exacting`.
+        `levels` holds the variables of each level, outermost first, and `totals` the points of the
+        whole layer that each is in. Three continuous coordinates are affordable
+         only to a user who is `exacting`.
         """
-        counts, free = zip(*(self.points(layer, cells) for layer in layers), strict=True)
+        counts, free = zip(*(self.points(layer, cells) for layer in levels), strict=True)
         smooth = [
             sum(
                 self.entries[v].free
                 for v in layer
                 if self.entries[v].kind == "continuous" and v.names[0] not in cells
             )
-            for layer in layers
+            for layer in levels
         ]
         most, dimensions = (2 * _MOST_NODES, 3) if exacting else (_MOST_NODES, 2)
         methods: list[Method] = []
-        for i, layer in enumerate(layers):
+        for i, layer in enumerate(levels):
             several = sum(self.entries[variable].width > 1 for variable in layer) > 1
             vast = (
                 counts[i] > most or smooth[i] > dimensions
                 if free[i]
-                else several and counts[i] > _MOST_TERMS
+                else totals[i] > _MOST_TERMS
+                and (several or counts[i] < totals[i])
+                and counts[i] > _NODES
             )
             methods.append(
                 "sample" if vast or self.simulates(layer) else "quadrature" if free[i] else "sum"
             )
-        crowded = counts[0] * counts[1] > most or sum(smooth) > dimensions
-        if methods[1] == "quadrature" and crowded and counts[1] > 20 * _NODES:
-            methods[1] = "sample"
-        # Quadrature cannot refine an integrand that is noisy.
-        if methods[0] == "quadrature" and (methods[1] == "sample" or crowded):
-            methods[0] = "sample"
+        crowded = math.prod(counts) > most or sum(smooth) > dimensions
+        for i in reversed(range(len(levels))):
+            # A small quadrature pays its way inside one sample, but not inside a sample of samples.
+            deep = sum(how != "sum" for how in methods[:i]) > 1
+            dear = crowded and (deep or not i or math.prod(counts[i:]) > 20 * _NODES)
+            # Quadrature cannot refine an integrand that is noisy.
+            if methods[i] == "quadrature" and (dear or "sample" in methods[i:]):
+                methods[i] = "sample"
         return methods
 
 

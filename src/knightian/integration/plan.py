@@ -1,22 +1,28 @@
 """A plan: the prior's points, and the recipe from which any block of scenarios can be rebuilt."""
 
+import copy
+import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array, arithmetic
-from knightian.doubts import TRUST, Doubt, normalise
+from knightian.doubts import TRUST, Doubt, Nested, Nesting, normalise
 from knightian.errors import BreakdownError, InputError, KnightianError
-from knightian.integration import quadrature, sampling
+from knightian.integration import grouping, moments, quadrature, sampling
 from knightian.integration.census import Census, Method
 from knightian.integration.features import Features
+from knightian.integration.joining import contexts, joined, marked
 from knightian.integration.points import Outcome, Points, Ruin, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
+from knightian.integration.steps import Step, pooled, steps_of
 from knightian.integration.tails import CERTAIN_RUIN
 from knightian.model.functions import Columns, Function
+from knightian.model.levels import Stage, stages_of
 from knightian.model.marginals import pick
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
@@ -24,7 +30,23 @@ from knightian.model.signals import Axis
 
 # Scenarios in a block, chosen so that its arrays stay in cache.
 _BLOCK = 2**17
-REPLICATES = 16
+
+Mapper = Callable[..., Iterable[Any]]
+
+
+class Guide(NamedTuple):
+    """A variable whose mean under the worst case is wanted. It enters the utility that points are
+    laid for, so that KL's worst case becomes the true one times about 1 + |variable|/`size`."""
+
+    name: str
+    size: Array
+    xi: float
+    utility: bool = True
+
+    def __call__(self, u: Array, columns: Columns) -> Array:
+        relative = (columns[self.name] / self.size).reshape(columns[self.name].shape[1], -1)
+        lead = -self.xi * np.log1p(np.hypot(1, np.hypot.reduce(relative, -1)))
+        return lead + (u if self.utility else np.zeros(u.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +63,8 @@ class Recipe:
         checked: whether to probe beyond them for a breakdown as well.
         wide: how many spreads out quadrature must go, whatever it finds there.
         exacting: whether the tolerance is beyond the easy reach of Sobol points.
+        levels: the doubts whose levels the points are laid in, even while `doubts` are trust.
+        deeper: the points of a level that is sampled within another of its layer.
     """
 
     problem: Problem
@@ -55,6 +79,9 @@ class Recipe:
     checked: bool = True
     wide: float = 0.0
     exacting: bool = False
+    levels: tuple[Doubt, Doubt] = (TRUST, TRUST)
+    deeper: int = 16
+    guide: Guide | None = None
 
     @cached_property
     def _cells(self) -> dict[str, int]:
@@ -64,8 +91,48 @@ class Recipe:
         return cells
 
     @cached_property
+    def _layers(self) -> list[list[Stage]]:
+        stages = (stages_of(self.problem, i, doubt) for i, doubt in enumerate(self.levels))
+        return [pooled(own, self.census) for own in stages]
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return steps_of(
+            self._layers, self.census, self._cells, self.exacting, self.draws, self.deeper
+        )
+
+    @cached_property
     def methods(self) -> list[Method]:
-        return self.census.methods(self.problem.layers.both, self._cells, self.exacting)
+        """For each layer, the least exact way in which any of its levels is integrated."""
+        ways: list[Method] = ["sample", "quadrature", "sum"]
+        return [
+            min((own.method for own in self._steps if own.layer == layer), key=ways.index)
+            for layer in (0, 1)
+        ]
+
+    @property
+    def estimates(self) -> bool:
+        """Whether a level may need the mean given some columns whose values never repeat."""
+        opened = (v for own in self._steps if not own.closed for v in own.variables)
+        return any(self.census.entries[variable].kind != "table" for variable in opened)
+
+    @property
+    def multiplicity(self) -> float:
+        """About how many points each of the `draws` is combined with."""
+        return math.prod(step.size for step in self._steps if step.method != "sample" or step.deep)
+
+    @property
+    def deep(self) -> int:
+        """How many levels take `deeper` points."""
+        return sum(step.deep for step in self._steps)
+
+    def nesting(
+        self, layer: int, columns: Columns, logp: Array, fineness: int = 1
+    ) -> Nesting | None:
+        """How a layer's points fall into its levels' groups, if it has any."""
+        if not isinstance(self.levels[layer], Nested):
+            return None
+        return grouping.nesting(self._layers[layer], self.census, columns, logp, fineness)
 
     @property
     def exact(self) -> bool:
@@ -86,25 +153,15 @@ class Recipe:
 
     def size(self, layer: int) -> float:
         """About how many points a layer has."""
-        count = self.census.points(self.problem.layers.both[layer], self._cells)[0]
-        if self.methods[layer] != "sample":
-            return count
-        return self.draws[layer] * float(
-            np.prod(
-                [
-                    self._cells.get(name, 1)
-                    for v in self.problem.layers.both[layer]
-                    for name in v.names
-                ]
-            )
-        )
+        return math.prod(step.size for step in self._steps if step.layer == layer)
 
     @cached_property
     def panels(self) -> int:
         """Small problems start with many panels, so that a narrow feature is not stepped over."""
-        layers = zip(self.problem.layers.both, self.methods, strict=True)
         free = sum(
-            self.census.points(own, self._cells)[1] for own, how in layers if how == "quadrature"
+            self.census.points(step.variables, self._cells)[1]
+            for step in self._steps
+            if step.method == "quadrature"
         )
         room = (2e4 / (self.size(0) * self.size(1))) ** (1 / max(free, 1))
         return int(np.clip(2 * round(5 * room), 6, 128))
@@ -125,30 +182,48 @@ class Recipe:
         return replace(self, anchors=(Constant(space, space.centre),)).features
 
     @cached_property
-    def _needs(self) -> list[str]:
-        return list(dict.fromkeys([*self.problem.payoff.names, *self.problem.observed]))
+    def _surveys(self) -> list[Features | None]:
+        """The features for each step. A layer's later levels note their own findings."""
+        found = [self.features]
+        for before, step in itertools.pairwise(self._steps):
+            found.append(self.features)
+            if self.features is not None and before.layer == step.layer:
+                found[-1] = copy.copy(self.features)
+        return found
+
+    def _needs(self, number: int) -> list[str]:
+        """The names that are known after this step, and that the utility or a later step takes."""
+        problem, later = self.problem, self._steps[number + 1 :]
+        unknown = {name for step in later for v in step.variables for name in v.names}
+        needs = [*problem.payoff.names, *problem.observed, *(self.guide or ())[:1]]
+        needs += [name for step in later for v in step.variables for name in v.parents]
+        for stage in itertools.chain(*self._layers) if unknown else ():
+            needs += getattr(stage.level.doubt.keep, "names", ())
+        return [k for k in dict.fromkeys(needs) if k not in unknown and k not in problem.actions]
 
     def _utilities(self, columns: Columns, probing: bool) -> Outcome:
         columns = {name: values[None] for name, values in columns.items()}
         anchors = self.anchors[:1] if probing and not self.axes else self.anchors
         u = [self.problem.payoff(a.actions(columns, 2)[None], columns)[0, 0] for a in anchors]
-        return Outcome(np.array(np.broadcast_arrays(*u)))
+        found = np.array(np.broadcast_arrays(*u))
+        return Outcome(found if self.guide is None else self.guide(found, columns))
 
-    def _risks(
-        self, mapper: Callable[..., Iterable[Any]], theta: Columns, probing: bool
-    ) -> Outcome:
+    def _risks(self, step: int, mapper: Mapper, theta: Columns, probing: bool) -> Outcome:
+        """T from this step inward, for each row of the values that are known before it."""
         count = max((len(values) for values in theta.values()), default=1)
-        rows = np.array_split(np.arange(count), _blocks(count, self.size(1), self.simulates))
+        width = math.prod(own.size for own in self._steps[step:])
+        rows = np.array_split(np.arange(count), _blocks(count, width, self.simulates))
         chunks = [{name: pick(values, own) for name, values in theta.items()} for own in rows]
-        found = list(mapper(partial(self._risk, probing), chunks, map(len, rows), range(len(rows))))
-        return _joined(found)
+        risk = partial(self._risk, step, probing)
+        return _joined(list(mapper(risk, chunks, map(len, rows), range(len(rows)))))
 
-    def _risk(self, probing: bool, theta: Columns, count: int, number: int) -> Outcome:
+    def _risk(self, step: int, probing: bool, theta: Columns, count: int, number: int) -> Outcome:
         recipe = replace(self, anchors=self.anchors[:1], tolerance=1e-3) if probing else self
-        vars(recipe)["features"] = self.features
+        vars(recipe).update(features=self.features, _surveys=self._surveys)
         with arithmetic():
             try:
-                points = recipe.likelihood(theta, count, (2, number), probing=probing, valued=True)
+                task = replace(recipe._task(step, theta, count, (2, number)), lenient=probing)
+                points = recipe._valued(task, step)
             except KnightianError:
                 if not probing:
                     raise
@@ -160,7 +235,7 @@ class Recipe:
                 ]
                 return _joined(
                     [
-                        self._risk(True, part, len(own), number)
+                        self._risk(step, True, part, len(own), number)
                         for part, own in zip(parts, halves, strict=True)
                     ]
                 )
@@ -170,39 +245,66 @@ class Recipe:
         )
 
     def _task(
-        self, layer: int, context: Mapping[str, Array], count: int, seed: Sequence[int]
+        self,
+        number: int,
+        context: Mapping[str, Array],
+        count: int,
+        seed: Sequence[int],
+        mapper: Mapper = map,
     ) -> Task:
-        problem = self.problem
-        variables = problem.layers.both[layer]
-        return Task(
-            ("prior", "likelihood")[layer],
-            variables,
-            self.census.sizes(variables),
+        step, later = self._steps[number], self._steps[number + 1 :]
+        task = Task(
+            ("prior", "likelihood")[step.layer],
+            step.variables,
+            self.census.sizes(step.variables),
             context,
             count,
-            self._needs,
+            self._needs(number),
             self._utilities,
-            self.doubts[layer],
-            (*self.seed, layer, *seed),
-            problem.observed,
+            self._doubt(step).lead,
+            (*self.seed, number, *seed),
+            self.problem.observed,
             self.axes,
             self.anchors[0] if self.anchors else None,
             self.strict,
             self.strict and self.checked,
             # Code that runs a scenario at a time may well loop over a count.
             reach=(1e100, 1e15 if self.batches else 1e5),
-            features=self.features,
+            antithetic=any(isinstance(doubt, Nested) for doubt in self.levels),
+            map=mapper,
+            features=self._surveys[number],
+        )
+        if not (variables := [variable for own in later for variable in own.variables]):
+            return task
+        sampled = any(own.method == "sample" for own in later)
+        task = replace(
+            task,
+            outcome=partial(self._risks, number + 1, mapper),
+            reach=(1e7 if sampled else 1e12, min(task.reach[1], 1e9)),
+            nested=True,
+            informed=any(variable.evidence for variable in variables),
+        )
+        if not self.axes:
+            return task
+        # On cells the rule is a staircase, whose ripples in v(θ) are not worth chasing.
+        affordable = 4e5 / math.prod(own.size for own in later) / 8
+        return replace(
+            task, most=count * max(3 * max(len(a.centres) for a in self.axes), affordable)
         )
 
-    def _integrate(self, task: Task, layer: int, tolerance: float) -> Points:
-        if self.methods[layer] == "sample":
+    def _doubt(self, step: Step) -> Doubt:
+        own = self.doubts[step.layer]
+        return step.doubt if isinstance(own, Nested) else own
+
+    def _placed(self, number: int, task: Task, wide: float = 0.0) -> Points:
+        step = self._steps[number]
+        if step.method == "sample":
             evidence = task.informed or any(variable.evidence for variable in task.variables)
-            aim = self.strict and (evidence or not task.doubt.trusting)
-            replicates = 2 if layer and self.methods[0] == "sample" else REPLICATES
-            scout = self.strict and not (self.simulates or evidence)
-            check = task.checked and not self.simulates and (not layer or task.seed[-1] == 0)
-            return sampling.sample(task, self.draws[layer], replicates, aim, scout, check)
-        if self.methods[layer] == "sum":
+            aim = task.strict and (evidence or not task.doubt.trusting)
+            scout = task.strict and not (self.simulates or evidence)
+            check = task.checked and not self.simulates and (not number or task.seed[-1] == 0)
+            return sampling.sample(task, step.draws, step.replicates, aim, scout, check)
+        if step.method == "sum":
             try:
                 return multiply(task)
             except NotFiniteError:
@@ -210,49 +312,84 @@ class Recipe:
                     "A variable is a table in some scenarios and has a density in others, so their "
                     "chances cannot be compared. Use one kind throughout."
                 ) from None
-        return quadrature.integrate(task, tolerance, self.panels, self.wide)
+        tolerance = step.share * self.tolerance
+        return quadrature.integrate(task, tolerance, self.panels, max(wide, self.wide))
+
+    def _integrate(self, task: Task, number: int, valued: bool) -> Points:
+        """One step's points. If they are `valued`, T for each row comes too."""
+        step, place = self._steps[number], partial(self._placed, number)
+        doubt = self._doubt(step)
+        if doubt.keep is not None and (valued or step.method != "sum"):
+            task, points = moments.balanced(task, doubt, place)
+        else:
+            points = place(task)
+        if step.method == "quadrature":
+            return points
+        informed = outcomes(task, points) if task.informed else None
+        points = sampling.value(task, points) if valued else points
+        if informed is not None:
+            evidence = np.broadcast_to(informed[0].log_mass, informed[1].size)
+            mass = normalise(points.logp + evidence.reshape(informed[1].shape))[1]
+            points = replace(points, logp=informed[1], log_mass=points.log_mass + mass)
+        return points
+
+    def _valued(self, task: Task, number: int) -> Points:
+        if (
+            number != self._first(1)
+            or self.methods[1] != "sum"
+            or not isinstance(self.doubts[1], Nested)
+        ):
+            return self._integrate(task, number, True)
+        # Tables are cheap to tilt level by level, even where one spans several.
+        points = self._layer(task, number)
+        columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
+        doubt = self.doubts[1].on(self.nesting(1, columns, points.logp))
+        whole = self._task(len(self._steps) - 1, task.context, task.count, task.seed)
+        return sampling.value(replace(whole, doubt=doubt, lenient=task.lenient), points)
+
+    def _first(self, layer: int) -> int:
+        return next(i for i, step in enumerate(self._steps) if step.layer == layer)
+
+    def _layer(self, task: Task, first: int) -> Points:
+        """A layer's points, from the task of its first step."""
+        points, layer = self._integrate(task, first, False), self._steps[first].layer
+        if not isinstance(self.levels[layer], Nested):
+            return points
+        points = marked(points, self._steps[first], outermost=not first)
+        for number, step in enumerate(self._steps):
+            if number <= first or step.layer != layer:
+                continue
+            known = {name: values[:, None] for name, values in task.context.items()}
+            known |= points.columns
+            parents = [name for variable in step.variables for name in task.parents(variable)]
+            plain = step.method == "sum" and not self.problem.layers.evidence
+            names = [k for k in [*parents, *self._needs(number) * (not plain)] if k in known]
+            rows = max((len(known[name]) for name in names), default=1) if plain else task.count
+            width = points.logp.shape[1]
+            context = contexts({name: known[name] for name in names}, rows, width)
+            inner = self._task(number, context, rows * width, (3, *task.seed[-1:]), task.map)
+            if points.importance is not None and not plain:
+                importance = np.reshape(task.importance, (-1, 1)) * points.importance
+                inner = replace(
+                    inner, importance=np.broadcast_to(importance, (rows, width)).ravel()
+                )
+            own = self._integrate(replace(inner, lenient=task.lenient), number, False)
+            points = marked(joined(points, own, rows), step, own)
+        return points
 
     def likelihood(
-        self,
-        theta: Columns,
-        count: int,
-        seed: Sequence[int],
-        *,
-        probing: bool = False,
-        valued: bool = False,
-        importance: Array = 1.0,
+        self, theta: Columns, count: int, seed: Sequence[int], importance: Array = 1.0
     ) -> Points:
-        """The likelihood's points for `count` values of θ. With `valued`, v(θ) comes too."""
-        task = replace(self._task(1, theta, count, seed), lenient=probing, importance=importance)
-        share = 1 if self.methods[0] == "sum" else 0.4
-        points = self._integrate(task, 1, share * self.tolerance)
-        return (
-            sampling.value(task, points) if valued and self.methods[1] != "quadrature" else points
+        """The likelihood's points for `count` values of θ."""
+        first = self._first(1)
+        return self._layer(
+            replace(self._task(first, theta, count, seed), importance=importance), first
         )
 
-    def plan(self, mapper: Callable[..., Iterable[Any]] = map) -> "Plan":
+    def plan(self, mapper: Mapper = map) -> "Plan":
         """Place the prior's points. `mapper` shares out the work that this takes."""
-        layers = self.problem.layers
-        task = replace(self._task(0, {}, 1, ()), map=mapper)
-        if layers.likelihood:
-            needs = {*self._needs, *(name for v in layers.likelihood for name in v.parents)}
-            names = [name for v in layers.prior for name in v.names if name in needs]
-            reach = (1e12 if self.methods[1] != "sample" else 1e7, min(task.reach[1], 1e9))
-            informed = any(variable.evidence for variable in layers.likelihood)
-            outcome = partial(self._risks, mapper)
-            task = replace(
-                task, needs=names, outcome=outcome, reach=reach, nested=True, informed=informed
-            )
-            if self.axes:
-                # On cells the rule is a staircase, whose ripples in v(θ) are not worth chasing.
-                task = replace(
-                    task,
-                    most=max(3 * max(len(a.centres) for a in self.axes), 4e5 / self.size(1) / 8),
-                )
-        points = self._integrate(task, 0, 0.6 * self.tolerance)
+        layers, points = self.problem.layers, self._layer(self._task(0, {}, 1, (), mapper), 0)
         raise_ruin(points.ruin, self.doubts, self.strict)
-        if self.methods[0] != "quadrature" and task.informed:
-            points.logp = outcomes(task, points)[1]
         if not (points.log_mass > -np.inf).all() or not (points.logp > -np.inf).any():
             raise InputError(
                 f"The values given, {layers.evidence}, cannot happen under the model, or belong to "
@@ -302,6 +439,10 @@ class Block:
     def shape(self) -> tuple[int, int]:
         return self.rows.stop - self.rows.start, self.points.logp.shape[1]
 
+    @cached_property
+    def nesting(self) -> Nesting | None:
+        return self.recipe.nesting(1, self.columns, self.points.logp)
+
     def following(self, policy: Policy) -> "Block":
         """The block under another decision, for a likelihood that names an action."""
         theta = {k: v[:, 0] for k, v in self.columns.items() if k not in self.points.columns}
@@ -337,6 +478,17 @@ class Plan:
 
     def __len__(self) -> int:
         return len(self.prior.logp)
+
+    @property
+    def nesting(self) -> Nesting | None:
+        if "nesting" not in self.memo:
+            self.memo["nesting"] = self.nested(1)
+        nesting: Nesting | None = self.memo["nesting"]
+        return nesting
+
+    def nested(self, fineness: int) -> Nesting | None:
+        columns = {name: values[None] for name, values in self.prior.columns.items()}
+        return self.recipe.nesting(0, columns, self.prior.logp[None], fineness)
 
     def rows(self, number: int) -> slice:
         return slice(number * len(self) // self.count, (number + 1) * len(self) // self.count)

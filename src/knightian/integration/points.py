@@ -56,6 +56,8 @@ class Task:
         most: the points at which quadrature stops refining.
         nested: whether `outcome` is itself an integral, and so is dear.
         informed: whether `outcome` weights the points by the likelihood of some evidence.
+        antithetic: whether sampled points come in mirrored pairs, which cancels the linear part of
+            their noise. Levels have few points each, and that noise would bias the T outside them.
     """
 
     layer: str
@@ -77,6 +79,7 @@ class Task:
     most: float = 6e6
     importance: Array = 1.0
     informed: bool = False
+    antithetic: bool = False
     # How far out the tails are probed: a value, and a count.
     reach: tuple[float, float] = (1e100, 1e15)
     map: Callable[..., Iterable[Any]] = map

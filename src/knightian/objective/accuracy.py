@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Doubt, Operator, Rows, normalise
+from knightian.doubts import Composition, Doubt, Operator, Rows, normalise
 from knightian.integration import tails
-from knightian.integration.plan import REPLICATES, Block, Plan, raise_ruin
+from knightian.integration.plan import Block, Plan, raise_ruin
 from knightian.integration.points import Points, Ruin, size_of
+from knightian.integration.steps import REPLICATES, halves_name
 from knightian.model.policies import Policy
 from knightian.objective import passes
 from knightian.objective.forms import Form, Given
@@ -20,6 +21,7 @@ from knightian.objective.sampling_error import Tail, critical, examine, variance
 from knightian.objective.workers import Workers
 
 NO_PARAMETERS = np.empty((1, 0))
+_FINER = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Assessment:
         bias: how much too few points of the likelihood may shift the value.
         data: the error from the user's fixed draws, which nothing here can reduce.
         unseen: what the features that no sample can reach may be worth.
+        deep_bias: the same as `bias`, for the levels that are sampled within another of their layer.
+        smoothing: the error of the regressions and bins that stand in for means given some columns.
         proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.
     """
@@ -46,15 +50,17 @@ class Assessment:
     tails: tuple[Tail, ...] = ()
     unseen: float = 0.0
     proposals: int = 0
+    deep_bias: float = 0.0
+    smoothing: float = 0.0
 
     @property
     def numerical(self) -> float:
-        return self.quadrature + float(np.hypot(*self.noise)) + self.bias
+        return self.quadrature + float(np.hypot(*self.noise)) + self.bias + self.deep_bias
 
     @property
     def error(self) -> float:
         sampled = float(np.hypot(np.hypot(*self.noise), self.data))
-        return self.quadrature + sampled + self.bias + self.unseen
+        return self.quadrature + sampled + self.bias + self.deep_bias + self.unseen + self.smoothing
 
 
 class _Rows(NamedTuple):
@@ -69,12 +75,13 @@ class _Rows(NamedTuple):
 
 
 def _half(points_index: Array, logp: Array, parity: int) -> Array:
-    own, mass = normalise(np.where(points_index % 2 == parity, logp, -np.inf))
+    own, mass = normalise(np.where(points_index == parity, logp, -np.inf))
     return np.where(mass[..., None] > -np.inf, own, logp)
 
 
 def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
+    operator = operator.on(block.nesting)
     points, risks, zero = block.points, rows.value[:, 0], np.zeros(block.shape[0])
     found = _Rows(
         risks,
@@ -89,12 +96,9 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     if not block.recipe.exact:
         found = found._replace(scale=size_of(u, points.logp, rows))
     index = (
-        points.replicate
-        if points.replicate is not None
-        else points.draws[0][0]
-        if points.draws
-        else None
+        points.replicate if points.replicate is not None or not points.draws else points.draws[0][0]
     )
+    index = points.columns.get(halves_name(1, False), None if index is None else index % 2)
     if index is not None:
         halves = [
             operator.rows(u, _half(index, points.logp, parity)).value[:, 0] for parity in (0, 1)
@@ -123,7 +127,7 @@ def _influence(operator: Operator, rows: Rows, u: Array, logp: Array) -> Array:
 def _by_draw(block: Block, form: Form, operator: Operator, prior: Array) -> list[tuple[Array, int]]:
     """Each of the likelihood's draws' influence on V, summed over θ, which may share them."""
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
-    influence = prior[:, None] * _influence(operator, rows, u, block.points.logp)
+    influence = prior[:, None] * _influence(operator.on(block.nesting), rows, u, block.points.logp)
     return [
         (np.bincount(np.broadcast_to(index, influence.shape).ravel(), influence.ravel()), chains)
         for index, chains in block.points.draws
@@ -133,7 +137,7 @@ def _by_draw(block: Block, form: Form, operator: Operator, prior: Array) -> list
 def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> Tail:
     """From the θ that matter most, with enough of them to have a tail to fit."""
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
-    points = block.points
+    points, operator = block.points, operator.on(block.nesting)
     count = 1 if points.draws and block.shape[1] >= 100 else -(-4000 // block.shape[1])
     chosen = np.argsort(-prior, kind="stable")[:count]
     arrays = [
@@ -160,7 +164,7 @@ class _Assessor:
         self, plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers
     ) -> None:
         self.plan, self.workers, self.form = plan, workers, Given(policy)
-        self.outer, self.inner = (doubt.operator() for doubt in doubts)
+        self.outer, self.inner = doubts[0].operator().on(plan.nesting), doubts[1].operator()
         parts = workers.over(plan, _measure, self.form, self.inner)
         self.found = _Rows(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
         self.rows = self.outer.rows(self.found.risks, plan.prior.logp)
@@ -207,6 +211,31 @@ class _Assessor:
         halved = float(self.outer.rows(self.found.halves, self.plan.prior.logp).value.mean())
         return abs(halved - self.value) * (10 if self.inner.kernel.reaches_worst else 1)
 
+    def _prior_bias(self, deep: bool = False) -> float:
+        """The same for a prior whose levels tilt the means of samples."""
+        prior = self.plan.prior
+        if (halves := prior.columns.get(halves_name(0, deep))) is None:
+            return 0.0
+        halved = [self.outer.rows(self.found.risks, _half(halves, prior.logp, i)) for i in (0, 1)]
+        return abs(float(np.mean([own.value for own in halved])) - self.value)
+
+    def _deep_bias(self) -> float:
+        if not self.plan.recipe.deep:
+            return 0.0
+        risks = np.concatenate(self.workers.over(self.plan, _deep, self.form, self.inner), -1)
+        halved = float(self.outer.rows(risks, self.plan.prior.logp).value.mean())
+        return abs(halved - self.value) + self._prior_bias(True)
+
+    def _smoothing(self) -> float:
+        """How far the value moves with twice the knots or bins, where a level's means need any."""
+        plan, risks = self.plan, self.found.risks
+        if not plan.recipe.estimates:
+            return 0.0
+        if isinstance(self.inner.kernel, Composition):
+            risks = np.concatenate(self.workers.over(plan, _finer, self.form, self.inner))
+        finer = self.outer.on(plan.nested(_FINER)).rows(risks, plan.prior.logp)
+        return abs(float(finer.value[0]) - self.value)
+
     def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
         arrays = [self.weights, self.baseline, self.influence]
         own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
@@ -240,7 +269,7 @@ class _Assessor:
             np.hypot(self.baseline @ found.scale, size_of(found.risks, prior.logp, self.rows))
         )
         errors = np.array(
-            [np.sum(prior.error), weights[weights > 0] @ found.quadrature[weights > 0]]
+            [np.sum(prior.error), np.abs(weights[weights != 0]) @ found.quadrature[weights != 0]]
         )
         sampled = np.equal(recipe.methods, "sample")
         quadrature, unseen = float(errors[~sampled].sum()), float(errors[sampled].sum())
@@ -252,6 +281,10 @@ class _Assessor:
             bias = self._bias()
         elif drawn:
             data += self._bias()
+        if recipe.methods[0] == "sample":
+            noise[0] += self._prior_bias()
+        else:
+            data += self._prior_bias()
         if census.simulates(layers.prior):
             checks.append(self._prior_tail()[0])
             noise[0] = noise[0] if checks[-1].reliable else np.inf
@@ -268,7 +301,25 @@ class _Assessor:
             tuple(checks),
             unseen,
             prior.proposals + int(found.proposals.max()),
+            self._deep_bias(),
+            self._smoothing(),
         )
+
+
+def _deep(block: Block, form: Form, operator: Operator) -> Array:
+    """v(θ) from each half of the deeper samples."""
+    (_, u, rows), points = passes.tilted(block, form, operator, NO_PARAMETERS), block.points
+    if (halves := points.columns.get(halves_name(1, True))) is None:
+        return rows.value.T
+    operator = operator.on(block.nesting)
+    return np.array([operator.rows(u, _half(halves, points.logp, i)).value[:, 0] for i in (0, 1)])
+
+
+def _finer(block: Block, form: Form, operator: Operator) -> Array:
+    u, logp = passes.tilted(block, form, operator, NO_PARAMETERS)[1], block.points.logp
+    return (
+        operator.on(block.recipe.nesting(1, block.columns, logp, _FINER)).rows(u, logp).value[:, 0]
+    )
 
 
 def _ruin(block: Block) -> Ruin | None:

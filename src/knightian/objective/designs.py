@@ -4,7 +4,9 @@ Parameters have the shape (cells, size). Per-scenario arrays start with (θ, x),
 may have length 1, and weights have both in full.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,15 @@ def _summed(weights: Array, *arrays: Array) -> tuple[Array, ...]:
     weights = weights.sum(tuple(i for i in (0, 1) if shape[i] == 1))
     flat = (np.broadcast_to(a, shape + a.shape[2:]).reshape(-1, *a.shape[2:]) for a in arrays)
     return np.ravel(weights), *flat
+
+
+def stacked(jacobians: Sequence[Any]) -> Any:
+    """Matrices, sparse or not, one below the other."""
+    if all(isinstance(own, np.ndarray) for own in jacobians):
+        return np.concatenate(jacobians)
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_array(own) for own in jacobians], format="csr")
 
 
 class Design:
@@ -39,6 +50,10 @@ class Design:
         if terms.shape[1] == 1:
             return weights.sum(1, keepdims=True) * terms[:, 0]
         return weights @ terms[0] if len(terms) == 1 else (weights[:, None] @ terms)[:, 0]
+
+    def jacobian(self, terms: Array, shape: tuple[int, int]) -> Any:
+        """Each scenario's terms in all the parameters, as the rows of a matrix."""
+        return np.broadcast_to(terms, (*shape, terms.shape[-1])).reshape(-1, terms.shape[-1])
 
     def gram(self, weights: Array, matrices: Array) -> Array:
         """Σ weight·matrix for each cell."""
@@ -81,6 +96,14 @@ class ByCell(Design):
         ]
         return np.stack(sums, -1).reshape(count, -1)
 
+    def jacobian(self, terms: Array, shape: tuple[int, int]) -> Any:
+        from scipy import sparse
+
+        own, size = super().jacobian(terms, shape), terms.shape[-1]
+        places = np.broadcast_to(self.cell, shape).reshape(-1, 1) * size + np.arange(size)
+        layout = own.ravel(), places.ravel(), size * np.arange(len(own) + 1)
+        return sparse.csr_array(layout, (len(own), self.count * size))
+
     def squares(self, weights: Array, terms: Array) -> Array:
         return self.gram(weights, terms[..., None] * terms[..., None, :])
 
@@ -110,6 +133,10 @@ class ByFeature(Design):
     def rows(self, weights: Array, terms: Array) -> Array:
         features = np.broadcast_to(self.features, weights.shape + self.features.shape[2:])
         return (features.mT @ (weights[..., None] * terms)).reshape(len(weights), -1)
+
+    def jacobian(self, terms: Array, shape: tuple[int, int]) -> Any:
+        products = self.features[..., None] * terms[..., None, :]
+        return super().jacobian(products.reshape(*products.shape[:2], -1), shape)
 
     def gram(self, weights: Array, matrices: Array) -> Array:
         weights, matrices, features = _summed(weights, matrices, self.features)

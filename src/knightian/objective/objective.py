@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Curvature, Doubt, Rows
+from knightian.doubts import Composition, Curvature, Doubt, Nested, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
 from knightian.model.actions import Choice
 from knightian.objective import passes
+from knightian.objective.designs import stacked
 from knightian.objective.differences import chunks
 from knightian.objective.forms import Form, Free, Parametric, Regime, Traced
 from knightian.objective.passes import Partial, Steps
@@ -27,6 +28,8 @@ _LOOP_COST = 1000
 _BATCHES = 32
 # Placing a scenario costs about this many, and a call that starts afresh this many in all.
 _REBUILDING, _OVERHEAD = 50, 3e5
+# With levels a cell's gain has no short cut. Beyond this many scenarios, its first order must do.
+_NESTED_EFFORT = 1e6
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
 
@@ -59,6 +62,8 @@ class Objective:
     def __init__(
         self, plan: Plan, form: Form, doubts: tuple[Doubt, Doubt], workers: Workers
     ) -> None:
+        if isinstance(doubts[0], Nested):
+            doubts = doubts[0].on(plan.nesting), doubts[1]
         self.plan, self.form, self.doubts, self.workers = plan, form, doubts, workers
         self.space, self.floor = form.space, 0.0
         self.operators = doubts[0].operator(), doubts[1].operator()
@@ -76,6 +81,18 @@ class Objective:
 
     def softened(self, floor: float) -> "Objective":
         return self._changed(floor=floor, operators=tuple(d.operator(floor) for d in self.doubts))
+
+    @property
+    def nested(self) -> bool:
+        """Whether either layer has levels."""
+        return any(isinstance(doubt, Nested) for doubt in self.doubts)
+
+    def shown(self) -> "Objective":
+        """With the adversary's own weights, where a regression makes them differ from V's slope."""
+        if not self.nested:
+            return self
+        doubts = tuple(own.shown() if isinstance(own, Nested) else own for own in self.doubts)
+        return self._changed(doubts=doubts, operators=tuple(d.operator(self.floor) for d in doubts))
 
     def under(self, doubt: Doubt) -> "Objective":
         """The same points and form, with this doubt in both layers."""
@@ -250,7 +267,10 @@ class Objective:
     def model(self, params: Array, steps: Steps) -> Model:
         survey, size = self.survey(params), self.space.size
         weights, outer = survey.rows.weights, None
-        if steps.wide is not None and len(self.plan) > 1 and not self.doubts[0].trusting:
+        kernel, logp = self.operators[0].kernel, self.plan.prior.logp
+        bends = steps.wide is not None and len(self.plan) > 1 and not self.doubts[0].trusting
+        apart = bends and isinstance(kernel, Composition) and params.size <= passes.MOST_COUPLED
+        if bends and not apart:
             outer = self.operators[0].curvature(survey.rows, survey.risks, self.plan.prior.logp)
         affine = self.proof.concave and self.proof.convex
         samples = 0 if affine else max(int((4e6 if self.proof.kinks else 1.5e5) / size**2), 128)
@@ -264,9 +284,12 @@ class Objective:
             )
 
         per_block = samples and max(samples // self.plan.count, 64)
-        parts = self._over(passes.derivatives, *shared, per_block, each=each)
-        total = Partial(*map(sum, zip(*parts, strict=True)))
+        parts = self._over(passes.derivatives, *shared, per_block, apart, each=each)
+        total = Partial(*map(sum, zip(*(own[:-1] for own in parts), strict=True)))
         across = total.across
+        if apart and isinstance(kernel, Composition):
+            slopes = stacked([own.slopes for own in parts])
+            across = across + kernel.gram(survey.risks, logp, self.floor, slopes, np.ones(1))
         if outer is not None and np.ndim(total.vectors) == 2 and params.size <= passes.MOST_COUPLED:
             factors = np.array([c[0] for c, _ in outer.corrections])
             across = across - (total.vectors.T * factors) @ total.vectors
@@ -299,7 +322,10 @@ class Objective:
     def gains(self, params: Array, candidates: Array) -> Array:
         """What V gains if one cell alone takes a candidate's action: exactly, if cells are few."""
         count, value = len(params), self.value(params)
-        if count == 1 or (count <= 16 and self.cost * count < 1e5):
+        acted = self.plan.recipe.problem.layers.acted
+        if self.nested and self.cost * count > _NESTED_EFFORT and count > 1 and not acted:
+            return self.changes(params, candidates)
+        if count == 1 or (count <= 16 and self.cost * count < 1e5) or self.nested:
             alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
             return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
         outer, logp = self.survey(params).rows._replace(weights=None), self.plan.prior.logp
@@ -326,8 +352,9 @@ class Objective:
         inner = np.concatenate(
             self._over(passes.charged, self.form, self.operators[1], params, self.doubts[1])
         )
-        weights = self.survey(params).rows.weights
-        return float(passes.charge(self.doubts[0], weights, inner, self.plan.prior.logp))
+        survey, logp = self.survey(params), self.plan.prior.logp
+        tilted = self.operators[0], survey.risks, survey.rows.weights
+        return float(passes.charge(self.doubts[0], *tilted, logp, inner))
 
 
 def _shape(block: Block) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Curvature, Doubt, Operator, Rows
+from knightian.doubts import Composition, Curvature, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block
 from knightian.integration.points import size_of
@@ -38,6 +38,7 @@ class Partial(NamedTuple):
         bend: the utility's own curvature, a matrix for each cell.
         within, across: the tilts' curvature inside each cell, and between cells.
         vectors: the block's share of the prior's corrections, to be squared once summed.
+        slopes: for a prior with levels, each θ's own slope.
     """
 
     slope: Array
@@ -46,6 +47,7 @@ class Partial(NamedTuple):
     within: Array = 0.0
     across: Array = 0.0
     vectors: Array = 0.0
+    slopes: Array = None
 
 
 def _utility(
@@ -95,7 +97,7 @@ def tilted(
             return block, u, rows
     here, u = next(utilities(block, form, params[None]))
     u = np.broadcast_to(u[0], here.shape)
-    rows = tilt(operator, u, here.points.logp)
+    rows = tilt(operator.on(here.nesting), u, here.points.logp)
     if here is block and block.recipe.size(0) * block.recipe.size(1) <= _REMEMBERED:
         block.memo["tilts"] = [(key, (u, rows)), *block.memo.get("tilts", ())[:2]]
     return here, u, rows
@@ -107,7 +109,8 @@ def risks(block: Block, form: Form, operator: Operator, candidates: Array, watch
         found = [tilted(block, form, operator, candidates[0])[2]]
     else:
         found = (
-            tilt(operator, u, here.points.logp) for here, u in utilities(block, form, candidates)
+            tilt(operator.on(here.nesting), u, here.points.logp)
+            for here, u in utilities(block, form, candidates)
         )  # type: ignore[assignment]
     parts = []
     for rows in found:
@@ -169,7 +172,7 @@ def inner_scale(
 
 def resample(weights: Array, count: int) -> Array:
     """Positions in proportion to the weights, evenly spaced through their sum."""
-    cumulative = np.cumsum(weights)
+    cumulative = np.cumsum(np.abs(weights))
     return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
 
 
@@ -180,19 +183,21 @@ def derivatives(
     params: Array,
     steps: Steps,
     bend_samples: int,
+    apart: bool,
     prior: Array,
     outer: Curvature | None,
 ) -> Partial:
     """The block's share of V's derivatives, given the prior's tilt and its curvature.
 
-    `bend_samples` is 0 for a utility that is affine, whose slope is then found only once.
+    `bend_samples` is 0 for a utility that is affine, whose slope is then found only once. Each
+    θ's slope is also kept `apart` if that is asked for.
     """
     _, u, rows = tilted(block, form, operator, params)
     design, utility = form.design(block), _utility(block, form)
     inputs, weights = design.spread(params), prior[:, None] * rows.weights
     narrow = None
     if isinstance(form, Traced):
-        slope = np.where(weights[..., None] > 0, form.tape(block, inputs).slopes(_ONE, True), 0.0)
+        slope = np.where(weights[..., None] != 0, form.tape(block, inputs).slopes(_ONE, True), 0.0)
     elif not bend_samples and block.memo.get("slope", (None,))[0] == form.token:
         slope = block.memo["slope"][1]
     elif form.linear:
@@ -219,7 +224,11 @@ def derivatives(
         found = found._replace(
             bend=_bend(block, form, design, narrow, steps, weights, bend_samples)
         )
-    coupled = params.size <= MOST_COUPLED
+    coupled, operator = params.size <= MOST_COUPLED, operator.on(block.nesting)
+    if apart:
+        single = block.shape[1] == 1
+        own = design.jacobian(slope, block.shape) if single else design.rows(rows.weights, slope)
+        found = found._replace(slopes=own)
     if block.shape[1] == 1:
         if outer is None:
             return found
@@ -227,8 +236,12 @@ def derivatives(
         return found._replace(
             within=design.squares(outer.diagonal[:, None], slope), vectors=np.array(vectors)
         )
-    inner = operator.curvature(rows, u, block.points.logp)
-    across = 0.0
+    across, inner = 0.0, Curvature(0.0)
+    if coupled and isinstance(operator.kernel, Composition):
+        slopes = design.jacobian(slope, block.shape)
+        across = operator.kernel.gram(u, block.points.logp, operator.floor, slopes, prior)
+    else:
+        inner = operator.curvature(rows, u, block.points.logp)
     if inner.corrections:
         found = found._replace(within=design.squares(prior[:, None] * inner.diagonal, slope))
     for factor, vector in inner.corrections if coupled else ():
@@ -333,14 +346,20 @@ def gains(
 def charged(block: Block, form: Form, operator: Operator, params: Array, doubt: Doubt) -> Array:
     """For each θ, the expected utility under the operator's tilt plus the doubt's true penalty."""
     here, u, rows = tilted(block, form, operator, params)
-    found = charge(doubt, rows.weights, u, here.points.logp)
+    found = charge(doubt, operator.on(here.nesting), u, rows.weights, here.points.logp)
     if isinstance(form, Traced):
         return found + form.tape(block, form.inputs(block, params)).slack(rows.weights)
     return found
 
 
-def charge(doubt: Doubt, weights: Array, u: Array, logp: Array) -> Array:
-    expected = np.where(weights > 0, weights * u, 0).sum(-1)
+def charge(
+    doubt: Doubt, operator: Operator, u: Array, weights: Array, logp: Array, other: Array = None
+) -> Array:
+    """The mean of u, or of some `other` values, under the `weights` that the operator gives u, plus
+    the doubt's true penalty for them."""
+    expected = np.where(weights != 0, weights * (u if other is None else other), 0).sum(-1)
+    if isinstance(operator.kernel, Composition):
+        return expected + operator.kernel.penalty(u, logp, operator.floor)
     if doubt.trusting or not doubt.xi:
         return expected
     return expected + doubt.xi * doubt.distance(weights, logp)

@@ -92,7 +92,7 @@ class Pilot:
     def _values(self, u: Array) -> Array:
         """Under the harsher doubt, with the scenarios as one layer."""
         logp = np.log(self.weights)
-        return np.min([passes.tilt(d.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
+        return np.min([passes.tilt(d.lead.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
 
     def scales(self, action: Array, unit: float) -> tuple[Array, Widths]:
         """How fast the utility can change along each coordinate, and the width of each kink that

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import TRUST, Doubt, normalise
+from knightian.doubts import TRUST, Composition, Doubt, Nesting, normalise
 from knightian.integration.plan import Block
 from knightian.objective import compiled, passes
 from knightian.objective.forms import Traced
@@ -156,7 +156,8 @@ class _Layout(NamedTuple):
 class ActionSurface(Surface):
     @cached_property
     def _compiled(self) -> bool:
-        return compiled.is_wanted(self.objective.scenarios * self.space.size)
+        objective = self.objective
+        return not objective.nested and compiled.is_wanted(objective.scenarios * self.space.size)
 
     @cached_property
     def _layout(self) -> _Layout:
@@ -167,6 +168,7 @@ class ActionSurface(Surface):
         blocks = objective.workers.over(plan, _leaves, utility)
         if len(plan) == 1:
             (leaves, logp), doubt = blocks[0], objective.doubts[1]
+            doubt = doubt.on(objective.workers.over(plan, _nesting)[0])
             parts = [(leaves, logp)]
         else:
             doubt = objective.doubts[0]
@@ -274,7 +276,10 @@ class ActionSurface(Surface):
             )
             if parts[0][1].diagonal is not None:
                 bend[np.diag_indices(len(bend))] -= weights @ joined("diagonal")
-            if len(logp) > 1 and not doubts[0].trusting:
+            within += sum(own.gram for _, own in parts)
+            if isinstance(outer.kernel, Composition):
+                within += outer.kernel.gram(risks, logp, outer.floor, known, np.ones(1))
+            elif len(logp) > 1 and not doubts[0].trusting:
                 diagonal, corrections = outer.curvature(rows, risks, logp)
                 centred = known - corrections[0][1] @ known if corrections else known
                 within += weighted_products(diagonal, centred, centred, among)
@@ -288,7 +293,9 @@ class ActionSurface(Surface):
             not doubt.trusting and not (doubt.smooth and xi > rounding.doubts * (1 + 1e-6))
             for doubt, xi in zip(doubts, least, strict=True)
         )
-        height = passes.charge(doubts[0], weights, joined("ceilings"), logp) if ceiling else np.inf
+        height = np.inf
+        if ceiling:
+            height = passes.charge(doubts[0], outer, risks, weights, logp, joined("ceilings"))
         return _Swept(
             x,
             value,
@@ -297,7 +304,7 @@ class ActionSurface(Surface):
             rounded,
             float(height),
             (*trail, (x[None], widths))[-_TRAIL:] if widths else (),
-            weights,
+            np.abs(weights),
         )
 
     def _samples(self, x: Array) -> float:
@@ -373,12 +380,17 @@ def _leaves(block: Block, utility: Utility) -> tuple[list[Array], Array]:
     return fixed_values(block, utility.leaves, utility.elementwise), block.points.logp
 
 
+def _nesting(block: Block) -> Nesting | None:
+    return block.nesting
+
+
 def _sweep_block(block: Block, request: Request, alone: bool, importance: Array) -> list[Summary]:
-    key = "strips", request.utility.output, request.compiled
-    if key not in block.memo:
-        block.memo[key] = strips(
-            request.utility, *_leaves(block, request.utility), block.shape[0], not request.compiled
-        )
+    # The groups of a tilt with levels are those of the whole block.
+    tiled = not request.compiled and block.nesting is None
+    if (key := ("strips", request.utility.output, tiled)) not in block.memo:
+        leaves, logp = _leaves(block, request.utility)
+        block.memo[key] = strips(request.utility, leaves, logp, block.shape[0], tiled)
+    request = request._replace(operator=request.operator.on(block.nesting))
     return _sweep_strips(block.memo[key], request, importance, alone)
 
 

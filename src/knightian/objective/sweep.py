@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Doubt, Operator, Rows
+from knightian.doubts import Composition, Doubt, Operator, Rows
 from knightian.objective.passes import GOLDEN, charge, tilt
 from knightian.trace.derivatives import Tape, Widths
+from knightian.trace.jacobians import finite
 from knightian.trace.utility import Utility
 
 # The numbers in a tile's largest temporary, and in its data. Smaller tiles spend their time in
@@ -70,6 +71,7 @@ class Summary(NamedTuple):
         diagonal: the curvature of the kinks in single coordinates, which needs no sample.
         centres, corrections: the mean slope under the tilt's curvature, and the rest of that
             curvature as factors and vectors.
+        gram: for a tilt with levels, its whole curvature, summed over the rows by their importance.
     """
 
     risks: Array
@@ -80,6 +82,7 @@ class Summary(NamedTuple):
     corrections: tuple[tuple[Array, Array], ...] = ()
     samples: tuple[Sample, ...] = ()
     ceilings: Array = None
+    gram: Array = 0.0
 
 
 def tile_size(utility: Utility, leaves: Sequence[Array], axis: int) -> int:
@@ -137,9 +140,9 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
             parts[i] = np.broadcast_to(parts[i], shape)
     u = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
     rows = tilt(operator, u, strip.logp)
-    risks = rows.value[:, 0]
+    risks, least_xi = rows.value[:, 0], rows.xi[:, 0]
     if not request.samples or not np.isfinite(risks).all():
-        return Summary(risks, rows.xi[:, 0])
+        return Summary(risks, least_xi)
 
     def total(method: Callable[[Tape, Array], Array], weights: Array) -> Array:
         if len(tapes) == 1:
@@ -152,8 +155,14 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         slopes, diagonal = total(Tape.slopes, rows.weights), None
     curvature, centres, corrections = None, slopes, ()
     samples: tuple[Sample, ...] = ()
+    gram = 0.0
     if request.bends:
-        if not operator.is_exponential and u.shape[1] > 1:
+        if isinstance(operator.kernel, Composition):
+            each = _each_slope(tapes, places, count, utility.size)
+            gram = operator.kernel.gram(u, strip.logp, operator.floor, each, importance)
+            # The sample is then for the utility's own curvature alone.
+            rows = rows._replace(xi=rows.xi + np.inf)
+        elif not operator.is_exponential and u.shape[1] > 1:
             curvature, centres, corrections = _curvature(
                 operator, rows, u, strip.logp, slopes, total
             )
@@ -163,10 +172,21 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         )
     ceilings = None
     if request.doubt is not None:
-        ceilings = charge(request.doubt, rows.weights, u, strip.logp) + total(
+        ceilings = charge(request.doubt, operator, u, rows.weights, strip.logp) + total(
             Tape.slack, rows.weights
         )
-    return Summary(risks, rows.xi[:, 0], slopes, diagonal, centres, corrections, samples, ceilings)
+    return Summary(risks, least_xi, slopes, diagonal, centres, corrections, samples, ceilings, gram)
+
+
+def _each_slope(tapes: Sequence[Tape], places: Sequence[slice], count: int, size: int) -> Array:
+    """A row for each scenario."""
+    parts = [
+        np.broadcast_to(
+            finite(tape.slopes(np.ones((1, 1)), True)), (count, own.stop - own.start, size)
+        )
+        for tape, own in zip(tapes, places, strict=True)
+    ]
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, 1)).reshape(-1, size)
 
 
 def _curvature(

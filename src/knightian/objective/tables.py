@@ -44,7 +44,7 @@ def _rises(
     prior: Array,
 ) -> Array:
     weights = prior[:, None] * passes.tilted(block, form, operator, x)[2].weights
-    chosen, own = np.flatnonzero(weights), weights[weights > 0]
+    chosen, own = np.flatnonzero(weights), weights[weights != 0]
     if share < 1 and len(chosen):
         count = int(share * weights.size) + 1
         chosen, counts = np.unique(passes.resample(weights.ravel(), count), return_counts=True)

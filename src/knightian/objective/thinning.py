@@ -33,9 +33,9 @@ class Thinned(Objective):
 
 
 def thinned(objective: Objective) -> Objective | None:
-    """`None` if the objective is small, or its points follow the decision."""
+    """`None` if the objective is small, or its points follow the decision or lie in groups."""
     plan, wanted = objective.plan, max(_FEWEST, _EACH * objective.space.size)
-    if plan.recipe.problem.layers.acted or objective.form.cells is not None:
+    if plan.recipe.problem.layers.acted or objective.form.cells is not None or objective.nested:
         return None
     width = objective.scenarios // len(plan)
     # Quadrature's points are placed, not drawn, and no part of them stands for the whole.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from knightian.backend import Array, arithmetic
-from knightian.doubts import Doubt, Operator, Rows, Tilt
+from knightian.doubts import Doubt, Operator, Tilt
 from knightian.errors import BreakdownError, InputError
 from knightian.integration.plan import Block
 from knightian.model.functions import Columns, unknown_name
@@ -23,6 +23,7 @@ from knightian.objective.objective import Objective
 from knightian.results import precision
 from knightian.results.datasets import as_dataset
 from knightian.results.detection import checked_count, error_rates, observations_needed, separation
+from knightian.results.expectation import NAME, Expectation, placed, with_function
 from knightian.results.marginals import (
     Marginal,
     Sample,
@@ -37,6 +38,9 @@ Result = TypeVar("Result")
 
 # Quantiles come from no more than this many scenarios, and this many numbers in all.
 _MOST_SCENARIOS, _MOST_VALUES = 200_000, 2_000_000
+# The points for a function's mean are laid this many times at most, each guided by the last. One
+# that is 0 at all of them is taken for an event this rare.
+_MOST_GUIDES, _RAREST = 4, 1e-30
 
 
 class Scenarios(NamedTuple):
@@ -74,17 +78,14 @@ class WorstCase:
         self, objective: Objective, params: Array, carried: Callable[[], bool] = lambda: True
     ) -> None:
         """`carried` says whether enough draws carry the worst case to put an error on it."""
-        self._objective, self._params, self._carried = objective, params, carried
+        self._objective, self._params, self._carried = objective.shown(), params, carried
         self._problem, self._census = objective.plan.recipe.problem, objective.plan.recipe.census
         self._names = [name for name in self._problem.layers.names if not name.startswith("_")]
 
-    def _describe(self, doubt: Doubt, rows: Rows, u: Array, logp: Array, points: Columns) -> Tilt:
-        # At a corner the weights come from a slightly rounded T, but the value is the exact one.
-        exact = doubt.operator().rows(u, logp)
-        visible = {name: values for name, values in points.items() if not name.startswith("_")}
-        tilt = doubt.describe(exact._replace(weights=rows.weights), u, logp, visible)
+    def _signed(self, tilt: Tilt) -> Tilt:
         sign = self._problem.origin.sign
-        return replace(tilt, value=sign * tilt.value, values=sign * tilt.values)
+        visible = {name: own for name, own in tilt.points.items() if not name.startswith("_")}
+        return replace(tilt, value=sign * tilt.value, values=sign * tilt.values, points=visible)
 
     @cached_property
     def prior(self) -> Tilt:
@@ -92,9 +93,10 @@ class WorstCase:
         objective = self._objective
         with objective.workers.session():
             survey, points = objective.survey(self._params), objective.plan.prior
-            return self._describe(
-                objective.doubts[0], survey.rows, survey.risks, points.logp, points.columns
-            )
+            # At a corner the weights come from a slightly rounded T, but the value is the exact one.
+            doubt, risks = objective.doubts[0], survey.risks
+            rows = doubt.operator().rows(risks, points.logp)._replace(weights=survey.rows.weights)
+            return self._signed(doubt.describe(rows, risks, points.logp, points.columns))
 
     def likelihood(self, i: int = 0) -> Tilt:
         """m* at the prior's i-th point."""
@@ -106,9 +108,9 @@ class WorstCase:
         i %= len(plan)
         number = plan.block_of(i)
         with objective.workers.session():
-            shared = objective.form, objective.operators[1], self._params, i
+            shared = objective.form, objective.operators[1], self._params, i, objective.doubts[1]
             (found,) = objective.workers.over(plan, _one_row, *shared, only=[number])
-            return self._describe(objective.doubts[1], *found)
+            return self._signed(found)
 
     def map(self, function: Callable[[Scenarios], Result]) -> list[Result]:
         """A summary of each block of scenarios, computed where the block is."""
@@ -136,6 +138,38 @@ class WorstCase:
         """How far `mean` may be from the truth, at about 95%. It is ∞ where that cannot be told."""
         self._check_mean(name)
         return self._components(name, lambda marginal: marginal.errors[1])
+
+    def expect(self, function: Callable[..., Any]) -> Expectation:
+        """The mean of a function of the variables and the actions, which may return a vector. Its
+        points are placed for it, so it may be a rare event or have a long tail."""
+        objective = self._objective
+        with objective.workers.session():
+            policy = objective.form.policy(self._params)
+            recipe = with_function(objective.plan.recipe, policy, function)
+            # Where the worst point itself counts, a new tail in the utility would be ruin.
+            steady = recipe.exact or any(own.kernel.reaches_worst for own in objective.operators)
+            implied = [] if steady else [own.xi for own in self.distortions if own.xi < np.inf]
+            xi, size = min(implied, default=objective.scale(self._params)), None
+            for _ in range(1 if steady else _MOST_GUIDES):
+                found = WorstCase(placed(objective, recipe, xi, size), NO_PARAMETERS, self._carried)
+                found._names, before = [NAME], size
+                size = found._mean_size()
+                if before is not None and np.allclose(np.log(size), np.log(before), 0, 1):
+                    break
+            baseline = found._components(NAME, lambda marginal: marginal.means[0])
+            return Expectation(found.mean(NAME), found.mean_error(NAME), baseline)
+
+    def _mean_size(self) -> Array:
+        def sums(block: Scenarios) -> Array:
+            sizes = {NAME: np.abs(block.columns[NAME])}
+            if (
+                np.isnan(sizes[NAME]).reshape(*sizes[NAME].shape[:2], -1).any(-1)
+                & (block.baseline > 0)
+            ).any():
+                raise InputError("The function is NaN in a scenario that can happen.")
+            return weighted_sums(sizes, block.baseline, block.worst)[NAME][1]
+
+        return np.maximum(sum(self.map(sums)), _RAREST)
 
     def _components(self, name: str, figure: Callable[[Marginal], float]) -> Any:
         figures = np.array([figure(marginal) for marginal in self._described[name]])
@@ -351,8 +385,8 @@ def _moments(block: Scenarios) -> Array:
 
 
 def _one_row(
-    block: Block, form: Form, operator: Operator, params: Array, i: int
-) -> tuple[Rows, Array, Array, Columns]:
+    block: Block, form: Form, operator: Operator, params: Array, i: int, doubt: Doubt
+) -> Tilt:
     here, u, rows = passes.tilted(block, form, operator, params)
     row = i - block.rows.start
     logp = np.broadcast_to(here.points.logp, u.shape)[row]
@@ -361,8 +395,10 @@ def _one_row(
         name: np.broadcast_to(a, u.shape + a.shape[2:])[row, live]
         for name, a in here.points.columns.items()
     }
-    own = Rows(*(field[row] for field in rows))
-    return own._replace(weights=own.weights[live]), u[row, live], logp[live], points
+    exact = doubt.operator().on(here.nesting and here.nesting.row(row)).rows(u[row], logp)
+    return doubt.describe(
+        exact._replace(weights=rows.weights[row, live]), u[row, live], logp[live], points
+    )
 
 
 def _summarise(

@@ -33,7 +33,7 @@ def along_switches(objective: Objective, x: Array) -> Array:
     count = search.allowance(objective, _EFFORT / max(len(free), 1), _FEWEST, _MOST)
     for _ in range(_MOST_ROUNDS):
         before = x
-        for j in free:
+        for j in free.tolist():
             x = _on_line(objective, utility, x, j, count)
         if not search.improves(objective, x, before):
             break

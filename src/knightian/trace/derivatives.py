@@ -113,7 +113,7 @@ class Tape:
                 waiting.setdefault(node, []).append([_gathered(gathers.pop(node), node.shape)])
             if not (parts := waiting.pop(node, None)):
                 continue
-            own = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
+            own: Factors = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
             if node in self.utility.forks:
                 own = _merged(own)
             found[node] = own
