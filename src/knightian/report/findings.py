@@ -8,6 +8,7 @@ import numpy as np
 from knightian.analysis.grid import Frontier
 from knightian.analysis.information import Information
 from knightian.analysis.path import LAYERS, Tradeoff
+from knightian.analysis.reversal import Reversal
 from knightian.analysis.tipping import TippingPoint
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.policies import Lookup
@@ -57,6 +58,28 @@ def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
     yield from phrases.bite_blocks(world, most)
     if not all(tail.reliable for tail in world.tails):
         yield Paragraph("few draws carry that worst case, so more could move this point.", True)
+
+
+def reversal_blocks(found: Reversal, most: int = 4) -> Iterator[Block]:
+    yield Heading("Nearest reversal")
+    old, new = map(phrases.decision_phrase, (found.bayes_policy, found.policy))
+    if not found.radius:
+        yield Paragraph(
+            f"On average {new} is as good as {old} already, so the least change in the model can "
+            "make it the better bet."
+        )
+        return
+    # The errors of exact sums and of quadrature are far below the digits shown.
+    error = found.error if found.error > 1e-4 * found.radius else 0
+    radius = f"{number(found.radius)} {phrases.margin(error)}".strip()
+    yield Paragraph(
+        f"If the model is off by a {type(found.doubt).__name__} divergence of {radius}, {new} can "
+        f"be as good on average as {old}, and beyond that better. The closest such world is "
+        f"below. {phrases.detectability(found.lead, 0, 'that world')}"
+    )
+    yield from phrases.bite_blocks(found.lead, most, "reversal", "the reversal")
+    if not all(tail.reliable for tail in found.lead.tails):
+        yield Paragraph("few draws carry that world, so more could move it.", True)
 
 
 def frontier_blocks(frontier: Frontier) -> Iterator[Block]:

@@ -177,16 +177,16 @@ def decision_phrase(policy: Policy, wobble: Array = 0.0) -> str:
     )
 
 
-def detectability(solution: Solution, layer: int) -> str:
+def detectability(solution: Solution, layer: int, world: str = "the worst case") -> str:
     observations = solution.worst_case.distortions[layer].observations
     what = "observation{}" if layer else "fresh draw{} of the parameters"
     one, many = map(("new row{}" if solution.origin.pooled else what).format, ("", "s"))
     if observations == math.inf:
-        return "No amount of data would tell the worst case from the baseline nine times in ten."
+        return f"No amount of data would tell {world} from the baseline nine times in ten."
     if observations < 1.5:
-        return f"A single {one} would usually tell the worst case from the baseline."
+        return f"A single {one} would usually tell {world} from the baseline."
     return (
-        f"It would take about {rough(round(observations))} {many} to tell the worst case from the "
+        f"It would take about {rough(round(observations))} {many} to tell {world} from the "
         "baseline nine times in ten."
     )
 
@@ -236,16 +236,21 @@ def exposed(solution: Solution) -> bool:
     return any(marginal.shift > 1e-9 for marginal in solution.worst_case.marginals)
 
 
-def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:
+def bite_blocks(
+    solution: Solution,
+    most: int = 8,
+    title: str = "worst case",
+    world: str = "the worst case for this decision",
+) -> Iterator[Block]:
     marginals = solution.worst_case.marginals
     if not exposed(solution):
         yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
         return
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]
-    yield Table(["", "baseline", "worst case", "shift"], rows)
+    yield Table(["", "baseline", title, "shift"], rows)
     rest = f" {len(marginals) - most:,} more move less." * (len(marginals) > most)
     yield Paragraph(
-        "Means, with 5% to 95% in brackets. The shift is how far the worst case for this decision "
+        f"Means, with 5% to 95% in brackets. The shift is how far {world} "
         f"moves the variable, in standard deviations.{rest}"
     )
     if heavy := [label(own.title) for own in marginals[:most] if not own.has_means]:

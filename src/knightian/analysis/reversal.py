@@ -1,0 +1,317 @@
+"""`nearest_reversal`: the closest distribution under which another decision is the better bet.
+
+A rival is better wherever the mean of the Bayes decision's lead over it is negative. So its radius
+is that of the least ball in which the lead's worst mean is 0. At the least of those radii no third
+decision is ahead of the two, or it would have a smaller one.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from knightian.analysis.path import crossing, family_of
+from knightian.analysis.tipping import is_discrete
+from knightian.backend import Array
+from knightian.doubts import KL, TRUST, Doubt
+from knightian.engine.job import Job
+from knightian.engine.keeping import keep
+from knightian.engine.verbs import evaluate_job, solve_job
+from knightian.errors import BreakdownError, ConvergenceError, InputError
+from knightian.model.actions import Choice
+from knightian.model.functions import Function
+from knightian.model.payoff import Payoff
+from knightian.model.policies import Constant
+from knightian.model.problem import Problem
+from knightian.model.scenarios import item
+from knightian.objective.forms import Free
+from knightian.objective.objective import Objective
+from knightian.results.solution import Solution
+from knightian.results.worst_case import WorstCase
+
+# Each decision takes a few passes over the scenarios, so ranges of whole numbers have a limit.
+_MOST_OPTIONS = 10_000
+# Where the points depend on the decision, this many of the closest rivals get points of their own.
+_FINALISTS = 24
+# Two utilities that differ by less than this share of their size differ only by rounding.
+_ROUNDING = 1e-13
+# A lead over a ruined rival counts as this many times the largest other. It moves the radius by
+# about the inverse, and an infinite one would leave nothing to tilt.
+_RUIN = 1e10
+# The search for a radius that is large enough starts with this factor, and squares it each time.
+_FIRST_STEP = 1.2
+_LARGEST_RADIUS = 1e300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reversal:
+    """The closest distribution under which the Bayes decision is no longer the best on average.
+
+    Attributes:
+        doubt: the ball that just reaches it.
+        policy, bayes_policy: the decision that draws level there, and the one that it catches.
+        lead: the Bayes decision under that ball, with its utility measured against the other's.
+    """
+
+    doubt: Doubt
+    policy: Constant
+    bayes_policy: Constant
+    lead: Solution
+
+    @property
+    def radius(self) -> float:
+        """Its divergence from the model. It is 0 if two decisions are tied already."""
+        return self.doubt.radius or 0.0
+
+    @property
+    def error(self) -> float:
+        """How far `radius` may be from the truth, at about 95%. It is 0 for exact sums."""
+        # The lead falls by ξ for each unit of radius.
+        error, xi = self.lead.error, self.worst_case.prior.xi
+        return error and (error / xi if 0 < xi < math.inf else math.inf)
+
+    @property
+    def decision(self) -> dict[str, Any]:
+        return self.policy.space.present(self.policy.action)
+
+    @property
+    def worst_case(self) -> WorstCase:
+        """The distribution itself. Its `prior` holds the variables of both layers."""
+        return self.lead.worst_case
+
+    def __repr__(self) -> str:
+        return f"Reversal(radius={self.radius:.6g}, decision={self.decision})"
+
+    def __str__(self) -> str:
+        from knightian.report.findings import reversal_blocks
+        from knightian.report.text import as_text
+
+        return as_text(reversal_blocks(self))
+
+    def _repr_html_(self) -> str:
+        from knightian.report.findings import reversal_blocks
+        from knightian.report.markup import as_html
+
+        return as_html(reversal_blocks(self))
+
+
+def nearest_reversal(
+    problem: Problem,
+    divergence: Doubt | Callable[..., Doubt] = KL,
+    *,
+    tolerance: float | None = None,
+    max_draws: int | None = None,
+    seed: int = 0,
+    client: Any = None,
+) -> Reversal | None:
+    """The distribution closest to the model under which another discrete decision has the best
+    expected utility, or `None` if no other is better in any scenario. The distance is that of the
+    joint distribution of all the variables.
+
+    Args:
+        divergence: a class such as `kn.KL`, or any doubt of the kind wanted.
+
+    The other arguments are those of `solve`.
+    """
+    family = family_of(divergence)
+    job = Job.checked(_pure(problem), None, None, tolerance, max_draws, seed, client)
+    with job.workers.session():
+        _check(job)
+        keep(job)
+        bayes = solve_job(job).policy.actions({}, 1)[0]
+        joint = replace(job, problem=_one_layer(job.problem))
+        return _Race(joint, Constant(job.problem.payoff.space, bayes), family).nearest()
+
+
+def _pure(problem: Problem) -> Problem:
+    """Without its lotteries, since none has a better mean than the best of its options."""
+    if not isinstance(problem, Problem) or not problem.payoff.space.lottery.any():
+        return problem
+    actions = problem.actions.items()
+    return problem.replace(
+        actions={k: Choice(a.options) if isinstance(a, Choice) else a for k, a in actions}
+    )
+
+
+def _one_layer(problem: Problem) -> Problem:
+    layers = problem.layers
+    return problem.with_layers(
+        replace(layers, prior=layers.prior + layers.likelihood, likelihood=())
+    )
+
+
+def _check(job: Job) -> None:
+    problem = job.problem
+    if problem.observed:
+        raise InputError(
+            "A nearest reversal is of one decision, and this problem has one for each value of "
+            f"{problem.observed[0]!r}. Pick a value with problem.given({problem.observed[0]}=...)."
+        )
+    if not is_discrete(job):
+        raise InputError(
+            "A nearest reversal needs a discrete decision, since any change in the model moves a "
+            "continuous one. Offer a few candidates as a kn.Choice, or use kn.frontier."
+        )
+    if problem.layers.acted:
+        raise InputError(
+            f"{min(problem.layers.acted)!r} depends on an action, so the decisions share no one "
+            "distribution to bend. Give each option its own variable, and pick among them in the "
+            "utility."
+        )
+
+
+class _Race:
+    """The Bayes decision against each rival, in a problem of one layer."""
+
+    def __init__(self, job: Job, bayes: Constant, family: Doubt) -> None:
+        self.job, self.bayes, self.family = job, bayes, family
+        plan = job.plan(replace(job.recipe, anchors=(bayes,)))
+        self.objective = Objective(plan, Free(bayes.space, None), (TRUST, TRUST), job.workers)
+        self.logp = plan.prior.logp
+
+    def nearest(self) -> Reversal | None:
+        rivals = self._rivals()
+        guesses = np.array([self._guess(rival) for rival in rivals])
+        rivals = rivals[np.argsort(guesses, kind="stable")]
+        found = self._least(rivals[: np.isfinite(guesses).sum()], self._on_shared_points, 1e-12)
+        if not self.job.recipe.exact:
+            first = [] if found is None else [tuple(found[1])]
+            finalists = dict.fromkeys([*first, *map(tuple, rivals[:_FINALISTS])])
+            precision = 1e-4 if self.job.sampled else 1e-8
+            found = self._least(np.array(list(finalists)), self._on_own_points, precision)
+        if found is None:
+            return None
+        doubt, rival = self.family.at(radius=found[0]), found[1]
+        lead = evaluate_job(replace(self._against(rival), ambiguity=doubt), self.bayes)
+        return Reversal(doubt, Constant(self.bayes.space, rival), self.bayes, lead)
+
+    def _rivals(self) -> Array:
+        space, own = self.bayes.space, self.bayes.action
+        if space.size == 1 and not space.unordered.any() and self.objective.proof.concave:
+            # A mean of concave functions is concave, so a neighbour is the first to draw level.
+            options = own + np.array([[-1.0], [1.0]])
+            return options[space.feasible(options)]
+        listed = (len(a.options) for a in space.actions.values() if isinstance(a, Choice))
+        options = space.options(most := max([_MOST_OPTIONS, *listed]))
+        if options is None:
+            raise InputError(
+                f"A nearest reversal compares every decision, and there are more than {most:,}. "
+                "Tighten the bounds, or offer the candidates as a kn.Choice."
+            )
+        return options[(options != own).any(-1)]
+
+    @cached_property
+    def _ours(self) -> Array:
+        return self.objective.survey(self.bayes.action[None]).risks
+
+    def _leads(self, rival: Array) -> tuple[Array, float]:
+        """The lead at each shared point, and what stands for it where the rival is ruined."""
+        leads = self._ours - self.objective.survey(rival[None]).risks
+        leads[np.abs(leads) <= _ROUNDING * np.abs(self._ours)] = 0
+        if np.isfinite(leads).all():
+            return leads, math.inf
+        cap = _RUIN * float(np.abs(leads[np.isfinite(leads)]).max(initial=0) or 1)
+        # A divergence such as Burg's cannot rule a scenario out at any price.
+        if not np.isfinite(self.family.distance(np.array([1.0, 0.0]), np.log([0.5, 0.5]))):
+            return np.full_like(leads, cap), cap
+        return np.minimum(leads, cap), cap
+
+    def _guess(self, rival: Array) -> float:
+        """The radius if the lead were normal, or ∞ if the rival is nowhere better."""
+        leads, p = self._leads(rival)[0], np.exp(self.logp)
+        if leads.min() >= 0:
+            return math.inf
+        leads = leads / np.abs(leads).max()
+        mean = p @ leads
+        return float(np.fmin(mean**2 / (2 * p @ (leads - mean) ** 2), _LARGEST_RADIUS))
+
+    def _on_shared_points(self, rival: Array) -> Callable[[Doubt], float]:
+        leads = self._leads(rival)[0]
+        if np.exp(self.logp) @ (leads - _ROUNDING * np.abs(self._ours)) <= 0:
+            return lambda doubt: 0.0 if doubt.trusting else -1.0
+        return lambda doubt: float(doubt.operator().rows(leads, self.logp).value[0])
+
+    def _on_own_points(self, rival: Array) -> Callable[[Doubt], float]:
+        job = self._against(rival)
+        rounding = _ROUNDING * float(np.exp(self.logp) @ np.abs(self._ours))
+
+        def lead(doubt: Doubt) -> float:
+            own = replace(job, ambiguity=doubt)
+            try:
+                valued = own.value(self.bayes, own.recipe, grow=doubt.radius != math.inf)
+            except BreakdownError as error:
+                if doubt.radius == math.inf:
+                    return -math.inf
+                raise BreakdownError(
+                    f"No reversal is nearest by {type(doubt).__name__}: a change as small as you "
+                    f"like, far in a tail, makes {self.bayes.space.present(rival)} the better "
+                    "bet. Use kn.ChiSquare, which needs only a finite variance, or bounded "
+                    "distributions."
+                ) from error
+            return 0.0 if abs(valued.value) <= rounding else valued.value
+
+        return lead
+
+    def _against(self, rival: Array) -> Job:
+        """The job with each utility measured against the rival's."""
+        problem, space = self.job.problem, self.bayes.space
+        utility = problem.payoff.utility
+        theirs = {
+            name: item(action.column(rival[None, space.slices[name]])[0])
+            for name, action in space.actions.items()
+            if name in utility.names
+        }
+        call = partial(_relative, utility.call, theirs, self._leads(rival)[1])
+        parts = [part for part in (problem.prize, problem.utility) if callable(part)]
+        relative = Function(call, utility.names, utility.role, parts)
+        return replace(self.job, problem=problem.with_payoff(Payoff(space, relative)))
+
+    def _least(
+        self,
+        rivals: Iterable[Array],
+        leading: Callable[[Array], Callable[[Doubt], float]],
+        precision: float,
+    ) -> tuple[float, Array] | None:
+        """One look at the least radius so far shows whether a rival needs a search of its own."""
+        found = None
+        for rival in rivals:
+            under = leading(rival)
+            lead = cache(lambda radius, under=under: under(self.family.at(radius=radius)))
+            least = math.inf if found is None else found[0]
+            with suppress(*[ConvergenceError] * (found is None)):  # The support's end may be unseen.
+                if lead(least) >= 0:
+                    continue
+            guess = self._guess(rival)
+            radius = _root(lead, min(guess if 0 < guess < math.inf else 1.0, least), precision)
+            if radius < least:
+                found = radius, rival
+            if radius == 0:
+                break
+        return found
+
+
+def _relative(
+    utility: Callable[..., Any], theirs: Mapping[str, Any], cap: float, /, **values: Any
+) -> Any:
+    lead = utility(**values) - utility(**{**values, **theirs})
+    return lead if cap == math.inf else np.where(lead < cap, lead, cap)
+
+
+def _root(lead: Callable[[float], float], guess: float, precision: float) -> float:
+    """The least radius at which a falling lead is negative, or ∞ if there is none."""
+    if lead(0.0) <= 0:
+        return 0.0
+    inside, outside, step = guess, guess, _FIRST_STEP
+    while lead(outside) >= 0:
+        if outside >= _LARGEST_RADIUS:
+            return math.inf
+        inside, outside, step = outside, min(outside * step, _LARGEST_RADIUS), step * step
+    while lead(inside) < 0:
+        if inside <= 1 / _LARGEST_RADIUS:
+            return 0.0
+        inside, outside, step = max(inside / step, 1 / _LARGEST_RADIUS), inside, step * step
+    return crossing(lambda radius: -lead(radius), inside, outside, precision)[1]
