@@ -12,7 +12,7 @@ assess() {
         --parameters "$data/savi_params.csv" --wtp 10000 --relative-to costs1 "$@"
 }
 
-echo "== At full trust, with the least doubt that would change the decision"
+echo "== At full trust, with the least doubt that would change the decision, and the nearest reversal"
 assess
 
 echo

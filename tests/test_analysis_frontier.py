@@ -1,6 +1,7 @@
 """Frontiers and tipping points, against closed forms and SciPy."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,52 @@ def test_the_first_change_is_found_when_the_decision_changes_back():
         return np.diff(certainty(table[["A", "B"]], xi, table["p"]))[0]
 
     assert kn.tipping_point(problem, "ambiguity").xi == pytest.approx(optimize.brentq(lead, 2, 99))
+
+
+def in_ball(values, radius):
+    """The worst mean within a KL radius, by the dual."""
+    found = optimize.minimize_scalar(
+        lambda t: np.exp(t) * radius - certainty(values, np.exp(t)),
+        bounds=(-10, 20),
+        options={"xatol": 1e-10},
+    )
+    return -found.fun
+
+
+def test_savi3_tips_within_a_narrow_range_of_radii():
+    paths = [Path(__file__).parents[1] / f"examples/data/savi3_{x}.csv" for x in ("cost", "effect")]
+    cost, effect = (pd.read_csv(path).to_numpy() for path in paths)
+    first, second, _ = (20_000 * effect - cost).T
+
+    def lead(radius):
+        return in_ball(first, radius) - in_ball(second, radius)
+
+    assert lead(2.6) < 0 < lead(2.2)
+    tip = kn.tipping_point(kn.Problem.from_psa(*paths, 20_000))
+    assert tip.radius == pytest.approx(optimize.brentq(lead, 1, 2.2), rel=1e-6)
+
+
+@pytest.mark.parametrize("form", ["rows", "models", "signal"])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rival_that_only_just_gets_ahead_is_found_as_by_a_fine_sweep(seed, form):
+    rng, xis = np.random.default_rng(seed), np.geomspace(1e3, 1e-3, 4000)
+    while True:
+        u, p = rng.normal(size=(6, 2)), rng.dirichlet(np.ones(6))
+        u -= p @ u
+        lead = np.diff(-xis * special.logsumexp(-u[..., None] / xis, 0, p[:, None, None]), axis=0)[0]
+        if lead.max() > max(lead[0], lead[-1]) + 0.02:
+            break
+    handicap = lead.max() * (1 - 1e-4)
+    ahead = np.flatnonzero(lead > handicap)
+    assert xis[ahead[0]] / xis[ahead[-1]] < 1.2
+    table = pd.DataFrame({"A": u[:, 0], "B": u[:, 1] - handicap, "twin": u[:, 0] - 1e-9, "p": p})
+    options = {"rows": {}, "models": {"model": "z"}, "signal": {"signal": "z"}}[form]
+    if options:  # Elsewhere the actions are level, or A is plainly the best.
+        other = pd.DataFrame({"A": [1, 1], "B": int(form == "models"), "twin": 1 - 1e-9, "p": 1})
+        table = pd.concat([table.assign(z="here"), other.assign(z="elsewhere")])
+    problem = kn.Problem.from_table(table, weight="p", exact=True, **options)
+    tip = kn.tipping_point(problem, "misspecification")
+    assert xis[ahead[0]] <= tip.xi <= xis[ahead[0] - 1]
 
 
 def test_the_nearest_of_many_rivals_takes_over():

@@ -83,6 +83,41 @@ def test_no_doubt_gives_bayes_and_its_tipping_point(solved, capsys):
     assert "12.163" in capsys.readouterr().out
 
 
+def test_a_choice_that_never_tips_is_shown_with_its_nearest_reversal(solved, capsys):
+    Path("close.csv").write_text("A,plan B\n0,-1\n50,52\n103,100\n")
+    found = solved("close.csv --exact")
+    assert found["tipping_point"] == {"ambiguity": None}
+    reversal = {"radius": approx(0.0520068, abs=1e-7), "error": 0, "decision": {"action": "plan B"}}
+    assert found["nearest_reversal"] == reversal
+    assert main(["solve", "close.csv", "--exact"]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert text.index("No tipping point") < text.index("Nearest reversal") < text.index("0.05201")
+    assert "any amount" not in text
+    assert "--relative-to 'plan B'" in text
+    # Against that comparator, the ball that tips the decision is the one that reverses it.
+    assert main(["solve", "close.csv", "--exact", "--relative-to", "plan B"]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "a radius of 0.05201" in text
+    assert "--relative-to" not in text
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "said", "unsaid"),
+    [
+        ("A,B\n0,4\n10,4\n", "", "Nearest reversal", "--relative-to"),
+        ("A,B\n0,4\n10,3\n", "--mixed", "Nearest reversal", "--relative-to"),
+        ("A,B\n5,4\n10,8\n", "--minimize", "better in any scenario", "Nearest reversal"),
+        ("z,A,B\nx,5,4\nx,9,8\ny,1,2\ny,3,5\n", "--signal z", "--relative-to", "any amount"),
+    ],
+)
+def test_what_is_said_beside_the_tipping_point(table, options, said, unsaid, capsys):
+    Path("own.csv").write_text(table)
+    assert main(["solve", "own.csv", "--exact", *options.split()]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert said in text
+    assert unsaid not in text
+
+
 @pytest.mark.parametrize("line", ["layers.csv --model m", "newsvendor.py", "square.py"])
 def test_no_tipping_point_is_not_an_error(line, capsys):
     assert main(["solve", *line.split()]) == 0

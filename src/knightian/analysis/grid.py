@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from knightian.analysis import psa
+from knightian.analysis.holdout import Holdout
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, Point, Tradeoff
 from knightian.backend import Array
 from knightian.doubts import KL, Doubt
@@ -85,14 +86,17 @@ class Frontier:
             row |= {f"{title} at {at}" if at else title: own[i] for title, own in found.items()}
         return row
 
+    def _row(self, cell: Cell) -> dict[str, Any]:
+        doubts = self.doubts(cell)
+        row: dict[str, Any] = dict(zip(LAYERS, doubts, strict=True))
+        return row | {f"xi{n}": _xi(doubt) for n, doubt in enumerate(doubts, start=1)}
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each pair of doubts, with their `xi1` and `xi2`, the decision and its `value`.
         Where every decision breaks down the value is infinite, and the decision is missing."""
         rows = []
         for cell in self.cells:
-            doubts, point = self.doubts(cell), self.points.get(cell)
-            row: dict[str, Any] = dict(zip(LAYERS, doubts, strict=True))
-            row |= {f"xi{n}": _xi(doubt) for n, doubt in enumerate(doubts, start=1)}
+            row, point = self._row(cell), self.points.get(cell)
             if point is None:
                 value = -np.inf if isinstance(self.failures[cell], BreakdownError) else np.nan
             else:
@@ -113,6 +117,27 @@ class Frontier:
         found = {c: self.path.tradeoff(self.points[c], self.doubts(c)) for c in order}
         rows = [found.get(cell, (np.nan,) * 3) for cell in self.cells]
         return self.to_frame().join(pd.DataFrame(rows, columns=Tradeoff._fields))
+
+    def validate(self, folds: Any = 5, name: str | None = None) -> pd.DataFrame:
+        """A row for each pair of doubts, with how its decisions did on draws that they were not
+        fitted to: the utility's `mean`, that mean's `standard_error`, and the `tail`, which is the
+        mean of the worst 5%. They are NaN where some fold has no decision.
+
+        Args:
+            folds: how many; or a splitter such as scikit-learn's `TimeSeriesSplit`; or a list of
+                pairs of row positions, those to fit on and those to score.
+            name: a variable of the table to hold rows out of. By default that is the likelihood's
+                table of draws, or else the prior's.
+        """
+        with self.path.job.workers.session():
+            holdout = Holdout(self.path.job, folds, name)
+
+            def fit(job: Job) -> list[Policy | None]:
+                found = trace(Path(job), self.ambiguity, self.misspecification, lenient=True).points
+                return [found[cell].policy if cell in found else None for cell in self.cells]
+
+            scores = holdout.scores(fit)
+        return pd.DataFrame(map(self._row, self.cells)).join(pd.DataFrame(scores))
 
     def by_wtp(self, wtp: Iterable[float] | None = None) -> pd.DataFrame:
         """For a PSA, the best strategy with a row for each ξ and a column for each willingness

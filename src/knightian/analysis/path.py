@@ -71,8 +71,13 @@ class Path:
     def menu(self, doubts: Doubts) -> tuple[Menu, Doubt]:
         """For a problem with `options`, their menu and the doubt to put to it."""
         job = self.under(doubts)
+        assert self.options is not None
         if self._menu is None or self._menu[0] != job.doubts[1]:
             self._menu = job.doubts[1], Menu(job, self.options)
+            # A search comes back to these, by when the menu may be another doubt's.
+            if job.doubts[0].trusting:
+                for option, mean in zip(self.options, self._menu[1].means.tolist(), strict=True):
+                    self._values[option.tobytes(), doubts] = mean
         return self._menu[1], job.doubts[0]
 
     def solve(self, doubts: Doubts, hint: Policy | None = None) -> Solution:

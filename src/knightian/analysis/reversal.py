@@ -79,6 +79,10 @@ class Reversal:
         return self.policy.space.present(self.policy.action)
 
     @property
+    def bayes_decision(self) -> dict[str, Any]:
+        return self.policy.space.present(self.bayes_policy.action)
+
+    @property
     def worst_case(self) -> WorstCase:
         """The distribution itself. Its `prior` holds the variables of both layers."""
         return self.lead.worst_case
@@ -231,13 +235,10 @@ class _Race:
 
     def _on_shared_points(self, rival: Array) -> Callable[[Doubt], float]:
         leads = self._leads(rival)[0]
-        if np.exp(self.logp) @ (leads - _ROUNDING * np.abs(self._ours)) <= 0:
-            return lambda doubt: 0.0 if doubt.trusting else -1.0
         return lambda doubt: float(doubt.operator().rows(leads, self.logp).value[0])
 
     def _on_own_points(self, rival: Array) -> Callable[[Doubt], float]:
         job = self._against(rival)
-        rounding = _ROUNDING * float(np.exp(self.logp) @ np.abs(self._ours))
 
         def lead(doubt: Doubt) -> float:
             own = replace(job, ambiguity=doubt)
@@ -252,7 +253,7 @@ class _Race:
                     "bet. Use kn.ChiSquare, which needs only a finite variance, or bounded "
                     "distributions."
                 ) from error
-            return 0.0 if abs(valued.value) <= rounding else valued.value
+            return valued.value
 
         return lead
 
@@ -277,20 +278,20 @@ class _Race:
         precision: float,
     ) -> tuple[float, Array] | None:
         """One look at the least radius so far shows whether a rival needs a search of its own."""
-        found = None
+        found, rounding = None, _ROUNDING * float(np.exp(self.logp) @ np.abs(self._ours))
         for rival in rivals:
             under = leading(rival)
             lead = cache(lambda radius, under=under: under(self.family.at(radius=radius)))
             least = math.inf if found is None else found[0]
             with suppress(*[ConvergenceError] * (found is None)):  # The support's end may be unseen.
-                if lead(least) >= 0:
+                if lead(least) >= (0 if self.job.recipe.exact else -rounding):
                     continue
+            if lead(0.0) <= rounding:
+                return 0.0, rival
             guess = self._guess(rival)
             radius = _root(lead, min(guess if 0 < guess < math.inf else 1.0, least), precision)
             if radius < least:
                 found = radius, rival
-            if radius == 0:
-                break
         return found
 
 
@@ -303,8 +304,6 @@ def _relative(
 
 def _root(lead: Callable[[float], float], guess: float, precision: float) -> float:
     """The least radius at which a falling lead is negative, or ∞ if there is none."""
-    if lead(0.0) <= 0:
-        return 0.0
     inside, outside, step = guess, guess, _FIRST_STEP
     while lead(outside) >= 0:
         if outside >= _LARGEST_RADIUS:

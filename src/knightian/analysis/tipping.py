@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from knightian.analysis.overtaking import most_between, rivals_of
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, crossing, family_of, in_layer
+from knightian.backend import Array
 from knightian.doubts import KL, Doubt
 from knightian.engine.job import Job
 from knightian.engine.verbs import evaluate_job
@@ -17,6 +20,16 @@ from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.problem import Problem
 from knightian.results import decisions
 from knightian.results.solution import Solution
+
+# Over a step this short, as a ratio of levels, a lead changes about as it does beside the step.
+# That clears a near twin, whose lead is too small for any bound to settle.
+_SHORT = 1.1
+# The shortest step that is halved, on exact sums and on integrals, which cost more and are noisy.
+_FINEST_EXACT, _FINEST = 1 + 1e-7, 1.05
+# A step that ends in a change may hold an earlier one too, until it is this short.
+_FINEST_TIPPED = 1.001
+# A step that ends at ξ = 0 is split at this share of its start, down to the scale's rounding.
+_TOWARD_ZERO, _ROUNDING = 1 / 8, 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +54,10 @@ class TippingPoint:
     def radius(self) -> float | None:
         """The least radius that changes the decision, or `None` if none does. A ball gives each
         decision its own ξ, so this is not the divergence of the worst case at `xi`."""
-        search = _Search(self._search.path, self.layer, self._search.family, ball=True)
-        found = search.run()
+        path = self._search.path
+        with path.job.workers.session():
+            search = _Search(path, self.layer, self._search.family, ball=True)
+            found = search.run()
         return None if found is None else search.doubt(found[0]).radius
 
     @property
@@ -116,13 +131,15 @@ def is_discrete(job: Job) -> bool:
 
 
 def find_tipping_point(path: Path, layer: str, family: Doubt) -> TippingPoint | None:
-    search = _Search(path, layer, family, ball=False)
-    found = search.run()
+    with path.job.workers.session():
+        search = _Search(path, layer, family, ball=False)
+        found = search.run()
     return None if found is None else TippingPoint(layer, *found, search)
 
 
 class _Search:
-    """Walks from trust toward max-min. `level` is ξ, or for a ball what a normal's ξ would be."""
+    """Walks from trust toward max-min, and halves any step within which a rival could lead.
+    `level` is ξ, or for a ball what a normal's ξ would be."""
 
     def __init__(self, path: Path, layer: str, family: Doubt, ball: bool) -> None:
         self.path, self.layer, self.family, self.ball = path, layer, family, ball
@@ -133,8 +150,12 @@ class _Search:
         else:
             self.precision = 1e-4 if path.job.sampled else 1e-8
         # A gain below this is rounding, or the integrals' error.
-        self.slack = 1e-14 * (self.scale + abs(path.bayes.value))
+        self.slack = _ROUNDING * (self.scale + abs(path.bayes.value))
         self.slack += 0 if recipe.exact else 1e-7 * self.scale
+        self.rivals = rivals_of(path)
+        # Doubt only lowers a value, so each rival's last one bounds all that follow.
+        self.ceilings = self._values(math.inf, self.rivals)
+        self._found: dict[float, Policy | None] = {}
 
     def doubt(self, level: float) -> Doubt:
         if not self.ball:
@@ -147,33 +168,70 @@ class _Search:
     def _lead(self, rival: Policy, doubts: Doubts) -> float:
         return self.path.value(rival, doubts) - self.path.value(self.bayes, doubts)
 
+    def _values(self, level: float, policies: list[Policy]) -> Array:
+        """NaN stands for a value that cannot be had."""
+        values = np.full(len(policies), np.nan)
+        if math.isnan(level):
+            return values
+        doubts = TRUSTING if level == math.inf else self._doubts(level)
+        for i, policy in enumerate(policies):
+            with suppress(ConvergenceError):
+                values[i] = self.path.value(policy, doubts)
+        return values
+
     def _rival(self, level: float) -> Policy | None:
         """A decision that beats Bayes's at this level."""
-        doubts = self._doubts(level)
-        best = self.path.best(doubts).policy
-        if isinstance(best, Constant) and decisions.alike(best, self.bayes, {}):
-            return None
-        return best if self._lead(best, doubts) > self.slack else None
+        if level not in self._found:
+            doubts = self._doubts(level)
+            best = self.path.best(doubts).policy
+            same = isinstance(best, Constant) and decisions.alike(best, self.bayes, {})
+            self._found[level] = None if same or self._lead(best, doubts) <= self.slack else best
+        return self._found[level]
 
     def _levels(self, top: float) -> Iterator[float]:
-        """The decision may change and change back, so the steps are short where that is likely."""
-        cheap, level = self.path.options is not None, top
+        """Where rivals are too many to follow, only short steps can find a passing change."""
+        level = top
         while level > self.scale * (1e-6 if self.path.job.recipe.exact else 1e-2):
-            busy = 0.03 < level / self.scale < 30
-            level /= (1.25 if cheap else 1.6) if busy else 3
+            level /= 1.6 if 0.03 < level / self.scale < 30 else 3
             yield level
         yield 0.0
 
     def _top(self) -> float:
         """A level above which nothing happens. No rival is worth more than its plain mean."""
-        path, level = self.path, 30 * self.scale
-        if path.options is None:
-            return level
-        runner_up = np.sort(np.r_[-np.inf, path.menu(TRUSTING)[0].means])[-2]
-        level = self.scale / 4
-        while level < 1e7 * self.scale and path.value(self.bayes, self._doubts(level)) < runner_up:
+        if not self.rivals:
+            return 30 * self.scale
+        runner_up, level = np.fmax.reduce(self.ceilings), self.scale / 4
+        while level < 1e7 * self.scale and self._values(level, [self.bayes])[0] < runner_up:
             level *= 2
         return level
+
+    def _may_hide(self, levels: list[float]) -> bool:
+        """Whether a rival could lead between the middle two of these four levels."""
+        floor = self._values(levels[2], [self.bayes])[0] + self.slack
+        close = np.flatnonzero(self.ceilings > floor)
+        self.ceilings[close] = self._values(levels[1], [self.rivals[i] for i in close])
+        if not (rivals := [self.rivals[i] for i in close if self.ceilings[i] > floor]):
+            return False
+        values = np.array([self._values(level, [self.bayes, *rivals]) for level in levels])
+        ours, theirs = values[:, :1], values[:, 1:]
+        if self.ball:
+            most = most_between(np.divide(self.scale, levels) ** 2, -ours, -theirs)
+        else:
+            most = most_between(levels, theirs, ours)
+        leads = theirs - ours
+        local = np.maximum(*leads[1:3]) + np.fmax.reduce(np.abs(np.diff(leads, axis=0)))
+        # A twin's lead is 0 all along.
+        twins = np.fmax.reduce(np.abs(leads)) <= self.slack
+        most = np.fmin(most, local) if levels[1] < _SHORT * levels[2] else most
+        return bool(((most > self.slack) & ~twins & (leads[1:3] <= self.slack).all(0)).any())
+
+    def _middle(self, safe: float, level: float, tipped: bool) -> float | None:
+        """Where to split a step, unless it is as short as steps get."""
+        exact = self.path.job.recipe.exact
+        if not level:
+            return safe * _TOWARD_ZERO if exact and safe > _ROUNDING * self.scale else None
+        long = safe > level * max(_FINEST_EXACT if exact else _FINEST, _FINEST_TIPPED * tipped)
+        return math.sqrt(safe) * math.sqrt(level) if long else None
 
     def run(self) -> tuple[float, Policy] | None:
         safe = self._top()
@@ -185,14 +243,20 @@ class _Search:
                     return math.inf, above
                 tipped, rival = safe, above
             return self._narrow(safe, tipped, rival)
-        for level in self._levels(safe):
+        before, ahead = math.nan, [math.nan, *reversed(list(self._levels(safe)))]
+        while len(ahead) > 1:
+            level = ahead[-1]
             try:
                 rival = self._rival(level)
             except BreakdownError:  # Every decision is worth −∞ here, so none has overtaken.
                 return self._before_breakdown(safe, level)
-            if rival is not None:
+            middle = self._middle(safe, level, rival is not None) if self.rivals else None
+            if middle and (rival or self._may_hide([before, safe, level, ahead[-2]])):
+                ahead.append(middle)
+            elif rival is not None:
                 return self._narrow(safe, level, rival)
-            safe = level
+            else:
+                before, safe = safe, ahead.pop()
         return None
 
     def _before_breakdown(self, safe: float, broken: float) -> tuple[float, Policy] | None:

@@ -2,25 +2,21 @@
 
 import json
 import math
-import textwrap
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from knightian.analysis.tipping import TippingPoint
+from knightian.analysis import Reversal, TippingPoint
+from knightian.cli.margins import Margins, paragraphs
 from knightian.errors import InputError, KnightianError
 from knightian.model.policies import Lookup, Policy
 from knightian.report.storage.solutions import write_doubt
 from knightian.results import decisions
 from knightian.results.solution import Solution
 
-# For each layer its tipping point, `None` if there is none, or the error in looking for it.
-Points: TypeAlias = dict[str, TippingPoint | KnightianError | None]
-
-_LAYERS = {"ambiguity": 1, "misspecification": 2}
 _MOST_CASES, _TYPICAL_CASES = 10_000, 21
 
 
@@ -34,23 +30,12 @@ def write_files(solution: Solution, options: Namespace) -> None:
             raise InputError(f"Cannot write {options.report}: {error.strerror}.") from None
 
 
-def as_text(solution: Solution, points: Points | None = None) -> str:
-    parts = [str(solution), *(_tipping(layer, point) for layer, point in (points or {}).items())]
-    if points:
-        flags = ", or ".join(f"--xi{_LAYERS[key]} or --radius{_LAYERS[key]}" for key in points)
-        parts.append(f"No doubt was given. For a robust decision, add {flags}.")
-    return "\n\n".join(parts)
-
-
-def _tipping(layer: str, point: TippingPoint | KnightianError | None) -> str:
-    if isinstance(point, TippingPoint):
-        return str(point)
-    reason = point or "This decision is the best under any amount of it, even in the worst case."
-    return textwrap.fill(f"No tipping point in {layer}. {reason}", 96)
+def as_text(solution: Solution, margins: Margins | None = None) -> str:
+    return "\n\n".join([str(solution), *(paragraphs(margins) if margins else ())])
 
 
 def as_json(
-    solution: Solution, points: Points | None = None, others: Sequence[Solution] = ()
+    solution: Solution, margins: Margins | None = None, others: Sequence[Solution] = ()
 ) -> str:
     """`others` are the solutions at each further willingness to pay."""
     try:
@@ -68,8 +53,9 @@ def as_json(
     }
     if others:
         found["by_wtp"] = [{"wtp": own.origin.wtp, **_figures(own)} for own in (solution, *others)]
-    if points is not None:
-        found["tipping_point"] = {layer: _point(solution, p) for layer, p in points.items()}
+    if margins is not None:
+        found["tipping_point"] = {key: _point(solution, p) for key, p in margins.points.items()}
+        found["nearest_reversal"] = _reversal(margins.reversal)
     return json.dumps(_plain(found), allow_nan=False, indent=2)
 
 
@@ -88,6 +74,12 @@ def _point(solution: Solution, point: TippingPoint | KnightianError | None) -> A
     if point is None:
         return None
     return {"xi": point.xi, "radius": point.radius, "decision": _decision(solution, point.policy)}
+
+
+def _reversal(found: Reversal | KnightianError | None) -> Any:
+    if isinstance(found, KnightianError):
+        return {"radius": None, "error": None, "decision": None, "failure": str(found)}
+    return found and {"radius": found.radius, "error": found.error, "decision": found.decision}
 
 
 def _decision(solution: Solution, policy: Policy) -> Any:

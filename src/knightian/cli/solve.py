@@ -10,6 +10,7 @@ import knightian as kn
 from knightian.cli import output, terminal
 from knightian.cli.doubts import doubt
 from knightian.cli.files import check_paths, run_problem
+from knightian.cli.margins import margins_of
 from knightian.errors import InputError
 from knightian.extras import require
 
@@ -29,13 +30,15 @@ def run(options: Namespace) -> None:
         with _cluster(options.scheduler) as client:
             settings = _given(options, _SETTINGS) | {"client": client}
             solution = kn.solve(problem, *doubts, **settings)
-            points = _tipping_points(problem, settings) if doubts == (None, None) else None
+            margins = None
+            if doubts == (None, None):
+                margins = margins_of(problem, solution, settings, not _is_code(options))
             if options.json:
                 wtps = problem.origin.wtps
                 others = [kn.solve(problem.at_wtp(wtp), *doubts, **settings) for wtp in wtps[1:]]
-                text = output.as_json(solution, points, others)
+                text = output.as_json(solution, margins, others)
             else:
-                text = output.as_text(solution, points)
+                text = output.as_text(solution, margins)
             output.write_files(solution, options)
     terminal.say(text)
 
@@ -50,8 +53,12 @@ def _refuse(options: Namespace, names: Iterable[str], where: str) -> None:
         raise InputError(f"--{name.replace('_', '-')} does not apply to {where}. Leave it out.")
 
 
+def _is_code(options: Namespace) -> bool:
+    return options.file is not None and options.file.lower().endswith(".py")
+
+
 def _problem(options: Namespace) -> kn.Problem:
-    if options.file is not None and options.file.lower().endswith(".py"):
+    if _is_code(options):
         _refuse(options, [*_TABLE, *_PSA, "relative_to"], "a .py file, which defines its problem")
         return run_problem(options.file)
     _refuse(options, ["max_draws"], "a table, whose rows are all used")
@@ -96,16 +103,3 @@ def _cluster(address: str | None) -> Iterator[Any]:
                 f"The scheduler at {address} has no workers. Start one: dask worker {address}"
             ) from None
         yield client
-
-
-def _tipping_points(problem: kn.Problem, settings: dict[str, Any]) -> output.Points:
-    """For each layer, the least doubt that changes the decision, or why there is no telling."""
-    layers = problem.layers
-    present = {"ambiguity": layers.prior, "misspecification": layers.likelihood}
-    points: output.Points = {}
-    for layer in filter(present.get, present):
-        try:
-            points[layer] = kn.tipping_point(problem, layer, **settings)
-        except kn.KnightianError as error:
-            points[layer] = error
-    return points

@@ -47,43 +47,56 @@ def memorable(problem: Problem) -> Variable | None:
     return next(seen, None)
 
 
+def groups_of(variable: Variable) -> Array:
+    """The model that each of a table's rows belongs to."""
+    source = variable.source
+    assert isinstance(source, Table | Joined)
+    return source.groups if isinstance(source, Joined) else np.zeros(source.logw.shape[1], np.intp)
+
+
+def dealt(groups: Array, count: int, seed: int) -> Array:
+    """A fold for each row. They are dealt out within each model, so that none is left without."""
+    folds = np.empty(len(groups), np.int64)
+    shuffled = np.random.default_rng(seed).permutation(len(groups))
+    folds[np.lexsort([shuffled, groups])] = np.arange(len(groups)) % count
+    return folds
+
+
+def on_rows(job: Job, variable: Variable, counts: Array, **columns: Array) -> Job:
+    """The job with each of the variable's draws counted so many times. Any `columns` are further
+    observed names."""
+    problem, source = job.problem, variable.source
+    assert isinstance(source, Table | Joined)
+    if isinstance(source, Table):
+        logw = normalise(source.logw + np.log(counts, dtype=float))[0]
+        own: Table | Joined = replace(
+            source, arrays=(logw, *source.values, *(c[None] for c in columns.values()))
+        )
+    else:
+        own = copy.copy(source)
+        own.weights = counts * (1.0 if source.weights is None else source.weights)
+        own.values = [*source.values, *columns.values()]
+    extra = tuple(columns)
+    layers = problem.layers.swapped(
+        variable, replace(variable, names=variable.names + extra, source=own)
+    )
+    return replace(job, problem=problem.with_layers(layers, problem.observed + extra))
+
+
 def cross_validated(job: Job, variable: Variable | None) -> float | None:
     """V when each of the variable's draws meets a rule that was fitted without it."""
     problem = job.problem
-    if variable is None or not isinstance(source := variable.source, Table | Joined):
+    if variable is None or not isinstance(variable.source, Table | Joined):
         return None
-    groups = (
-        source.groups if isinstance(source, Joined) else np.zeros(source.logw.shape[1], np.intp)
-    )
+    groups = groups_of(variable)
     if len(groups) < 2 * _FOLDS or np.bincount(groups).min() < 2:
         return None
-    # Dealt out within each model, so that none is left without rows.
-    folds = np.empty(len(groups), np.int64)
-    shuffled = np.random.default_rng(job.seed).permutation(len(groups))
-    folds[np.lexsort([shuffled, groups])] = np.arange(len(groups)) % _FOLDS
-
-    def on(keep: Array, *columns: Array) -> Job:
-        """The job on some of the draws, with the fold as one more observed name if it is given."""
-        if isinstance(source, Table):
-            logw = normalise(np.where(keep, source.logw, -np.inf))[0]
-            own: Table | Joined = replace(
-                source, arrays=(logw, *source.values, *(c[None] for c in columns))
-            )
-        else:
-            own = copy.copy(source)
-            own.weights = keep * (1.0 if source.weights is None else source.weights)
-            own.values = [*source.values, *columns]
-        extra = (_FOLD,) * len(columns)
-        layers = problem.layers.swapped(
-            variable, replace(variable, names=variable.names + extra, source=own)
-        )
-        return replace(job, problem=problem.with_layers(layers, problem.observed + extra))
-
+    folds = dealt(groups, _FOLDS, job.seed)
     try:
-        policies = [steered(on(folds != fold)).policy for fold in range(_FOLDS)]
+        policies = [steered(on_rows(job, variable, folds != n)).policy for n in range(_FOLDS)]
     except InputError:  # Four fifths of the draws are too few to fit on.
         return None
-    whole = on(folds >= 0, folds)
+    whole = on_rows(job, variable, folds >= 0, **{_FOLD: folds})
     return (
         problem.origin.sign
         * whole.value(_HeldOut(problem.payoff.space, policies), whole.recipe).value
