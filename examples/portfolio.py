@@ -1,7 +1,7 @@
 """A portfolio of Fama and French's 12 industries, doubting both the means and the shocks.
 
-The monthly returns come from `linearmodels` (pip install linearmodels). The doubts are chosen for
-illustration, and this is not investment advice.
+The monthly returns come from `linearmodels` (pip install linearmodels). The doubt about the
+shocks is chosen by validation on months in time order. This is not investment advice.
 """
 
 import numpy as np
@@ -24,9 +24,18 @@ problem = kn.Problem(
     actions={"weights": kn.Simplex(past.columns)},
     utility=lambda weights, mean, shock: 1200 * np.log1p(weights @ (mean + shock)),  # % a year
 )
-# A radius of 1/2 moves the portfolio's mean by one standard error. This ξ bends the shocks by about
-# as much as thirty years of months could hide.
-solution = kn.solve(problem, ambiguity=kn.KL(radius=0.5), misspecification=kn.KL(xi=400))
+# A radius of 1/2 moves the portfolio's mean by one standard error.
+ambiguity = kn.KL(radius=0.5)
+grid = kn.frontier(problem, [ambiguity], misspecification=[None, 1600, 400, 100, 25])
+
+# Fit on the months so far and score the next five years, as scikit-learn's TimeSeriesSplit would.
+# Mean plus shock is centred on the month's own return, so no later mean reaches an earlier fit.
+folds = [(range(start), range(start, start + 60)) for start in range(120, len(past), 60)]
+scores = grid.validate(folds)
+print("Growth in months that the fit had not seen, in percent a year:")
+print(scores[["xi2", "mean", "standard_error", "tail"]].round(1).to_string(index=False), end="\n\n")
+
+solution = grid[scores["mean"].idxmax()]
 print(solution)
 
 weights = pd.DataFrame(

@@ -109,7 +109,9 @@ def test_a_rival_that_only_just_gets_ahead_is_found_as_by_a_fine_sweep(seed, for
     while True:
         u, p = rng.normal(size=(6, 2)), rng.dirichlet(np.ones(6))
         u -= p @ u
-        lead = np.diff(-xis * special.logsumexp(-u[..., None] / xis, 0, p[:, None, None]), axis=0)[0]
+        lead = np.diff(-xis * special.logsumexp(-u[..., None] / xis, 0, p[:, None, None]), axis=0)[
+            0
+        ]
         if lead.max() > max(lead[0], lead[-1]) + 0.02:
             break
     handicap = lead.max() * (1 - 1e-4)

@@ -116,6 +116,7 @@ def test_models_and_rows_are_bent_together(divergence):
     found = kn.nearest_reversal(kn.Problem.from_table(table, model="m"), divergence)
     p = np.repeat(1 / (3 * np.array(sizes)), sizes)
     assert found.radius == approx(primal(u, p, divergence).min(), abs=2e-7)
+    assert found.worst_case.likelihood().divergence == approx(found.radius)
     assert "Nearest reversal" in str(found)
 
 
@@ -137,6 +138,16 @@ def test_normal_layers_reverse_at_half_the_squared_score():
     far = kn.nearest_reversal(bet(likelihood={"x": stats.norm(12.6, 1)}))
     assert far.radius == approx(12**2 / 2, rel=1e-5)
     assert kn.nearest_reversal(bet(prior={"x": stats.uniform(0.7, 1)})) is None
+
+
+@pytest.mark.parametrize("gain", [0, 1])
+def test_rounding_in_a_far_tail_reverses_nothing(gain):
+    problem = kn.Problem(
+        prior={"x": stats.norm()},
+        actions={"go": kn.Choice([0, 1])},
+        utility=lambda go, x: (x + go * (0.1 + gain)) - go * 0.1,
+    )
+    assert kn.nearest_reversal(problem) is None
 
 
 def test_sampled_variables_reverse_within_the_error():
@@ -185,6 +196,11 @@ def test_a_rival_that_risks_ruin_needs_that_scenario_ruled_out():
     found = kn.nearest_reversal(problem)
     assert (found.radius, found.decision) == (approx(-np.log(0.99)), {"stake": 1.0})
     assert kn.nearest_reversal(problem, kn.Burg) is None
+    # Where it is behind without the ruin too, the rest must be tilted as well.
+    r = np.array([-0.4, 0.3])
+    behind = problem.replace(prior={"r": kn.Finite([-1.5, *r], [0.01, 0.495, 0.495])})
+    rest = chernoff(np.log1p(r / 2) - np.log1p(r))
+    assert kn.nearest_reversal(behind).radius == approx(rest - np.log(0.99))
 
 
 def test_a_signal_is_refused_until_it_is_given():

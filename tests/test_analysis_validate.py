@@ -166,7 +166,9 @@ def test_the_draws_to_hold_out_must_be_plain():
     table, u, _ = payoffs()
     with pytest.raises(kn.InputError, match="has none"):
         kn.frontier(kn.Problem.from_table(table, exact=True), [None]).validate()
-    two = kn.Problem(prior={"x": kn.Draws(u[:, 0]), "y": kn.Draws(u[:, 1])}, utility=lambda x, y: x + y)
+    two = kn.Problem(
+        prior={"x": kn.Draws(u[:, 0]), "y": kn.Draws(u[:, 1])}, utility=lambda x, y: x + y
+    )
     with pytest.raises(kn.InputError, match="name='x'"):
         kn.frontier(two, [None]).validate()
     found = kn.frontier(two, [None]).validate(name="y")

@@ -7,9 +7,8 @@ decision is ahead of the two, or it would have a smaller one.
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from knightian.doubts import KL, TRUST, Doubt
 from knightian.engine.job import Job
 from knightian.engine.keeping import keep
 from knightian.engine.verbs import evaluate_job, solve_job
-from knightian.errors import BreakdownError, ConvergenceError, InputError
+from knightian.errors import BreakdownError, InputError
 from knightian.model.actions import Choice
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
@@ -39,9 +38,9 @@ _MOST_OPTIONS = 10_000
 _FINALISTS = 24
 # Two utilities that differ by less than this share of their size differ only by rounding.
 _ROUNDING = 1e-13
-# A lead over a ruined rival counts as this many times the largest other. It moves the radius by
-# about the inverse, and an infinite one would leave nothing to tilt.
-_RUIN = 1e10
+# A lead over a ruined rival counts as this many times the largest other. An infinite one would
+# leave nothing to tilt, and this moves the radius by no more than about its inverse square root.
+_RUIN = 1e14
 # The search for a radius that is large enough starts with this factor, and squares it each time.
 _FIRST_STEP = 1.2
 _LARGEST_RADIUS = 1e300
@@ -70,9 +69,13 @@ class Reversal:
     @property
     def error(self) -> float:
         """How far `radius` may be from the truth, at about 95%. It is 0 for exact sums."""
+        if not (error := self.lead.error):
+            return 0.0
+        if not self.radius:
+            return (error / spread) ** 2 / 2 if (spread := self.worst_case.spreads[0]) else math.inf
         # The lead falls by ξ for each unit of radius.
-        error, xi = self.lead.error, self.worst_case.prior.xi
-        return error and (error / xi if 0 < xi < math.inf else math.inf)
+        xi = self.worst_case.prior.xi
+        return (error + abs(self.lead.value)) / xi if xi > 0 else math.inf
 
     @property
     def decision(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class Reversal:
 
     @property
     def worst_case(self) -> WorstCase:
-        """The distribution itself. Its `prior` holds the variables of both layers."""
+        """The distribution itself. It is one layer, which holds all the variables."""
         return self.lead.worst_case
 
     def __repr__(self) -> str:
@@ -127,7 +130,7 @@ def nearest_reversal(
         _check(job)
         keep(job)
         bayes = solve_job(job).policy.actions({}, 1)[0]
-        joint = replace(job, problem=_one_layer(job.problem))
+        joint = replace(job, problem=job.problem.pooled())
         return _Race(joint, Constant(job.problem.payoff.space, bayes), family).nearest()
 
 
@@ -138,13 +141,6 @@ def _pure(problem: Problem) -> Problem:
     actions = problem.actions.items()
     return problem.replace(
         actions={k: Choice(a.options) if isinstance(a, Choice) else a for k, a in actions}
-    )
-
-
-def _one_layer(problem: Problem) -> Problem:
-    layers = problem.layers
-    return problem.with_layers(
-        replace(layers, prior=layers.prior + layers.likelihood, likelihood=())
     )
 
 
@@ -175,18 +171,23 @@ class _Race:
         self.job, self.bayes, self.family = job, bayes, family
         plan = job.plan(replace(job.recipe, anchors=(bayes,)))
         self.objective = Objective(plan, Free(bayes.space, None), (TRUST, TRUST), job.workers)
-        self.logp = plan.prior.logp
+        self.logp, self.ours = plan.prior.logp, self.objective.survey(bayes.action[None]).risks
+        self.rounding = _ROUNDING * float(np.exp(self.logp) @ np.abs(self.ours))
 
     def nearest(self) -> Reversal | None:
         rivals = self._rivals()
         guesses = np.array([self._guess(rival) for rival in rivals])
-        rivals = rivals[np.argsort(guesses, kind="stable")]
-        found = self._least(rivals[: np.isfinite(guesses).sum()], self._on_shared_points, 1e-12)
+        order = np.argsort(guesses, kind="stable")
+        rivals, seen = rivals[order], np.isfinite(guesses[order])
+        found = self._least(rivals[seen], self._on_shared_points, 1e-12)
         if not self.job.recipe.exact:
-            first = [] if found is None else [tuple(found[1])]
-            finalists = dict.fromkeys([*first, *map(tuple, rivals[:_FINALISTS])])
-            precision = 1e-4 if self.job.sampled else 1e-8
-            found = self._least(np.array(list(finalists)), self._on_own_points, precision)
+            finalists = [] if found is None else [found[1]]
+            finalists += [
+                rival
+                for rival, known in zip(rivals[:_FINALISTS], seen, strict=False)
+                if (found is None or (rival != found[1]).any()) and (known or self._can_win(rival))
+            ]
+            found = self._least(finalists, self._on_own_points, 1e-4 if self.job.sampled else 1e-8)
         if found is None:
             return None
         doubt, rival = self.family.at(radius=found[0]), found[1]
@@ -208,26 +209,34 @@ class _Race:
             )
         return options[(options != own).any(-1)]
 
-    @cached_property
-    def _ours(self) -> Array:
-        return self.objective.survey(self.bayes.action[None]).risks
-
     def _leads(self, rival: Array) -> tuple[Array, float]:
         """The lead at each shared point, and what stands for it where the rival is ruined."""
-        leads = self._ours - self.objective.survey(rival[None]).risks
-        leads[np.abs(leads) <= _ROUNDING * np.abs(self._ours)] = 0
+        leads = self.ours - self.objective.survey(rival[None]).risks
+        leads[np.abs(leads) <= _ROUNDING * np.abs(self.ours)] = 0
         if np.isfinite(leads).all():
             return leads, math.inf
         cap = _RUIN * float(np.abs(leads[np.isfinite(leads)]).max(initial=0) or 1)
-        # A divergence such as Burg's cannot rule a scenario out at any price.
-        if not np.isfinite(self.family.distance(np.array([1.0, 0.0]), np.log([0.5, 0.5]))):
-            return np.full_like(leads, cap), cap
         return np.minimum(leads, cap), cap
+
+    def _is_barred(self, cap: float) -> bool:
+        """A divergence such as Burg's cannot rule a rival's ruin out at any price."""
+        sure = self.family.distance(np.array([1.0, 0.0]), np.log([0.5, 0.5]))
+        return cap < math.inf and not np.isfinite(sure)
+
+    def _can_win(self, rival: Array) -> bool:
+        """Whether it is better anywhere, though it is not at any of the shared points."""
+        if self._is_barred(self._leads(rival)[1]):
+            return False
+        job = replace(self._against(rival, shortfall=True), ambiguity=KL(xi=0))
+        try:
+            return job.value(self.bayes, job.recipe, grow=False).value < 0
+        except BreakdownError:
+            return True
 
     def _guess(self, rival: Array) -> float:
         """The radius if the lead were normal, or ∞ if the rival is nowhere better."""
-        leads, p = self._leads(rival)[0], np.exp(self.logp)
-        if leads.min() >= 0:
+        (leads, cap), p = self._leads(rival), np.exp(self.logp)
+        if leads.min() >= -self.rounding or self._is_barred(cap):
             return math.inf
         leads = leads / np.abs(leads).max()
         mean = p @ leads
@@ -243,22 +252,19 @@ class _Race:
         def lead(doubt: Doubt) -> float:
             own = replace(job, ambiguity=doubt)
             try:
-                valued = own.value(self.bayes, own.recipe, grow=doubt.radius != math.inf)
+                return own.value(self.bayes, own.recipe).value
             except BreakdownError as error:
-                if doubt.radius == math.inf:
-                    return -math.inf
                 raise BreakdownError(
                     f"No reversal is nearest by {type(doubt).__name__}: a change as small as you "
                     f"like, far in a tail, makes {self.bayes.space.present(rival)} the better "
                     "bet. Use kn.ChiSquare, which needs only a finite variance, or bounded "
                     "distributions."
                 ) from error
-            return valued.value
 
         return lead
 
-    def _against(self, rival: Array) -> Job:
-        """The job with each utility measured against the rival's."""
+    def _against(self, rival: Array, shortfall: bool = False) -> Job:
+        """The job with each utility measured against the rival's, or only how far it is below."""
         problem, space = self.job.problem, self.bayes.space
         utility = problem.payoff.utility
         theirs = {
@@ -266,7 +272,8 @@ class _Race:
             for name, action in space.actions.items()
             if name in utility.names
         }
-        call = partial(_relative, utility.call, theirs, self._leads(rival)[1])
+        form, size = (_shortfall, self.rounding) if shortfall else (_lead, self._leads(rival)[1])
+        call = partial(form, utility.call, theirs, size)
         parts = [part for part in (problem.prize, problem.utility) if callable(part)]
         relative = Function(call, utility.names, utility.role, parts)
         return replace(self.job, problem=problem.with_payoff(Payoff(space, relative)))
@@ -278,15 +285,14 @@ class _Race:
         precision: float,
     ) -> tuple[float, Array] | None:
         """One look at the least radius so far shows whether a rival needs a search of its own."""
-        found, rounding = None, _ROUNDING * float(np.exp(self.logp) @ np.abs(self._ours))
+        found = None
         for rival in rivals:
             under = leading(rival)
             lead = cache(lambda radius, under=under: under(self.family.at(radius=radius)))
             least = math.inf if found is None else found[0]
-            with suppress(*[ConvergenceError] * (found is None)):  # The support's end may be unseen.
-                if lead(least) >= (0 if self.job.recipe.exact else -rounding):
-                    continue
-            if lead(0.0) <= rounding:
+            if found is not None and lead(least) >= 0:
+                continue
+            if lead(0.0) <= self.rounding:
                 return 0.0, rival
             guess = self._guess(rival)
             radius = _root(lead, min(guess if 0 < guess < math.inf else 1.0, least), precision)
@@ -295,11 +301,20 @@ class _Race:
         return found
 
 
-def _relative(
+def _lead(
     utility: Callable[..., Any], theirs: Mapping[str, Any], cap: float, /, **values: Any
 ) -> Any:
     lead = utility(**values) - utility(**{**values, **theirs})
     return lead if cap == math.inf else np.where(lead < cap, lead, cap)
+
+
+def _shortfall(
+    utility: Callable[..., Any], theirs: Mapping[str, Any], rounding: float, /, **values: Any
+) -> Any:
+    """Exactly 0 unless the rival is ahead, so that no search for the worst chases rounding."""
+    ours = utility(**values)
+    lead = ours - utility(**{**values, **theirs}) + _ROUNDING * abs(ours) + rounding
+    return np.where(lead < 0, lead, 0.0)
 
 
 def _root(lead: Callable[[float], float], guess: float, precision: float) -> float:
