@@ -1,6 +1,12 @@
 """Decide when you trust neither your prior nor your likelihood."""
 
-from knightian.analysis import calibrate, frontier, tipping_point, value_of_information
+from knightian.analysis import (
+    calibrate,
+    frontier,
+    nearest_reversal,
+    tipping_point,
+    value_of_information,
+)
 from knightian.doubts import (
     KL,
     Burg,
@@ -49,6 +55,7 @@ __all__ = [
     "evaluate",
     "frontier",
     "load",
+    "nearest_reversal",
     "solve",
     "tipping_point",
     "value_of_information",

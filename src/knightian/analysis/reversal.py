@@ -130,8 +130,16 @@ def nearest_reversal(
         _check(job)
         keep(job)
         bayes = solve_job(job).policy.actions({}, 1)[0]
-        joint = replace(job, problem=job.problem.pooled())
+        joint = replace(job, problem=_pooled(job.problem))
         return _Race(joint, Constant(job.problem.payoff.space, bayes), family).nearest()
+
+
+def _pooled(problem: Problem) -> Problem:
+    """The same decision with all the variables in one layer, for a doubt to bend jointly."""
+    if not (layers := problem.layers).likelihood:
+        return problem
+    layers = replace(layers, prior=layers.prior + layers.likelihood, likelihood=())
+    return problem._with(layers=layers, origin=replace(problem.origin, pooled=True))
 
 
 def _pure(problem: Problem) -> Problem:

@@ -192,7 +192,9 @@ class Featured(Form):
                     scores = np.moveaxis(inputs[..., where], -1, 0).copy()
                     odds = np.exp(scores - scores.max(0))
                     inputs[..., where] = np.moveaxis(odds / odds.sum(0), 0, -1)
-        payoff, inside = replace(payoff, space=self.relaxed), self.relaxed.repair(inputs)
+        # Chances from scores are feasible as they are, and projecting them is most of a pass.
+        inside = inputs if self.scores.all() else self.relaxed.repair(inputs)
+        payoff = replace(payoff, space=self.relaxed)
         u = payoff(inside, columns)
         if self.ruin > -np.inf:
             u = np.where(u == -np.inf, self.ruin, u)
