@@ -87,12 +87,13 @@ def divergence(weights, baseline, family):
     return sum(b * _phi(a / b, POWERS[family], np.log) for a, b in zip(q, p, strict=True))
 
 
-def primal(u, p, doubt):
-    """T as the minimum that defines it, by a cone solver. Good to about 1e-7 at unit scale."""
+def primal(u, p, doubt, kept=()):
+    """T as the minimum that defines it, by a cone solver. Good to about 1e-7 at unit scale. The
+    mean of each array in `kept` must stay as it is."""
     u, p = np.asarray(u, float), np.asarray(p, float)
-    u, p = u[p > 0], p[p > 0]
+    u, p, kept = u[p > 0], p[p > 0], [own[p > 0] for own in kept]
     r = cp.Variable(len(p), nonneg=True)
-    mean, feasible = (p * u) @ r, [p @ r == 1]
+    mean, feasible = (p * u) @ r, [p @ r == 1, *((p * own) @ r == p @ own for own in kept)]
     if doubt.family == "CVaR":
         return optimum(cp.Minimize(mean), [*feasible, r <= 1 / doubt.tail])
     k = POWERS.get(doubt.family)

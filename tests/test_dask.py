@@ -151,3 +151,18 @@ def test_the_command_line_uses_a_scheduler(clients, tmp_path):
     assert (done.returncode, done.stderr) == (0, b"")
     assert json.loads(done.stdout)["value"] == approx(1 / (2 * K), abs=1e-6)
     assert tasks_run(client) > before
+
+
+def test_levels_give_the_same_answer_on_a_cluster(clients):
+    own = problem("finite")
+    own = own.replace(
+        prior={**own.prior, "idle": kn.Finite([0, 1])},
+        likelihood={**own.likelihood, "fee": kn.Finite([-1, 1])},
+        utility=lambda a, w, fee, idle: a * (w + fee * idle) - a**2 / 2,
+    )
+    doubts = {"theta": DOUBTS[0]}, {"w": DOUBTS[1]}
+    solution = kn.solve(own, *doubts, client=clients[1])
+    assert -1e-12 < 1 / (2 * K) - solution.value <= solution.gap + 1e-12 < 1e-6
+    a = solution.decide()["a"]
+    assert solution.worst_case.expect(lambda w: w).value == approx(1 - 0.75 * a, abs=1e-9)
+    assert solution.attribution().share["theta"] == approx(a**2 / 4, abs=1e-9)

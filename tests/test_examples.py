@@ -163,15 +163,42 @@ def test_climate(tmp_path):
     assert plt.imread(tmp_path / "climate.png").std() > 0.05
     model, years = runpy.run_path(str(EXAMPLES / "climate.py")), [2050, 2060, 2070, 2085, 2100]
 
-    def utilities(name, year):
-        rng = np.random.default_rng(1)
-        return [-model["simulate"](name, year, rng)[1] - 50 / (year - 2030) for _ in range(5000)]
+    (warm, warmer), (harm, harmful) = (
+        np.transpose([*model[name].items()]) for name in ("SENSITIVITY", "HARM")
+    )
 
-    u = np.array([[utilities(name, year) for name in model["MODELS"]] for year in years])
-    prior = np.array([chance for chance, *_ in model["MODELS"].values()])
-    robust, bayes = penalised(penalised(u, 2), 1, prior), u.mean(-1) @ prior
+    def centuries(sensitivity, year):
+        rng = np.random.default_rng(1)
+        return [model["simulate"](sensitivity, year, rng) for _ in range(5000)]
+
+    # The axes are the year, the sensitivity, the harm and the draw.
+    runs = np.array([[centuries(own, year) for own in warm] for year in years])
+    heat, slope, tipped = np.moveaxis(runs, -1, 0)[:, :, :, None]
+    u = model["utility"](np.reshape(years, (-1, 1, 1, 1)), harm[:, None], heat, tipped)
+    risks = penalised(u, 2)
+    robust, bayes = (
+        penalised(penalised(risks, 0.2, harmful), 2, warmer),
+        u.mean(-1) @ harmful @ warmer,
+    )
     chosen = [years.index(int(year)) for year in re.findall(r"\d{4}", text.splitlines()[-1])]
     assert chosen[0] == robust.argmax() < chosen[1]
     assert chosen[1] == bayes.argmax()
     value, error = map(float, re.search(r"robust value +(\S+) +± (\S+)", text).groups())
     assert value == approx(robust.max(), abs=2 * error)
+
+    best = chosen[0]
+    shares = re.findall(r"^(physics|damages|tipping) +(\S+) +(\S+)", text, re.MULTILINE)
+    assert sum(float(own[2]) for own in shares) == approx(bayes[best] - robust[best], abs=2 * error)
+    damages = bayes[best] - penalised(warmer @ u[best].mean(-1), 0.2, harmful)
+    assert float(shares[1][1]) == approx(damages, abs=error)
+
+    def tilted(values, xi, chances):
+        weights = chances * np.exp(-values / xi)
+        return weights / weights.sum(-1, keepdims=True)
+
+    costs = model["social_cost"](warm[:, None, None], harm[:, None], slope[best])
+    costs = (tilted(risks[best], 0.2, harmful) * (tilted(u[best], 2, 1) * costs).sum(-1)).sum(-1)
+    expected = tilted(penalised(risks[best], 0.2, harmful), 2, warmer) @ costs
+    cost, margin = map(float, re.search(r"carbon: \$(\S+) ± (\S+)", text).groups())
+    assert cost == approx(expected, abs=2 * margin)
+    assert margin < 0.05 * cost

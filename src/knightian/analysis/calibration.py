@@ -66,7 +66,7 @@ def calibrate(
     @cache
     def error(xi: float) -> float:
         try:
-            return path.solve((ambiguity, family.at(xi=xi))).worst_case.detection_error(count)
+            return path.solve((job.ambiguity, family.at(xi=xi))).worst_case.detection_error(count)
         except (BreakdownError, ConvergenceError) as failure:
             failures.append(failure)
             return 0.0

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from knightian.analysis.holdout import Holdout
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, Point, Tradeoff
 from knightian.backend import Array
 from knightian.doubts import KL, Doubt
-from knightian.engine.job import Job
+from knightian.engine.job import Job, checked_doubt
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
@@ -203,13 +203,13 @@ def frontier(
 
 
 def _listed(layer: str, given: Any) -> list[Doubt | None]:
-    items = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    items = list(given) if np.iterable(given) and not isinstance(given, str | Mapping) else [given]
     doubts = [KL(xi=float(x)) if isinstance(x, int | float | np.number) else x for x in items]
-    if not doubts or not all(isinstance(doubt, Doubt | None) for doubt in doubts):
+    if not doubts or not all(isinstance(doubt, Doubt | Mapping | None) for doubt in doubts):
         raise InputError(
             f"{layer} must be a list of doubts such as kn.KL(xi=1), numbers or None, not {given!r}."
         )
-    return doubts
+    return [checked_doubt(layer, doubt) for doubt in doubts]
 
 
 def _xi(doubt: Doubt | None) -> float:

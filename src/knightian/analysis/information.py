@@ -10,7 +10,7 @@ import numpy as np
 
 from knightian.analysis.path import Path
 from knightian.backend import Array
-from knightian.doubts import Doubt
+from knightian.doubts import Doubt, Nested
 from knightian.engine.job import Job
 from knightian.engine.validation import cross_validated
 from knightian.engine.verbs import evaluate_job, solve_job
@@ -213,6 +213,7 @@ def _paired_error(job: Job, before: Solution, after: Solution) -> float:
     others = [v for v in layers.likelihood if v not in variables]
     noisy = job.sampled or any(job.recipe.census.entries[v].kind == "draws" for v in others)
     source = variables[0].source
+    noisy |= any(isinstance(doubt, Nested) for doubt in job.doubts)
     if apart == math.inf or noisy or len(variables) > 1 or not variables[0].drawn:
         return apart
     assert isinstance(source, Table | Joined)

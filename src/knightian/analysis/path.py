@@ -1,6 +1,6 @@
 """One problem under many doubts, each solve starting from those before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -9,8 +9,8 @@ import numpy as np
 
 from knightian.analysis.menu import Menu, options_of
 from knightian.backend import Array
-from knightian.doubts import Doubt
-from knightian.engine.job import Job
+from knightian.doubts import TRUST, Doubt, Nested
+from knightian.engine.job import Job, checked_doubt
 from knightian.engine.keeping import keep
 from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
@@ -68,6 +68,11 @@ class Path:
         recipe = self.job.recipe
         return self.options is None and (not recipe.exact or recipe.size(0) * recipe.size(1) > 1e5)
 
+    def has_menu(self, doubts: Doubts) -> bool:
+        """Levels lay the points anew, so they cannot share a menu's."""
+        with self.job.workers.session():
+            return not any(isinstance(doubt, Nested) for doubt in self.under(doubts).doubts)
+
     def menu(self, doubts: Doubts) -> tuple[Menu, Doubt]:
         """For a problem with `options`, their menu and the doubt to put to it."""
         job = self.under(doubts)
@@ -88,7 +93,7 @@ class Path:
         return solution
 
     def best(self, doubts: Doubts, hint: Policy | None = None) -> Point:
-        if self.options is not None:
+        if self.options is not None and self.has_menu(doubts):
             with self.job.workers.session():
                 menu, doubt = self.menu(doubts)
                 option, value = menu.best(doubt)
@@ -111,7 +116,7 @@ class Path:
         return self._values[key]
 
     def _value(self, policy: Policy, doubts: Doubts) -> float:
-        if self.options is not None and isinstance(policy, Constant):
+        if self.options is not None and isinstance(policy, Constant) and self.has_menu(doubts):
             with self.job.workers.session():
                 menu, doubt = self.menu(doubts)
                 return menu.value(int((self.options == policy.action).all(-1).argmax()), doubt)
@@ -184,7 +189,10 @@ def in_layer(layer: str, doubt: Doubt | None, other: Doubt | None = None) -> Dou
 
 
 def family_of(divergence: Doubt | Callable[..., Doubt]) -> Doubt:
-    """A doubt to copy at each ξ, from a class such as `kn.KL` or from any doubt of the kind."""
+    """A doubt to copy at each ξ, from a class such as `kn.KL` or from any doubt of the kind,
+    which may be a mapping from names to doubts."""
+    if isinstance(divergence, Mapping):
+        divergence = checked_doubt("divergence", divergence) or TRUST
     if isinstance(divergence, Doubt):
         return divergence.at(xi=1)
     try:

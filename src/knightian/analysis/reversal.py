@@ -187,7 +187,12 @@ class _Race:
         guesses = np.array([self._guess(rival) for rival in rivals])
         order = np.argsort(guesses, kind="stable")
         rivals, seen = rivals[order], np.isfinite(guesses[order])
-        found = self._least(rivals[seen], self._on_shared_points, 1e-12)
+        plain = self.family.lead is self.family
+        found = self._least(
+            rivals[seen],
+            self._on_shared_points if plain else self._on_own_points,
+            1e-12 if plain else 1e-8,
+        )
         if not self.job.recipe.exact:
             finalists = [] if found is None else [found[1]]
             finalists += [

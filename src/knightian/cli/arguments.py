@@ -150,9 +150,19 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
         help="kl (the default), chi2, burg, hellinger, tv, cressie-read:POWER, or cvar:TAIL, "
         "which takes no penalty or radius",
     )
+    add(
+        "--on1",
+        action="append",
+        metavar="NAMES",
+        help="doubt only these variables or columns, as in --on1 price,crop. Repeat it for levels "
+        "that nest, each with its own penalty or none: --on1 price=trust --on1 crop=20",
+    )
+    add("--keep1", type=names, metavar="NAMES", help="doubted variables whose means must be kept")
     add("--xi2", type=float, metavar="X", help="as --xi1")
     add("--radius2", type=float, metavar="R", help="as --radius1")
     add("--phi2", metavar="NAME", help="as --phi1")
+    add("--on2", action="append", metavar="NAMES", help="as --on1")
+    add("--keep2", type=names, metavar="NAMES", help="as --keep1")
 
     add = parser.add_argument_group("a table").add_argument
     add("--actions", type=names, metavar="A,B", help="the payoff columns (default: all numbers)")

@@ -10,6 +10,7 @@ from knightian.doubts.catalogue import (
     Divergence,
     Doubt,
     Hellinger,
+    Means,
     TotalVariation,
 )
 from knightian.doubts.nested import Composition, Level, Nested
@@ -30,6 +31,7 @@ __all__ = [
     "Doubt",
     "Hellinger",
     "Level",
+    "Means",
     "Nested",
     "Nesting",
     "Operator",

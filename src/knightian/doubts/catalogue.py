@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,24 @@ from knightian.doubts.tilt import Tilt, log_weights, normalise
 from knightian.errors import BreakdownError, InputError
 from knightian.labels import arranged, weights_for
 
-Keep = Callable[..., Any] | None
+Keep = Callable[..., Any] | str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Means:
+    """The function that keeps the means of these variables."""
+
+    names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not self.names or not all(isinstance(name, str) for name in self.names):
+            raise InputError(
+                "keep must be a function of the variables, such as lambda demand: demand, or their "
+                f"names, not {list(self.names)}."
+            )
+
+    def __call__(self, /, **values: Any) -> Any:
+        return np.concatenate([np.ravel(1.0 * values[name]) for name in self.names])
 
 
 class Doubt:
@@ -28,7 +46,7 @@ class Doubt:
             more trust: ∞ is the plain expectation and 0 the worst point of the support.
         radius: how much divergence the adversary may use, free of charge.
         keep: a function of the doubted variables, whose mean the adversary must leave as it is. It
-            may return a vector.
+            may return a vector. A name, or a list of names, keeps those variables' own means.
     """
 
     family: Family
@@ -40,10 +58,7 @@ class Doubt:
         if (xi is None) == (radius is None):
             raise InputError(f"{type(self).__name__} takes exactly one of xi= and radius=.")
         if keep is not None and not callable(keep):
-            raise InputError(
-                f"keep must be a function of the variables, such as lambda demand: demand, not "
-                f"{keep!r}."
-            )
+            keep = Means((keep,) if isinstance(keep, str) else tuple(np.ravel(keep).tolist()))
         self.xi = None if xi is None else _amount("xi", xi)
         self.radius = None if radius is None else _amount("radius", radius)
         self.keep = keep
@@ -160,7 +175,9 @@ class Doubt:
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value:g}" for name, value in self.arguments().items())
-        return f"{type(self).__name__}({given}{', keep=…' * (self.keep is not None)})"
+        if (keep := getattr(self.keep, "call", self.keep)) is not None:
+            given += f", keep={list(keep.names) if isinstance(keep, Means) else '…'}"
+        return f"{type(self).__name__}({given})"
 
     def _key(self) -> tuple[Any, ...]:
         return type(self), getattr(self, "family", None), self.keep, *self.arguments().values()

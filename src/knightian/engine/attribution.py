@@ -13,8 +13,8 @@ from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.job import Job
 from knightian.errors import InputError
-from knightian.model.functions import Function, unknown_name
-from knightian.model.levels import ancestors, is_hidden, names_of
+from knightian.model.functions import unknown_name
+from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of
 from knightian.model.policies import Policy
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
@@ -154,7 +154,7 @@ class _Game:
     def _level(self, names: Sequence[str], whole: Level) -> Level:
         doubt: Doubt = whole.doubt
         if doubt.keep is not None:
-            taken = Function.bind(doubt.keep, self.job.problem.layers.names, "keep").names
+            taken = bound_keep(self.job.problem, doubt.keep).names
             doubt = doubt if set(taken).intersection(whole.names) <= set(names) else doubt.lead
         return Level(tuple(names), doubt)
 

@@ -57,7 +57,7 @@ def pooled(stages: list[Stage], census: Census) -> list[Stage]:
     if len(stages) < 2 or not stages[-1].level.doubt.trusting:
         return stages
     *outer, doubted, rest = stages
-    size = sum(census.pilot[name][0].size for name in doubted.level.names)
+    size = sum(census.pilot[name][:1].size for name in doubted.level.names)
     summed = all(census.entries[variable].kind == "table" for variable in rest.variables)
     if summed or size > _MOST_REGRESSED or not census.simulates(doubted.variables):
         return stages

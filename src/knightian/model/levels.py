@@ -1,9 +1,9 @@
 """A layer's doubt as levels that cover all of its variables, in an order that they allow."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from knightian.doubts import TRUST, Doubt, Level, Nested
+from knightian.doubts import TRUST, Doubt, Level, Means, Nested
 from knightian.errors import InputError
 from knightian.model.functions import Function, unknown_name
 from knightian.model.problem import Problem
@@ -170,8 +170,7 @@ class _Order:
         if doubt.keep is None or doubt.trusting:
             return TRUST if doubt.trusting else doubt
         problem = self.problem
-        every = [*problem.layers.names, *problem.layers.faults, *problem.actions]
-        function = Function.bind(doubt.keep, every, "keep")
+        function = bound_keep(problem, doubt.keep)
         problem.layers.check_use(function.names)
         outside = [*names_of(problem.layers.prior * self.layer), *_named(self.levels)]
         if strays := [name for name in function.names if name not in [*own, *outside]]:
@@ -198,6 +197,16 @@ class _Order:
         else:
             self._append(rest, TRUST)
         return self.levels
+
+
+def bound_keep(problem: Problem, keep: Any) -> Function:
+    known = [*problem.layers.names, *problem.layers.faults, *problem.actions]
+    if not isinstance(keep, Means):
+        return Function.bind(keep, known, "keep")
+    for name in keep.names:
+        if name not in known:
+            raise unknown_name("keep names", name, known)
+    return Function(keep, keep.names, "keep")
 
 
 def ancestors(problem: Problem, layer: int) -> Mapping[str, set[str]]:

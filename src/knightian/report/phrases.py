@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import CVaR, Doubt
+from knightian.doubts import CVaR, Doubt, Nested
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.actions import Simplex
 from knightian.model.functions import Columns
@@ -68,10 +68,17 @@ def subject(solution: Solution, layer: int) -> str:
     return "the likelihood" if layer else "the posterior" if posterior else "the prior"
 
 
+def _kind(doubt: Doubt) -> tuple[object, ...]:
+    """All that tells a doubt from others but its size."""
+    if isinstance(doubt, Nested):
+        return tuple((names, own.trusting, _kind(own)) for names, own in doubt.levels)
+    return type(doubt), doubt.keep
+
+
 def doubt_scale(doubts: Sequence[Doubt | None]) -> tuple[str, list[str]]:
     """What a list of doubts is measured in, if it is one thing, and a short text for each."""
     real = [doubt for doubt in doubts if doubt is not None and not doubt.trusting]
-    units = {(type(doubt), list(doubt.arguments())[-1]) for doubt in real}
+    units = {(_kind(doubt), list(doubt.arguments())[-1]) for doubt in real}
     unit = units.pop()[1] if len(units) == 1 else ""
     texts = {d: number(d.arguments()[unit], 3) if unit else repr(d) for d in real}
     return unit.replace("xi", "ξ"), [texts.get(d, "trust") if d else "trust" for d in doubts]
@@ -197,16 +204,23 @@ def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
         told = f" {detectability(solution, layer)}"
         if isinstance(doubt, CVaR):
             size = f"only the worst {percent(doubt.tail)} counts"
-        elif doubt.xi == 0 or doubt.radius == math.inf:
+        elif doubt.lead is doubt and (doubt.xi == 0 or doubt.radius == math.inf):
             size = "only the very worst that can happen counts"
         elif found.divergence < 1e-20:
             size, told = "for this decision the worst case is the baseline", ""
         else:
             size = f"the worst case is at a divergence of {number(found.divergence, 3)}"
             size += " on average" * (layer and len(solution.worst_case.prior.values) > 1)
-            if doubt.radius is not None:
+            if doubt.radius is not None and not isinstance(doubt, Nested):
                 size += f", as it would be with the penalty ξ = {number(found.xi, 3)}"
         about = subject(solution, layer)
+        if isinstance(doubt, Nested):
+            bent = [label(k) for names, own in doubt.levels if not own.trusting for k in names]
+            about = f"{' and '.join(filter(None, [', '.join(bent[:-1]), bent[-1]]))} alone"
+        if doubt.keep is not None or (
+            isinstance(doubt, Nested) and any(own.keep for _, own in doubt.levels)
+        ):
+            about += ", with some means kept as they are"
         yield Paragraph(f"{name.capitalize()}, {doubt!r}, is doubt about {about}: {size}.{told}")
 
 
