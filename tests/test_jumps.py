@@ -1,6 +1,7 @@
 """Fixed costs, linked whole numbers and ruin, against mixed-integer programs and closed forms."""
 
 import itertools
+import math
 
 import cvxpy as cp
 import numpy as np
@@ -129,3 +130,48 @@ def test_a_pole_is_named():
     net = np.random.default_rng(5).normal(0.03, 0.3, (30, 3))
     with pytest.raises(kn.ConvergenceError, match="pole"):
         kn.solve(on(kn.Interval(np.full(3, -3), 3), lambda a, r: -1 / (1 + a @ r), r=net))
+
+
+def freight(seed):
+    """Orders that pay by the truckload, the pallet or a fee past a total, and their best value."""
+    rng = np.random.default_rng(seed)
+    size, load, fee = rng.integers(2, 6), rng.uniform(30, 150), rng.uniform(0.5, 2.5)
+    demand, price, volume = (
+        rng.gamma(6, 20, (20, size)),
+        *rng.uniform([[6], [1]], [[9], [2]], (2, size)),
+    )
+    q, count = cp.Variable(size, nonneg=True), cp.Variable(size, integer=True)
+    charge, limits = [
+        (lambda a: math.ceil(volume @ a / load), [volume @ q <= load * count[0], count[1:] == 0]),
+        (lambda a: np.ceil(a / load).sum(), [q <= load * count]),
+        (lambda a: -(-a.sum() // load), [cp.sum(q) <= load * count[0], count[1:] == 0]),
+        (lambda a: a[0] + a[1] > load, [q[0] + q[1] <= load + 1e3 * count[0], count >= 0]),
+    ][seed % 4]
+    gains = cp.minimum(q[None], demand) @ price - 3 * cp.sum(q) - fee * load * cp.sum(count)
+    tail = rng.choice([4, 20])
+    problem = on(
+        kn.Interval(np.zeros(size), rng.choice([400, 1e9, np.inf])),
+        lambda a, d: price @ np.minimum(a, d) - 3 * a.sum() - fee * load * charge(a),
+        d=demand,
+    )
+    return problem, kn.CVaR(tail / 20), highest(cp.sum_smallest(gains, tail) / tail, limits)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_charge_that_jumps_across_several_coordinates(seed):
+    problem, doubt, best = freight(seed)
+    assert kn.solve(problem, None, doubt).value == approx(best, rel=1e-7)
+
+
+def test_a_truck_shared_by_two_actions():
+    problem = kn.Problem(
+        likelihood={"d": kn.Finite([70.0, 90.0])},
+        actions={"beer": kn.Interval(0, 200), "wine": kn.Interval(0, 200)},
+        utility=lambda beer, wine, d: (
+            5 * min(beer, d) + 3 * min(wine, d) - 200 * np.ceil((beer + wine) / 130)
+        ),
+    )
+    solution = kn.solve(problem)
+    assert solution.decide() == approx({"beer": 70, "wine": 60})
+    assert solution.value == approx(330)
+    assert solution.gap < 1e-5

@@ -168,7 +168,7 @@ class Objective:
                 return Reading(UNKNOWN)
             choices = {name: int(action.low[0]) for name, action in options.items()}
         narrow = isinstance(self.form, Regime)
-        return read(self.plan, self.workers, self.space if narrow else space, choices)
+        return read(self.plan, self.workers, self.space if narrow else space, choices, narrow)
 
     def offer(self, value: float, params: Array) -> None:
         """Note a value that the search has met, in case it has to stop."""

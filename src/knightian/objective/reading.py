@@ -20,6 +20,7 @@ from knightian.trace.convexity import Convexity, Prover, Quadratic, pruned
 from knightian.trace.derivatives import Tape
 from knightian.trace.evaluation import Program
 from knightian.trace.graph import Input, Node, constant, kind_of, make, ordered, substituted
+from knightian.trace.jumps import frozen
 from knightian.trace.library import FUNCTIONS
 from knightian.trace.operations import ADD, ONE, SUBTRACT, WHERE, ZERO, Call, subtract
 from knightian.trace.packing import packed
@@ -114,11 +115,15 @@ def _scenarios_innermost(array: Array) -> Array:
     return view
 
 
-def read(plan: Plan, workers: Workers, space: Space, choices: Mapping[str, int]) -> Reading:
-    """The utility in the numeric actions, with each `Choice` at the option in this position."""
+def read(
+    plan: Plan, workers: Workers, space: Space, choices: Mapping[str, int], regime: bool = False
+) -> Reading:
+    """The utility in the numeric actions, with each `Choice` at the option in this position. The
+    space of a `regime` lies between the utility's jumps."""
     known: dict[Hashable, Reading] = plan.memo.setdefault("readings", {})
-    if (key := (*choices.items(), space.low.tobytes(), space.high.tobytes())) not in known:
-        known[key] = _Reader(plan, workers, space, choices).reading()
+    limits = np.r_[space.low, space.high, space.lower, space.upper].tobytes()
+    if (key := (*choices.items(), limits, regime)) not in known:
+        known[key] = _Reader(plan, workers, space, choices).reading(regime)
     return known[key]
 
 
@@ -130,11 +135,12 @@ class _Reader:
         self.elementwise: frozenset[Node] = frozenset()
         self.leaves: frozenset[Node] = frozenset()
 
-    def reading(self) -> Reading:
+    def reading(self, regime: bool) -> Reading:
         output = self._graph()
         if output is None:
             return Reading(UNKNOWN)
         output, rewriter = canonical(packed(output), self._ranges)
+        output = rewriter.node(frozen(output, self.space.centre)) if regime else output
         if not (shape := self._prove(output, rewriter)).concave or not self._is_differentiable(
             output
         ):

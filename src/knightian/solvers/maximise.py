@@ -48,7 +48,7 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
         tabulable = form.count == 1 and whole.is_tabulable(objective)
         found = (
             (tabulable and whole.tabulated(objective, start))
-            or ((parts := regimes(objective)) and parts.best(start))
+            or ((parts := regimes(objective, start)) and parts.best())
             or anything(objective, start, warm)
         )
     _check_undefined(objective, found.params)

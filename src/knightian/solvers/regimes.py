@@ -1,5 +1,6 @@
-"""A utility that is concave between jumps across single coordinates, such as a fixed cost for each
-order. A regime holds each coordinate between two of its jumps, where Newton's method finds the top.
+"""A utility that is concave between jumps at fixed planes, such as a cost for each order or each
+truckload. A regime holds the action between two jumps along each of their directions, where
+Newton's method finds the top.
 """
 
 import itertools
@@ -11,6 +12,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
+from knightian.model.slabs import Slab
+from knightian.model.space import Space
 from knightian.objective.forms import Free, Regime
 from knightian.objective.objective import Objective
 from knightian.objective.reading import AFFINE
@@ -20,9 +23,8 @@ from knightian.solvers.allocation import allocate, is_allocation
 from knightian.solvers.continuation import Precision
 from knightian.solvers.found import Found
 from knightian.solvers.traced import summit
-from knightian.trace.evaluation import Program
-from knightian.trace.operations import COMPARISONS, operands
-from knightian.trace.terms import action_input, moves
+from knightian.solvers.window import Window
+from knightian.trace.jumps import Jump, jumps
 
 # Up to this many regimes are all solved, which proves the best.
 _MOST_LISTED = 32
@@ -33,8 +35,15 @@ _MOST_WALKED = 16
 _ROUGH, _MARGIN, _MOST_SHARPENED = Precision(1e-4, 5e-3, True), 0.02, 8
 # Of the moves of two coordinates at once, this many of the most hopeful are tried.
 _MOST_SWAPS = 64
-# The open end of a stretch lies this share of its size inside it, or this far from 0.
-_HAIR, _LEAST_HAIR = 1e-12, 1e-100
+# The open end of a stretch lies this share of its size inside it, or this far from 0. Where rounding
+# blurs the plane, as for a sum or a quotient, both ends keep this much further in.
+_HAIR, _LEAST_HAIR, _BLURRED = 1e-12, 1e-100, 100
+# A staircase is followed this many steps to each side of the start. If the start is more steps than
+# that from 0, they are too fine to matter apart.
+_MOST_STAIRS = 100
+# A walk among many stairs moves up or down by one, from a start that is placed to this share of
+# its own size.
+_MOST_TRIED, _ROUGH_START = 4, 1e-3
 
 Pattern = tuple[int, ...]
 
@@ -47,12 +56,21 @@ class Top(NamedTuple):
     surface: Surface | None = None
 
 
-class Regimes:
-    """`stretches` are each coordinate's, between its jumps."""
+class Direction(NamedTuple):
+    """The least and greatest `row`·x of each stretch between jumps, and whether that is all."""
 
-    def __init__(self, objective: Objective, stretches: list[Array]) -> None:
-        self.objective, self.stretches, self.tops = objective, stretches, dict[Pattern, Top]()
-        self.few = math.prod(map(len, stretches)) <= _MOST_LISTED
+    row: Array
+    stretches: Array
+    complete: bool
+
+
+class Regimes:
+    def __init__(self, objective: Objective, directions: list[Direction], start: Array) -> None:
+        self.objective, self.start, self.tops = objective, start, dict[Pattern, Top]()
+        self.rows = np.array([own.row for own in directions])
+        self.stretches = [own.stretches for own in directions]
+        self.few = math.prod(map(len, self.stretches)) <= _MOST_LISTED
+        self.few &= all(own.complete for own in directions)
         # Whether every regime so far was concave. Once one is not, no more are solved.
         self.concave = True
 
@@ -64,7 +82,7 @@ class Regimes:
     def _top(self, pattern: Pattern, near: Array) -> Top:
         ends = np.array([own[i] for own, i in zip(self.stretches, pattern, strict=True)])
         try:
-            space = self.objective.space.within(*ends.T)
+            space = self._between(ends)
         except InputError:  # The constraints rule this regime out.
             return Top()
         if not space.feasible(space.centre):
@@ -78,19 +96,29 @@ class Regimes:
         x = summit(surface, start, near is not None, _ROUGH, head_start=1.0).params
         return Top(self.objective.value(x), x, surface)
 
+    def _between(self, ends: Array) -> Space:
+        single, space = np.count_nonzero(self.rows, axis=1) == 1, self.objective.space
+        low, high, columns = space.low.copy(), space.high.copy(), self.rows[single].argmax(1)
+        low[columns], high[columns] = ends[single].T
+        space = space.within(low, high)
+        return space if single.all() else Slab(space, self.rows[~single], *ends[~single].T)
+
     def around(self, x: Array) -> Found:
         """The rough top of the regime that holds x."""
         pattern = tuple(
             int(np.maximum(own[:, 0] - at, at - own[:, 1]).argmin())
-            for own, at in zip(self.stretches, x[0], strict=True)
+            for own, at in zip(self.stretches, self.rows @ x[0], strict=True)
         )
         return Found(self.tops[pattern].params if self._value(pattern, x) > -np.inf else x)
 
-    def best(self, start: Array) -> Found | None:
+    def best(self) -> Found | None:
         """`None` if some regime is not concave after all."""
         objective, counts = self.objective, [len(own) for own in self.stretches]
-        first, utility = self.around(search.defined(objective, start)), objective.reading().utility
-        many = sum(counts) - len(counts) > _MOST_WALKED
+        first, utility = self.around(self.start), objective.reading().utility
+        many = (
+            sum(min(count - 1, 2) if count > _MOST_TRIED else count - 1 for count in counts)
+            > _MOST_WALKED
+        )
         if self.few:
             for pattern in itertools.product(*map(range, counts)):
                 self._value(pattern)
@@ -100,7 +128,8 @@ class Regimes:
                 self._walk(max(self.tops, key=self._value))
         else:
             self._walk(max(self.tops, key=self._value))
-            self._walk(tuple(np.subtract(counts, 1).tolist()))
+            if max(counts) <= _MOST_TRIED:
+                self._walk(tuple(np.subtract(counts, 1).tolist()))
         tops = sorted((t for t in self.tops.values() if t.value > -np.inf), key=lambda t: -t.value)
         if not self.concave or not tops:
             return None
@@ -112,7 +141,8 @@ class Regimes:
             return None if None in bounds else max(own for own in bounds if own is not None)
 
         found = max(tries, key=lambda own: objective.value(own.params))
-        return found._replace(bound=bound if self.few else lambda: None, value=None)
+        x = search.tidy(objective, found.params)
+        return found._replace(params=x, bound=bound if self.few else lambda: None, value=None)
 
     def _sharp(self, top: Top) -> Found:
         if top.surface is None:
@@ -132,7 +162,7 @@ class Regimes:
             pattern = better
 
     def _moves(self, pattern: Pattern) -> Iterator[Pattern]:
-        """One coordinate in another stretch, and then one up and another down."""
+        """One direction in another stretch, and then one up and another down."""
 
         def moved(*changes: tuple[int, int]) -> Pattern:
             return tuple(dict(changes).get(j, i) for j, i in enumerate(pattern))
@@ -141,7 +171,7 @@ class Regimes:
             (j, i)
             for j, own in enumerate(self.stretches)
             for i in range(len(own))
-            if i != pattern[j]
+            if i != pattern[j] and (len(own) <= _MOST_TRIED or abs(i - pattern[j]) == 1)
         ]
         # Each walk goes on from where the last step was found, and does not begin the list again.
         turn = len(self.tops) % len(singles)
@@ -155,39 +185,50 @@ class Regimes:
         yield from (moved(*pair) for pair in swaps[:_MOST_SWAPS])
 
 
-def regimes(objective: Objective) -> Regimes | None:
-    """`None` unless the utility has jumps at fixed values of single, continuous coordinates."""
+def regimes(objective: Objective, start: Array) -> Regimes | None:
+    """`None` unless the actions are continuous, and the utility has jumps at fixed planes."""
     space, utility = objective.space, objective.reading().utility
     plain = type(objective.form) is Free and objective.form.cells is None
     if not plain or utility is None or utility.differentiable or space.integer.any():
         return None
-    name, cuts = action_input(space.size).name, [set[tuple[float, bool]]() for _ in space.low]
-    for node in utility.steps:
-        if node.op not in COMPARISONS:
-            continue
-        affine = all(arg in utility.below_bends or not moves(arg) for arg in node.args)
-        if node.inputs != {name} or node not in utility.single or not affine:
+    parallel: dict[bytes, list[Jump]] = {}
+    for jump in jumps(utility):
+        parallel.setdefault((jump.row.astype(np.float32) + 0).tobytes(), []).append(jump)
+    stairs = [jump for own in parallel.values() for jump in own if jump.period < math.inf]
+    start = search.defined(objective, start) if parallel else start
+    if stairs:
+        near = max(Window(objective).best[None], start, key=objective.value)
+        reach = min(np.abs(near).max() / space.width.max(), 0.25)
+        start = search.poll(objective, near, reach, _ROUGH_START * reach).params
+        if any(abs(own.row @ start[0]) > _MOST_STAIRS * own.period for own in stairs):
             return None
-        sides = Program(list(node.args))({name: np.outer([0, 1.0], np.ones(space.size))[None]}, 2)
-        zero, one = np.subtract(*operands(node, sides))[0]
-        columns: Array = utility.columns[node]
-        zero, slope, columns = np.broadcast_arrays(zero, one - zero, columns)
-        function = getattr(node.op, "function", np.less)
-        # Whether the point of the jump goes with what lies below it.
-        below = function(0, 0) == function(-slope, 0)
-        for j, at, closed in zip(*map(np.ravel, (columns, -zero / slope, below)), strict=True):
-            if j >= 0 and np.isfinite(at):
-                cuts[j].add((at + 0.0, bool(closed)))
-    stretches = [_stretches(*own) for own in zip(cuts, *space.implied, strict=True)]
-    return Regimes(objective, stretches) if max(map(len, stretches)) > 1 else None
+    directions = [_direction(own, space, start[0]) for own in parallel.values()]
+    directions = [own for own in directions if len(own.stretches) > 1]
+    return Regimes(objective, directions, start) if directions else None
 
 
-def _stretches(cuts: set[tuple[float, bool]], low: float, high: float) -> Array:
-    """The least and greatest value of each."""
-    starts, ends = [low], []
-    for at, closed in sorted(cuts):
-        hair = max(_HAIR * abs(at), _LEAST_HAIR)
-        ends.append(at if closed else at - hair)
-        starts.append(at + hair if closed else at)
-    found = np.c_[np.maximum(starts, low), np.minimum([*ends, high], high)]
-    return found[found[:, 0] <= found[:, 1]]
+def _direction(parallel: list[Jump], space: Space, start: Array) -> Direction:
+    row = parallel[0].row
+    ends = np.where(row != 0, row * np.array(space.implied), 0.0)
+    whole = low, high = ends.min(0).sum(), ends.max(0).sum()
+    for jump in parallel:
+        low = max(low, row @ start - _MOST_STAIRS * jump.period)
+        high = min(high, row @ start + _MOST_STAIRS * jump.period)
+    # Each cut is where the stretch below it ends, and where the one above starts.
+    cuts, exact = set(), np.count_nonzero(row) == 1
+    for _, place, period, closed in parallel:
+        if period < math.inf:
+            steps = range(
+                math.ceil((low - place) / period), math.floor((high - place) / period) + 1
+            )
+            places = [place + step * period for step in steps]
+        for at in [place] if period == math.inf else places:
+            hair = max(_HAIR * abs(at), _LEAST_HAIR)
+            if period < math.inf or not exact:
+                hair = _BLURRED * max(hair, _HAIR * min(period, np.abs(row * start).sum() or 1.0))
+                cuts.add((at - hair * (at > low), at + hair * (at < high)))
+            else:
+                cuts.add((at, at + hair) if closed else (at - hair, at))
+    below, above = np.reshape(sorted(cuts), (-1, 2)).T
+    found = np.c_[np.maximum(np.r_[low, above], low), np.minimum(np.r_[below, high], high)]
+    return Direction(row, found[found[:, 0] <= found[:, 1]], (low, high) == whole)
