@@ -1,8 +1,11 @@
 """A part of a space that lies between planes which may cross several actions."""
 
+from typing import cast
+
 import numpy as np
 
 from knightian.backend import Array
+from knightian.model.actions import Action
 from knightian.model.space import Space, _pulled_in
 
 
@@ -18,4 +21,8 @@ class Slab(Space):
 
     def repair(self, x: Array, whole: bool = True) -> Array:
         inside = self.whole.repair(x)
-        return _pulled_in(inside, self, self.centre) if hasattr(self, "centre") else inside
+        return (
+            _pulled_in(inside, cast(Action, self), self.centre)
+            if hasattr(self, "centre")
+            else inside
+        )

@@ -196,7 +196,8 @@ def regimes(objective: Objective, start: Array) -> Regimes | None:
         parallel.setdefault((jump.row.astype(np.float32) + 0).tobytes(), []).append(jump)
     stairs = [jump for own in parallel.values() for jump in own if jump.period < math.inf]
     start = search.defined(objective, start) if parallel else start
-    if stairs:
+    if stairs or any(np.count_nonzero(own[0].row) > 1 for own in parallel.values()):
+        # These need an action of the right size, which generous bounds do not show.
         near = max(Window(objective).best[None], start, key=objective.value)
         reach = min(np.abs(near).max() / space.width.max(), 0.25)
         start = search.poll(objective, near, reach, _ROUGH_START * reach).params
