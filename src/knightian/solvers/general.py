@@ -234,11 +234,9 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
     if objective.proof.jumps and objective.plan.recipe.exact:
         moved = along_switches(objective, found.params)
-        found = (
-            _polish(objective, moved, reach)
-            if search.improves(objective, moved, found.params)
-            else found
-        )
+        if search.improves(objective, moved, found.params):
+            better = _polish(objective, moved, reach)
+            found = better._replace(stalled=better.stalled or found.stalled, rivals=found.rivals)
     _check_pole(objective, found.params)
     return found._replace(params=search.tidy(objective, found.params), value=None)
 
