@@ -394,3 +394,20 @@ def test_the_tipping_point_of_one_variable():
 def test_the_nearest_reversal_of_one_variable():
     found = kn.nearest_reversal(bet(), {"x": KL(xi=1)})
     assert found.radius == approx(stats.entropy([0.75, 0.25], [0.5, 0.5]), rel=1e-6)
+
+
+@pytest.mark.parametrize(("unit", "high"), [(1, 1e12), (1e-6, 1e9)])
+def test_generous_bounds_leave_a_kept_answer_alone(unit, high):
+    demand, p = np.array([0, 10, 20, 30, 40, 60]), np.array([0.05, 0.2, 0.3, 0.25, 0.15, 0.05])
+    problem = kn.Problem(
+        prior={"d": kn.Finite(unit * demand, p)},
+        actions={"q": kn.Interval(0, high)},
+        utility=lambda q, d: (5 * min(q, d) - 3 * q) / unit,
+    )
+    solution = kn.solve(problem, KL(xi=0, keep=lambda d: [d, d * d]))
+    powers = np.vander(demand, 3).T
+    best = max(
+        optimize.linprog(5 * np.minimum(q, demand) - 3 * q, A_eq=powers, b_eq=powers @ p).fun
+        for q in range(40)
+    )
+    assert solution.value == approx(best, abs=1e-6)

@@ -239,3 +239,57 @@ def test_a_vector_among_posterior_draws():
     )
     found = kn.solve(own, {"beta": KL(xi=0.09)})
     assert abs(found.value - 10 * 0.01 / 4) < found.error < 0.005
+
+
+@pytest.mark.parametrize(
+    ("names", "loss"),
+    [
+        ("x", lambda x: -10.0 * (abs(x - 0.3) < 0.05)),
+        (("x", "y"), lambda x, y: -10.0 * ((x > 1) & (y > 1))),
+        (("x", "y", "z"), lambda x, y, z: 2 * np.sign(x * y * z)),
+    ],
+)
+def test_what_a_regression_misses_is_in_its_error(names, loss):
+    columns = pd.DataFrame(np.random.default_rng(3).normal(size=(4000, 4)), columns=[*"xyzw"])
+    own = kn.Problem(prior=columns, utility=lambda **v: loss(*(v[k] for k in names)) + v["w"] / 10)
+    exact = -3 * np.log(np.mean(np.exp(-loss(*(columns[k] for k in names)) / 3)))
+    found = kn.evaluate(own, {}, {names: KL(xi=3)})
+    assert abs(found.value - exact) < found.error < 1.5
+
+
+def history():
+    rng = np.random.default_rng(4)
+    dates = pd.date_range("2024-01-01", periods=2000)
+    rows = {"date": dates, "receipt": [f"r{i}" for i in range(2000)], "day": np.arange(2000) % 7}
+    rows["sales"] = np.linspace(-1, 1, 2000) + rng.normal(0, 1, 2000)
+    return kn.Problem(
+        prior=pd.DataFrame(rows).sample(frac=1, random_state=0), utility=lambda sales: sales
+    )
+
+
+def test_a_date_counts_as_a_number_and_an_identifier_as_nothing():
+    found = kn.evaluate(history(), {}, {"date": KL(xi=1)})
+    assert abs(found.value + np.log(np.sinh(1))) < found.error < 0.08
+    frame = kn.evaluate(history(), {}, KL(xi=5)).attribution()
+    assert list(frame.index) == ["date", "day", "sales"]
+    assert list(frame.alone) == approx([1 / 30, 0, 4 / 30], abs=0.012)
+    with pytest.raises(kn.InputError, match="'receipt' seldom repeat"):
+        kn.evaluate(history(), {}, {"receipt": KL(xi=1)})
+
+
+@pytest.mark.parametrize("x", [normal(2, 1), kn.Finite([0, 1, 2, 5], [0.2, 0.2, 0.3, 0.3])])
+def test_a_kept_mean_that_settles_the_value(x):
+    mean = 2 if hasattr(x, "mean") else 2.3
+    own = kn.Problem(
+        prior={"x": x}, actions={"go": kn.Choice([0, 1])}, utility=lambda go, x: go * (x - 1.5)
+    )
+    for size in ({"xi": 1}, {"radius": 0.1}, {"radius": 1e9}, {"xi": 0}):
+        assert kn.solve(own, KL(**size, keep="x")).value == approx(mean - 1.5, abs=1e-7)
+    assert kn.nearest_reversal(own, KL(xi=1, keep="x")) is None
+
+
+def test_an_order_fitted_to_the_worst_draw_has_no_error():
+    demand = np.random.default_rng(0).gamma(4, 5, 300)
+    solution = kn.solve(newsvendor(kn.Draws(demand)), None, KL(xi=0))
+    assert solution.value == approx(2 * demand.min())
+    assert solution.error == np.inf

@@ -192,7 +192,8 @@ def family_of(divergence: Doubt | Callable[..., Doubt]) -> Doubt:
     """A doubt to copy at each ξ, from a class such as `kn.KL` or from any doubt of the kind,
     which may be a mapping from names to doubts."""
     if isinstance(divergence, Mapping):
-        divergence = checked_doubt("divergence", divergence) or TRUST
+        doubts = {k: family_of(own) if callable(own) else own for k, own in divergence.items()}
+        divergence = checked_doubt("divergence", doubts) or TRUST
     if isinstance(divergence, Doubt):
         return divergence.at(xi=1)
     try:

@@ -34,6 +34,10 @@ def doubt(options: Namespace, layer: int) -> Doubt | None:
     for text in on:
         listed, equals, size = text.rpartition("=") if "=" in text else (text, "", "")
         own = tuple(names(listed))
+        if any("=" in name for name in own[:-1]):
+            raise InputError(
+                f"Each level takes its own --on{layer}, as in --on{layer} a=5 --on{layer} b=20."
+            )
         kept = [name for name in keep or () if name in own] or None
         if not equals and (found := _sized(phi, xi, radius, kept, layer)) is None:
             raise InputError(

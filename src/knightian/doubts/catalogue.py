@@ -35,6 +35,11 @@ class Means:
             )
 
     def __call__(self, /, **values: Any) -> Any:
+        if labels := [name for name in self.names if isinstance(values[name], str)]:
+            raise InputError(
+                f"{labels[0]!r} is a label, and has no mean to keep. To keep a chance, write "
+                f"keep=lambda {labels[0]}: {labels[0]} == {values[labels[0]]!r}."
+            )
         return np.concatenate([np.ravel(1.0 * values[name]) for name in self.names])
 
 

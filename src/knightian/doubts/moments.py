@@ -39,7 +39,7 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
     centred = u - total(p * u)
     spread = np.sqrt(total(p * centred**2))
     noise = _NOISE * (spread + np.abs(total(p * u)))
-    spread = np.maximum(spread, noise / _SHARPEST) + 1e-300
+    spread = np.where(noise > 0, np.maximum(spread, noise / _SHARPEST), 1.0)
     least = np.maximum(operator.floor, _SHARPEST * spread)
 
     def at(multipliers: Array, floor: Array) -> Balanced:
@@ -61,7 +61,7 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
     for _ in range(_MOST_STEPS):
         slope = _summed(best.rows.weights, features)
         size = np.linalg.norm(slope, axis=-1, keepdims=True)
-        hessian = features.mT @ bent(_curvature(best, logp), features)
+        hessian = features.mT @ _bent(_curvature(best, logp), features)
         step = _damped(hessian, slope, size / reach)
         promised = total(slope * step)
         rounded = (best.rows.xi <= floor * (1 + 1e-9)) & (floor > least)
@@ -79,13 +79,16 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
         length = np.linalg.norm(step, axis=-1, keepdims=True)
         reach = np.where(good, np.maximum(reach, 4 * length), np.where(busy, length / 4, reach))
         best = better(good, trial, best)
-    return best
+    # Where ξ is only kept off 0, its penalty is not the user's, and a vast radius would multiply it.
+    limit = (best.rows.xi <= floor * (1 + 1e-9)) & (floor > operator.floor)
+    value = np.where(limit, total(best.rows.weights * best.shifted), best.rows.value)
+    return best._replace(rows=best.rows._replace(value=value))
 
 
 def curvature(found: Balanced, logp: Array, features: Array) -> Curvature:
     """T's own, less what λ undoes as it follows u."""
     own = _curvature(found, logp)
-    moved = bent(own, features)
+    moved = _bent(own, features)
     values, axes = np.linalg.eigh(features.mT @ moved)
     inverse = np.where(values > _NOISE * values[..., -1:], 1 / values, 0.0)
     vectors = np.moveaxis(moved @ axes, -1, 0)
@@ -105,7 +108,7 @@ def _applied(features: Array, multipliers: Array) -> Array:
     return (features @ multipliers[..., None])[..., 0]
 
 
-def bent(curvature: Curvature, vectors: Array) -> Array:
+def _bent(curvature: Curvature, vectors: Array) -> Array:
     """The curvature's matrix times each of these vectors, which lie along a last axis."""
     found = curvature.diagonal[..., None] * vectors
     for factor, own in curvature.corrections:

@@ -111,7 +111,7 @@ class Composition(Kernel):
                 slopes = groups.averaging @ slopes
             else:
                 found += _gram(groups, solved, np.maximum(share, 0), slopes)
-                slopes = groups.sums(solved.pull[0, ..., None], slopes)[:, 0]
+                slopes = slopes if groups is levels[0][0] else groups.sums(solved.pull[0], slopes)
         return found
 
     def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
@@ -150,24 +150,16 @@ def keeping_operator(doubt: Doubt, floor: float = 0.0) -> Operator:
 
 
 def _tilted(groups: Groups, doubt: Doubt, values: Array, floor: float, shown: bool) -> _Solved:
-    fitted = values = groups.padded(values)
-    if (regressors := groups.regressors) is not None:
-        mean = total(groups.p * values)
-        fitted = mean + _projected(groups.p * (values - mean), regressors)
+    fitted, values = groups.padded(groups.fitted(values)), groups.padded(values)
     if groups.kept is None:
         operator = doubt.lead.operator(floor)
         tilt = moments.Balanced(operator, fitted, operator.rows(fitted, groups.logp), None)
     else:
         tilt = moments.balanced(keeping_operator(doubt, floor), fitted, groups.logp, groups.kept)
     pull = tilt.rows.weights
-    if regressors is not None and not shown:
-        pull = groups.p * (1 + _projected(pull, regressors))
+    if groups.regression is not None and not shown:
+        pull = groups.p * groups.padded(groups.regression.projected(groups.unpadded(pull)))
     return _Solved(values, fitted, tilt, pull)
-
-
-def _projected(weighted: Array, basis: Array) -> Array:
-    """For several candidates along a first axis, which are moved last to make matrix products."""
-    return np.moveaxis(basis @ (basis.mT @ np.moveaxis(weighted, 0, -1)), -1, 0)
 
 
 def _pull(groups: Groups, solved: _Solved | None) -> Array:
@@ -189,15 +181,15 @@ def _gram(groups: Groups, solved: _Solved, weights: Array, slopes: Any) -> Array
     else:
         curvature = moments.curvature(solved.tilt, groups.logp, groups.kept)
     size = slopes.shape[1]
-    if (basis := groups.regressors) is not None:
-        coefficients = groups.sums(groups.p[..., None] * basis, slopes)
-        bent = weights[:, None, None] * (basis.mT @ moments.bent(curvature, basis)[0])
-        return coefficients.reshape(-1, size).T @ (bent @ coefficients).reshape(-1, size)
+    if groups.regression is not None:
+        pairs = tuple((c[0], groups.unpadded(e[0])) for c, e in curvature.corrections)
+        own = Curvature(groups.unpadded(curvature.diagonal[0]), pairs)
+        return groups.regression.gram(own, weights, slopes)
     diagonal = groups.unpadded(weights[:, None] * curvature.diagonal[0])
     found = np.zeros((size, size)) + slopes.T @ (slopes * diagonal[:, None])
     for factor, vector in curvature.corrections:
-        own = groups.sums(vector[0, ..., None], slopes)[:, 0]
-        found -= (own.T * (weights * factor[0, :, 0])) @ own
+        sums = groups.sums(vector[0], slopes)
+        found -= (sums.T * (weights * factor[0, :, 0])) @ sums
     return found
 
 

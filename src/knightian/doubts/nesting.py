@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts.regression import COLLINEAR, Regression
 from knightian.doubts.tilt import normalise
 
-# A direction with less than this share of the largest variance repeats the others.
-_COLLINEAR = 1e-11
 # A feature that varies by less than this share of its size within a group is constant there.
 _CONSTANT = 1e-12
 
@@ -22,13 +21,16 @@ class Tier(NamedTuple):
         members: which of the level's members each point belongs to, within its row. Points of one
             member also share a member in every level outside it.
         kept: along a last axis, the functions whose means the adversary must keep.
-        regressors: if the members are draws whose values never repeat, the functions of the level's
-            names on which their values are regressed.
+        terms, places: if the members are draws whose values never repeat, the functions of the
+            level's names on which their values are regressed, as in `Regression`.
+        positions: those names' standardised values, if the fit is to be tested.
     """
 
     members: Array
     kept: Array = None
-    regressors: Array = None
+    terms: Array = None
+    places: Array = None
+    positions: Array = None
 
 
 class Layout:
@@ -92,44 +94,55 @@ class Groups:
     def p(self) -> Array:
         return np.exp(self.logp)
 
-    @cached_property
-    def averaging(self) -> Any:
-        """The matrix that takes the members' values to their groups' means."""
+    def _summing(self, weights: Array) -> Any:
         from scipy import sparse
 
         size = len(self.group)
-        return sparse.csc_array((self.chances, self.group, np.arange(size + 1)), (self.count, size))
+        return sparse.csc_array((weights, self.group, np.arange(size + 1)), (self.count, size))
+
+    @cached_property
+    def averaging(self) -> Any:
+        """The matrix that takes the members' values to their groups' means."""
+        return self._summing(self.chances)
 
     def sums(self, weights: Array, slopes: Any) -> Array:
-        """Σ weights·slopes in each group, for padded weights with one more axis. The members'
-        slopes are the rows of a matrix, which may be sparse."""
-        if isinstance(slopes, np.ndarray):
-            return weights.mT @ self.padded(slopes, 0)
-        from scipy import sparse
+        """Σ weights·slopes in each group. The weights are padded, and the members' slopes are the
+        rows of a matrix, which may be sparse."""
+        sums = self._summing(self.unpadded(weights)) @ slopes
+        return sums if isinstance(sums, np.ndarray) else sums.toarray()
 
-        size, each = len(self.group), weights.shape[-1]
-        entries = self.unpadded(np.moveaxis(weights, -1, 0)).T.ravel()
-        rows = (self.group[:, None] * each + np.arange(each)).ravel()
-        matrix = sparse.csc_array(
-            (entries, rows, each * np.arange(size + 1)), (self.count * each, size)
-        )
-        return (matrix @ slopes).toarray().reshape(self.count, each, -1)
-
-    def _whitened(self, features: Array) -> Array:
-        if features is None:
-            return None
+    def _of_members(self, features: Array) -> Array:
+        if features.shape[:2] == (1, len(self.group)) and self._width == len(self.group):
+            return features[0]
         row, place = np.divmod(self._layout.points, self._width)
-        own = self.padded(features[row % len(features), place % features.shape[1]], 0)
-        centred, whitening = whitened(own, self.p)
-        return centred @ whitening
+        return features[row % len(features), place % features.shape[1]]
 
     @cached_property
     def kept(self) -> Array:
-        return self._whitened(self._tier.kept)
+        """Padded, and orthonormal within each group."""
+        if self._tier.kept is None:
+            return None
+        centred, whitening = whitened(self.padded(self._of_members(self._tier.kept), 0), self.p)
+        return centred @ whitening
 
     @cached_property
-    def regressors(self) -> Array:
-        return self._whitened(self._tier.regressors)
+    def regression(self) -> Regression | None:
+        if self._tier.terms is None:
+            return None
+        terms, places = map(self._of_members, (self._tier.terms, self._tier.places))
+        return Regression(self.group, self.chances, terms, places)
+
+    def fitted(self, values: Array) -> Array:
+        """The members' values as the adversary sees them, a row for each candidate. Where the fit
+        is tested, that is with as much of the residuals as it has missed."""
+        if self.regression is None:
+            return values
+        mean = (self.averaging @ values.T).T[:, self.group]
+        fitted = mean + self.regression.projected(self.chances * (values - mean))
+        if self._tier.positions is None:
+            return fitted
+        share = self.regression.missed(self._of_members(self._tier.positions), (values - fitted)[0])
+        return fitted + np.sqrt(share) * (values - fitted)
 
 
 def whitened(features: Array, p: Array) -> tuple[Array, Array]:
@@ -143,7 +156,7 @@ def whitened(features: Array, p: Array) -> tuple[Array, Array]:
     sd = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
     units = np.where(sd > _CONSTANT * np.abs(mean[..., 0, :]), 1 / sd, 0.0)[..., None]
     variances, axes = np.linalg.eigh(covariance * units * units.mT)
-    real = variances > _COLLINEAR * np.maximum(variances[..., -1:], 1)
+    real = variances > COLLINEAR * np.maximum(variances[..., -1:], 1)
     return centred, units * axes * np.where(real, variances**-0.5, 0.0)[..., None, :]
 
 

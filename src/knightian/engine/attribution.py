@@ -13,8 +13,9 @@ from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.job import Job
 from knightian.errors import InputError
+from knightian.integration.grouping import has_means
 from knightian.model.functions import unknown_name
-from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of
+from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of, used_names
 from knightian.model.policies import Policy
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
@@ -51,6 +52,7 @@ def _players(job: Job, groups: Any) -> Players:
     layers, psa = job.problem.layers, job.problem.origin.psa
     fixed = job.fixed
     names = [name for name in layers.names if not is_hidden(name) and name not in fixed]
+    names = [name for name in names if not _is_identifier(job, name)]
     names = list(psa.parameters) if psa is not None and psa.parameters else names
     if groups is None:
         groups = [*_kept_together(job)]
@@ -69,6 +71,12 @@ def _players(job: Job, groups: Any) -> Players:
         players[", ".join(members) if title is None else title] = members
     rest = tuple(name for name in names if not any(name in own for own in players.values()))
     return players | ({REST if len(rest) > 1 or psa is None else rest[0]: rest} if rest else {})
+
+
+def _is_identifier(job: Job, name: str) -> bool:
+    variable = job.problem.layers.variable(name)
+    texts = job.problem.layers.texts.get(name)
+    return variable.drawn and texts is not None and not has_means(texts[None], len(texts))
 
 
 def _kept_together(job: Job) -> Iterator[tuple[str, ...]]:
@@ -103,6 +111,7 @@ class _Game:
         doubted = _felt(job).intersection(name for level in bent for name in level.names)
         self.active = [title for title, own in players.items() if doubted.intersection(own)]
         left = doubted.difference(*players.values(), job.fixed)
+        left &= used_names(problem, ())
         self.residual = not all(map(is_hidden, left))
         self._known: dict[frozenset[str], tuple[float, float]] = {}
         self.trusted, self._error = self._value(set(), False)

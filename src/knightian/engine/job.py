@@ -129,6 +129,8 @@ class Job:
         return first, second
 
     def _resolved(self, layer: int, doubt: Doubt, title: str) -> Doubt:
+        if not isinstance(doubt, Nested) and doubt.trusting:
+            return doubt.lead
         if not isinstance(doubt, Nested) and (
             doubt.keep is None or not self.problem.layers.both[layer]
         ):

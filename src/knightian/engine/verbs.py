@@ -152,7 +152,14 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         ):
             return Assessment(value, 0.0)
         valued: Valued = answer.valued or job.value(policy, job.recipe)
-        return valued.assessment
+        saddle = fit.found.saddle if fit and job.reaches_worst and job.recipe.exact else None
+        if saddle is None or valued.assessment.error == math.inf:
+            return valued.assessment
+        # A decision can be fitted to the worst draw so well that all the draws tie. Just beside
+        # it, where the least favourable weights are read, the draw stands alone.
+        objective, params = saddle()
+        beside = job.value(objective.form.policy(params), job.recipe).assessment
+        return replace(beside, value=value) if beside.error == math.inf else valued.assessment
 
     def carried() -> bool:
         return assessment().error < math.inf

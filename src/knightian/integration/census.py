@@ -110,8 +110,8 @@ class Census:
             )
         crowded = math.prod(counts) > most or sum(smooth) > dimensions
         for i in reversed(range(len(levels))):
-            # A small quadrature pays its way inside one sample, but not inside a sample of samples.
-            deep = sum(how != "sum" for how in methods[:i]) > 1
+            # A small quadrature pays its way inside the prior's sample, but not within its own layer.
+            deep = counts[i] < totals[i]
             dear = crowded and (deep or not i or math.prod(counts[i:]) > 20 * _NODES)
             # Quadrature cannot refine an integrand that is noisy.
             if methods[i] == "quadrature" and (dear or "sample" in methods[i:]):

@@ -6,10 +6,8 @@ the mean given those columns is estimated by regression on splines, as for an EV
 and Brennan, 2014). Only a level with another doubt inside it needs real groups, and gets bins.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -17,18 +15,16 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.doubts import Nesting, Tier
 from knightian.errors import InputError
+from knightian.integration import splines
 from knightian.integration.census import Census
 from knightian.integration.steps import place_name
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.levels import Stage, is_hidden
-from knightian.model.signals import Trend, is_label
+from knightian.model.signals import is_label
 
 # A value repeats if it has this many draws on average. Metropolis's repeats come to fewer.
 _REPEATS = 20
-# A regression has this many draws for each of its terms, and no more terms than that.
-_DRAWS_EACH, _MOST_TERMS = 25, 250
-# A spline has about the fourth root of the draws in knots, out to this many standard deviations.
-_MOST_KNOTS, _LAST_KNOT = 12, 2.2
+_TIMES = "datetime", "datetime64", "date", "timedelta", "timedelta64"
 
 
 def nesting(
@@ -38,26 +34,28 @@ def nesting(
     width, tiers = logp.shape[1], list[Tier]()
     last = max(i for i, stage in enumerate(stages) if not stage.level.doubt.trusting)
     members = place = np.zeros((1, width), np.intp)
-    counted = True
+    counted, live = True, (logp > -np.inf).sum(-1).mean()
     for number, stage in enumerate(stages):
         if (name := place_name(stage.layer, number)) in columns:
             place = _joined([np.broadcast_to(columns[name], (1, width))])
         counted &= all(census.entries[v].kind == "table" for v in stage.variables)
-        names, regressors = [name for name in stage.level.names if not is_hidden(name)], None
+        names, basis = [name for name in stage.level.names if not is_hidden(name)], ()
         if number == len(stages) - 1:
             members = np.arange(width)[None]
         elif stage.closed:
             members, counted = place, True
         else:
             scalars = [own for name in names for own in _scalars(columns[name], width)]
-            each = width / (members.max() + 1)
-            listed = counted or _are_listed(stages[: number + 1], census, scalars, members)
+            if not counted:
+                scalars = [_measured(own, live, names) for own in scalars]
+            each = live / (members.max() + 1)
+            listed = counted or _are_listed(stages[: number + 1], census, scalars, members, live)
             if listed or number != last:
                 parts = scalars if listed else _binned(scalars, logp, each, fineness)
                 members = _joined([members, *parts])
             else:
-                members, regressors = place, _regressors(scalars, logp, each, fineness)
-        tiers.append(Tier(members, kept_values(stage.level.doubt.keep, columns, logp), regressors))
+                members, basis = place, splines.basis(scalars, logp, each, fineness)
+        tiers.append(Tier(members, kept_values(stage.level.doubt.keep, columns, logp), *basis))
     return Nesting(tiers)
 
 
@@ -95,12 +93,37 @@ def _joined(parts: Sequence[Array]) -> Array:
     return codes - codes[:, :1]
 
 
-def _repeats(values: Array) -> bool:
-    return is_label(values) or _REPEATS * len(pd.unique(values[0])) <= values.shape[1]
+def _measured(values: Array, live: float, names: Sequence[str]) -> Array:
+    """A column of draws as numbers if it holds times. Labels must repeat, to have means."""
+    if not is_label(values):
+        return values
+    if pd.api.types.infer_dtype(values[0]) in _TIMES and not _repeats(values, labels=False):
+        codes, times = pd.factorize(values.ravel(), sort=True)
+        return np.asarray((times - times[0]) / (times[-1] - times[0]), float)[codes].reshape(
+            values.shape
+        )
+    if not has_means(values, live):
+        raise InputError(
+            f"The labels of {', '.join(map(repr, names))} seldom repeat, so the draws show no mean "
+            "given them. Doubt a coarser label, a number or the whole layer."
+        )
+    return values
+
+
+def has_means(values: Array, live: float) -> bool:
+    """Whether the mean given a column of draws can be estimated. Given an identifier it cannot."""
+    if not is_label(values) or pd.api.types.infer_dtype(values.ravel()) in _TIMES:
+        return True
+    return bool(2 * len(pd.unique(values[0].ravel())) <= live)
+
+
+def _repeats(values: Array, labels: bool = True) -> bool:
+    """Labels count as repeating unless they are not to."""
+    return (labels and is_label(values)) or _REPEATS * len(pd.unique(values[0])) <= values.shape[1]
 
 
 def _are_listed(
-    stages: Sequence[Stage], census: Census, scalars: Sequence[Array], members: Array
+    stages: Sequence[Stage], census: Census, scalars: Sequence[Array], members: Array, live: float
 ) -> bool:
     """Whether these columns of draws take so few values that each has its own mean. The nodes of a
     quadrature repeat too, but not alike in every branch."""
@@ -111,7 +134,7 @@ def _are_listed(
         kinds <= {"table", "draws", "simulated"} and all(map(_repeats, scalars))
     ):
         return False
-    return labels or _REPEATS * _joined([members, *scalars]).max() < members.shape[1]
+    return labels or _REPEATS * _joined([members, *scalars]).max() < live
 
 
 def _shares(values: Array, logp: Array) -> Array:
@@ -128,36 +151,3 @@ def _binned(scalars: Sequence[Array], logp: Array, each: float, fineness: int) -
     and the spread within them matter about equally."""
     count = max(round((fineness * math.sqrt(each) / 2) ** (1 / len(scalars))), 1 + fineness)
     return [own if _repeats(own) else (_shares(own, logp) * count).astype(int) for own in scalars]
-
-
-def _regressors(scalars: Sequence[Array], logp: Array, each: float, fineness: int) -> Array:
-    """Natural cubic splines in each number, an indicator for each label, and as far as the draws
-    allow, the products of pairs."""
-    budget = fineness * min(each / _DRAWS_EACH, _MOST_TERMS)
-    pairs = math.comb(len(scalars), 2)
-    pairs *= pairs + 2 * len(scalars) <= budget
-    count = int(min(fineness * min(each**0.25, _MOST_KNOTS), (budget - pairs) / len(scalars) + 1))
-    terms = [_terms(own, logp, count) for own in scalars]
-    found = [term for own in terms for term in own]
-    # Two columns can afford more of their interplay than one product.
-    depth = max(min(int(math.sqrt((budget - len(found)) / pairs)), 2 * fineness), 1) if pairs else 0
-    for first, second in itertools.combinations(terms, 2):
-        found += [a * b for a in first[:depth] for b in second[:depth]]
-    return np.stack(np.broadcast_arrays(*found), -1)
-
-
-def _terms(values: Array, logp: Array, knots: int) -> list[Array]:
-    if is_label(values) or (_repeats(values) and len(pd.unique(values.ravel())) <= max(knots, 2)):
-        codes = _codes(values)
-        return [1.0 * (codes == code) for code in range(min(codes.max(), 1), codes.max() + 1)]
-    p = np.exp(logp)
-    if not np.isfinite(values).all():
-        raise InputError("A doubted column has a value that is missing or not finite.")
-    centred = values - np.vecdot(p, 1.0 * values)[:, None]
-    sd = np.sqrt(np.vecdot(p, centred**2))[:, None]
-    standard = centred / np.where(sd > 0, sd, 1.0)
-    chances = [NormalDist().cdf(z) for z in np.linspace(-_LAST_KNOT, _LAST_KNOT, max(knots, 0))]
-    places = np.quantile(standard[0], chances, weights=p[0], method="inverted_cdf")
-    linear, *bends = Trend("x", 0, 0.0, 1.0, np.unique(places)).terms({"x": standard}, 2)
-    # The bend at the middle knot comes first, since products take only the first few.
-    return [linear, *bends[len(bends) // 2 :], *bends[: len(bends) // 2]]

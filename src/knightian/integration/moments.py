@@ -21,7 +21,9 @@ from knightian.model.functions import Columns, Function
 
 # The first points go this many spreads out, so that λ is not one that only short tails allow.
 _FAR = 64.0
-_MULTIPLIERS, _OFFSET = "_multipliers", "_offset"
+# Terms that cancel to this share leave only the error of λ, which a radius would chase into the tails.
+_CANCELLED = 1e-8
+_MULTIPLIERS, _OFFSET, _LEVEL = "_multipliers", "_offset", "_mean of the sum"
 
 
 def balanced(
@@ -58,6 +60,7 @@ def _shifted(task: Task, doubt: Doubt, points: Points) -> Task:
     multipliers = whitening @ np.moveaxis(best.multipliers, 0, -1)
     mean = np.exp(logp)[:, None] @ np.where(np.isfinite(kept), kept, 0.0)
     extra = {_MULTIPLIERS: multipliers, _OFFSET: (mean @ multipliers)[:, 0]}
+    extra[_LEVEL] = np.vecdot(np.exp(logp), best.shifted).T
     return replace(
         task,
         context={**task.context, **extra},
@@ -70,4 +73,7 @@ def _outcome(task: Task, keep: Function, columns: Columns, probing: bool) -> Out
     found = task.outcome({name: columns[name] for name in task.needs}, probing)
     kept = keep.numbers({name: columns[name] for name in keep.names}, 1)
     shift = (kept.reshape(len(kept), 1, -1) @ columns[_MULTIPLIERS])[:, 0] - columns[_OFFSET]
-    return found._replace(u=found.u + shift.T[: len(found.u)])
+    shift, level = (own.T[: len(found.u)] for own in (shift, columns[_LEVEL]))
+    rounding = _CANCELLED * np.abs(shift) + 8 * np.spacing(np.abs(level))
+    cancelled = np.abs(found.u + shift - level) <= rounding
+    return found._replace(u=np.where(cancelled, level, found.u + shift))

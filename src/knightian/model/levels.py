@@ -35,7 +35,7 @@ def stages_of(problem: Problem, layer: int, doubt: Doubt | None) -> list[Stage]:
     variables = problem.layers.both[layer]
     if not isinstance(doubt, Nested):
         return [Stage(layer, Level(names_of(variables), doubt or TRUST), variables)]
-    used = _used(problem, doubt.levels)
+    used = used_names(problem, doubt.levels)
     found, named, opened = [], set[str](), list[Variable]()
     for level in doubt.levels:
         named.update(level.names)
@@ -49,7 +49,7 @@ def names_of(variables: Iterable[Variable]) -> tuple[str, ...]:
     return tuple(name for variable in variables for name in variable.names)
 
 
-def _used(problem: Problem, levels: Sequence[Level]) -> set[str]:
+def used_names(problem: Problem, levels: Sequence[Level]) -> set[str]:
     """The names on which the value can depend."""
     used = {*problem.payoff.names, *problem.observed}
     used.update(name for layer in problem.layers.both for v in layer for name in v.parents)
@@ -65,11 +65,7 @@ def resolved(
     """The doubt with a trusted level for the parents of each named variable, and one for the rest.
     It stays a plain doubt where that says the same. `fixed` names have no chance of their own."""
     variables = problem.layers.both[layer]
-    if doubt.trusting and not isinstance(doubt, Nested):
-        return doubt
     if not isinstance(doubt, Nested):
-        if doubt.keep is None:
-            return doubt
         given = [Level(names_of(variables), doubt)]
     else:
         given = list(doubt.levels)
@@ -98,7 +94,7 @@ def _check_names(
         if name in other:
             raise InputError(
                 f"{title} names {name!r}, which is in the {_LAYERS[1 - layer]}. Give its doubt as "
-                f"{TITLES[1 - layer]}."
+                f"{TITLES[1 - layer]} (--on{2 - layer} on the command line)."
             )
         if name in problem.actions:
             raise InputError(f"{title} names {name!r}, which is an action and not a variable.")
@@ -189,7 +185,7 @@ class _Order:
     def finished(self) -> list[Level]:
         rest = set(self.names).difference(_named(self.levels))
         last = self.levels[-1] if self.levels else None
-        idle = rest.isdisjoint(_used(self.problem, self.levels))
+        idle = rest.isdisjoint(used_names(self.problem, self.levels))
         opened = all(set(v.names) - rest for v in self.variables)
         if last is not None and idle and opened and not self.problem.layers.evidence:
             # Columns that nothing reads may as well be bent along with the others.

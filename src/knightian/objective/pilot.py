@@ -82,6 +82,9 @@ class Pilot:
             return space.centre
         chords = rises[felt] / shares[felt]
         bent = np.flatnonzero(chords < 1.05 * chords[0])
+        if not len(bent):  # The worst scenario may see a straight line where the others do not.
+            chords = (u[1:] - u[0])[felt] @ self.weights[0] / shares[felt]
+            bent = np.flatnonzero(chords < chords[0] - 0.05 * abs(chords[0]))
         return points[1 + felt[bent[0] if len(bent) else np.abs(np.log(shares[felt])).argmin()]]
 
     def prefers(self, action: Array, other: Array) -> bool:
