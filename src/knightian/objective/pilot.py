@@ -82,6 +82,9 @@ class Pilot:
             return space.centre
         chords = rises[felt] / shares[felt]
         bent = np.flatnonzero(chords < 1.05 * chords[0])
+        if not len(bent):  # The worst scenario may see a straight line where the others do not.
+            chords = (u[1:] - u[0])[felt] @ self.weights[0] / shares[felt]
+            bent = np.flatnonzero(chords < chords[0] - 0.05 * abs(chords[0]))
         return points[1 + felt[bent[0] if len(bent) else np.abs(np.log(shares[felt])).argmin()]]
 
     def prefers(self, action: Array, other: Array) -> bool:
@@ -92,7 +95,7 @@ class Pilot:
     def _values(self, u: Array) -> Array:
         """Under the harsher doubt, with the scenarios as one layer."""
         logp = np.log(self.weights)
-        return np.min([passes.tilt(d.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
+        return np.min([passes.tilt(d.lead.operator(), u, logp).value[:, 0] for d in self.doubts], 0)
 
     def scales(self, action: Array, unit: float) -> tuple[Array, Widths]:
         """How fast the utility can change along each coordinate, and the width of each kink that
