@@ -3,7 +3,10 @@
 import functools
 import itertools
 import math
+import runpy
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from pytest import approx
@@ -457,3 +460,37 @@ def test_a_slow_chain_of_many_states(jump):
     )
     again = 0.9999 ** (20_001 if jump else 1)
     assert kn.solve(problem).value == approx(0.9999**20_000 / (1 - again), rel=1e-9)
+
+
+def test_a_continuous_state_that_moves_in_steps_onto_its_jumps():
+    problem = kn.Sequential(
+        state={"x": kn.Interval(0, 2.35)},
+        likelihood={"step": kn.Finite([0.5, -0.5], [0.6, 0.4])},
+        utility=lambda x: x >= 2.35,
+        transition=lambda x, step: min(max(x + step, 0), 2.35) if 0 < x < 2.35 else x,
+        discount=0.9,
+        start=0.5,
+    )
+    moves = np.diag([0, 0.6, 0.6, 0.6, 0.6], 1) + np.diag([0.4, 0.4, 0.4, 0.4, 0], -1)
+    moves[5, 5] = 1
+    truth = np.linalg.solve(np.eye(6) - 0.9 * moves, np.eye(6)[5])[1]
+    assert_within_error(kn.solve(problem), truth, 1e-6)
+
+
+def test_the_example(tmp_path, monkeypatch, capsys):
+    """Its reservation wages, from the one number that waiting is worth."""
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    names = runpy.run_path(str(Path(__file__).parents[1] / "examples/job_search.py"))
+    plt.close("all")
+    offers, p, beta = names["OFFERS"], names["CHANCES"]["weak"], names["DISCOUNT"]
+    for solution, xi in ((names["robust"], names["XI"][1]), (names["robust"].bayes, math.inf)):
+
+        def excess(waiting, xi=xi):
+            later = np.maximum(offers / (1 - beta), waiting)
+            return entropic(names["BENEFIT"] + beta * later, p, xi) - waiting
+
+        sure = solution.value_at(offer=offers[0], employed=False, belief={"weak": 1})
+        assert sure == approx(optimize.brentq(excess, 0, 1e4), rel=1e-6)
+    assert capsys.readouterr().out.splitlines()[-1].startswith("Decision: ")
+    assert plt.imread("job_search.png").std() > 0.05

@@ -235,7 +235,10 @@ def stock(high, **options):
         ({"transition": lambda: None}, "return` missing"),
         ({"transition": lambda: kn.Finite([0, 1])}, "Name that in the likelihood"),
         ({"likelihood": {"demand": lambda rng: rng.poisson(3)}}, "simulator"),
-        ({"likelihood": {"demand": lambda level: stats.poisson(level - 1)}}, "not valid at level=0"),
+        (
+            {"likelihood": {"demand": lambda level: stats.poisson(level - 1)}},
+            "not valid at level=0",
+        ),
         ({"prior": {"rate": stats.gamma(2)}}, "finite set of models"),
         ({"state": stock(1e9, integer=True)}, "too large for memory"),
         ({"state": stock(1e7, integer=True)}, "too large for memory"),
@@ -253,6 +256,10 @@ def test_bad_calls_are_refused(solved):
         kn.solve(cases.machine(), DOUBT)
     with pytest.raises(kn.InputError, match="one doubt about the whole likelihood"):
         kn.solve(cases.machine(), None, {"after": DOUBT})
+    with pytest.raises(kn.InputError, match="one doubt about the whole likelihood"):
+        kn.frontier(cases.shop(), None, [{"demand": DOUBT}])
+    with pytest.raises(kn.InputError, match="with no keep="):
+        kn.solve(cases.shop(), None, kn.KL(xi=1, keep="demand"))
     with pytest.raises(kn.InputError, match="condition='new', but it must be one of 'good'"):
         solved["machine"].decide(condition=["good", "new"])
     with pytest.raises(kn.InputError, match="from 0 to 3"):

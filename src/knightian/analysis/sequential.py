@@ -71,6 +71,9 @@ class SequentialFrontier(Frontier):
             row |= {f"{title} at {at}" if at else title: x[i] for title, x in found.items()}
         return row
 
+    def validate(self, folds: Any = 5, name: str | None = None) -> Any:
+        raise InputError("A Sequential has no rows to hold out. Use kn.evaluate on other data.")
+
     def by_wtp(self, wtp: Any = None) -> Any:
         raise InputError("Only a problem from Problem.from_psa has a willingness to pay.")
 

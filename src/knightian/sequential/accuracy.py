@@ -21,11 +21,13 @@ from knightian.sequential.period import Period
 from knightian.sequential.shocks import PLACE, Key, Shocks
 from knightian.sequential.table import Table, tabled
 from knightian.trace.gaps import Sharpness
-from knightian.trace.graph import Input, make
+from knightian.trace.graph import Input, Node, make
 from knightian.trace.operations import subtract
 
 # Visits are followed until this little of their weight is left, or for this much arithmetic.
 _LEFT, _MOST_PRODUCTS = 1e-6, 2e8
+# Or until their shares change by this little over the time that matters. It is checked this seldom.
+_STEADY, _CHECKED = 1e-4, 4
 # A utility that never varies has this share of its size as its scale.
 _LEAST_SPREAD = 1e-4
 # The shocks' panels are cut at up to this many kinks of V along an axis.
@@ -83,16 +85,17 @@ def visits(model: Period, solved: Solved) -> Visits:
         now[0, node] += weight
     between = [np.zeros((len(grid.nodes), 2, grid.size)) for _ in solved.periods]
     for period in range(len(solved.periods)):
-        rows, *pairs = _alive(solved, period)
+        rows, situations, actions = _alive(solved, period)
         periods.append(now)
         if not len(rows):
             continue
-        table = tabled(model, *pairs, period, placing_on(grid))
+        table = tabled(model, situations, actions, period, placing_on(grid))
         weights = table.weighed(model, solved.later(model, period))[1]
         if table.place is not None:
             corners = [(node, weights * w) for node, w, _ in grid.corners(table.place)]
             moves = model.discount * table.matrix(grid.size, corners).T.tocsr()
             moves.sum_duplicates()
+            moves.eliminate_zeros()
             if model.problem.horizon is None:
                 periods[-1] = _ever(moves, rows, now, model.discount, solved.periods[0].values)
             often = periods[-1][:, rows]
@@ -117,16 +120,19 @@ def visits(model: Period, solved: Solved) -> Visits:
 def _ever(moves: Any, rows: Array, first: Array, discount: float, values: Array) -> Array:
     """The sum over all periods. A series keeps the tiny chances that a solver would blur, and
     those matter where the values are huge."""
-    now, total = first.T, first.T.copy()
-    sizes = np.abs(values[rows]) + 1e-300
-    sizes = sizes + first[0, rows] @ sizes
-    enough = _LEFT * sizes @ now[rows]
-    for _ in range(100 + int(_MOST_PRODUCTS / (moves.nnz + 1e4))):
-        now = moves @ now[rows]
-        total += now
-        if (sizes @ now[rows] <= enough).all():
-            break
-    return (total + now * discount / (1 - discount)).T
+    total, sizes = first.copy(), np.zeros(len(values))
+    sizes[rows] = np.abs(values[rows]) + first[0, rows] @ np.abs(values[rows])
+    for own, now in zip(total, first, strict=True):
+        enough = _LEFT * sizes @ now
+        for step in range(100 + int(_MOST_PRODUCTS / (moves.nnz + 1e4))):
+            before, now = now, moves @ now[rows]
+            own += now
+            if step % _CHECKED == 0:
+                left, change = sizes @ now, sizes @ np.abs(now - discount * before)
+                if left <= enough or change <= _STEADY * (1 - discount) * left:
+                    break
+        own += now * discount / (1 - discount)
+    return total
 
 
 def grid_errors(
@@ -168,7 +174,8 @@ def _nearness(values: Array, volumes: Array) -> Array:
 
 def cut_at_kinks(model: Period, solved: Solved, seen: Visits) -> Shocks:
     """The shocks, with a cut where the next state meets each kink of V that matters most."""
-    grid, count, bends = solved.grid, len(solved.periods), {}
+    grid, count = solved.grid, len(solved.periods)
+    bends: dict[Node, Sharpness] = {}
     places: dict[str, Array] = {}
     moved = [(j, node) for j, node in model.next_states if j in grid.nodes]
     moved = [(j, node) for j, node in moved if not node.inputs.isdisjoint(model.shocks.densities)]

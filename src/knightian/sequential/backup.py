@@ -53,7 +53,7 @@ def options_of(space: Space) -> tuple[Array, list[int]]:
         free[widths.argmax()] = True
     refuse_too_large(math.prod(counts[~free]), "discrete actions", 2**22)
     refuse_too_large(free.sum(), "continuous actions", _MOST_SEARCHED)
-    shape = np.where(free, 1, counts).astype(int)
+    shape = np.where(free, 1, counts).astype(int).tolist()
     steps = np.indices(shape).reshape(space.size, math.prod(shape)).T
     return np.where(free, space.centre, space.low + steps), np.flatnonzero(free).tolist()
 
@@ -110,8 +110,8 @@ class Listed(Backup):
         self._starts = np.cumsum(counts) - counts
         pairs = situations.repeat(counts, 0), options.take(self._option, 0)
         self._shared = alike = shared(model, *pairs, period)
-        first = slice(None) if alike is None else alike.first
-        self.kept = tabled(model, pairs[0][first], pairs[1][first], period, placing)
+        rows: Array = slice(None) if alike is None else alike.first
+        self.kept = tabled(model, pairs[0][rows], pairs[1][rows], period, placing)
         self._planes: tuple[Array, Any] | None = None
 
     def _each(self, values: Array) -> Array:

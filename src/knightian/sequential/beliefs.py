@@ -1,5 +1,6 @@
 """The rival models, and Bayes's update of the belief in them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -142,8 +143,9 @@ def _by_density(
         for name in rival.keys() & set(observed):
             found[:, k] += np.log((flat[name] == rival[name]).reshape(size, -1).all(-1))
         for variable in seen:
-            parents = {name: rival.get(name, flat[name]) for name in variable.parents}
-            rows = max(map(len, parents.values()), default=1)
+            known = flat | rival
+            parents = {name: known[name] for name in variable.parents}
+            rows = max((len(own) for own in parents.values()), default=1)
             first, kind = distinct(parents, rows)
             laws = variable.laws({key: pick(x, first) for key, x in parents.items()}, len(first))
             for where, law in laws.take(np.broadcast_to(kind, size)).groups(size):
@@ -174,7 +176,11 @@ def _log_density(variable: Variable, law: Law, values: Sequence[Array]) -> Array
     return np.minimum(total, np.finfo(float).max)
 
 
-def updated(belief: Array, log_likelihood: Array) -> Array:
-    """Bayes's rule. What no believed model allows leaves the belief as it was."""
-    logb, log_mass = normalise(np.log(belief) + log_likelihood)
-    return np.where(log_mass[..., None] > -np.inf, np.exp(logb), belief)
+def updated(belief: Array, log_likelihood: Array) -> list[Array]:
+    """Bayes's rule, as an array for each model. What no believed model allows changes nothing."""
+    before = list(np.moveaxis(belief, -1, 0))
+    logs = [np.log(own) + log_likelihood[..., k] for k, own in enumerate(before)]
+    peak = functools.reduce(np.maximum, logs)
+    weights = [np.exp(own - peak) for own in logs]
+    mass = sum(weights)
+    return [np.where(peak > -np.inf, w / mass, own) for w, own in zip(weights, before, strict=True)]

@@ -36,7 +36,7 @@ _SPARED = 1e-13
 
 
 class Place(NamedTuple):
-    """The node at the lower corner of each cell, and how far on it is along each continuous axis."""
+    """The node at each cell's lower corner, and the share of the way along each continuous axis."""
 
     node: Array
     shares: Sequence[Array] = ()
@@ -231,7 +231,7 @@ class Values:
         self._bends, self.terms = [], [self.filled]
         for j in grid.nodes:
             nodes, weights = self._differences(j)
-            second = sum(w * self.filled[own] for own, w in zip(nodes, weights, strict=True))
+            second: Array = sum(w * self.filled[own] for own, w in zip(nodes, weights, strict=True))
             self._bends.append(bend := self._bend(j, second))
             a, b = (f * second[s] for s, f in zip(bend.sources, bend.factors, strict=True))
             self.terms += [a + share * (b - a) for share in bend.mix]

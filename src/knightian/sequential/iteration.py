@@ -52,7 +52,7 @@ def placing_on(grid: Grid) -> Placing:
 
 def backward(backups: Backups, grid: Grid, tolerance: float) -> Solved:
     """`tolerance` is that of each period's search for an action."""
-    model, horizon = backups.model, backups.model.problem.horizon or 0
+    horizon = backups.model.problem.horizon or 0
     refuse_too_large(grid.size * horizon, "pairs of a state and a period", 2**26)
     backup = None
     periods: list[Chosen] = []

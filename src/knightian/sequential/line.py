@@ -1,7 +1,7 @@
 """The top of a function of one number, on many lines at once.
 
-A scan finds the peaks. Each is then narrowed by the vertex of a parabola, which suits a smooth top,
-and by where the neighbouring chords meet, which is exact for a kink and bounds what is left to gain.
+A scan finds the peaks. Each is narrowed by the vertex of a parabola, which suits a smooth top, and
+by where the neighbouring chords meet, which is exact for a kink and bounds what is left to gain.
 """
 
 from collections.abc import Callable

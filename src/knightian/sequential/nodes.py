@@ -34,7 +34,7 @@ class Cuts(NamedTuple):
     """Functions of some rows and a value in each, which cross zero at the kinks and jumps."""
 
     gaps: Callable[[Array, Array], Array]
-    count: int
+    rows: int
     precision: float
 
 
@@ -137,7 +137,7 @@ def _cut(marginal: Marginal, mapped: Chart, edges: Array, cuts: Cuts) -> Array:
         z = mapped.at(s[:, None], rows % len(edges))
         return cuts.gaps(rows, marginal.take(rows).value(z)[:, 0])
 
-    every = np.broadcast_to(edges, (cuts.count, edges.shape[1]))
+    every = np.broadcast_to(edges, (cuts.rows, edges.shape[1]))
     scanned = np.unique(np.linspace(0, edges.shape[1] - 1, len(_EDGES)).astype(int))
     found = crossings(along, every[:, scanned], cuts.precision)
     if not len(found.line):

@@ -63,7 +63,8 @@ def situation_columns(states: States, models: Models, situations: Array) -> dict
 
 def variables(model: Period, outcomes: Outcomes, where: tuple[Array, ...]) -> Columns:
     """Each scalar of the prior's and the likelihood's variables, at some of the outcomes."""
-    layers, found = model.problem.layers, {}
+    layers = model.problem.layers
+    found: Columns = {}
     for name in layers.names:
         if not name.startswith("_"):
             own = outcomes.columns[name]

@@ -219,7 +219,7 @@ class Period:
             u = np.where(self.ruined(situations, actions, period), -np.inf, u)
         belief = situations[:, size:] if self.models.learns else self.models.prior[None]
         if evidence is not None and not self.is_last(period):
-            after += list(np.moveaxis(beliefs.updated(belief[:, None, None], evidence), -1, 0))
+            after += beliefs.updated(belief[:, None, None], evidence)
         return Outcomes(
             u, logp, np.log(belief), None if self.is_last(period) else after, columns, shape
         )

@@ -79,7 +79,7 @@ class Sequential:
     ) -> None:
         state, actions = _mapping(state, "state"), _mapping(actions, "actions")
         observed = (observed,) if isinstance(observed, str) else tuple(observed or ())
-        constraints = list(constraints) if np.iterable(constraints) else [constraints]  # type: ignore[arg-type,list-item]
+        constraints = list(constraints) if np.iterable(constraints) else [constraints]
         constraints = [own for own in constraints if own is not None]
         horizon = _horizon(horizon, discount, terminal)
         states, space = States(state), Space(actions)

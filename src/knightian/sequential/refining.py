@@ -22,8 +22,6 @@ from knightian.sequential.tree import Tree, grown, with_lattice
 # The default tolerance, by how many continuous axes and shocks there are of whichever are more.
 # Sums over counts and tables are taken to rounding.
 _TOLERANCES = (1e-11, 1e-6, 1e-4, 1e-3)
-# The mean error over all the states may be this many times the one at the start.
-_ELSEWHERE = np.array([1.0, 10.0])
 # The errors are measured at the middles of cells and against a finer rule, which can miss a
 # kink's by this factor.
 _SAFETY = 3.0
@@ -34,7 +32,8 @@ _SURPRISE = 30
 # Sums over many outcomes and periods are this many times less exact than one.
 _NOISE = 100
 # Refinement stops at this many scenarios, or so many times more if the user set a tolerance.
-_BUDGET, _KEENER = 1.5e8, 10
+# It stops as many times sooner once the errors are within the last number of default tolerances.
+_BUDGET, _KEENER, _NEARLY = 1.5e8, 10, 100
 _MOST_ROUNDS = 60
 # In one round a shock's rule is improved this many times at most, or until it has grown this much.
 _MOST_STEPS, _GROWTH = 8, 2
@@ -183,7 +182,7 @@ def _reviewed(
     seen = accuracy.visits(model, solved)
     scale = float(seen.scale[0])
     rounding = _NOISE * ROUNDING * abs(value) if value > -np.inf else 0.0
-    allowed = tolerance * _ELSEWHERE * seen.scale + rounding + 1e-300
+    allowed = tolerance * seen.scale + rounding + 1e-300
     search = _ITERATION * tolerance * scale * bool(backups.free)
     periods = max(seen.periods[0][0].sum(), len(seen.periods))
     cells = accuracy.grid_errors(backups, solved, seen, search / periods)
@@ -202,6 +201,8 @@ def _obstacle(
 ) -> str | None:
     """Why there can be no further round, after `count` of them and one that `spent` so much."""
     budget = _BUDGET if asked is None else _BUDGET * _KEENER
+    if asked is None and (review.errors <= _NEARLY * review.allowed).all():
+        budget /= _KEENER
     growth = review.grid.size / grid.size * (1 if review.shocks is model.shocks else _GROWTH)
     if model.effort.late:
         return "the time limit was reached"

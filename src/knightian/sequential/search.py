@@ -126,14 +126,14 @@ class Search:
         if not partners:
             return Lines(np.full(len(rows), self.low[j]), np.full(len(rows), self.high[j]), whole)
         if len(self.free) > 2 or (j != self.free[0] and any(own != {j} for own in partners)):
-            return Lines(*self._span(rows, actions, j, inner), whole)
+            return self._span(rows, actions, j, inner)
         if j not in self._spans:
             others = [k for k in self.free if k != j]
             every = np.arange(len(self.situations))
-            self._spans[j] = Lines(*self._span(every, self.actions, j, others), whole)
+            self._spans[j] = self._span(every, self.actions, j, others)
         return Lines(self._spans[j].low[rows], self._spans[j].high[rows], whole)
 
-    def _span(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> list[Array]:
+    def _span(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> Lines:
         """The ends of the range in which each constraint can be met by some `inner` action."""
         ends = [(self.low[k : k + 1], self.high[k : k + 1]) for k in (j, *inner)]
         grid, *others = (np.unique(line.scan(*own, _CELLS[1])) for own in ends)
@@ -168,4 +168,4 @@ class Search:
         low, high = np.full((2, count), np.nan)
         np.fmin.at(low, lines[met], x[met])
         np.fmax.at(high, lines[met], x[met])
-        return [low, high]
+        return Lines(low, high, bool(self.model.problem.space.integer[j]))

@@ -1,6 +1,6 @@
 """One period's variables as a table of outcomes, for many states, actions and models at once."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,10 +20,10 @@ from knightian.model.marginals import pick
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.sequential.nodes import MOST_VALUES, ORDERS, WHOLE, Cuts, Rule, TooManyValuesError
+from knightian.sequential.transition import nodes_in
 from knightian.trace.evaluation import Program
 from knightian.trace.gaps import Sharpness, gaps
 from knightian.trace.graph import Node
-from knightian.trace.paths import Fork, leaves
 
 # A variable's number, a coordinate of it, and whether that is a count.
 Key: TypeAlias = tuple[int, int, bool]
@@ -174,7 +174,7 @@ class Shocks:
                 "it as kn.Finite(values)."
             )
         self.sizes[number] = law.size
-        cuts = program and self._cuts(variable.names[0], program, parents, count)
+        cuts = None if program is None else self._cuts(variable.names[0], program, parents, count)
         logw = places = np.zeros((1, 1))
         done: list[Array] = []
         for j in range(law.size):
@@ -261,16 +261,9 @@ def kinks_of(functions: Sequence[Function], examples: Columns) -> dict[Node, Sha
         node
         for function in functions
         for _, result in function.traces(examples, 1)
-        for node in _nodes(result)
+        for node in nodes_in(result)
     ]
     return gaps(outputs)
-
-
-def _nodes(result: Any) -> Iterator[Node]:
-    if isinstance(result, Fork):
-        yield from (result.condition, *_nodes(result.yes), *_nodes(result.no))
-    else:
-        yield from (leaf for leaf in leaves(result) if isinstance(leaf, Node))
 
 
 def _refuse_too_many(outcomes: float) -> None:

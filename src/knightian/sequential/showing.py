@@ -70,7 +70,7 @@ def _worlds(solution: SequentialSolution, situations: Array) -> paths.World:
 
 
 def shifts(solution: SequentialSolution, situations: Array) -> list[Shift]:
-    """How each variable moves, with those that move furthest first. The situations are not ruined."""
+    """How each variable moves, furthest first, in situations that are not ruined."""
     model, found = solution.with_model("a worst case"), _worlds(solution, situations)
     where = np.nonzero(found.baseline + found.worst > 0)
     row, chances = where[0], (found.baseline[where], found.worst[where])

@@ -65,7 +65,7 @@ class SequentialSolution:
 
     @property
     def problem(self) -> Sequential | None:
-        return self.model and self.model.problem
+        return None if self.model is None else self.model.problem
 
     @property
     def trusting(self) -> bool:

@@ -22,7 +22,8 @@ Placing: TypeAlias = Callable[[Outcomes], Place]
 class Later(Protocol):
     """V in the next period."""
 
-    values: Array
+    @property
+    def values(self) -> Array: ...
 
     def at(self, place: Place) -> Array: ...
 

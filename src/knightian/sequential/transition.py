@@ -14,7 +14,7 @@ from knightian.model.functions import Columns, Function, Looped, unknown_name
 from knightian.model.scenarios import Scenarios
 from knightian.sequential.states import States
 from knightian.trace.graph import Node
-from knightian.trace.paths import Fork, Unfollowed
+from knightian.trace.paths import Fork, Unfollowed, leaves
 
 
 class Transition(Function):
@@ -76,6 +76,13 @@ def branches(result: Any) -> Iterator[Any]:
         yield from (*branches(result.yes), *branches(result.no))
     else:
         yield result
+
+
+def nodes_in(result: Any) -> list[Node]:
+    """The graphs behind a traced result, with the conditions that choose among its paths."""
+    if isinstance(result, Fork):
+        return [result.condition, *nodes_in(result.yes), *nodes_in(result.no)]
+    return [leaf for leaf in leaves(result) if isinstance(leaf, Node)]
 
 
 def _coordinates(states: States, named: Mapping[str, Any], depth: int) -> dict[int, Array]:

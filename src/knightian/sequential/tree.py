@@ -73,7 +73,7 @@ def with_lattice(backups: Backups, grid: Grid) -> tuple[Grid, bool]:
             break
         following = _stepped(backups, fresh, period if horizon else 0)[1]
         # Where the functions take the period, a state may lead elsewhere when it is met again.
-        before = known[:0] if problem.changes_over_time or backups.rule and horizon else known
+        before = known[:0] if problem.changes_over_time or (backups.rule and horizon) else known
         every = np.vstack([before, following])
         first = distinct({"state": (every / (grain + 1e-300)).round()}, len(every))[0]
         fresh = every[first[first >= len(before)]]

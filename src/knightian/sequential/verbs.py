@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array, arithmetic, shared_settings
-from knightian.doubts import Doubt
+from knightian.doubts import Doubt, Nested
 from knightian.errors import InputError
 from knightian.model.coded import Coded
 from knightian.model.functions import Function
@@ -73,7 +73,8 @@ def _check_doubts(problem: Sequential, ambiguity: Any, misspecification: Any) ->
     doubts = {"ambiguity": ambiguity, "misspecification": misspecification}
     layers = zip(doubts.items(), ("prior", "likelihood"), problem.layers.both, strict=True)
     for (name, doubt), title, variables in layers:
-        if not isinstance(doubt, Doubt | None) or getattr(doubt, "keep", None) is not None:
+        plain = isinstance(doubt, Doubt) and not isinstance(doubt, Nested) and doubt.keep is None
+        if doubt is not None and not plain:
             raise InputError(
                 f"For a Sequential, {name} must be one doubt about the whole {title}, such as "
                 f"kn.KL(xi=1), with no keep=. It is {doubt!r}."
@@ -175,7 +176,10 @@ def _borrowed(model: Period, other: SequentialSolution) -> Rule:
         )
         state = np.broadcast_to(state, (len(situations), other.states.size))
         own = np.c_[state, situations[:, size : size + other.models.size]]
-        return _carried(other.chosen(own, period).actions, other.space, problem.space)
+        before = other.model.effort.scenarios if other.model else 0
+        actions = other.chosen(own, period).actions
+        model.effort.scenarios += other.model.effort.scenarios - before if other.model else 0
+        return _carried(actions, other.space, problem.space)
 
     return rule
 
