@@ -1,4 +1,5 @@
-"""A store of 10,000 levels, with 10 sizes of order and 20 of demand, and no last period."""
+"""10,000 states, 10 actions and 20 outcomes, with no last period: a store, whose formulas have a
+post-decision state, and random tables, which have no structure at all."""
 
 import functools
 
@@ -32,6 +33,23 @@ class Store:
     def arrays(self):
         stock, order = np.arange(self.top + 1)[:, None, None], np.arange(ACTIONS)[:, None]
         return self.profit(stock, order, self.demands), self.following(stock, order, self.demands)
+
+
+class Tables(Store):
+    def __init__(self, states):
+        super().__init__(states)
+        rng, self.demands = np.random.default_rng(0), np.arange(OUTCOMES)
+        self.rewards = 10 * rng.normal(size=(states, ACTIONS))
+        self.successors = rng.integers(states, size=(states, ACTIONS, OUTCOMES))
+
+    def profit(self, stock, order, demand):
+        return self.rewards[stock, order] + 0.5 * demand
+
+    def following(self, stock, order, demand):
+        return self.successors[stock, order, demand]
+
+    def arrays(self):
+        return self.rewards[..., None] + 0.5 * self.demands, self.successors
 
 
 def with_knightian(store, doubt):
@@ -98,7 +116,11 @@ def fastest(peer, small):
 
 
 def run(small):
-    store = Store(400 if small else 10_000)
+    for kind in (Store, Tables):
+        yield from rows(kind(400 if small else 10_000), small)
+
+
+def rows(store, small):
     cases = {
         "no doubt": (None, "QuantEcon", functools.partial(with_quantecon, store)),
         "KL": (kn.KL(xi=XI), "NumPy", functools.partial(with_numpy, store, entropic)),
@@ -109,7 +131,7 @@ def run(small):
         ),
     }
     for name, (doubt, library, peer) in cases.items():
-        work = f"{store.top + 1:,} states × {ACTIONS} × {OUTCOMES}, {name}"
+        work = f"{type(store).__name__.lower()}, {store.top + 1:,} states × {ACTIONS} × {OUTCOMES}, {name}"
         against = f"modified policy iteration in {library}"
         ours = timed(functools.partial(with_knightian, store, doubt), warm=True)
         try:

@@ -22,12 +22,13 @@ _POINTS, _MOST_ACTIONS, _MOST_LINES = 61, 3, 6
 
 
 def _line(solution: SequentialSolution) -> tuple[Array, str, Array]:
-    """The situations along the axis that has most of them, with its title and values."""
+    """The situations along the longest axis that moves the action, with its title and values."""
     axes = range(solution.states.size + solution.models.learns)
     lines = [showing.along(solution, j, _POINTS) for j in axes]
     if not lines:
         return solution.start[None], "state", np.array(["any"], object)
-    j = int(np.argmax(list(map(len, lines))))
+    varies = [np.ptp(solution.chosen(own).actions, axis=0).any() for own in lines]
+    j = max(axes, key=lambda j: (varies[j], len(lines[j])))
     columns = list(situation_columns(solution.states, solution.models, lines[j]).items())
     return lines[j], *columns[j if j < solution.states.size else -1]
 

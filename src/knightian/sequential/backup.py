@@ -52,7 +52,11 @@ def options_of(space: Space) -> tuple[Array, list[int]]:
             break
         free[widths.argmax()] = True
     refuse_too_large(math.prod(counts[~free]), "discrete actions", 2**22)
-    refuse_too_large(free.sum(), "continuous actions", _MOST_SEARCHED)
+    if free.sum() > _MOST_SEARCHED:
+        raise InputError(
+            f"A Sequential searches at most {_MOST_SEARCHED} continuous actions, and this has "
+            f"{free.sum()}. Offer a few mixes of them as a kn.Choice."
+        )
     shape = np.where(free, 1, counts).astype(int).tolist()
     steps = np.indices(shape).reshape(space.size, math.prod(shape)).T
     return np.where(free, space.centre, space.low + steps), np.flatnonzero(free).tolist()

@@ -21,8 +21,11 @@ from knightian.sequential.table import Placing, Table, refuse_too_large
 ROUNDING = 4e-15
 # A policy is valued until its residual is this share of the one that it began with.
 _FORCING = 0.05
-# The most steps of Newton's method for one policy.
-_NEWTON_STEPS = 12
+# A residual that stays level is usually a change of policy that spreads a few states a step, and
+# valuing each step well is wasted. In case it is a cycle, one step in so many is ever more careful.
+_HASTY, _CAREFUL = 0.6, 32
+# The most steps of Newton's method for one policy, and the finest that each is solved to.
+_NEWTON_STEPS, _NEWTON_PRECISION = 12, 1e-3
 # Iteration ends after this many policies with no new least residual, once that is only noise.
 _PATIENCE, _NOISE = 4, 1e3
 
@@ -71,7 +74,7 @@ def endless(
     model, discount = backups.model, backups.model.discount
     backup, system = backups(grid.situations, 0, placing_on(grid)), System(discount, not grid.nodes)
     home = grid.locate(model.start[None]).node[0]
-    values, warm, forcing, tolerance = guess, False, _FORCING, precision * (scale or 0.0)
+    values, warm, tolerance = guess, False, precision * (scale or 0.0)
     least, since, steps, before = np.inf, 0, 0, None
     # Policy iteration is never slower than value iteration, which would take this long.
     most = 50 + math.log(ROUNDING) / math.log(max(discount, 0.1))
@@ -103,7 +106,11 @@ def endless(
                 return Solved(grid, [chosen], residual, steps, excess < (_NOISE if stuck else 1))
             warm = False
             continue
-        forcing = forcing / 10 if since > 1 else forcing
+        forcing = _FORCING
+        if since > 1 and (grid.nodes or since % _CAREFUL == 0):
+            forcing = _FORCING / 10 ** min(since if grid.nodes else since // _CAREFUL, 12)
+        elif since > 1:
+            forcing = _HASTY
         target = allowed * max(0.3, 0.0 if same else forcing * excess)
         values = _value_of(backup, grid, values, residual, target, system)
         warm, before = backup.local, chosen.actions
@@ -131,12 +138,13 @@ def _value_of(
         best = min(best, (excess, found), key=lambda own: own[0])
         # What is small enough is left out, or a large value's rounding would drown the rest.
         residual[np.abs(residual) < target / 10] = 0
+        precision = max(0.5 / excess, _NEWTON_PRECISION)
         matrix = _slope(table, later, weights)
         if grid.nodes:  # Beside a pole, the values on one grid span hundreds of decades.
             matrix = (matrix if rows is None else matrix[rows]) * target / target[:, None]
-            move = target * system.solve(Moves(matrix.tocsr()), residual / target, 0.5 / excess)
+            move = target * system.solve(Moves(matrix.tocsr()), residual / target, precision)
         else:
-            move = system.solve(Moves(matrix, rows), residual, 0.5 / excess)
+            move = system.solve(Moves(matrix, rows), residual, precision)
         values = values + move
     # The cubic's limits can make Newton's steps go round in a circle.
     return best[1] if grid.nodes else values

@@ -18,7 +18,9 @@ from knightian.sequential.tree import Tree, kinds
 
 # A policy that must do without its model gets nodes until interpolating it misses by this share of
 # an action's range, or a threshold by this share of the state's, or it holds this many choices.
-_ACTION_MISS, _THRESHOLD_MISS, _MOST_CHOICES = 1e-6, 1e-8, 2**12
+_ACTION_MISS, _THRESHOLD_MISS, _MOST_CHOICES = 1e-5, 1e-8, 2**12
+# It also stops after this many scenarios.
+_MOST_WORK = 5e6
 
 
 class Policy:
@@ -65,7 +67,9 @@ class Gridded(Policy):
 
     def standalone(self) -> "Gridded":
         grid, periods = self.solved.grid, self.solved.periods
-        while self.backups is not None and grid.nodes:
+        effort = self.backups.model.effort if self.backups and grid.nodes else None
+        last = effort.scenarios + _MOST_WORK if effort else 0
+        while effort is not None and effort.scenarios < last:
             finer = grid.split({j: 1 + self._missed(grid, periods, j) for j in grid.nodes})
             if finer.size == grid.size or finer.size * len(periods) > _MOST_CHOICES:
                 break

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.errors import BreakdownError, ConvergenceError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
@@ -133,7 +133,12 @@ class _Review(NamedTuple):
 
 def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
     model = backups.model
-    refuse_too_large(len(grid.nodes), "continuous states and beliefs", MOST_AXES)
+    if len(grid.nodes) > MOST_AXES:
+        raise InputError(
+            f"The problem is too large: it needs a grid of {len(grid.nodes)} continuous axes, and "
+            f"the limit is {MOST_AXES}. Each continuous state takes one, and a belief one for each "
+            "model but the last. Use fewer, or a short horizon with discrete actions and variables."
+        )
     refuse_too_large(grid.size, "states", MOST_STATES)
     grid, closed = with_lattice(backups, grid)
     guess, scale, before = np.zeros(grid.size), None, None

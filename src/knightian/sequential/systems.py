@@ -14,6 +14,8 @@ _RUN, _MOST_SWEEPS = 3, 60
 _KRYLOV_STEPS = 100
 # A matrix whose band has up to this many diagonals is factorised as a band.
 _BAND = 128
+# Above so many states, any other factorisation costs about as much as this many sweeps.
+_SMALL, _SWEEPS_PER_FACTORISATION = 2**14, 5000
 
 
 class Moves(NamedTuple):
@@ -35,8 +37,10 @@ class System:
     """Plain sweeps suit a chain that mixes fast, whose factors would fill in. Krylov's methods are
     next, and a factorisation suits the slowest. What has failed once is not tried again."""
 
-    def __init__(self, discount: float, sweeps: bool) -> None:
-        self.discount, self._sweeps, self._krylov = discount, sweeps, True
+    def __init__(self, discount: float, stochastic: bool) -> None:
+        """P is `stochastic` if its rows are chances, so that sweeps are sure to converge."""
+        self.discount, self._stochastic = discount, stochastic
+        self._sweeps, self._krylov = stochastic, True
 
     def solve(self, moves: Moves, residual: Array, precision: float) -> Array:
         """x, until the residual is about this share of what it was."""
@@ -45,7 +49,7 @@ class System:
             return np.linalg.solve(np.eye(size) - self.discount * moves.whole.toarray(), residual)
         if not unit:
             return residual
-        wanted, precision = residual / unit, float(np.clip(precision, 1e-13, 0.1))
+        wanted, precision = residual / unit, float(np.clip(precision, 1e-13, 0.3))
         found = self._swept(moves, wanted, precision) if self._sweeps else None
         return unit * (self._solved(moves, wanted, precision) if found is None else found)
 
@@ -87,6 +91,13 @@ class System:
             band = band.reshape(count, size)
             band[above] += 1
             return solve_banded((below, above), band, wanted, overwrite_ab=True, check_finite=False)
+        sweeps = np.log(precision) / np.log(max(self.discount, 0.1))
+        if size > _SMALL and sweeps <= _SWEEPS_PER_FACTORISATION and self._stochastic:
+            total, term = wanted.copy(), wanted
+            while np.abs(term).max() > precision:
+                term = self.discount * moves(term)
+                total += term
+            return total
         whole = (sparse.eye_array(size) - self.discount * matrix).tocsc()
         inverse = linalg.LinearOperator(shape, linalg.spilu(whole, 1e-8, 20).solve, dtype=float)
         return linalg.gmres(operator, wanted, rtol=precision, maxiter=10, M=inverse)[0]
