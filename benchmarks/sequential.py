@@ -39,14 +39,10 @@ class Tables(Store):
     def __init__(self, states):
         super().__init__(states)
         rng, self.demands = np.random.default_rng(0), np.arange(OUTCOMES)
-        self.rewards = 10 * rng.normal(size=(states, ACTIONS))
-        self.successors = rng.integers(states, size=(states, ACTIONS, OUTCOMES))
-
-    def profit(self, stock, order, demand):
-        return self.rewards[stock, order] + 0.5 * demand
-
-    def following(self, stock, order, demand):
-        return self.successors[stock, order, demand]
+        rewards = self.rewards = 10 * rng.normal(size=(states, ACTIONS))
+        successors = self.successors = rng.integers(states, size=(states, ACTIONS, OUTCOMES))
+        self.profit = lambda stock, order, demand: rewards[stock, order] + 0.5 * demand
+        self.following = lambda stock, order, demand: successors[stock, order, demand]
 
     def arrays(self):
         return self.rewards[..., None] + 0.5 * self.demands, self.successors

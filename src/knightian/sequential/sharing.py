@@ -51,7 +51,11 @@ def shared(model: Period, situations: Array, actions: Array, period: int) -> Sha
     outputs += [leaf for leaf in leaves(dict(after)) if isinstance(leaf, Node)]
     reached = ordered(outputs, lambda node: not random.isdisjoint(node.inputs))
     met = [node for node in reached if node.inputs and random.isdisjoint(node.inputs)]
-    if sum(node.size for node in met) > _MOST_NUMBERS:
+    whole = {name for variable in problem.layers.likelihood for name in variable.parents}
+    whole |= {name for name in problem.states.names if moves and name not in after}
+    bare = whole.union(*(node.inputs for node in met if not node.args))
+    apart = bare >= {*problem.states.names, *problem.space.actions}
+    if apart or sum(node.size for node in met) > _MOST_NUMBERS:
         return None
     try:
         arrays = Program([*met, *(node for node, _ in sure)])(columns, 1)
@@ -59,8 +63,6 @@ def shared(model: Period, situations: Array, actions: Array, period: int) -> Sha
         return None
     amounts = zip(arrays[len(met) :], sure, strict=True)
     amount = sum((factor * own for own, (_, factor) in amounts), np.zeros(count))
-    whole = {name for variable in problem.layers.likelihood for name in variable.parents}
-    whole |= {name for name in problem.states.names if moves and name not in after}
     keys = {name: columns[name] for name in whole & columns.keys()}
     keys |= {f"_{i}": own for i, own in enumerate(arrays[: len(met)])}
     keys["_belief"] = situations[:, problem.states.size :]
