@@ -18,36 +18,128 @@ _MOST_STEPS = 26
 _DIP_STEPS, _DIP_SHARES = 13, np.linspace(0, 1, 9)
 # A function must fall by more than rounding to have a dip.
 _ROUNDING = 1e-9
+# A function is not yet resolved where it turns this often within this many points on either side.
+_TURNS, _WINDOW = 3, 6
+# Such a cell is cut at these shares, which are uneven so that no period can keep time with them.
+_UNEVEN = np.array([0.21, 0.53, 0.72])
+# A cell of a bent function that holds one crossing or dip may hold more, so it is cut this often.
+_ZOOMS = 2
+# A scan holds at most about this many values.
+_MOST_VALUES = 2**20
 
 
 class Crossings(NamedTuple):
+    """`unresolved` holds the lines and the ends of the cells that may hide more crossings."""
+
     line: Array
     function: Array
     place: Array
+    unresolved: tuple[Array, Array]
 
 
-def crossings(along: Along, grid: Array, precision: float, wanted: Array = True) -> Crossings:
+class _Scan(NamedTuple):
+    """Points in order along each line, with a row of the functions' values for each."""
+
+    line: Array
+    place: Array
+    values: Array
+
+    @property
+    def cells(self) -> Array:
+        """Which neighbours are on one line."""
+        return self.line[1:] == self.line[:-1]
+
+    def changes_and_dips(self) -> tuple[Array, Array]:
+        above, known, cells = self.values > 0, ~np.isnan(self.values), self.cells[:, None]
+        changes = (above[1:] != above[:-1]) & known[1:] & known[:-1] & cells
+        heights, plain = np.abs(self.values), cells & ~changes
+        middle, before, after = heights[1:-1], heights[:-2], heights[2:]
+        dips = (middle < (1 - _ROUNDING) * before) & (middle <= after) & (after > 0)
+        # A dip that is shallow beside its height above zero cannot reach it.
+        return changes, dips & (np.maximum(before, after) > 1.5 * middle) & plain[1:] & plain[:-1]
+
+    def wavy(self) -> Array:
+        """The cells among which a function turns again and again, within its swing of zero."""
+        steps = np.diff(self.values, axis=0)
+        real = (np.abs(steps) > _ROUNDING * np.abs(self.values[1:])) & self.cells[:, None]
+        turns = ((steps[1:] > 0) != (steps[:-1] > 0)) & real[1:] & real[:-1]
+        found = np.zeros(len(steps), bool)
+        if turns.sum(0).max(initial=0) < _TURNS:
+            return found
+        every = np.arange(len(steps))
+        first, last = (np.searchsorted(self.line, self.line[:-1], s) for s in ("left", "right"))
+        low, high = np.maximum(every - _WINDOW, first), np.minimum(every + _WINDOW, last - 2)
+        counted = np.cumsum(np.pad(turns, ((1, 0), (0, 0))), 0)
+        cell, function = np.nonzero(counted[high] - counted[np.minimum(low, high)] >= _TURNS)
+        around = cell[:, None] + np.arange(-_WINDOW, _WINDOW + 2)
+        own = self.values[np.clip(around, low[cell, None], high[cell, None] + 1), function[:, None]]
+        found[cell[~(np.abs(own).min(-1) > 2 * np.ptp(own, axis=-1))]] = True
+        return found & self.cells
+
+    def cut(self, cells: Array, along: Along) -> "_Scan":
+        low, high = self.place[cells, None], self.place[cells + 1, None]
+        line, place = self.line[cells].repeat(len(_UNEVEN)), (low + (high - low) * _UNEVEN).ravel()
+        new, at = (line, place, along(line, place)), cells.repeat(len(_UNEVEN)) + 1
+        return _Scan(*(np.insert(old, at, own, 0) for old, own in zip(self, new, strict=True)))
+
+
+def crossings(
+    along: Along,
+    grid: Array,
+    precision: float,
+    wanted: Array = True,
+    bent: bool = False,
+    likely: Array = True,
+) -> Crossings:
     """The sign changes between the points of each line's `grid`, and those in pairs where a
-    function dips across zero between them. `wanted` marks the functions of each line."""
-    count, size = grid.shape
-    values = along(np.arange(count).repeat(size), grid.ravel()).reshape(count, size, -1)
-    values = np.where(wanted if wanted is True else wanted[:, None], values, np.nan)
-    above, known = values > 0, ~np.isnan(values)
-    changes = (above[:, 1:] != above[:, :-1]) & known[:, 1:] & known[:, :-1]
-    line, cell, function = np.nonzero(changes)
-    pair = cell[:, None] + np.arange(2)
-    brackets = [
-        (line, function, grid[line[:, None], pair], values[line[:, None], pair, function[:, None]])
-    ]
-    heights = np.abs(values)
-    middle, before, after = heights[:, 1:-1], heights[:, :-2], heights[:, 2:]
-    dips = (middle < (1 - _ROUNDING) * before) & (middle <= after) & (after > 0)
-    # A dip that is shallow beside its height above zero cannot reach it.
-    dips &= (np.maximum(before, after) > 1.5 * middle) & ~changes[:, 1:] & ~changes[:, :-1]
+    function dips across zero between them. `wanted` marks the functions of each line, and `bent`
+    says that some are not known to be monotone. A function that turns many times is followed only
+    between the first and the last of each line's `likely` points."""
+
+    def masked(lines: Array, places: Array) -> Array:
+        values = along(lines, places)
+        return values if wanted is True else np.where(wanted[lines], values, np.nan)
+
+    line = np.arange(len(grid)).repeat(grid.shape[1])
+    scan = _Scan(line, grid.ravel(), masked(line, grid.ravel()))
+    span = np.stack([side * np.where(likely, side * grid, -np.inf).max(-1) for side in (-1, 1)])
+    scan, left = _resolved(scan, masked, precision, _ZOOMS * bent, span)
+
+    def bracket(point: Array, function: Array, width: int) -> tuple[Array, Array, Array, Array]:
+        pair = point[:, None] + np.array([0, width])
+        return scan.line[point], function, scan.place[pair], scan.values[pair, function[:, None]]
+
+    changes, dips = scan.changes_and_dips()
+    brackets = [bracket(*np.nonzero(changes), 1)]
     if dips.any():
-        brackets += _dips(along, grid, values, *np.nonzero(dips))
+        brackets += _dips(along, *bracket(*np.nonzero(dips), 2))
     line, function, ends, at_ends = map(np.concatenate, zip(*brackets, strict=True))
-    return Crossings(line, function, _narrowed(along, line, function, ends, at_ends, precision))
+    places = _narrowed(along, line, function, ends, at_ends, precision)
+    unresolved = scan.line[left], scan.place[left[:, None] + np.arange(2)]
+    return Crossings(line, function, places, unresolved)
+
+
+def _resolved(
+    scan: _Scan, along: Along, precision: float, zooms: int, span: Array
+) -> tuple[_Scan, Array]:
+    """The scan with enough points to show every turn, and the cells that are left without. Where
+    room is short, those nearest to the middle of their line's `span` come first."""
+    while True:
+        low, high = span[:, scan.line[1:]]
+        wide = np.diff(scan.place) > precision
+        wavy = scan.wavy() & wide
+        wanted = wavy & (scan.place[:-1] >= low) & (scan.place[1:] <= high)
+        if zooms > 0:
+            changes, dips = (own.any(-1) for own in scan.changes_and_dips())
+            wanted |= (changes | np.r_[dips, False] | np.r_[False, dips]) & wide & ~wavy
+        cells, zooms = np.flatnonzero(wanted), zooms - 1
+        room = max(_MOST_VALUES // scan.values.shape[1] - len(scan.line), 0) // len(_UNEVEN)
+        if not len(cells) or (zooms < 0 and room < len(scan.line) // 16 + span.shape[1]):
+            return scan, np.flatnonzero(wavy)
+        if zooms < 0 and 2 * len(cells) > room:
+            distances = np.abs(scan.place[cells] - (low + high)[cells] / 2)
+            cells = np.sort(cells[np.argsort(distances)[: max(room // 2, span.shape[1])]])
+        scan = scan.cut(cells, along)
 
 
 def _own(along: Along, line: Array, function: Array, places: Array) -> Array:
@@ -57,11 +149,9 @@ def _own(along: Along, line: Array, function: Array, places: Array) -> Array:
 
 
 def _dips(
-    along: Along, grid: Array, values: Array, line: Array, cell: Array, function: Array
+    along: Along, line: Array, function: Array, outer: Array, at_outer: Array
 ) -> list[tuple[Array, Array, Array, Array]]:
     """The brackets on each side of the dips that do cross zero."""
-    sides = cell[:, None] + np.array([0, 2])
-    outer, at_outer = grid[line[:, None], sides], values[line[:, None], sides, function[:, None]]
     sign, ends, every = np.where(at_outer[:, :1] > 0, 1, -1), outer, np.arange(len(line))[:, None]
     for _ in range(_DIP_STEPS):
         places = ends[:, :1] + np.diff(ends) * _DIP_SHARES

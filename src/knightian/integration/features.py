@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -11,34 +12,39 @@ import numpy as np
 from knightian.backend import Array
 from knightian.model.actions import Choice
 from knightian.model.coded import Coded
-from knightian.model.finite import split
+from knightian.model.finite import Finite, split
 from knightian.model.functions import Columns, Function
 from knightian.model.laws import Density, Law, Table
+from knightian.model.marginals import pick
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
-from knightian.trace.gaps import Sharpness, gaps, hides
-from knightian.trace.graph import Node
+from knightian.trace.gaps import Sharpness, gaps, hides, is_straight
+from knightian.trace.graph import Node, ordered
 from knightian.trace.paths import Fork, Unfollowed, leaves
 
 # Finding where each gap is zero computes all the others too, so the cost is this number squared.
 _MOST_GAPS = 256
 # A table that is still to come is represented by this many of its points, evenly spread.
 _MOST_VARIANTS = 8
+# A count that is still to come takes the values within so many of the pilot's ranges, and so many
+# more, of the pilot's own.
+_COUNT_RANGES, _COUNT_MARGIN = 2, 12
 # The graphs of up to this many labels are read. A label is traced if it has this many scenarios.
 _MOST_LABELS, _PER_LABEL = 256, 32
 
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Some gaps, with the variables that they depend on, in order."""
+    """Some gaps, with the variables that they depend on, in order. A variant is one way to fill in
+    the tables that are not known yet. With `every`, none is left out, and counts have them too."""
 
     features: "Features"
     nodes: dict[Node, Sharpness]
     variables: Sequence[Variable]
-    most_variants: int = _MOST_VARIANTS
+    every: bool = False
 
     @cached_property
     def sharpness(self) -> Array:
@@ -55,41 +61,59 @@ class Gaps:
     def _program(self) -> Program:
         return Program(list(self.nodes))
 
+    @cached_property
+    def bent(self) -> bool:
+        """Whether a gap may cross zero more than once along a coordinate."""
+        inputs = {name for node in self.nodes for name in node.inputs}
+        derived = any(v.parents and not inputs.isdisjoint(v.names) for v in self.variables)
+        return derived or not is_straight(self.nodes)
+
+    def _counts(self, variable: Variable) -> Array | None:
+        seen = self.features.pilot[variable.names[0]]
+        if not self.every or variable not in self.features.counts or seen.ndim > 1:
+            return None
+        margin = _COUNT_RANGES * np.ptp(seen) + _COUNT_MARGIN
+        return np.arange(max(seen.min() - margin, min(seen.min(), 0)), seen.max() + margin)
+
+    def _width(self, variable: Variable) -> int:
+        counts = self._counts(variable)
+        return self.features.widths[variable] if counts is None else len(counts)
+
     def variants(self, known: Collection[str]) -> int:
-        """How many ways to fill in the variables that are not known."""
-        widths = [self.features.widths[v] for v in self.variables if v.names[0] not in known]
-        return min(max(widths, default=1), self.most_variants)
+        count = math.prod(self._width(v) for v in self.variables if v.names[0] not in known)
+        return count if self.every else min(count, _MOST_VARIANTS)
 
     def __call__(self, columns: Columns, count: int, score: float = 0.0) -> Array:
-        """The gaps in `count` scenarios, of shape (count, variants, gaps). A variable that is
-        missing takes a few of its points if it is a table, and else its value at a normal `score`.
-        """
-        variants = self.variants(columns)
-        found = np.empty((count, variants, len(self.sharpness)))
-        for variant in range(variants):
-            own = dict(columns)
-            for variable in self.variables:
-                if variable.names[0] not in own:
-                    own |= self._filled(variable, own, count, score, (variant + 0.5) / variants)
-            own = self.features.acting(own, self._program.names)
-            try:
-                arrays = self._program(own, 1)
-            except LookupError:  # An index that only another branch may take says nothing here.
-                arrays = [np.full((1, node.size), np.nan) for node in self.nodes]
-            flat = [np.broadcast_to(a.reshape(len(a), -1), (count, a[0].size)) for a in arrays]
-            np.concatenate(flat, -1, out=found[:, variant])
-        return found
+        """The gaps in `count` scenarios, of shape (count, variants, gaps)."""
+        shares = (np.arange(variants := self.variants(columns)) + 0.5) / variants
+        return np.stack([self.at(columns, count, score, share) for share in shares], 1)
 
-    def _filled(
-        self, variable: Variable, columns: Columns, count: int, score: float, share: float
-    ) -> Columns:
+    def at(self, columns: Columns, count: int, score: float, share: Array) -> Array:
+        """The gaps of shape (count, gaps) under the variant that is this `share` of the way through
+        them all. Any other variable that is missing takes its value at a normal `score`."""
+        own = dict(columns)
+        for variable in self.variables:
+            if variable.names[0] not in own:
+                own |= self._filled(variable, own, score, np.atleast_1d(share))
+                share = share * self._width(variable) % 1
+        own = self.features.acting(own, self._program.names)
+        try:
+            arrays = self._program(own, 1)
+        except LookupError:  # An index that only another branch may take says nothing here.
+            arrays = [np.full((1, node.size), np.nan) for node in self.nodes]
+        flat = [np.broadcast_to(a.reshape(len(a), -1), (count, a[0].size)) for a in arrays]
+        return np.concatenate(flat, -1, dtype=float)
+
+    def _filled(self, variable: Variable, columns: Columns, score: float, share: Array) -> Columns:
         typical = {name: self.features.pilot[name][:1] for name in variable.names}
         if variable.simulated:
             return typical
+        if (counts := self._counts(variable)) is not None:
+            return {variable.names[0]: counts[(share * len(counts)).astype(np.intp)]}
         parents = self.features.acting(columns, variable.parents)
-        count = max((len(values) for values in parents.values()), default=1)
+        count = max(len(values) for values in (share, *parents.values()))
         groups = list(variable.laws(parents, count).groups(count))
-        parts = [_representative(variable, law, len(at), score, share) for at, law in groups]
+        parts = [_representative(variable, law, len(at), score, pick(share, at)) for at, law in groups]
         order = np.argsort(np.concatenate([where for where, _ in groups]))
         if any(part is None for part in parts):
             return typical
@@ -98,11 +122,11 @@ class Gaps:
 
 
 def _representative(
-    variable: Variable, law: Law, count: int, score: float, share: float
+    variable: Variable, law: Law, count: int, score: float, share: Array
 ) -> list[Array] | None:
     if isinstance(law, Table):
-        values = [own[:, int(share * own.shape[1])] for own in law.values]
-        return [np.broadcast_to(own, (count, *own.shape[1:])) for own in values]
+        place = (share * law.logw.shape[1]).astype(np.intp)
+        return [own[np.arange(count) % len(own), place] for own in law.values]
     if not isinstance(law, Density):
         return None
     whole = law.assemble(np.stack(finished(law, [], count, score), -1))
@@ -145,18 +169,29 @@ class Features:
         self._selected: dict[frozenset[str], Gaps | None] = {}
         sources = [variable.source for variable in self.variables]
         rule = [policy.function] if isinstance(policy, Coded) else []
-        for function in (problem.payoff.utility, *sources, *rule):
-            if isinstance(function, Function):
-                self._read(function)
+        # The labels that a function can return, of which the pilot may have met only some.
+        self._labels: dict[str, list[Any]] = {}
+        functions = [f for f in (*sources, problem.payoff.utility, *rule) if isinstance(f, Function)]
+        results = {function: self._results(function) for function in functions}
+        for function in sorted(functions, key=lambda f: f is not problem.payoff.utility):
+            self._read(function, results[function])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.problem, self.pilot, self.widths, self.counts, self.policy)
 
-    def _read(self, function: Function) -> None:
-        results: list[Any] = [Unfollowed("it draws")]
-        if "rng" not in function.names:
-            traces = function.traces(self._examples(function.names), 1)
-            results = [part for _, result in traces for part in _parts(result)]
+    def _results(self, function: Function) -> list[Any]:
+        """Whatever the function's graphs test or return."""
+        if "rng" in function.names:
+            return [Unfollowed("it draws")]
+        traces = function.traces(self._examples(function.names), 1)
+        results = [part for _, result in traces for part in _parts(result)]
+        own = (variable for variable in self.variables if variable.source is function)
+        for name in (name for variable in own for name in variable.names):
+            if self.pilot[name].ndim == 1 and self.pilot[name].dtype.kind in "bO":
+                self._labels[name] = [label for part in results for label in _labels(part)]
+        return results
+
+    def _read(self, function: Function, results: Sequence[Any]) -> None:
         outputs = [part for part in results if isinstance(part, Node)]
         whole = not hides(outputs) and not any(isinstance(x, Unfollowed) for x in results)
         # A graph for each value of a real number shows nothing of what lies between them.
@@ -179,12 +214,20 @@ class Features:
         for name, action in self.policy.space.actions.items():
             if name in names and isinstance(action, Choice) and action.mixed:
                 levels[name] = action.column(np.arange(len(action.options))[:, None])
-        for variable in self.variables:
-            tables = variable.source.values if isinstance(variable.source, Table) else ()
-            for name, (values,) in zip(variable.names, tables, strict=False):
-                if name in names and values.ndim == 1 and values.dtype.kind in "bO":
-                    codes = Scenarios.of({name: values}, 1).codes([name])
-                    levels[name] = values[np.unique(codes, return_index=True)[1]]
+        known = {
+            name: values[0]
+            for variable in self.variables
+            if isinstance(variable.source, Table)
+            for name, values in zip(variable.names, variable.source.values, strict=True)
+        }
+        for name in self._labels.keys() & set(names):
+            seen = self.pilot[name]
+            others = [False, True] if seen.dtype == bool else self._labels[name]
+            known[name] = np.concatenate([seen, np.fromiter(others, seen.dtype)])
+        for name in filter(known.__contains__, names):
+            if (values := known[name]).ndim == 1 and values.dtype.kind in "bO":
+                codes = Scenarios.of({name: values}, 1).codes([name])
+                levels[name] = values[np.unique(codes, return_index=True)[1]]
         if not levels:
             return columns
         count = min(math.prod(map(len, levels.values())), _MOST_LABELS)
@@ -236,6 +279,18 @@ class Features:
             behind = [v for v in self.variables if not needed.isdisjoint(v.names)]
             self._selected[names] = Gaps(self, nodes, behind) if nodes else None
         return self._selected[names]
+
+
+def _labels(part: Any) -> list[Any]:
+    """The labels in a part of a traced result."""
+    if isinstance(part, Node):
+        constants = (n.value for n in ordered([part]) if n.kind == "O" and n.value is not None)
+        return [label for own in constants for label in own.flat] * (part.kind == "O")
+    if isinstance(part, Finite):
+        return _labels(part.arguments[0])
+    if isinstance(part, list | tuple | np.ndarray):
+        return [label for own in part for label in _labels(own)]
+    return [part] * isinstance(part, str | Enum)
 
 
 def _parts(result: Any) -> Iterator[Any]:

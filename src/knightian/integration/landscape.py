@@ -236,7 +236,7 @@ class Planes:
             if (turned := turned & (np.abs(cosine) < 1 - PARALLEL)).any():
                 self.directions = np.where(turned, own, layout.directions)
         grid = np.broadcast_to(landscape.edge * _SCAN, (count * families, len(_SCAN)))
-        line, gap, place = crossings(
+        line, gap, place, _ = crossings(
             self._along, grid, _PRECISION, np.tile(layout.members, (count, 1))
         )
         np.fmin.at(self.cuts, (line // families, 2 * gap), place)

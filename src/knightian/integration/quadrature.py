@@ -4,6 +4,8 @@ One mechanism serves kinks, jumps, far tails and narrow posteriors: each round t
 they stand, estimates every panel's error in T, and splits or extends the panels that matter.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from knightian.backend import Array
@@ -14,6 +16,7 @@ from knightian.integration.leaves import Leaves
 from knightian.integration.points import Points, Task
 from knightian.integration.review import Review
 from knightian.integration.tree import Tree
+from knightian.model.variables import Variable
 
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
 # A point with less weight than this, under the baseline and every worst case, is left out of a
@@ -23,6 +26,7 @@ _NEGLIGIBLE = 1e-17
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
+    task = _outcomes_first(task)
     points = _integrate(BrokenTree(task, 4 if task.lenient else panels, False), tolerance, wide)
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
     final = task.strict and not task.lenient and points.ruin is None
@@ -32,7 +36,32 @@ def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     return points
 
 
-def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
+def _outcomes_first(task: Task) -> Task:
+    """A break that moves with a later table or count needs a panel for each of its points, and has
+    all of them under each. With the table first, each point has its own few panels."""
+    features = task.features
+    if features is None or task.axes:
+        return task
+
+    def is_discrete(variable: Variable) -> bool:
+        return variable in features.counts or features.widths[variable] > 1
+
+    order: list[Variable] = []
+    for variable in task.variables:
+        place = len(order)
+        if is_discrete(variable) and (gaps := task.gaps([variable])) is not None:
+            needed = features.ancestry(task.parents(variable))
+            free = [i + 1 for i, v in enumerate(order) if is_discrete(v) or needed & set(v.names)]
+            first = max(free, default=0)
+            shared = task.gaps(order[first:])
+            both = [] if shared is None else [s for n, s in gaps.nodes.items() if n in shared.nodes]
+            place = first if len(both) > 1 or any(both) else place
+        order.insert(place, variable)
+    sizes = dict(zip(task.variables, task.sizes, strict=True))
+    return replace(task, variables=order, sizes=[sizes[variable] for variable in order])
+
+
+def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     task = tree.task
     state = Leaves(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
@@ -69,11 +98,21 @@ def _integrate(tree: Tree, tolerance: float, wide: float) -> Points:
         state = Leaves(tree)
     negligible = np.minimum(_NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), 1e-7)
     points = state.points(0.0 if wide or len(state.leaves) < 2e4 else negligible)
-    points.error = error * state.scale
+    points.error = error * state.scale + _unsearched(tree, state)
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
         points.ruin = ruin or tree.ruin or tails.certain_ruin(task)
     return points
+
+
+def _unsearched(tree: BrokenTree, state: Leaves) -> Array:
+    """What the stretches whose breaks were not all found may be worth, at the extremes of u."""
+    if not tree.unsearched.any():
+        return 0.0
+    felt = np.exp(state.logp) + state.rows.weights[0] > _NEGLIGIBLE
+    ends = [np.where(felt, side * state.u[0], -np.inf).max(-1) * side for side in (-1, 1)]
+    logp = np.log(tree.unsearched)[:, None] + np.zeros(2)
+    return np.abs(state.operator.influence(state.rows.at(0), np.stack(ends, -1), logp)).sum(-1)
 
 
 def _covered(tree: Tree) -> bool:

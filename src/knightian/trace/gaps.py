@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from knightian.trace.arrays import Along, Draw, Opaque, reshaped, total
+from knightian.trace.arrays import DOT, JOIN, Along, Draw, Gather, Opaque, reshaped, total
 from knightian.trace.calls import converted
 from knightian.trace.graph import Node, constant, make, ordered
 from knightian.trace.kinks import ABSOLUTE, Extreme
@@ -21,6 +21,7 @@ from knightian.trace.operations import (
     WHERE,
     Call,
     Curve,
+    curve,
     scaled,
     subtract,
 )
@@ -79,6 +80,19 @@ def hides(outputs: Iterable[Node]) -> bool:
     )
 
 
+def is_straight(nodes: Iterable[Node]) -> bool:
+    """Whether these are affine in each input by itself, so that each crosses zero at most once."""
+
+    def straight(node: Node) -> bool:
+        if node.op in (MULTIPLY, DOT):
+            return node.args[0].inputs.isdisjoint(node.args[1].inputs)
+        if node.op == DIVIDE:
+            return not node.args[1].inputs
+        return not node.args or node.op in (ADD, SUBTRACT, JOIN) or isinstance(node.op, Gather)
+
+    return all(straight(node) for node in ordered(nodes) if node.inputs)
+
+
 def _bends(node: Node) -> bool:
     return isinstance(node.op, Curve) or node.op == POWER
 
@@ -104,6 +118,8 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
         yield x, Sharpness.KINK
     elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in (2, 4, 6, 8)):
         yield x, Sharpness.PEAK
+    elif isinstance(op, Curve) and bent and op.name in ("sin", "cos"):
+        yield curve("cos" if op.name == "sin" else "sin", x), Sharpness.PEAK
     elif op in _EXTREMES:
         # Each element takes the lead by rising above the rest, or by falling below them.
         mean = scaled(total(x), 1 / x.shape[-1])
