@@ -1,24 +1,42 @@
 """Generated integrals against their closed forms: `python -m benchmarks.generated_integrals 0 500`.
 
-It prints each case that is not right or is slow, and then the totals. With a count of 1 it also
+It prints each case that is not right or is slow, and then the totals. Times are CPU time.
+With a count of 1 it also
 shows the utility, and lets an exception through.
 """
 
 import argparse
 import collections
+import contextlib
+import signal
 import sys
 import time
 import warnings
 
 import knightian as kn
-from benchmarks.generated import Hang, alarm
+from benchmarks.generated import Hang
 from tests.generated.integrals import integral, verdict
+
+
+@contextlib.contextmanager
+def budget(seconds):
+    """A limit on CPU time, which other work on the machine does not use up."""
+
+    def spent(*_):
+        raise Hang(f"no answer in {seconds:g} s of CPU time")
+
+    signal.signal(signal.SIGPROF, spent)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def attempt(one, limit, show):
     """What to count for one case, and what to say of it."""
     try:
-        with alarm(limit), warnings.catch_warnings(action="error"):
+        with budget(limit), warnings.catch_warnings(action="error"):
             solution = kn.evaluate(one.problem, **one.doubts)
             text = f"{solution.value:.7g} ± {solution.error:.1e} for {one.value:.7g}"
     except (Exception, Hang) as error:
@@ -34,18 +52,18 @@ def main():
     )
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
-    parser.add_argument("--limit", type=float, default=20, help="seconds that count as too slow")
+    parser.add_argument("--limit", type=float, default=20, help="CPU seconds that are too slow")
     parser.add_argument("--slow", type=float, default=3, help="seconds that are worth a line")
     options = parser.parse_args()
 
     counts, times, show = collections.Counter(), [], options.count == 1
     for seed in range(options.first, options.first + options.count):
-        one, start = integral(seed), time.perf_counter()
+        one, start = integral(seed), time.process_time()
         if show:
             print(one.description)
         kind, text = attempt(one, options.limit, show)
         counts[kind] += 1
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
         if show or kind != "right" or times[-1] > options.slow:
             title = one.description.partition("\n")[0]
             print(f"{seed} {kind} ({title}): {text}, {times[-1]:.1f} s", flush=True)

@@ -1,11 +1,13 @@
 """Points on each side of each gap, and of several at once, where a sample may never go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
+from knightian.integration.crossings import crossings
 from knightian.integration.landscape import Landscape, Layout, Planes, unit
 
 # From points of shape (points, d) to the log of the size of each one's influence on the value.
@@ -26,6 +28,15 @@ _AWAY, _RANDOM_STARTS, _MOST_STARTS = 4.0, 16, 64
 _STARTS, _ALL_STARTS = 48, 192
 # The steps of Hasofer, Lind, Rackwitz and Fiessler's iteration, and the longest that one may be.
 _STEPS, _LONGEST, _ARRIVED = 16, 4.0, 1e-8
+# It goes on for up to this many more toward a double root, to which each only halves the way.
+_LAST_STEPS = 16
+# A boundary that is a staircase is sought at these distances along its mean slope.
+_RAY = np.linspace(-24, 24, 13)
+# Points are moved onto several sides at once in this many steps, and to this depth beyond each.
+_JOINT_STEPS, _INSIDE = 6, 1e-7
+# Up to this many sets of curved sides are tried, each with up to so many moves across planes, and
+# each of those from so many points.
+_MOST_CURVED_SETS, _MOST_MOVES, _EACH = 48, 48, 24
 
 
 def _importance(points: Array, influence: Influence) -> Array:
@@ -125,17 +136,21 @@ def at_modes(landscape: Landscape, layout: Layout, rng: np.random.Generator) -> 
 
 
 def across_curves(
-    landscape: Landscape, gaps: Array, base: Array, influence: Influence, rng: np.random.Generator
+    landscape: Landscape,
+    layout: Layout,
+    base: Array,
+    influence: Influence,
+    rng: np.random.Generator,
 ) -> list[Array]:
     """For each curved gap, points beside its boundary where that is nearest to `base`."""
-    if not len(gaps):
+    if not len(gaps := layout.curved):
         return []
     budget = _ALL_STARTS // len(gaps) // min(landscape.cost, _ALL_STARTS)
     starts = int(np.clip(budget, 2, _STARTS))
     owner = gaps.repeat(starts)
     points = base + 2 * rng.standard_normal((len(owner), len(base)))
     every = np.arange(len(owner))
-    for step in range(_STEPS):
+    for step in range(_STEPS + _LAST_STEPS):
         values, slopes = (own[0, every, owner] for own in landscape.gradients(points[None]))
         normals = unit(slopes)
         distance = np.nan_to_num(values / np.vecdot(slopes, normals), nan=np.inf)
@@ -145,16 +160,90 @@ def across_curves(
             offset = points - base
             move -= (offset - np.vecdot(offset, normals)[:, None] * normals) / 2
         points = np.clip(points + move, -landscape.edge, landscape.edge)
-        if (
-            step >= _STEPS // 2
-            and not (np.abs(distance[np.abs(distance) < _LONGEST]) > _ARRIVED).any()
-        ):
+        near = np.abs(distance) < (_LONGEST if step < _STEPS else 1e-2)
+        if step >= _STEPS // 2 and not (np.abs(distance[near]) > _ARRIVED).any():
             break
+    arrived = np.abs(distance) < 0.1
+    if len(stepped := owner[layout.stairs[owner].any(-1)]):
+        more = _on_stairs(landscape, stepped, layout.stairs, base, rng)
+        owner, points, normals = map(
+            np.concatenate, zip((owner, points, normals), more, strict=True)
+        )
+        every, arrived = np.arange(len(owner)), np.r_[arrived, np.ones(len(more[0]), bool)]
     lines = points[:, None] + np.r_[-_CURVED_DEPTHS, _CURVED_DEPTHS][:, None] * normals[:, None]
     # What blurs a boundary, such as the next layer's noise, puts its weight part of the way there.
     lines = np.hstack([lines, base + _PARTWAY[:, None] * (points - base)[:, None]])
     sizes = _importance(lines, influence).reshape(len(owner), 3, -1)
     best = sizes.argmax(-1) + np.arange(3) * sizes.shape[-1]
     sides = lines[every[:, None], best]
-    arrived = np.abs(distance) < 0.1
     return [sides[(owner == gap) & arrived].reshape(-1, len(base)) for gap in gaps]
+
+
+def _on_stairs(
+    landscape: Landscape, owner: Array, stairs: Array, base: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Gaps, points at which they change sign, and the direction there. A sum of counts has no slope
+    to follow, so lines along its mean slope are searched."""
+    starts = base + rng.standard_normal((len(owner), len(base)))
+    slopes = landscape.gradients(starts[None])[1][0, np.arange(len(owner)), owner]
+    normals = unit(slopes + stairs[owner])
+
+    def along(lines: Array, places: Array) -> Array:
+        values = landscape.gaps((starts[lines] + places[:, None] * normals[lines])[None])[0]
+        return values[np.arange(len(lines)), owner[lines], None]
+
+    line, _, place, _ = crossings(along, np.tile(_RAY, (len(owner), 1)), 1e-2, likely=False)
+    return owner[line], starts[line] + place[:, None] * normals[line], normals[line]
+
+
+def on_sides(landscape: Landscape, points: Array, sides: Sequence[Sequence[int]]) -> Array:
+    """Each point, moved as little as puts it on all its `sides`, which are those of a `Seed`."""
+    width = max(map(len, sides))
+    padded = np.array([[*own, *[-1] * (width - len(own))] for own in sides], np.intp)
+    at, signs = (0, np.arange(len(points))[:, None], padded // 2), 2 * (padded % 2) - 1
+    for _ in range(_JOINT_STEPS):
+        values, slopes = (own[at] for own in landscape.gradients(points[None]))
+        lengths = np.linalg.norm(slopes, axis=-1)
+        wrong = (padded >= 0) & (signs * values <= 0) & (lengths > 0)
+        if not wrong.any():
+            break
+        normals = np.where(wrong[..., None], slopes / lengths[..., None], 0.0)
+        short = np.where(wrong, np.clip(signs * _INSIDE - values / lengths, -_LONGEST, _LONGEST), 0)
+        points = points + (np.linalg.pinv(normals, 1e-6) @ short[..., None])[..., 0]
+    return points
+
+
+def coincidences(
+    landscape: Landscape,
+    beyond: dict[int, Array],
+    flat: Array,
+    base: Array,
+    rng: np.random.Generator,
+) -> list[tuple[tuple[int, ...], Array, Array]]:
+    """Sets of curved sides, each with a move across planes, which may be none; and for each a
+    point that is on them all. `beyond` holds points on the rare side of each curved gap."""
+    sets = [(side,) for side in beyond] + [tuple(beyond)] * (len(beyond) > 3)
+    for size in (2, 3):
+        own = list(combinations(list(beyond)[:_MOST_CURVED_SETS], size))
+        sets += [own[i] for i in rng.permutation(len(own))[: _MOST_CURVED_SETS // size]]
+    moves = np.vstack([0 * base, flat[: _MOST_MOVES // landscape.cost] - base])
+    moves = moves[: max(_MOST_CURVED_SETS * _MOST_MOVES // 4 // max(len(sets), 1), 1)]
+    tried = [(own, move) for own in sets for move in moves[len(own) == 1 :]]
+    if not tried:
+        return []
+    starts = [base + move + sum(beyond[side][0] - base for side in own) for own, move in tried]
+    points = on_sides(landscape, np.array(starts), [own for own, _ in tried])
+    return [(*own, point) for own, point in zip(tried, points, strict=True)]
+
+
+def throughout(
+    landscape: Landscape,
+    beyond: dict[int, Array],
+    sides: tuple[int, ...],
+    start: Array,
+    base: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Many points of one of the `coincidences`, to show every way in which it can happen."""
+    moves = sum(rng.choice(beyond[side], _EACH) - base for side in sides)
+    return on_sides(landscape, start + moves, [sides] * _EACH)

@@ -113,7 +113,9 @@ class Gaps:
         parents = self.features.acting(columns, variable.parents)
         count = max(len(values) for values in (share, *parents.values()))
         groups = list(variable.laws(parents, count).groups(count))
-        parts = [_representative(variable, law, len(at), score, pick(share, at)) for at, law in groups]
+        parts = [
+            _representative(variable, law, len(at), score, pick(share, at)) for at, law in groups
+        ]
         order = np.argsort(np.concatenate([where for where, _ in groups]))
         if any(part is None for part in parts):
             return typical
@@ -171,7 +173,9 @@ class Features:
         rule = [policy.function] if isinstance(policy, Coded) else []
         # The labels that a function can return, of which the pilot may have met only some.
         self._labels: dict[str, list[Any]] = {}
-        functions = [f for f in (*sources, problem.payoff.utility, *rule) if isinstance(f, Function)]
+        functions = [
+            f for f in (*sources, problem.payoff.utility, *rule) if isinstance(f, Function)
+        ]
         results = {function: self._results(function) for function in functions}
         for function in sorted(functions, key=lambda f: f is not problem.payoff.utility):
             self._read(function, results[function])

@@ -1,19 +1,20 @@
 """A sampled layer's utility and gaps as functions of its normal scores, and the planes on which
 those gaps are zero."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import normalise
+from knightian.doubts import Rows, normalise
 from knightian.integration.crossings import crossings
-from knightian.integration.mixture import STEEPEST
+from knightian.integration.mixture import STEEPEST, Component
 from knightian.integration.points import Points, Task
 from knightian.integration.product import multiply, outcomes, slots
 from knightian.integration.scouting import At
+from knightian.model.marginals import pick
 from knightian.trace.gaps import Sharpness
 
 # Of the tables that are summed beside the scores, the gaps are read at this many points.
@@ -30,18 +31,26 @@ PARALLEL = 1e-12
 _FEW_SCENARIOS, _NESTED_COST = 64, 16
 _SCAN = np.array([-1, -0.5, -0.25, -0.12, -0.06, -0.02, 0.001, 0.02, 0.06, 0.12, 0.25, 0.5, 1])
 _PRECISION = 1e-11
+# Following a gap's every turn between these points of the scan is enough to show that it has many.
+_SCANNED = np.abs(_SCAN) < 0.1
+# The likelihood of the evidence is averaged over this many scores.
+_LEVELLED = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Landscape:
     """Scores have the shape (rows, points, d), and go no further than `edge`.
 
-    `discrete` names the variables whose first and last outcomes count as jumps.
+    `discrete` names the variables whose first and last outcomes count as jumps. Under evidence,
+    `frame` is a normal near the posterior, and the scores are its standard coordinates. So the
+    posterior looks as the baseline does elsewhere, but for a weight that is nearly constant.
     """
 
     task: Task
     edge: float
     discrete: tuple[str, ...]
+    frame: Component | None = None
+    _levels: list[Array] = field(default_factory=list, init=False)
 
     @property
     def dimensions(self) -> int:
@@ -54,24 +63,68 @@ class Landscape:
         exponential = doubt.operator().is_exponential and not doubt.trusting
         return doubt.xi if exponential and not self.task.nested else None
 
+    def rows(self, rows: Array) -> "Landscape":
+        frame = self.frame and Component(
+            pick(self.frame.mean, rows),
+            None if self.frame.root is None else pick(self.frame.root, rows),
+        )
+        return replace(self, task=self.task.rows(rows), frame=frame)
+
+    def plain(self, scores: Array) -> Array:
+        """The baseline's own scores."""
+        if (frame := self.frame) is not None:
+            scores = frame.mean[:, None] + (scores if frame.root is None else scores @ frame.root)
+        return np.clip(scores, -self.edge, self.edge)
+
     def _walk(self, scores: Array) -> tuple[Task, Points, tuple[int, ...]]:
-        task, source = replace(self.task, lenient=True), At(np.clip(scores, -self.edge, self.edge))
+        task, source = replace(self.task, lenient=True), At(self.plain(scores))
         points = multiply(task, source)
         return task, points, (task.count, source.before, scores.shape[1], -1)
 
-    def utilities(self, scores: Array) -> tuple[Array, Array]:
+    def outcomes(self, scores: Array) -> tuple[Array, Array]:
         """u at the scores, with a last axis for the points of any tables, and their log-weights."""
         task, points, shape = self._walk(scores)
         found, logp = outcomes(task, points)
+        if has_evidence(task):
+            later = np.broadcast_to(found.log_mass, logp.size).reshape(logp.shape)
+            logp = points.logp + points.log_mass[:, None] + later
         u, logp = (
             np.moveaxis(own.reshape(shape), 1, 2).reshape(task.count, scores.shape[1], -1)
             for own in (found.u[0], logp)
         )
+        if self.frame is not None:
+            logp = logp - self.frame.log_ratio(self.plain(scores))[..., None]
+        return u, logp
+
+    def _level(self) -> Array:
+        """The log of each row's mean weight."""
+        if not self._levels:
+            scores = np.random.default_rng(0).standard_normal((1, _LEVELLED, self.dimensions))
+            logp = self.outcomes(scores)[1].reshape(self.task.count, -1)
+            level = normalise(np.where(np.isnan(logp), -np.inf, logp))[1] - np.log(_LEVELLED)
+            self._levels.append(np.where(np.isfinite(level), level, 0.0)[:, None, None])
+        return self._levels[0]
+
+    def _usable(self, u: Array, logp: Array) -> tuple[Array, Array]:
+        """The finite `outcomes`, with weights whose mean over the scores is 1."""
         usable = np.isfinite(u) & (logp > -np.inf)
-        return np.where(usable, u, 0.0), np.where(usable, normalise(logp)[0], -np.inf)
+        logp = logp - self._level() if has_evidence(self.task) else normalise(logp)[0]
+        return np.where(usable, u, 0.0), np.where(usable, logp, -np.inf)
+
+    def influence(self, rows: Rows, u: Array, logp: Array) -> Array:
+        """From some scores' `outcomes`, the log of the size of each one's influence on its row."""
+        u, logp = self._usable(u, logp)
+        flat = u.reshape(len(u), -1)
+        if (xi := self.xi) is None:
+            own = self.task.doubt.operator().influence(rows, flat, np.zeros(flat.shape))
+            logs = np.log(np.abs(np.nan_to_num(own)))
+        else:  # In logarithms, since the tilt can overflow.
+            excess = (rows.value - flat) / xi
+            logs = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
+        return normalise(logp + logs.reshape(u.shape))[1]
 
     def log_tilt(self, scores: Array) -> Array:
-        u, logp = self.utilities(scores)
+        u, logp = self._usable(*self.outcomes(scores))
         return normalise(logp - u / self.xi)[1]
 
     def slope(self, points: Array) -> Array:
@@ -87,7 +140,7 @@ class Landscape:
     @cached_property
     def _ends(self) -> dict[str, Array]:
         """Each discrete variable's first and last outcomes, moved a little inward."""
-        first = replace(self, task=self.task.rows(np.zeros(1, np.intp)))
+        first = replace(self.rows(np.zeros(1, np.intp)), frame=None)
         points = first._walk(np.outer([-_FAR, _FAR], np.ones(self.dimensions))[None])[1]
         found = {}
         for name in self.discrete:
@@ -160,6 +213,10 @@ class Landscape:
         return found
 
 
+def has_evidence(task: Task) -> bool:
+    return task.informed or any(variable.evidence for variable in task.variables)
+
+
 def unit(vectors: Array) -> Array:
     vectors = vectors / (np.abs(vectors).max(-1, keepdims=True) + 1e-300)
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 0.5)
@@ -173,6 +230,7 @@ class Layout(NamedTuple):
         members: for each family, which gaps are in it.
         curved: the gaps that are in no family.
         probe: a point at which the gaps' gradients were read.
+        stairs: each gap's mean slope in the scores along which it moves only in steps.
     """
 
     directions: Array
@@ -180,9 +238,31 @@ class Layout(NamedTuple):
     sharp: Array
     curved: Array
     probe: Array
+    stairs: Array
 
 
 def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
+    """The gaps are read in the baseline's scores, where a discrete variable has an axis."""
+    layout = _laid_out(replace(landscape, frame=None), rng)
+    if landscape.frame is not None and landscape.frame.root is not None:
+        (root,) = landscape.frame.root
+        layout = layout._replace(
+            directions=unit(layout.directions @ root), stairs=layout.stairs @ root
+        )
+    if not (gaps := landscape.task.gaps(landscape.task.variables)) or not gaps.bent:
+        return layout
+    # A family has places for two planes of each gap, so one with more is taken as curved.
+    members = layout.members & ~Planes(landscape, layout).wavy
+    wavy, kept = np.flatnonzero((layout.members & ~members).any(0)), members.any(-1)
+    return layout._replace(
+        directions=layout.directions[kept],
+        members=members[kept],
+        sharp=layout.sharp[kept],
+        curved=np.union1d(layout.curved, wavy),
+    )
+
+
+def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     size = landscape.dimensions
     probes = rng.standard_normal((3, size))
     values, gradients = (own[0] for own in landscape.gradients(probes[None]))
@@ -197,6 +277,9 @@ def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     falling = (far[0, 1] < far[0, 0]).T
     normals = np.where(axial[:, None], depends * np.where(falling, -1, 1), unit(gradients))
     flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - PARALLEL).all(0)
+    stepped = depends & ~gradients.any(0)
+    stairs = np.nan_to_num((far[:, 1] - far[:, 0]).mean(0).T / (2 * _FAR), posinf=0, neginf=0)
+    flat &= axial | ~stepped.any(-1)
     # A gap that a table's points all share is met once for each of them.
     distinct = np.zeros(len(flat), bool)
     distinct[
@@ -208,7 +291,7 @@ def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     members = (parallel.argmax(-1) == leaders[:, None]) & flat
     curved = np.flatnonzero(distinct & ~flat & depends.any(-1))
     sharp = (members & landscape.sharp(len(flat))).any(-1)
-    return Layout(normals[0, leaders], members, sharp, curved, probes[0])
+    return Layout(normals[0, leaders], members, sharp, curved, probes[0], stairs * stepped)
 
 
 class Planes:
@@ -219,6 +302,7 @@ class Planes:
         cuts: for each row, how far along its direction each gap is first zero and last zero, or
             NaN; and then −∞ and ∞.
         ids: for each family, its places in `cuts`.
+        wavy: which gaps are zero more than twice in some row.
     """
 
     def __init__(self, landscape: Landscape, layout: Layout) -> None:
@@ -226,6 +310,7 @@ class Planes:
         self.landscape, self.directions = landscape, layout.directions[None]
         self.ids = [np.flatnonzero(own.repeat(2)) for own in layout.members]
         self.cuts = np.tile(np.r_[np.full(2 * gaps, np.nan), -np.inf, np.inf], (count, 1))
+        self.wavy = np.zeros(gaps, bool)
         if not families:
             return
         if landscape.task.context:
@@ -236,9 +321,10 @@ class Planes:
             if (turned := turned & (np.abs(cosine) < 1 - PARALLEL)).any():
                 self.directions = np.where(turned, own, layout.directions)
         grid = np.broadcast_to(landscape.edge * _SCAN, (count * families, len(_SCAN)))
-        line, gap, place, _ = crossings(
-            self._along, grid, _PRECISION, np.tile(layout.members, (count, 1))
-        )
+        wanted = np.tile(layout.members, (count, 1))
+        line, gap, place, _ = crossings(self._along, grid, _PRECISION, wanted, likely=_SCANNED)
+        places, counts = np.unique(line * gaps + gap, return_counts=True)
+        self.wavy[places[counts > 2] % gaps] = True
         np.fmin.at(self.cuts, (line // families, 2 * gap), place)
         np.fmax.at(self.cuts, (line // families, 2 * gap + 1), place)
         first, last = self.cuts[:, :-2:2], self.cuts[:, 1:-2:2]
@@ -250,7 +336,7 @@ class Planes:
         scores = self.directions[rows % len(self.directions), family] * places[:, None]
         if task.count == 1:
             return self.landscape.gaps(scores[None])[0]
-        own = replace(self.landscape, task=task.rows(rows))
+        own = self.landscape.rows(rows)
         vars(own)["_ends"] = self.landscape._ends
         return own.gaps(scores[:, None])[:, 0]
 

@@ -127,13 +127,43 @@ class Component(NamedTuple):
                 found += step.log_ratio(y[:, :j].mT, y[:, j])
         return found
 
+    def standard(self, scores: Array) -> Array:
+        """Scores of shape (rows, points, d) in the coordinates that make this normal standard."""
+        own = scores - self.mean[:, None]
+        return own if self.root is None else own @ np.linalg.inv(self.root)
+
+    def within(self, frame: "Component | None") -> "Component":
+        """This normal in the standard coordinates of another."""
+        if frame is None:
+            return self
+        identity = np.eye(self.mean.shape[-1])[None]
+        root = identity if self.root is None else self.root
+        root = root if frame.root is None else root @ np.linalg.inv(frame.root)
+        variances, axes = np.linalg.eigh(root.mT @ root)
+        root = (axes * np.sqrt(variances)[:, None]) @ axes.mT
+        return Component(frame.standard(self.mean[:, None])[:, 0], root)
+
     def centre(self, count: int) -> Array:
         """A typical point in each row."""
         return self.draw(np.arange(count), np.full((count, self.mean.shape[-1]), 0.01))
 
 
+class Framed(NamedTuple):
+    """A component in the standard coordinates of another normal."""
+
+    component: Component
+    frame: Component
+
+    def draw(self, rows: Array, scores: Array) -> Array:
+        return self.frame.draw(rows, self.component.draw(rows, scores))
+
+    def log_ratio(self, scores: Array) -> Array:
+        own = self.component.log_ratio(self.frame.standard(scores))
+        return own + self.frame.log_ratio(scores)
+
+
 class Mixture(NamedTuple):
-    components: Sequence[Component]
+    components: Sequence[Component | Framed]
     shares: Array
 
     def draw(self, choices: Array, scores: Array) -> Array:
@@ -153,7 +183,7 @@ class Mixture(NamedTuple):
 
 
 def mixed(
-    components: Sequence[Component], worth: Sequence[float], aimed: Component | None
+    components: Sequence[Component | Framed], worth: Sequence[float], aimed: Component | None
 ) -> Mixture:
     """`worth` is each component's share of the integral, and `aimed` stands for the rest.
 

@@ -1,16 +1,17 @@
 """Scrambled Sobol points moved to the worst case, and seeded draws for simulators."""
 
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Rows, normalise
+from knightian.doubts import TRUST, Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 from knightian.integration import scouting, tails
-from knightian.integration.covering import cover
+from knightian.integration.covering import PILOT, Covered, cover, to_lowest
+from knightian.integration.landscape import has_evidence
 from knightian.integration.mixture import Component, Mixture
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
@@ -120,61 +121,76 @@ def value(task: Task, points: Points) -> Points:
     return replace(points, values=values, scale=scale, ruin=ruin)
 
 
+class _Pilot:
+    """What a few points show of a task."""
+
+    def __init__(self, task: Task, aim: bool) -> None:
+        self.task, self.aim = task, aim
+        # Python 3.11's `cached_property` holds one lock for all, which a nested layer would await.
+        self._normal = cache(lambda doubt: _aim_rows(replace(task, doubt=doubt)))
+
+    def of(self, task: Task) -> "_Pilot":
+        return _Pilot(task, self.aim)
+
+    @property
+    def aimed(self) -> Component | None:
+        return self._normal(self.task.doubt) if self.aim else None
+
+    @property
+    def posterior(self) -> Component | None:
+        doubt = self.task.doubt
+        return self._normal(doubt if doubt.trusting else TRUST) if has_evidence(self.task) else None
+
+    def tilted(self, proposal: Component | Mixture | None, size: int) -> tuple[Rows, Array]:
+        """Each row's tilt and scale, from about `size` points."""
+        task = self.task
+        found, logp = outcomes(task, draw(task, size, 1, proposal)[0])
+        rows = task.doubt.operator().rows(found.u[0], logp)
+        return rows, size_of(found.u[0], logp, rows)
+
+
 def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check: bool) -> Points:
     """The layer's points: moved to the worst case if `aim`, and to its other modes and any
     rare hazard if `scout`, and with the tails probed for a breakdown if `check`."""
-    rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
-    check, proposal = check and any(task.sizes), None
+    check, pilot = check and any(task.sizes), _Pilot(task, aim)
+    rows = tails.steepest_rows(task) if check else np.empty(0, np.intp)
     probes = tails.probe(task.rows(rows)) if check else None
-    aimed = cache(partial(_aim_rows, task))
-
-    def pilot(row: Task) -> tuple[Component, Rows, float]:
-        own = None if not aim else aimed() if row is task else _aim(row, None)
-        own = own or Component(np.zeros((1, int(slots(task.sizes)[-1]))))
-        return own, *_tilted(row, own)
-
     sound = any(task.sizes) and (probes is None or probes.ruin is None)
     lowest = task.doubt.operator().kernel.reaches_worst
-    survey = cover(task, pilot) if sound and scout and not lowest else None
-    if aim and sound and (survey is None or survey.found.aims or not task.context):
-        proposal = aimed()
-        if check and proposal is not None:
-            # A breakdown that lies between the rays draws the proposal toward it.
-            lead = proposal.mean[0]
-            if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
-                lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
-            probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
-    mixture = None
-    if survey is not None and survey.found.seeds:
-        mixture = survey.mixture(task, proposal if survey.found.aims else None)
-    elif scout and sound and not task.lenient and (probes is None or probes.ruin is None):
-        proposal = _scouted(task, proposal)
-    points = draw(task, size, replicates, mixture or proposal)[0]
-    points.error = 0.0 if survey is None else survey.found.unseen
-    points.proposals = 0 if survey is None else len(survey.found.seeds)
+    covered = cover(pilot) if sound and scout and not lowest else Covered()
+    proposal = pilot.aimed if sound and (covered.aims or not task.context) else None
+    if check and proposal is not None:
+        # A breakdown that lies between the rays draws the proposal toward it.
+        lead = proposal.mean[0]
+        if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
+            lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
+        probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
+    sound = sound and (probes is None or probes.ruin is None)
+    if covered.mixture is None and scout and sound and not task.lenient:
+        if lowest:
+            proposal, covered = to_lowest(pilot, proposal)
+        elif not has_evidence(task):
+            proposal = _scouted(pilot, proposal)
+    points = draw(task, size, replicates, covered.mixture or proposal)[0]
+    points.error, points.proposals = covered.unseen, covered.proposals
+    if probes is not None or np.any(covered.ruined):
+        points.values = np.where(covered.ruined, -np.inf, np.zeros((1, task.count)))
+        points.ruin = tails.certain_ruin(task) if np.any(covered.ruined) else None
     if probes is not None:
-        points.ruin, points.values = probes.ruin, np.zeros((1, task.count))
+        points.ruin = probes.ruin or points.ruin
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
 
 
-def _tilted(task: Task, proposal: Component) -> tuple[Rows, float]:
-    """The tilt and the scale of a task of one row, from a few points."""
-    found, logp = outcomes(task, draw(task, 256, 1, proposal)[0])
-    rows = task.doubt.operator().rows(found.u[0], logp)
-    return rows, float(size_of(found.u[0], logp, rows)[0])
-
-
-def _scouted(task: Task, proposal: Component | None) -> Component | None:
+def _scouted(pilot: _Pilot, proposal: Component | None) -> Component | None:
+    task = pilot.task
     dimensions = int(slots(task.sizes)[-1])
     identity = np.eye(dimensions)[None]
     mean, root = (proposal or Component(np.zeros((1, dimensions))))[:2]
-    if task.doubt.operator().kernel.reaches_worst:
-        return Component(scouting.lowest(task, mean), 1e-4 * identity)
     first, root = task.rows(np.zeros(1, np.intp)), identity if root is None else root
-    rows, scale = _tilted(first, Component(mean[:1], root[:1]))
+    rows, scale = pilot.of(first).tilted(Component(mean[:1], root[:1]), PILOT)
     try:
-        place = scouting.hazard(first, rows, scale, dimensions)
+        place = scouting.hazard(first, rows, float(scale[0]), dimensions)
     except ConvergenceError:  # Quantiles that fail so far out leave nothing to scout.
         return proposal
     if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:

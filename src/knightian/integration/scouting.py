@@ -1,18 +1,27 @@
 """Searches in normal scores for what a sample near the worst case so far would miss."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
+from knightian.integration.mixture import Component
 from knightian.integration.points import Task
 from knightian.integration.product import multiply, outcomes, place_by_quantile
 from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 _RADII = np.arange(0.25, 12.01, 0.25)
+# From each row's scores to others that are worth trying, of shape (rows, points, d).
+Offered: TypeAlias = Callable[[Array], Array]
+# Each restart can enter one more loss that the search could not see from outside.
+_RESTARTS = 24
+# The spreads that are tried round the least point, each with so many points.
+_SPREADS, _AROUND = np.array([1e-4, 1e-6, 1e-8, 1e-10]), 32
 
 
 class At:
@@ -38,8 +47,27 @@ def _utilities(task: Task, scores: Array) -> Array:
     return u.reshape(task.count, source.before, scores.shape[1], -1).min((1, 3))
 
 
-def lowest(task: Task, start: Array) -> Array:
-    """Scores at which u is least in each row, by a compass search from `start` or a corner."""
+def lowest(task: Task, start: Array, offered: Offered | None) -> Component:
+    """A narrow normal round the scores at which u is least in each row. A compass search finds
+    them, from `start` or a corner, and then from any lower point that is `offered`."""
+    best, identity = _searched(task, start), np.eye(start.shape[-1])[None]
+    if offered is None:
+        return Component(best, _SPREADS[0] * identity)
+    for _ in range(_RESTARTS):
+        tried = np.concatenate([best[:, None], offered(best)], 1)
+        if not (chosen := _utilities(task, tried).argmin(-1)).any():
+            break
+        best = _searched(task, tried[np.arange(task.count), chosen])
+    # The widest spread that keeps about as many points inside a narrow band as any does.
+    steps = np.random.default_rng(0).standard_normal((_AROUND, best.shape[-1]))
+    tried = best[:, None] + (_SPREADS[:, None, None] * steps).reshape(-1, best.shape[-1])
+    u = _utilities(task, tried).reshape(task.count, len(_SPREADS), -1)
+    excess = np.nan_to_num(u - _utilities(task, best[:, None])[..., None], posinf=0)
+    inside = (excess <= excess.max((1, 2), keepdims=True) / 2).mean((0, 2))
+    return Component(best, _SPREADS[(inside >= inside.max() / 8).argmax()] * identity)
+
+
+def _searched(task: Task, start: Array) -> Array:
     try:
         return _compass(task, start, 36.0)
     except ConvergenceError:  # Some quantiles cannot be had so far out.

@@ -26,6 +26,14 @@ class Pin(NamedTuple):
     high: int
 
 
+class Coin(NamedTuple):
+    """A family with one plane, by its place in `Planes.cuts`, and how often to draw above it."""
+
+    family: int
+    cut: int
+    share: float
+
+
 class Seed(NamedTuple):
     """Attributes:
     point: a point of the mode or the event.
@@ -33,12 +41,16 @@ class Seed(NamedTuple):
     free: families whose pieces are drawn independently, each as the tilt along its line has it.
         This is exact for the independent terms of a sum under KL, however many modes they make.
     normal: the proposal in all other directions, unless that follows the slope of the tilt.
+    sides: the sides of curved gaps that it is on: twice a gap's number, plus 1 if that is positive.
+    coins: yes-or-no variables that are drawn with chances of their own, which no normal can do.
     """
 
     point: Array
     pins: tuple[Pin, ...] = ()
     free: tuple[int, ...] = ()
     normal: Component | None = None
+    sides: tuple[int, ...] = ()
+    coins: tuple[Coin, ...] = ()
 
 
 def independent(directions: Array, pinned: list[int]) -> list[int]:
@@ -74,7 +86,7 @@ def grown(seed: Seed, planes: Planes, mean: Array) -> Component:
 
 
 def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Component:
-    families = [*(pin.family for pin in seed.pins), *seed.free]
+    families = [*(own.family for own in (*seed.pins, *seed.coins)), *seed.free]
     edge, count = planes.landscape.edge, len(planes.cuts)
     if not families:
         return Component(np.clip(mean, -edge, edge), root)
@@ -94,6 +106,11 @@ def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Comp
         leans = bool((np.abs(lean) > _LEANING).any())
         centre = _reined(centres[:, j, None], edges, edge)
         steps.append(Step(edges, centre, np.zeros((count, 1)), lean if leans else None))
+    for coin in seed.coins:
+        edges = np.array([-np.inf, 0, np.inf]) + np.zeros((count, 1))
+        edges[:, 1] = np.nan_to_num(planes.cuts[:, coin.cut])
+        shares = np.log([1 - coin.share, coin.share]) + np.zeros((count, 1))
+        steps.append(Step(edges, np.zeros((count, 2)), shares))
     aside = np.eye(frame.shape[-1]) - own @ own.mT
     mean = (np.clip((mean[:, None] @ aside), -edge, edge) @ aside)[:, 0]
     root = None if root is None else aside @ root @ aside + own @ own.mT

@@ -5,22 +5,30 @@ gaps give candidate points, and each is asked what weight it would have if it we
 that is far above the size of the whole integral, the point gets a proposal of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
-from knightian.integration.candidates import across_curves, across_planes, at_modes, beside
-from knightian.integration.landscape import Landscape, Layout, Planes
+from knightian.integration.candidates import (
+    across_curves,
+    across_planes,
+    at_modes,
+    beside,
+    coincidences,
+    on_sides,
+    throughout,
+)
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
-from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal
+from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal
 
 # A point is covered if its weight is within this factor of the size of the integral.
 _COVERED = np.log(8)
 # One that is still this far out when the proposals have run out will not be drawn in time.
-_LOST = np.log(1e3)
+LOST = np.log(1e3)
 # A region that is worth less than this share of the integral is far below any tolerance. Where
 # one row speaks for others, in which it may be far likelier, the second share holds.
 _SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
@@ -35,21 +43,30 @@ _COMPARED, _WORTHWHILE = 1024, 0.05
 _RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
+# A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
+_UNFITTED = 0.05
 
 
 class Found(NamedTuple):
     """Seeds, the share of the integral that each is worth, what none of them reaches, and whether
-    the aimed normal is still of use beside them."""
+    the aimed normal is still of use beside them. `points` are the candidates across planes."""
 
     seeds: list[Seed]
     worth: list[float]
     unseen: float
     aims: bool
+    points: Array
 
 
-# Where a candidate came from: twice a curved gap's number, plus 1 if the gap is positive there; a
-# seed that is ready; or else some planes.
-Origin: TypeAlias = int | Seed | None
+class _Curved(NamedTuple):
+    """Some sides of curved gaps, as in a `Seed`, and which move across planes goes with them."""
+
+    sides: tuple[int, ...]
+    move: int = -1
+
+
+# Where a candidate came from: curved gaps, a seed that is ready, or else some planes.
+Origin: TypeAlias = _Curved | Seed | None
 
 
 class _Candidates(NamedTuple):
@@ -84,14 +101,7 @@ class Survey:
         self.slight = _SLIGHT_FOR_OTHERS if landscape.task.context else _SLIGHT
 
     def _influence(self, points: Array) -> Array:
-        (u,), (logp,) = self.landscape.utilities(points[None])
-        if (xi := self.landscape.xi) is None:
-            own = self.landscape.task.doubt.operator().influence(self.rows, u, np.zeros(u.shape))
-            logs = np.log(np.abs(np.nan_to_num(own)))
-        else:  # In logarithms, since the tilt can overflow.
-            excess = (self.rows.value - u) / xi
-            logs = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
-        return normalise(logp + logs)[1]
+        return self.landscape.influence(self.rows, *self.landscape.outcomes(points[None]))[0]
 
     def _density(self, points: Array) -> Array:
         """The log of the best proposal's density over the baseline's, which is one of them."""
@@ -105,13 +115,22 @@ class Survey:
             slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
             base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
-        flat = across_planes(self.planes, self.layout, base, self._influence, rng)
-        flat = np.vstack([flat, at_modes(landscape, self.layout, rng)])
-        curves = across_curves(landscape, self.layout.curved, base, self._influence, rng)
+        planar = across_planes(self.planes, self.layout, base, self._influence, rng)
+        flat = np.vstack([planar, at_modes(landscape, self.layout, rng)])
+        curves = across_curves(landscape, self.layout, base, self._influence, rng)
         origins: list[Origin] = [None] * len(flat)
+        beyond = {}
         for gap, own in zip(self.layout.curved.tolist(), curves, strict=True):
-            origins += [2 * gap + int(side) for side in self._sides(own, gap)]
-        self._cover(self._offered(np.vstack([flat, *curves]), origins), base)
+            sides = 2 * gap + self._sides(np.vstack([base, own]), gap)
+            origins += [_Curved((side,)) for side in sides[1:].tolist()]
+            if len(rare := own[sides[1:] != sides[0]]):
+                beyond[int(sides[0]) ^ 1] = rare[np.argsort(np.vecdot(rare, rare))]
+        for origin, own in self._coincidences(beyond, planar[1:], base):
+            curves.append(own)
+            origins += [origin] * len(own)
+        self._cover(
+            self._after_tilt(self._offered(np.vstack([flat, *curves]), origins), base), base
+        )
         if (
             self.seeds
             and landscape.xi is not None
@@ -124,11 +143,34 @@ class Survey:
         if worth and aims and landscape.task.context and landscape.xi is not None:
             # The seeds follow each row's own slope, so this row's normal can serve for all.
             seeds = [*self.seeds, Seed(self.aimed.mean[0], normal=self.aimed)]
-            return Found(seeds, [*worth, max(1 - sum(worth), AIMED)], self.unseen, False)
-        return Found(self.seeds, worth, self.unseen, aims)
+            return Found(seeds, [*worth, max(1 - sum(worth), AIMED)], self.unseen, False, planar)
+        return Found(self.seeds, worth, self.unseen, aims, planar)
+
+    def _coincidences(
+        self, beyond: dict[int, Array], flat: Array, base: Array
+    ) -> Iterator[tuple[_Curved, Array]]:
+        """Points of the events that take a curved side and something else at once."""
+        flat = flat[np.argsort(np.vecdot(flat, flat))]
+        flat = flat[np.sort(np.unique(self._pieces(flat), axis=0, return_index=True)[1])]
+        flat = flat[(self._pieces(flat) != self._pieces(base[None])).any((1, 2))]
+        if not (tried := coincidences(self.landscape, beyond, flat, base, self.rng)):
+            return
+        parts = [[point for _, _, point in tried], [base + move for _, move, _ in tried]]
+        sizes = self._influence(np.vstack([*parts, [own[0] for own in beyond.values()]]))
+        whole, moved, alone = np.split(sizes, [len(tried), 2 * len(tried)])
+        felt = dict(zip(beyond, alone, strict=True))
+        for i, (sides, move, _) in enumerate(tried):
+            each = [*(felt[side] for side in sides), *[moved[i]] * bool(move.any())]
+            # Under a doubt, events that each matter alone are paired once they have their seeds.
+            paired = min(each) > self.size + _COVERED and not self.landscape.task.doubt.trusting
+            if whole[i] > max(*each, self.size) + _COVERED and not paired:
+                own = throughout(self.landscape, beyond, sides, base + move, base, self.rng)
+                yield _Curved(sides, i), own
 
     def _aims(self, worth: Sequence[float]) -> bool:
         """Whether the weights vary much less with the aimed normal in the mixture."""
+        if has_evidence(self.landscape.task):
+            return True
         if self.landscape.task.doubt.trusting:
             return False
         if self.landscape.xi is None:
@@ -143,8 +185,8 @@ class Survey:
         ]
         return not moments[0] < moments[1] + _WORTHWHILE
 
-    def _sides(self, points: Array, gap: int) -> Array:
-        return self.landscape.gaps(points[None])[0, :, gap] > 0 if len(points) else np.empty(0)
+    def _sides(self, points: Array, gap: Array) -> Array:
+        return self.landscape.gaps(points[None])[0][:, gap] > 0
 
     def _offered(self, points: Array, origins: Sequence[Origin]) -> _Candidates:
         from scipy.special import chdtrc
@@ -159,6 +201,20 @@ class Survey:
             points, sizes, bounds, self._density(points), np.fromiter(origins, object)
         )
 
+    def _after_tilt(self, left: _Candidates, base: Array) -> _Candidates:
+        """Independent terms make more modes than there can be seeds. If tilting each direction by
+        itself reaches the most important candidate, that goes first."""
+        wanted = left.sizes - left.density > self.size + _COVERED
+        if self.landscape.xi is None or not wanted.any():
+            return left
+        seed, component, effect = self._best(Seed(base))
+        density = np.maximum(left.density, component.log_ratio(left.points[None])[0])
+        best = np.where(wanted, left.bounds, -np.inf).argmax()
+        if not seed.free or left.sizes[best] - density[best] > max(self.size, effect) + _COVERED:
+            return left
+        self._keep(seed, component, effect)
+        return left._replace(density=density)
+
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
         for tries in range(_MOST_TRIES + 1):
@@ -170,8 +226,8 @@ class Survey:
                 break
             best, before = int(left.bounds.argmax()), len(self.seeds)
             origin, spent = left.origins[best], np.arange(len(left.points)) == best
-            if isinstance(origin, int):
-                spent = np.array([isinstance(own, int) and own == origin for own in left.origins])
+            if isinstance(origin, _Curved):
+                spent = np.array([type(own) is _Curved and own == origin for own in left.origins])
                 seed = self._spread(left.only(spent))
             else:
                 seed = origin or self._seed(left.only(spent))
@@ -182,7 +238,7 @@ class Survey:
                 left = left._replace(density=np.maximum(left.density, own))
                 left = self._with_neighbours(left, base)
         self._add(self._spread(left), left.sizes[left.bounds.argmax()])
-        lost = left.sizes - self._density(left.points) > self.size + _LOST
+        lost = left.sizes - self._density(left.points) > self.size + LOST
         # The candidates are only some of those that are left, so each one lost stands for many.
         self.unseen += float(np.exp(left.bounds[lost]).sum()) * _MOST_SEEDS
 
@@ -198,6 +254,8 @@ class Survey:
             points, origins = points[:0], []
         if others and not self.landscape.task.doubt.trusting:
             pairs = np.array([last.point + other.point - base for other in others])
+            if any(sides := [last.sides + other.sides for other in others]):
+                pairs = on_sides(self.landscape, pairs, sides)
             origins += [self._paired(last, *own) for own in zip(others, pairs, strict=True)]
             points = np.vstack([points, pairs])
         if not len(points):
@@ -211,11 +269,12 @@ class Survey:
             return None
         families = {pin.family for seed in (first, second) for pin in seed.pins}
         pins = tuple(pin for pin in self._pinned(point).pins if pin.family in families)
+        sides = tuple(sorted({*first.sides, *second.sides}))
         if len(normals) == 1:
-            return Seed(point, pins, normal=normals[0])
+            return Seed(point, pins, normal=normals[0], sides=sides)
         (a, b), identity = normals, np.eye(len(point))
         root = sum(own.root - identity for own in normals if own.root is not None) + identity
-        return Seed(point, pins, normal=Component(a.mean + b.mean, root))
+        return Seed(point, pins, normal=Component(a.mean + b.mean, root), sides=sides)
 
     def _pieces(self, points: Array) -> Array:
         """For each point and family, the places in `Planes.cuts` of the edges round it."""
@@ -267,27 +326,49 @@ class Survey:
         count = max(_FITTED // self.landscape.cost, _JUDGED * 4)
         pins = self._pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
+        origin = candidates.origins[nearest.argmax()]
+        sides = np.array(origin.sides if origin else (), np.intp)
+        coins: tuple[Coin, ...] = ()
         for _ in range(_ROUNDS):
-            component = self._best(Seed(point, pins, normal=normal))[1]
+            component = self._best(Seed(point, pins, normal=normal, coins=coins))[1]
             drawn = component.draw(
                 np.zeros(count, np.intp), self.rng.standard_normal((count, len(point)))
             )
-            sizes, origin = self._influence(drawn), candidates.origins[nearest.argmax()]
-            if isinstance(origin, int):
+            sizes = self._influence(drawn)
+            if len(sides):
                 # Otherwise the fit can drift to the other side, and lose the event.
-                sizes[self._sides(drawn, origin // 2) != origin % 2] = -np.inf
+                sizes[(self._sides(drawn, sides // 2) != sides % 2).any(-1)] = -np.inf
             if (sizes > size - np.log(30)).sum() < _LEAST_HITS:
                 self.unseen += float(np.exp(bounds.max())) * _LEAST_HITS / count
                 break
             logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))
             weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
             normal = _normal(drawn, weights / weights.sum(), 0.0)
-        return Seed(point, pins, normal=normal)
+            coins = self._coins(drawn, weights / weights.sum(), sides // 2, pins)
+        return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
+
+    def _coins(
+        self, points: Array, weights: Array, gaps: Array, pins: Sequence[Pin]
+    ) -> tuple[Coin, ...]:
+        """How often these points are above each lone plane at which the curved gaps step."""
+        directions = self.layout.directions
+        stepped = self.layout.stairs[gaps].any(0) @ (np.abs(directions.T) == 1)
+        found = []
+        for j in orthogonal(directions, [pin.family for pin in pins], np.flatnonzero(stepped)):
+            if len(order := self.planes.order(j)) == 3:
+                cut = self.planes.cuts[0, order[1]]
+                shares = weights @ (points @ directions[j] > cut), np.exp(log_chance(cut, np.inf))
+                share = np.clip(np.dot(shares, [1 - _UNFITTED, _UNFITTED]), 1e-9, 1 - 1e-9)
+                found.append(Coin(j, int(order[1]), float(share)))
+        return tuple(found)
 
     def _best(self, seed: Seed) -> tuple[Seed, Component, float]:
         """The seed with whichever families it does best to draw freely, by the evidence lower
         bound; its proposal; and the log of what that is worth."""
-        directions, pinned = self.layout.directions, [pin.family for pin in seed.pins]
+        directions, pinned = (
+            self.layout.directions,
+            [own.family for own in (*seed.pins, *seed.coins)],
+        )
         cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
         offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
         if seed.normal is not None and offers:
@@ -327,6 +408,9 @@ class Survey:
         ratio = component.log_ratio(seed.point[None, None])[0, 0]
         if seed.normal is not None:  # Few of its points may fall in the event.
             effect = max(effect, size - max(ratio, 0) - _COVERED)
+        self._keep(seed, component, effect)
+
+    def _keep(self, seed: Seed, component: Component, effect: float) -> None:
         if effect > self.size + self.slight:
             self.seeds.append(seed)
             self.components.append(component)

@@ -7,8 +7,9 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.integration.charts import chart
-from knightian.integration.points import IMPOSSIBLE, Ruin, Task
+from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task
 from knightian.integration.product import multiply, slots
+from knightian.model.functions import Columns
 from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
@@ -17,6 +18,10 @@ DISTANCES = np.r_[0, 2.0 ** np.r_[1:11, 12, 15, 20, 26, 33, 40], 1e25, 1e50, 1e9
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
 # A need for ξ that still grows by this factor between the last probes has no limit.
 _GROWTH = 1.5
+# Of many rows, so many are probed in full. They are chosen by a look at this one distance.
+_PROBED_ROWS, _SCREENED = 4, 2.0**26
+# Rows that are points of a density stand for each other, and only so many of them get that look.
+_MOST_ALIKE = 256
 
 
 class Probes(NamedTuple):
@@ -34,7 +39,8 @@ class Probes(NamedTuple):
 
 
 class _Rays:
-    def __init__(self, task: Task, extra: Array | None) -> None:
+    def __init__(self, task: Task, extra: Array | None, brief: bool = False) -> None:
+        """If `brief`, each ray is taken once, and has only one point."""
         first = slots(task.sizes)
         free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
         axes = np.eye(first[-1])[free]
@@ -44,10 +50,11 @@ class _Rays:
             # A product of variables vanishes along an axis unless the others are off centre.
             even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
             slanted, aside = np.array([even, odd, -even, -odd]), 0.7 * odd * (self.directions == 0)
-            sides = [aside, -aside][: 1 if task.nested and len(free) > 4 else 2]
+            sides = [aside, -aside][: 1 if brief or (task.nested and len(free) > 4) else 2]
             self.directions = np.vstack([*[self.directions] * len(sides), slanted])
             offsets = np.vstack([*sides, 0 * slanted])
-        self.scores = (self.directions[:, None] * DISTANCES[:, None] + offsets[:, None]).reshape(
+        distances = np.array([min(_SCREENED, task.reach[1] / 1e3)]) if brief else DISTANCES
+        self.scores = (self.directions[:, None] * distances[:, None] + offsets[:, None]).reshape(
             -1, first[-1]
         )
         self.reach, self.before = task.reach, 1
@@ -64,9 +71,9 @@ class _Rays:
         return None
 
 
-def probe(task: Task, direction: Array | None = None) -> Probes:
-    """Probe the first decision along every coordinate and some diagonals, or along `direction`."""
-    rays = _Rays(task, direction)
+def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin | None]:
+    """The rays' points, with u and the log-density at each, the scenarios that can happen, and any
+    ruin in the next layer."""
     points = multiply(replace(task, lenient=True), rays)
     logp = np.broadcast_to(
         points.logp + points.log_mass[:, None], (task.count, points.logp.shape[1])
@@ -79,14 +86,47 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
         outcome = task.outcome(at, True)
         u[row, place], inner = outcome.u[0], outcome.ruin
         logp[row, place] += outcome.log_mass
-        if inner is not None and inner.least_xi and points.replicate is not None:
-            ray, step = np.divmod(points.replicate[0, place], len(DISTANCES))
-            last = np.zeros(len(rays.directions), int)
-            np.maximum.at(last, ray, step)
-            near = step < np.maximum(last[ray] - 1, 1)
-            nearer = task.outcome({k: a[near] for k, a in at.items()}, True).ruin
-            if nearer is None or inner.least_xi > _GROWTH * (nearer.least_xi or 0):
-                inner = inner._replace(least_xi=None)
+    return points, u, logp, at, inner
+
+
+def steepest_rows(task: Task) -> Array:
+    """The few rows in which a far loss is largest beside its rarity. If any row breaks down, so do
+    these."""
+    rows = np.arange(task.count)
+    if task.count <= _PROBED_ROWS:
+        return rows
+    features = task.features
+    if features is None or all(
+        features.widths[v] == 1 and v not in features.counts
+        for v in features.variables
+        if v.names[0] in task.context
+    ):
+        rows = np.unique(np.linspace(0, task.count - 1, _MOST_ALIKE).astype(np.intp))
+    own = task.rows(rows)
+    _, u, logp, _, _ = _along(own, _Rays(own, None, brief=True))
+    loss = np.maximum(-u, 0)
+    if task.doubt.operator().kernel.reaches_worst:
+        steepness = loss
+    else:
+        steepness = (np.log1p(loss) if task.doubt.moment < np.inf else loss) / np.maximum(-logp, 1)
+    steepness = np.nan_to_num(np.where(logp > -np.inf, steepness, 0)).max(-1)
+    return np.sort(rows[np.argsort(-steepness, kind="stable")[:_PROBED_ROWS]])
+
+
+def probe(task: Task, direction: Array | None = None) -> Probes:
+    """Probe the first decision along every coordinate and some diagonals, or along `direction`."""
+    rays = _Rays(task, direction)
+    points, u, logp, at, inner = _along(task, rays)
+    if inner is not None and inner.least_xi and points.replicate is not None:
+        possible = points.logp + points.log_mass[:, None] > -np.inf
+        place = np.nonzero(np.broadcast_to(possible, logp.shape))[1]
+        ray, step = np.divmod(points.replicate[0, place], len(DISTANCES))
+        last = np.zeros(len(rays.directions), int)
+        np.maximum.at(last, ray, step)
+        near = step < np.maximum(last[ray] - 1, 1)
+        nearer = task.outcome({k: a[near] for k, a in at.items()}, True).ruin
+        if nearer is None or inner.least_xi > _GROWTH * (nearer.least_xi or 0):
+            inner = inner._replace(least_xi=None)
     if points.replicate is None:
         nothing = np.empty((task.count, 0, len(DISTANCES)))
         return Probes(nothing, nothing, rays.directions[:0], np.zeros(task.count, bool), None)

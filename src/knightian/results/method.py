@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from knightian.integration.features import Features
 from knightian.integration.plan import Recipe
 from knightian.model.functions import Function
 from knightian.model.unfolding import is_draw
@@ -84,25 +83,12 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
         return
     names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
     reasons = [f"{name} is opaque" for name in names]
-    if not reasons and _unguided(recipe, features):
-        reasons = ["Sampling under evidence, or for the worst point of all, does not use the graph"]
     if reasons and (chance := _least_seen(recipe)):
         others = " and so are other functions," * (len(reasons) > 1)
         yield (
             f"{reasons[0]},{others} so the points may have missed an event with a chance below "
             f"about {chance:.1g}. The error does not count such an event."
         )
-
-
-def _unguided(recipe: Recipe, features: Features) -> bool:
-    """Whether a layer is sampled without a proposal for each feature that the graphs show."""
-    layers = recipe.problem.layers
-    return any(
-        how == "sample"
-        and features.moved_by(own) is not None
-        and (bool(layers.evidence) or doubt.operator().kernel.reaches_worst)
-        for own, how, doubt in zip(layers.both, recipe.methods, recipe.doubts, strict=True)
-    )
 
 
 def _least_seen(recipe: Recipe) -> float:
