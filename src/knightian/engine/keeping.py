@@ -7,15 +7,17 @@ import numpy as np
 
 from knightian.engine.job import Job
 from knightian.errors import InputError
+from knightian.model.actions import Choice
 from knightian.model.coded import Coded
 from knightian.model.functions import Function
+from knightian.model.keeping import can_change
 from knightian.model.policies import Policy
 from knightian.model.rules import Rule
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 
-# The utility is called in this many scenarios, to see later whether it is still the same function.
+# The utility is called in so many scenarios at least, to see later that it is the same function.
 _CALLS = 2
 # A value that is summed in another order, or from the graph, differs by less than this share.
 _ROUNDING = 1e-9
@@ -69,8 +71,20 @@ def _behaviour(job: Job) -> Callable[[], bool]:
     aside = np.where(space.unordered, space.high, aside)
     aside = np.where(space.integer, np.ceil(aside), aside)
     aside = aside if space.feasible(aside) else space.centre
-    columns = {name: pilot[name][None, :_CALLS] for name in payoff.names}
-    *_, (_, arguments) = payoff.plays(np.array([[[space.centre, aside]]]), columns)
+    actions, calls = [space.centre, aside], _CALLS
+    # Options and labels are known by their identity, so they are never copied, and may change.
+    for name, action in space.actions.items():
+        if isinstance(action, Choice) and not action.mixed and any(map(can_change, action.options)):
+            each = np.tile(aside, (len(action.options), 1))
+            each[:, space.slices[name]] = np.arange(len(each))[:, None]
+            actions += list(each)
+    labels = (x for name in payoff.names if pilot[name].dtype == object for x in pilot[name].flat)
+    if any(map(can_change, labels)):
+        calls = max(map(len, pilot.values()))
+    turns = np.arange(max(len(actions), calls))
+    columns = {name: pilot[name][None, turns % len(pilot[name])] for name in payoff.names}
+    chosen = np.array(actions)[np.where(turns < len(actions), turns, 1)]
+    *_, (_, arguments) = payoff.plays(chosen[None, None], columns)
     rows = {name: values[0, 0] for name, values in arguments.items()}
     before = payoff.utility.plainly(rows)
 

@@ -21,8 +21,11 @@ from knightian.model.functions import Columns, describe
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
+from knightian.trace.arrays import gather
 from knightian.trace.edges import Edge, Edges
 from knightian.trace.evaluation import Program
+from knightian.trace.gaps import is_straight
+from knightian.trace.graph import Input, Node, constant, ordered, substituted
 
 # Every variable is moved at once, so a margin such as x·y needs a second move to settle.
 _SWEEPS = 3
@@ -205,6 +208,28 @@ class Hazards:
             witness.edge.margin.inputs
         )
         return self.local_limit(witness) if hidden else None
+
+    def has_curved_edge(self, policy: Policy) -> bool:
+        """Whether an ordinary scenario has a margin that is not affine in the actions."""
+        if not self._open or self.problem.layers.acted:
+            return False
+        margins = self._margins(np.where(self.support.dense, 0.0, 0.5)[None], policy)
+        return not is_straight([own.edge.margin for own in margins], self.space.actions)
+
+    def curved_margin(self, witness: Witness) -> Node | None:
+        """The witness's margin as a function of the actions, if no decision may make it negative
+        and it is no linear `limit`."""
+        margin = witness.edge.margin
+        if not self.support.is_hidden(margin.inputs) or self.limit(witness) is not None:
+            return None
+        inputs = (node for node in ordered([margin]) if isinstance(node.op, Input))
+        given = {
+            node: constant(witness.scenario[name][0])
+            for node in inputs
+            for name in node.inputs - self.space.actions.keys()
+        }
+        own = gather(substituted(margin, given), np.array(witness.element))
+        return own if own.inputs else None
 
     def local_limit(self, witness: Witness) -> Array | None:
         """The same for the action in the witness's own scenario. There is none unless the margin is

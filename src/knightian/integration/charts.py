@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from knightian.backend import Array
-from knightian.model.marginals import Marginal
+from knightian.model.marginals import LOGITS, Marginal
 
 NODES = 9
 # Lobatto's nodes include a panel's ends, so a jump cannot hide between two panels.
@@ -318,7 +318,7 @@ def score_table(marginal: Marginal) -> tuple[Array, Array] | None:
     arrays = marginal.loc, marginal.scale, *marginal.shapes
     # A family of the user's own may read what changes, so its table could not be kept.
     ours = type(marginal.family).__module__.startswith("scipy.stats._discrete_distns")
-    if not ours or any(len(array) > 1 for array in arrays):
+    if not (ours or marginal.family is LOGITS) or any(len(array) > 1 for array in arrays):
         return None
     table = _tabulated(marginal.family, tuple(shape.item() for shape in marginal.shapes))
     if table is None or not np.isfinite(marginal.loc).all():

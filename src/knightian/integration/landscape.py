@@ -137,17 +137,27 @@ class Landscape:
         slope = np.where(np.abs(up) < 2 * np.abs(down), up, -down)
         return slope / np.maximum(np.abs(slope).max(-1, keepdims=True) / STEEPEST, 1)
 
+    def _extremes(self, far: Array) -> dict[str, Array]:
+        first = replace(self.rows(np.zeros(1, np.intp)), frame=None)
+        columns = first._walk(np.outer([-1, 1], far)[None])[1].columns
+        flat = {k: columns[k][0].reshape(columns[k].shape[1], -1) for k in self.discrete}
+        return {k: np.array([own.min(0), own.max(0)], float) for k, own in flat.items()}
+
+    @cached_property
+    def far(self) -> Array:
+        """How far each score must move to show what it does. An outcome may be rarer than usual."""
+        far, first = np.full(self.dimensions, _FAR), slots(self.task.sizes)
+        ends = self._extremes(far) if self.discrete else {}
+        for i, variable in enumerate(self.task.variables):
+            if any((ends[k][0] == ends[k][1]).any() for k in variable.names if k in ends):
+                far[first[i] : first[i + 1]] = self.edge
+        return far
+
     @cached_property
     def _ends(self) -> dict[str, Array]:
         """Each discrete variable's first and last outcomes, moved a little inward."""
-        first = replace(self.rows(np.zeros(1, np.intp)), frame=None)
-        points = first._walk(np.outer([-_FAR, _FAR], np.ones(self.dimensions))[None])[1]
-        found = {}
-        for name in self.discrete:
-            values = points.columns[name][0].reshape(points.columns[name].shape[1], -1)
-            ends = np.array([values.min(0), values.max(0)], float)
-            found[name] = ends + 1e-6 * (ends[::-1] - ends)
-        return found
+        ends = self._extremes(self.far) if self.discrete else {}
+        return {name: own + 1e-6 * (own[::-1] - own) for name, own in ends.items()}
 
     def gaps(self, scores: Array, later: float = 0.0) -> Array:
         """The gaps at the scores, with the next layer's variables at the score `later`."""
@@ -266,7 +276,7 @@ def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     size = landscape.dimensions
     probes = rng.standard_normal((3, size))
     values, gradients = (own[0] for own in landscape.gradients(probes[None]))
-    ends = np.array([-_FAR, _FAR])[:, None, None]
+    ends = np.outer([-1, 1], landscape.far)[:, None]
     far = landscape.gaps(
         np.where(np.eye(size, dtype=bool), ends, probes[:2, None, None]).reshape(1, -1, size)
     )
@@ -278,7 +288,9 @@ def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     normals = np.where(axial[:, None], depends * np.where(falling, -1, 1), unit(gradients))
     flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - PARALLEL).all(0)
     stepped = depends & ~gradients.any(0)
-    stairs = np.nan_to_num((far[:, 1] - far[:, 0]).mean(0).T / (2 * _FAR), posinf=0, neginf=0)
+    stairs = np.nan_to_num(
+        (far[:, 1] - far[:, 0]).mean(0).T / (2 * landscape.far), posinf=0, neginf=0
+    )
     flat &= axial | ~stepped.any(-1)
     # A gap that a table's points all share is met once for each of them.
     distinct = np.zeros(len(flat), bool)

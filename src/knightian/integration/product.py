@@ -138,6 +138,10 @@ class _Walk:
             for name, a in arrays.items()
         }
 
+    def _invalid(self, variable: Variable, shape: tuple[int, ...], row: Array) -> InputError:
+        parents = self._flat(self.task.parents(variable), shape)
+        return invalid(variable, self.task.arguments(variable, parents), row)
+
     def _laws(self, number: int, variable: Variable) -> tuple[Laws, tuple[int, ...]]:
         """The variable's laws, and the shape over which they vary."""
         task, names = self.task, self.task.parents(variable)
@@ -235,7 +239,7 @@ class _Walk:
                 not self.task.lenient
                 and (bad & (self.logw + np.zeros(full) > -np.inf).ravel()).any()
             ):
-                raise invalid(variable, self._flat(self.task.parents(variable), full), bad.argmax())
+                raise self._invalid(variable, full, bad.argmax())
         self._grow(
             logw.reshape(*full, 1), {k: v.reshape(*full, 1, *v.shape[1:]) for k, v in new.items()}
         )
@@ -307,8 +311,7 @@ class _Walk:
                 if is_sampled:
                     x[where] = own_x
             if np.isnan(logw).any() and not self.task.lenient:
-                parents = self._flat(self.task.parents(variable), shape)
-                raise invalid(variable, parents, np.isnan(logw).any(-1).argmax())
+                raise self._invalid(variable, shape, np.isnan(logw).any(-1).argmax())
             keys.append(f"_coordinate{j}")
             self._grow(
                 logw.reshape(*shape, -1), {keys[-1]: x.reshape(*shape, 1) if is_sampled else x}

@@ -1,12 +1,20 @@
-"""Whether a problem's simulators can be left to their draws, or hold an event too rare for that."""
+"""Whether a problem's simulators can be left to their draws, or hold a rare event or ruin."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.integration.census import Census, take_census
 from knightian.integration.plan import Recipe
+from knightian.integration.support import Support
+from knightian.model.functions import Columns
+from knightian.model.policies import Constant
 from knightian.model.problem import Problem
+from knightian.model.scenarios import Scenarios
 from knightian.model.unfolding import is_draw, unfolded
+from knightian.trace.evaluation import Program
 from knightian.trace.gaps import Sharpness
 
 # An event is rare if it is in none of this many scenarios from the bulk of each distribution, and
@@ -15,17 +23,46 @@ _SCENARIOS, _NARROW = 256, 0.02
 
 
 def with_rare_events_exposed(problem: Problem, census: Census) -> Problem:
-    """The problem with its traced simulators' draws as variables, if it has a rare jump in them."""
+    """The problem with its traced simulators' draws as variables, if they hold a rare jump, or
+    can ruin a decision."""
     if (plain := unfolded(problem, census.pilot)) is None:
         return problem
     try:
-        return plain if _has_rare_event(plain) else problem
+        taken = take_census(plain, _SCENARIOS)
+        return plain if _has_rare_event(plain, taken) or _can_ruin(plain, taken) else problem
     except InputError:  # A branch that is not taken may draw with parameters that are not valid.
         return problem
 
 
-def _has_rare_event(problem: Problem) -> bool:
-    census = take_census(problem, _SCENARIOS)
+def _can_ruin(problem: Problem, census: Census) -> bool:
+    """Whether some action leaves a logarithm's or a root's domain at the ends of the draws."""
+    support, payoff, rng = Support(problem, census), problem.payoff, np.random.default_rng(0)
+    space, shape = payoff.space, (_SCENARIOS, len(support.slots))
+    # Each scenario has its own share of coordinates at their upper ends.
+    ends = np.where(rng.random(shape) < np.linspace(-0.2, 1.2, _SCENARIOS)[:, None], 1.0, -1.0)
+    settings = np.where(support.dense, ends, rng.random(shape))
+    actions = space.scatter(rng.random((_SCENARIOS, space.size)))
+
+    def margins(columns: Columns) -> Iterator[Array]:
+        wide = {k: np.broadcast_to(a, (_SCENARIOS, *a.shape[1:]))[None] for k, a in columns.items()}
+        _, arguments = next(payoff.plays(actions[None, None], wide))
+        own = Scenarios({k: arguments[k][0, 0] for k in payoff.utility.names}, (_SCENARIOS,))
+        for group, edges in payoff.edges(own.part(np.arange(_SCENARIOS))):
+            for edge in edges.every:
+                behind = support.ancestors(edge.margin.inputs)
+                if not edge.pole and any(is_draw(variable.names[0]) for variable in behind):
+                    program = Program([edge.margin])
+                    yield program(group.take(program.names), 1)[0]
+
+    if "simulated" in support.kinds(payoff.names) or next(margins(census.pilot), None) is None:
+        return False
+    # The user's code is shown the first scenario, which is an ordinary one.
+    settings[0] = np.where(support.dense, 0.0, 0.5)
+    extremes = support.scenarios(settings, Constant(space, space.centre))[0]
+    return any((own < 0).any() for own in margins(extremes))
+
+
+def _has_rare_event(problem: Problem, census: Census) -> bool:
     features = Recipe(problem, census).central_features
     if features is None:
         return False

@@ -119,7 +119,7 @@ class Tree:
         variable = self.levels[depth].variable
         if not self.task.lenient:
             at = self.gather(depth, parents, self.task.parents(variable))
-            raise invalid(variable, at, valid.argmin())
+            raise invalid(variable, self.task.arguments(variable, at), valid.argmin())
         self.failed[self._above(depth, parents[~valid])[0]] = True
 
     def _descend(self, depth: int, parents: Array) -> None:

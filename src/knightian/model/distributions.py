@@ -10,7 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
-from knightian.model.marginals import NORMAL
+from knightian.model.marginals import LOGITS, NORMAL
 from knightian.model.scenarios import spread
 from knightian.trace.families import Frozen, classic_form, shape_names
 
@@ -218,6 +218,10 @@ _NUMPYRO: dict[str, Callable[[Callable[[str], Array]], tuple[Any, ...]]] = {
 }
 
 
+# Above these log-odds, a chance of failure that is taken from that of success has lost its digits.
+_NEAR_ONE = 15
+
+
 def _from_numpyro(value: Any) -> Law:
     from scipy import special
 
@@ -239,6 +243,10 @@ def _from_numpyro(value: Any) -> Law:
     if by_logits and name in ("Bernoulli", "Categorical") and not shape:
         logits = np.r_[[0.0] * (name == "Bernoulli"), parameter("logits")]
         return Table((special.log_softmax(logits)[None], np.arange(len(logits))[None]))
+    if by_logits and name in ("Bernoulli", "Binomial") and parameter("logits").max() > _NEAR_ONE:
+        count = parameter("total_count") if name == "Binomial" else 1.0
+        arrays = 0.0, 1.0, count, parameter("logits")
+        return Independent(tuple(np.broadcast_to(a, (1, *shape)) for a in arrays), LOGITS, True)
     if name in _NUMPYRO:
         return _classic(*_NUMPYRO[name](lambda key: np.broadcast_to(parameter(key), shape)))
     if name.endswith("TruncatedDistribution") and type(inner.base_dist).__name__ == "Normal":

@@ -1,9 +1,10 @@
 """Copies of the user's functions and data as they are now, for work that is done later.
 
-What is too large to copy is watched through a sample of its numbers.
+What is too large to copy is watched through a checksum, or if it is vast a sample of its numbers.
 """
 
 import copy
+import marshal
 import sys
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -19,8 +20,10 @@ from knightian.backend import Array
 
 # The most numbers that are copied from one array, and from all: about 3 ms of work.
 _MOST_EACH, _MOST_IN_ALL = 2**18, 2**21
-# A larger array is known by this many of its rows, and a list by this many of its items.
-_SAMPLED = 2**10
+# Up to this many numbers of a larger array are summed in as long. Beyond, so many are sampled.
+_MOST_SUMMED, _SAMPLED = 2**22, 2**12
+# A checksum has this prime number of sums, so that it also tells where in a row a number is.
+_SUMS = 1021
 # Containers and objects are looked into this deep, and no further into a large structure.
 _DEEPEST, _MOST_OBJECTS = 12, 10_000
 _PLAIN = (str, bytes, int, float, complex, np.generic, type(None), type, Enum, range)
@@ -28,33 +31,52 @@ _PANDAS = (pd.Series, pd.DataFrame)
 
 
 def fingerprint(value: Any) -> Hashable:
-    """Something that differs once data have been changed in place. Large data are only sampled."""
+    """Something that differs once data have been changed in place, in however few cells."""
     if isinstance(value, np.ndarray):
-        return value.shape, hash(_sample(np.asarray(value)).tobytes())
+        return value.shape, _checksum(np.asarray(value))
     if isinstance(value, _PANDAS):
         return _frame_print(value.to_frame() if value.ndim == 1 else value)
     if type(value) is dict:
         return tuple(value), fingerprint(list(value.values()))
     if type(value) in (list, tuple):
-        return len(value), tuple(map(fingerprint, value[:: 1 + len(value) // _SAMPLED]))
+        flat = set(map(type, value)) <= {int, float, str}
+        return hash(marshal.dumps(value, 2)) if flat else tuple(map(fingerprint, value))
     return repr(value) if isinstance(value, _PLAIN) else None
 
 
-def _sample(array: Array) -> Array:
-    if array.size <= _MOST_EACH:
-        return array
+def glimpse(value: Any, most: int = _MOST_SUMMED) -> Hashable:
+    """The fingerprint of data, or of a sample of them if there are over `most`."""
+    if value.size <= most:
+        return fingerprint(value)
+    if isinstance(value, _PANDAS):
+        return value.shape, fingerprint(value.iloc[:: 1 + len(value) // _SAMPLED])
     # Even steps would keep time with the rows, and miss whole columns.
-    places = np.r_[0, np.random.default_rng(0).integers(array.size, size=4 * _SAMPLED), -1]
-    return array[np.unravel_index(places % array.size, array.shape)]
+    places = np.r_[0, np.random.default_rng(0).integers(value.size, size=_SAMPLED), -1]
+    return value.shape, fingerprint(value[np.unravel_index(places % value.size, value.shape)])
+
+
+def _checksum(array: Array) -> int:
+    if array.size <= _SUMS or array.dtype.kind not in "biuf" or array.itemsize > 8:
+        return hash(array.tobytes())
+    words = array.ravel("K").view(f"u{array.itemsize}")
+    whole = len(words) // _SUMS * _SUMS
+    sums = words[:whole].reshape(-1, _SUMS).sum(0, np.uint64)
+    return hash(sums.tobytes() + words[whole:].tobytes())
 
 
 def _frame_print(frame: pd.DataFrame) -> Hashable:
-    few = frame.iloc[:: 1 + len(frame) // _SAMPLED]
-    rows = frame if frame.size <= _MOST_EACH else few
     numeric = np.array([kind.kind in "biuf" for kind in frame.dtypes], bool)
-    numbers = (rows if numeric.all() else rows.iloc[:, numeric]).to_numpy(float, na_value=np.nan)
-    others = () if numeric.all() else map(str, few.iloc[:, ~numeric].to_numpy().flat)
-    return frame.shape, tuple(frame.columns), hash(numbers.tobytes()), hash(tuple(others))
+    numbers = (frame if numeric.all() else frame.iloc[:, numeric]).to_numpy(float, na_value=np.nan)
+    others = [_column_print(frame.iloc[:, i]) for i in np.flatnonzero(~numeric)]
+    return frame.shape, tuple(frame.columns), _checksum(numbers), *others
+
+
+def _column_print(column: pd.Series) -> Hashable:
+    try:
+        codes, labels = pd.factorize(column)
+    except TypeError:  # Cells that hold lists or arrays.
+        return fingerprint(column.tolist())
+    return _checksum(codes), fingerprint(labels.tolist())
 
 
 def _is_installed(module: str | None) -> bool:
@@ -69,6 +91,10 @@ def _names(code: CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names(inner)
+
+
+def can_change(label: Any) -> bool:
+    return not isinstance(label, _PLAIN)
 
 
 def original(function: Any) -> Any:
@@ -94,7 +120,7 @@ class Keeper:
     @property
     def disturbed(self) -> bool:
         """Whether something that was too large to copy is seen to have changed."""
-        return any(fingerprint(value) != before for value, before in self._watched)
+        return any(glimpse(value) != before for value, before in self._watched)
 
     @property
     def labelled(self) -> list[Any]:
@@ -106,7 +132,7 @@ class Keeper:
 
     def leave(self, labels: Iterable[Any]) -> None:
         """Code may know these by their identity, so they are never copied."""
-        self._copies |= {id(x): (x, x) for x in labels if not isinstance(x, _PLAIN)}
+        self._copies |= {id(x): (x, x) for x in labels if can_change(x)}
 
     def kept(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, _PLAIN):
@@ -125,7 +151,7 @@ class Keeper:
         # An axis along which the numbers repeat must not be written out.
         own = value[(*(slice(None if n else 1) for n in value.strides), ...)] if plain else value
         if own.size > min(_MOST_EACH, self._room):
-            self._watched.append((value, fingerprint(value)))
+            self._watched.append((value, glimpse(value)))
             return value
         self._room -= own.size
         if not plain:

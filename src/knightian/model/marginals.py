@@ -1,5 +1,6 @@
 """Scalar distributions, with their own parameters in each of many rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -160,4 +161,55 @@ class _Normal:
         return self.cdf(-z)
 
 
-NORMAL = _Normal()
+class _Logits:
+    """The binomial with log-odds for its chance, which rounds to 1 once those are above 36."""
+
+    name = "binom"
+
+    def __reduce__(self) -> str:
+        return "LOGITS"
+
+    def support(self, n: Array, logits: Array) -> tuple[Array, Array]:
+        valid = np.where(np.isnan(logits) | (n < 0), np.nan, 0.0)
+        return valid, valid + n
+
+    def _either(
+        self, method: str, mirrored: str, own: Array, other: Array, *shapes: Array
+    ) -> Array:
+        """SciPy's method for the successes, or its mirror for the failures if those are rarer."""
+        from scipy import special, stats
+
+        n, logits = shapes
+        rarer = special.expit(-np.abs(logits))
+        failures = getattr(stats.binom, mirrored)(other, n, rarer)
+        return np.where(logits > 0, failures, getattr(stats.binom, method)(own, n, rarer))
+
+    def logpmf(self, z: Array, n: Array, logits: Array) -> Array:
+        return self._either("logpmf", "logpmf", z, n - z, n, logits)
+
+    def cdf(self, z: Array, n: Array, logits: Array) -> Array:
+        return self._either("cdf", "sf", z, n - np.floor(z) - 1, n, logits)
+
+    def sf(self, z: Array, n: Array, logits: Array) -> Array:
+        return self._either("sf", "cdf", z, n - np.floor(z) - 1, n, logits)
+
+    def ppf(self, chance: Array, n: Array, logits: Array) -> Array:
+        return self._counted(lambda z: self.cdf(z, n, logits) >= chance, n + 0 * chance)
+
+    def isf(self, chance: Array, n: Array, logits: Array) -> Array:
+        return self._counted(lambda z: self.sf(z, n, logits) <= chance, n + 0 * chance)
+
+    def _counted(self, reached: Callable[[Array], Array], high: Array) -> Array:
+        """The least count at which something is reached, by bisection."""
+        low = np.zeros(high.shape)
+        while (low < high).any():
+            middle = (low + high) // 2
+            done = reached(middle)
+            low, high = (
+                np.where(done, low, np.minimum(middle + 1, high)),
+                np.where(done, middle, high),
+            )
+        return high
+
+
+NORMAL, LOGITS = _Normal(), _Logits()

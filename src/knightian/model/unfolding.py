@@ -79,7 +79,7 @@ _FAMILIES: dict[str, Callable[..., _Family]] = {
 }
 
 
-class _Replay:
+class Replay:
     """A result with nodes for its numbers, as a function of their inputs."""
 
     def __init__(self, result: Any) -> None:
@@ -100,7 +100,7 @@ class _Replay:
 
 
 def _variable(names: tuple[str, ...], result: Any, role: str) -> Variable:
-    replay = _Replay(result)
+    replay = Replay(result)
     if not replay.inputs:
         return Variable(names, law_of(replay(), names))
     return Variable(names, Function(replay, list(replay.inputs), role))

@@ -10,6 +10,8 @@ from knightian.backend import Array
 # A worst case with this share of its weight at one highest ratio is level, and then this many
 # draws are enough for Student's interval.
 _LEVEL_SHARE, _FEWEST_LEVEL = 0.9, 20
+# From fewer extremes than this, Hill's estimate cannot tell a Cauchy tail from Student's t(3).
+_FEWEST_HILL = 40
 
 
 class Tail(NamedTuple):
@@ -48,8 +50,25 @@ def pareto_k(values: Array, size: int | None = None) -> float:
     return float(np.log1p(-rate * excess).mean())
 
 
-def examine(layer: str, draws: Sequence[Array], atom: bool) -> Tail:
-    """Judge rows of draws by their worst-case weights, baseline weights and influence."""
+def has_no_mean(losses: Array) -> bool:
+    """Whether the upper tail may fall as slowly as 1/x, by Hill's (1975) estimate about the median.
+
+    A Pareto fit to so few draws is off by 0.3, and this by 0.1. It reads a lognormal's tail as
+    heavier than it is, though, so the fit must find a heavy tail too.
+    """
+    size = int(min(len(losses) / 10, 4 * np.sqrt(len(losses))))
+    if size < _FEWEST_HILL:
+        return False
+    top = np.sort(losses)[-size - 1 :] - np.median(losses)
+    if not top[0] > 0 or len(np.unique(top)) < size / 3:
+        return False
+    hill = np.log(top[1:] / top[0]).mean()
+    return bool(hill > 1 - 2.5 / np.sqrt(size) and pareto_k(losses, size) > 0.5)
+
+
+def examine(layer: str, draws: Sequence[Array], atom: bool, u: Array = None) -> Tail:
+    """Judge rows of draws by their worst-case weights, baseline weights and influence. `u` holds
+    their utilities, whose bulk a doubt such as CVaR hides from the influence."""
     weights, baseline, influence = draws
     live = baseline > 0
     effective, full = (float(np.mean(1 / (w**2).sum(-1))) for w in (weights, baseline))
@@ -73,6 +92,8 @@ def examine(layer: str, draws: Sequence[Array], atom: bool) -> Tail:
     # An adversary who can load the worst point would use a worse one, which no sample shows.
     doubtful |= atom and ratios.max() > 10 and (ratios > ratios.max() / 2).sum() < 5 * len(weights)
     doubtful |= live.sum() > 500 and pareto_k(np.abs(sway)) > 0.9
+    if not uneven and not atom and len(weights) == 1:
+        doubtful |= has_no_mean(sway if u is None else -u[live])
     return Tail(layer, int(live.sum(-1).max()), effective, k, not doubtful)
 
 

@@ -1,6 +1,6 @@
 """Where a graph changes its behaviour: expressions that cross zero at each jump, kink and peak."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from functools import partial
 
@@ -80,17 +80,21 @@ def hides(outputs: Iterable[Node]) -> bool:
     )
 
 
-def is_straight(nodes: Iterable[Node]) -> bool:
-    """Whether these are affine in each input by itself, so that each crosses zero at most once."""
+def is_straight(nodes: Iterable[Node], within: Collection[str] | None = None) -> bool:
+    """Whether these are affine in all the names `within` together, or else in each input alone."""
+
+    def moves(node: Node) -> bool:
+        return bool(node.inputs) if within is None else not node.inputs.isdisjoint(within)
 
     def straight(node: Node) -> bool:
         if node.op in (MULTIPLY, DOT):
-            return node.args[0].inputs.isdisjoint(node.args[1].inputs)
+            x, y = node.args
+            return x.inputs.isdisjoint(y.inputs) if within is None else not (moves(x) and moves(y))
         if node.op == DIVIDE:
-            return not node.args[1].inputs
+            return not moves(node.args[1])
         return not node.args or node.op in (ADD, SUBTRACT, JOIN) or isinstance(node.op, Gather)
 
-    return all(straight(node) for node in ordered(nodes) if node.inputs)
+    return all(map(straight, filter(moves, ordered(nodes))))
 
 
 def _bends(node: Node) -> bool:
