@@ -150,15 +150,18 @@ def _within_reach(search: Callable[[float], Result]) -> Result:
         return search(_EDGES[1])
 
 
+def for_examples(task: Task) -> Task:
+    """The task under the pilot's values of its context, which are the same for every block."""
+    assert task.features is not None
+    context = {name: task.features.pilot[name] for name in task.context}
+    count = max(map(len, context.values()), default=1)
+    return replace(task, context=context, count=count, seed=task.seed[:1], lenient=False, known={})
+
+
 def _first_survey(edge: float, discrete: tuple[str, ...], pilot: Pilot) -> _Surveyed:
     task, rows = pilot.task, [pilot]
     if task.context:
-        assert task.features is not None
-        context = {name: task.features.pilot[name] for name in task.context}
-        count = max(map(len, context.values()))
-        task = replace(
-            task, context=context, count=count, seed=task.seed[:1], lenient=False, known={}
-        )
+        task = for_examples(task)
         rows = [pilot.of(task.rows(_FIRST))]
     first = Landscape(rows[0].task, edge, discrete, rows[0].posterior)
     layout = lay_out(first, np.random.default_rng(task.seed))

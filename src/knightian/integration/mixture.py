@@ -148,6 +148,11 @@ class Component(NamedTuple):
         return self.draw(np.arange(count), np.full((count, self.mean.shape[-1]), 0.01))
 
 
+class Shift(Component):
+    """A normal that is the worst case itself, because the utility is straight in the scores. The
+    integral then has one dimension, along the mean."""
+
+
 class Framed(NamedTuple):
     """A component in the standard coordinates of another normal."""
 

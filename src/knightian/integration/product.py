@@ -46,8 +46,8 @@ class Source(Protocol):
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         """A coordinate's values at these scores, and what to add to their log-weights."""
 
-    def whole(self, law: Density, scores: Array) -> Array | None:
-        """A variable at its scores in one step, if this source can do that."""
+    def weigh(self, scores: Array) -> Array:
+        """What to add to the log-weights of a normal variable's scores, a row for each point."""
 
 
 def slots(sizes: Sequence[int]) -> Array:
@@ -274,8 +274,8 @@ class _Walk:
             values = law.draw(np.random.default_rng([*self.task.seed, number, first]), len(scores))
             return logw, dict(zip(names, split(values, names, 1), strict=True))
         assert isinstance(law, Density)
-        if (values := self.source.whole(law, scores)) is not None:
-            return logw, dict(zip(names, split(values, names, 1), strict=True))
+        if (values := law.from_scores(scores)) is not None:
+            return self.source.weigh(scores), dict(zip(names, split(values, names, 1), strict=True))
         done: list[Array] = []
         for column in scores.T:
             x, extra = self.source.place(law.marginal(done), column[:, None])

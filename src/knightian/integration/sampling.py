@@ -10,12 +10,11 @@ from knightian.doubts import TRUST, Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 from knightian.integration import scouting, tails
-from knightian.integration.covering import PILOT, Covered, cover, to_lowest
-from knightian.integration.landscape import has_evidence
-from knightian.integration.mixture import Component, Mixture
+from knightian.integration.covering import PILOT, Covered, cover, for_examples, to_lowest
+from knightian.integration.landscape import has_evidence, unit
+from knightian.integration.mixture import Component, Mixture, Shift
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
-from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 _BITS = 30
@@ -23,6 +22,9 @@ _MOST_MOVES, _PROBING_MOVES = 60, 3
 # A pilot's fit costs its size times the square of the dimension. Beyond this many points it grows
 # by only this many for each coordinate, and `_fit` ignores the spread that is then noise.
 _LARGE_PILOT, _FEWEST_EACH = 4096, 16
+# A shifted normal whose ratio to the tilt has less variance than this is the tilt. Then a probe of
+# the layer above needs only so many points.
+_EXACT, _EXACT_PROBE = 1e-4, 16
 
 
 @lru_cache(8)
@@ -59,8 +61,13 @@ class _Sobol:
         size = rows, 1, self.copies, dimensions + extra
         shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
         net = _net(before * each, dimensions + extra, self.task.seed[0])
+        mirrored = isinstance(self.proposal, Shift) and before == 1 and each > 1
+        net = net[: each // 2] if mirrored else net
         units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
-        scores = self.scores = ndtri(units[..., extra:])
+        scores = ndtri(units[..., extra:])
+        if mirrored and isinstance(self.proposal, Shift):
+            scores = _mirrored(scores, self.proposal.mean)
+        self.scores = scores
         if self.proposal is None:
             return np.zeros((1, 1, shape[2])), scores.reshape(*shape, -1)
         if isinstance(self.proposal, Mixture):
@@ -76,8 +83,16 @@ class _Sobol:
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return place_by_quantile(marginal, scores)
 
-    def whole(self, law: Density, scores: Array) -> Array | None:
-        return law.from_scores(scores)
+    def weigh(self, scores: Array) -> Array:
+        return 0.0
+
+
+def _mirrored(scores: Array, mean: Array) -> Array:
+    """The points, each with its mirror image in the line through the mean. Both have one utility,
+    so every other direction's noise cancels, in a decision's slope as in the worst case's means."""
+    way = unit(mean)[:, None]
+    images = 2 * np.vecdot(scores, way)[..., None] * way - scores
+    return np.concatenate([scores, images], 1)
 
 
 def _mixed(log_ratio: Array) -> Array:
@@ -171,6 +186,8 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
             proposal, covered = to_lowest(pilot, proposal)
         elif not has_evidence(task):
             proposal = _scouted(pilot, proposal)
+    if task.lenient and isinstance(proposal, Shift) and covered.mixture is None:
+        size = min(size, _EXACT_PROBE)
     points = draw(task, size, replicates, covered.mixture or proposal)[0]
     points.error, points.proposals = covered.unseen, covered.proposals
     if probes is not None or np.any(covered.ruined):
@@ -207,7 +224,7 @@ def _aim_rows(task: Task) -> Component | None:
     """The rows' worst cases are usually alike, so one goes first, and a few more check on it."""
     if task.count <= 16:
         return _aim(task, None)
-    lead = _aim(task.rows(np.zeros(1, np.intp)), None)
+    lead = _leading(task)
     numeric = [
         v.reshape(len(v), -1)[:, :4] for v in task.context.values() if v.dtype.kind in "biuf"
     ]
@@ -221,6 +238,22 @@ def _aim_rows(task: Task) -> Component | None:
     return (
         lead if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25 else _aim(task, lead)
     )
+
+
+def _leading(task: Task) -> Component | None:
+    """The proposal for one row, which is the same for every block if there are examples."""
+    if (features := task.features) is None:
+        return _aim(task.rows(np.zeros(1, np.intp)), None)
+    if (key := ("lead", *task.variables, task.doubt)) not in features.memo:
+        features.memo[key] = _aim(for_examples(task).rows(np.zeros(1, np.intp)), None)
+    lead: Component | None = features.memo[key]
+    return lead
+
+
+def _is_straight(task: Task) -> bool:
+    """Whether no kink or jump may lie beyond the points that found the tilt to be a shift."""
+    features = task.features
+    return features is not None and not features.opaque and task.gaps(task.variables) is None
 
 
 def _aim(task: Task, proposal: Component | None) -> Component | None:
@@ -262,6 +295,8 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         elif not far.any():
             if proposal is None and misfit < 0.02:
                 return None
+            if misfit < _EXACT and moved.root is None and _is_straight(task):
+                return Shift(moved.mean)
             far[:] = (1e-4 if task.count == 1 else 0.2) < misfit < 0.85 * last
             last = misfit
         proposal = moved

@@ -12,7 +12,6 @@ from knightian.errors import ConvergenceError
 from knightian.integration.mixture import Component
 from knightian.integration.points import Task
 from knightian.integration.product import multiply, outcomes, place_by_quantile
-from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 _RADII = np.arange(0.25, 12.01, 0.25)
@@ -35,8 +34,8 @@ class At:
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return place_by_quantile(marginal, scores)
 
-    def whole(self, law: Density, scores: Array) -> Array | None:
-        return law.from_scores(scores)
+    def weigh(self, scores: Array) -> Array:
+        return 0.0
 
 
 def _utilities(task: Task, scores: Array) -> Array:

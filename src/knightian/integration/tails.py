@@ -10,7 +10,6 @@ from knightian.integration.charts import chart
 from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task
 from knightian.integration.product import multiply, slots
 from knightian.model.functions import Columns
-from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 # In spreads from the centre. The first is the reference from which losses are measured.
@@ -67,8 +66,11 @@ class _Rays:
         x, log_density = chart(marginal, len(scores), self.reach).probe(scores)
         return x, np.where(log_density < np.inf, log_density, -np.inf)
 
-    def whole(self, law: Density, scores: Array) -> None:
-        return None
+    def weigh(self, scores: Array) -> Array:
+        """As `place` has it, on the chart."""
+        squares = scores * scores
+        logs = (np.log1p(squares) - squares - np.log(2 * np.pi)).sum(-1) / 2
+        return np.where(squares.max(-1) < np.e * self.reach[0] ** 2, logs, -np.inf)
 
 
 def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin | None]:

@@ -101,7 +101,7 @@ class Density(Law):
         return coordinates
 
     def from_scores(self, scores: Array) -> Array | None:
-        """The variable at normal scores of shape (rows, coordinates), if that takes one step."""
+        """The variable at normal scores of shape (rows, coordinates), if it is itself normal."""
         return None
 
 
@@ -122,6 +122,13 @@ class Independent(Density):
 
     def assemble(self, coordinates: Array) -> Array:
         return coordinates.reshape(coordinates.shape[:-1] + self.arrays[0].shape[1:])
+
+    def from_scores(self, scores: Array) -> Array | None:
+        if self.family is not NORMAL:
+            return None
+        loc, scale = (a.reshape(len(a), -1) for a in self.arrays)
+        valid = np.isfinite(loc) & (scale >= 0) & (scale < np.inf)
+        return self.assemble(loc + np.where(valid, scale, np.nan) * scores)
 
 
 @dataclass(frozen=True)
