@@ -36,7 +36,7 @@ _RAY = np.linspace(-24, 24, 13)
 _JOINT_STEPS, _INSIDE = 6, 1e-7
 # Up to this many sets of curved sides are tried, each with up to so many moves across planes, and
 # each of those from so many points.
-_MOST_CURVED_SETS, _MOST_MOVES, _EACH = 48, 48, 24
+_MOST_CURVED_SETS, _MOST_MOVES, _EACH = 48, 48, 96
 
 
 def _importance(points: Array, influence: Influence) -> Array:
@@ -156,9 +156,11 @@ def across_curves(
         distance = np.nan_to_num(values / np.vecdot(slopes, normals), nan=np.inf)
         move = -np.clip(distance, -_LONGEST, _LONGEST)[:, None] * normals
         if step < _STEPS // 2:
-            # The first steps also slide along the boundary. The last only return to it.
-            offset = points - base
-            move -= (offset - np.vecdot(offset, normals)[:, None] * normals) / 2
+            # The first steps also slide along the boundary. The last only return to it. One slides
+            # all the way, so that a point is at the base in all that its gap does not depend on,
+            # and can be added to a point in a narrow band without leaving that.
+            offset, share = points - base, 1.0 if step == _STEPS // 4 else 0.5
+            move -= share * (offset - np.vecdot(offset, normals)[:, None] * normals)
         points = np.clip(points + move, -landscape.edge, landscape.edge)
         near = np.abs(distance) < (_LONGEST if step < _STEPS else 1e-2)
         if step >= _STEPS // 2 and not (np.abs(distance[near]) > _ARRIVED).any():
@@ -245,5 +247,6 @@ def throughout(
     rng: np.random.Generator,
 ) -> Array:
     """Many points of one of the `coincidences`, to show every way in which it can happen."""
-    moves = sum(rng.choice(beyond[side], _EACH) - base for side in sides)
-    return on_sides(landscape, start + moves, [sides] * _EACH)
+    count = max(_EACH // landscape.cost, _EACH // 8)
+    moves = sum(rng.choice(beyond[side], count) - base for side in sides)
+    return on_sides(landscape, start + moves, [sides] * count)

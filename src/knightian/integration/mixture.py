@@ -12,6 +12,9 @@ STEEPEST = 3e4
 # The aimed normal is worth at least this share of the whole, and this share of the points is
 # spread equally over the components.
 AIMED, _EQUAL = 0.02, 0.2
+# A lone row's points are weighed so many at a time, which stay in the cache.
+_TILE = 2**13
+_ROUNDING = 1e-12
 
 
 def _mirrored(low: Array, high: Array) -> tuple[Array, Array, Array]:
@@ -80,6 +83,31 @@ class Step(NamedTuple):
         return found
 
 
+class Unless(NamedTuple):
+    """A step for one of several causes of the same loss. Once an earlier one, among its `peers`, has
+    left its `calm` interval, there is no more to lose, and this coordinate is drawn as `idle`."""
+
+    step: Step
+    idle: Step
+    peers: list[int]
+    calm: Array
+
+    def draw(self, rows: Array, earlier: Array, unit: Array) -> Array:
+        spent = self._spent(earlier, self.calm[rows])
+        found = np.empty(len(rows))
+        for step, at in ((self.idle, spent), (self.step, ~spent)):
+            found[at] = step.draw(rows[at], earlier[at], unit[at])
+        return found
+
+    def log_ratio(self, earlier: Array, y: Array) -> Array:
+        spent = self._spent(earlier, self.calm[:, None])
+        return np.where(spent, self.idle.log_ratio(earlier, y), self.step.log_ratio(earlier, y))
+
+    def _spent(self, earlier: Array, calm: Array) -> Array:
+        own = earlier[..., self.peers]
+        return ((own < calm[..., 0]) | (own > calm[..., 1])).any(-1)
+
+
 class Component(NamedTuple):
     """For each row, the normal `mean` + `root`·e, with a symmetric root. Along the orthonormal
     `basis` it gives way to `steps`, and there the mean is 0 and the root does nothing."""
@@ -87,7 +115,7 @@ class Component(NamedTuple):
     mean: Array
     root: Array | None = None
     basis: Array = None
-    steps: Sequence[Step] = ()
+    steps: Sequence[Step | Unless] = ()
 
     def draw(self, rows: Array, scores: Array) -> Array:
         """A point for each of these rows, from standard normal scores."""
@@ -126,6 +154,15 @@ class Component(NamedTuple):
             for j, step in enumerate(self.steps):
                 found += step.log_ratio(y[:, :j].mT, y[:, j])
         return found
+
+    def held(self, scores: Array) -> Array:
+        """Which points of a lone row lie in its first piece. Where that is rare, few need more."""
+        first = self.steps[0] if self.steps else None
+        if len(scores) > 1 or not isinstance(first, Step) or first.edges.shape != (1, 2):
+            return slice(None)
+        y, (low, high) = scores[0] @ self.basis[0, 0], first.edges[0]
+        slack = _ROUNDING * (1 + np.abs(y))
+        return np.flatnonzero((y >= low - slack) & (y <= high + slack))
 
     def standard(self, scores: Array) -> Array:
         """Scores of shape (rows, points, d) in the coordinates that make this normal standard."""
@@ -182,8 +219,13 @@ class Mixture(NamedTuple):
 
     def log_ratio(self, scores: Array) -> Array:
         found = np.full(scores.shape[:2], -np.inf)
-        for component, share in zip(self.components, self.shares, strict=True):
-            np.logaddexp(found, component.log_ratio(scores) + np.log(share), out=found)
+        step = _TILE if len(scores) == 1 else scores.shape[1]
+        for start in range(0, scores.shape[1], step):
+            tile, own = scores[:, start : start + step], found[:, start : start + step]
+            for component, share in zip(self.components, self.shares, strict=True):
+                at = component.held(tile) if isinstance(component, Component) else slice(None)
+                logs = component.log_ratio(tile[:, at]) + np.log(share)
+                own[:, at] = np.logaddexp(own[:, at], logs)
         return found
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.integration.landscape import Planes
-from knightian.integration.mixture import STEEPEST, Component, Step, log_chance
+from knightian.integration.mixture import STEEPEST, Component, Step, Unless, log_chance
 
 # A plane is kept to only if this much of its normal is new beside those before it.
 _INDEPENDENT = 0.05
@@ -16,6 +16,9 @@ _INDEPENDENT = 0.05
 _SLANTED, _LEANING = 1e-7, 1e-10
 # A piece's slope is read over this distance at most, and from this share of it inside the edge.
 _BASELINE, _INSIDE = 2.0, 1e-3
+# A jump is read this far on either side, and is a loss to share if it tilts by this much in logs.
+_PAST, _TELLING = 1e-8, 1.0
+_LEAST_LOG = -1e4
 
 
 class Pin(NamedTuple):
@@ -40,6 +43,7 @@ class Seed(NamedTuple):
     pins: the pieces that its proposal keeps to, rarest first.
     free: families whose pieces are drawn independently, each as the tilt along its line has it.
         This is exact for the independent terms of a sum under KL, however many modes they make.
+    causes: for each free family, the first of those that cause the same loss, which comes once.
     normal: the proposal in all other directions, unless that follows the slope of the tilt.
     sides: the sides of curved gaps that it is on: twice a gap's number, plus 1 if that is positive.
     coins: yes-or-no variables that are drawn with chances of their own, which no normal can do.
@@ -51,6 +55,7 @@ class Seed(NamedTuple):
     normal: Component | None = None
     sides: tuple[int, ...] = ()
     coins: tuple[Coin, ...] = ()
+    causes: tuple[int, ...] = ()
 
 
 def independent(directions: Array, pinned: list[int]) -> list[int]:
@@ -82,7 +87,69 @@ def grown(seed: Seed, planes: Planes, mean: Array) -> Component:
     component = _pinned(seed, planes, mean, seed.normal and seed.normal.root)
     if not seed.free:
         return component
-    return component._replace(steps=[*component.steps, *_free(seed.free, planes, start)])
+    steps = _free(seed.free, planes, start)
+    along = np.vecdot(planes.directions[:, seed.free], start[:, None])
+    first = len(component.steps)
+    return component._replace(steps=[*component.steps, *_once(steps, seed.causes, along, first)])
+
+
+def same_loss(planes: Planes, sharp: Array, base: Array) -> Array:
+    """For each family of a lone row, the first whose loss, once met, takes away most of its own."""
+    causes, directions = np.arange(len(sharp)), planes.directions[0]
+    cuts = [
+        (j, cut) for j in np.flatnonzero(sharp) for cut in planes.cuts[0, planes.order(j)[1:-1]]
+    ]
+    if len(cuts) < 2:
+        return causes
+    owner, places = map(np.array, zip(*cuts, strict=True))
+    distances = places - directions[owner] @ base
+    moves = (distances + _PAST * np.sign(distances))[:, None] * directions[owner]
+
+    def gains(own: Array) -> Array:
+        logs = planes.landscape.log_tilt(base + np.vstack([0 * base, own])[None])[0]
+        return np.nan_to_num(logs[1:] - logs[0], neginf=0)
+
+    # Less the slope's part, which is the same on the near side.
+    alone = gains(moves)
+    jumps = alone - gains(moves - (2 * _PAST * np.sign(distances))[:, None] * directions[owner])
+    best = np.array([np.where(owner == j, jumps, -np.inf).argmax() for j in np.unique(owner)])
+    best = best[jumps[best] > _TELLING]
+    first, second = best[np.array(np.triu_indices(len(best), 1))]
+    lost = alone[first] + alone[second] - gains(moves[first] + moves[second])
+    shared = lost > np.minimum(jumps[first], jumps[second]) / 2
+    np.minimum.at(causes, owner[second[shared]], owner[first[shared]])
+    return causes
+
+
+def _once(
+    steps: list[Step], causes: tuple[int, ...], along: Array, first: int
+) -> list[Step | Unless]:
+    """The steps, with those that share a loss made to take turns at it. `along` is where each has
+    no loss, and `first` is the number of the first among its component's steps."""
+    found: list[Step | Unless] = list(steps)
+    for cause in {own for own in causes if causes.count(own) > 1}:
+        group = [j for j, own in enumerate(causes) if own == cause]
+        pieces = [(steps[j].edges[:, 1:-1] < along[:, j, None]).sum(-1)[:, None] for j in group]
+        calm = [
+            np.take_along_axis(steps[j].edges, piece + np.arange(2), -1)
+            for j, piece in zip(group, pieces, strict=True)
+        ]
+        later = np.zeros((len(along), 1))
+        for i, (j, piece) in reversed(list(enumerate(zip(group, pieces, strict=True)))):
+            step = steps[j]
+            quiet = np.arange(step.centres.shape[1]) == piece
+            own = np.maximum(np.take_along_axis(step.log_shares, piece, -1), _LEAST_LOG)
+            # To stay calm leaves the loss to the later causes, which adds their odds to its mass.
+            logs, total = normalise(np.where(quiet, own + later, step.log_shares))
+            later, found[j] = total[:, None] - own, step._replace(log_shares=logs)
+            if i:
+                centre = np.take_along_axis(step.centres, piece, -1)
+                idle = Step(np.array([-np.inf, np.inf]) + 0 * centre, centre, 0 * centre)
+                peers = [first + k for k in group[:i]]
+                found[j] = Unless(
+                    step._replace(log_shares=logs), idle, peers, np.stack(calm[:i], 1)
+                )
+    return found
 
 
 def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Component:

@@ -23,7 +23,7 @@ from knightian.integration.candidates import (
 )
 from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
-from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal
+from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
 
 # A point is covered if its weight is within this factor of the size of the integral.
 _COVERED = np.log(8)
@@ -34,6 +34,7 @@ LOST = np.log(1e3)
 _SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
 # Every point is weighed by every proposal, so they are limited, and so are the tries.
 _MOST_SEEDS, _MOST_TRIES = 64, 128
+_LEAST_SHARE = -np.log(_MOST_SEEDS)
 # The points on which a proposal is judged, and those to which a normal is fitted in each round.
 _JUDGED, _FITTED, _ROUNDS = 32, 4096, 3
 # Two mixtures are compared on this many points, and by this log of a ratio of second moments.
@@ -43,6 +44,8 @@ _COMPARED, _WORTHWHILE = 1024, 0.05
 _RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
+# A proposal is the worst case itself if its points' log-weights differ by less than this.
+_LEVEL = 0.1
 # A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
 _UNFITTED = 0.05
 
@@ -94,6 +97,7 @@ class Survey:
         self.rng = np.random.default_rng(landscape.task.seed)
         # A normal that has widened to span several modes reaches them, but wastes most points.
         self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
+        self.causes = np.arange(len(layout.directions))
         self.seeds: list[Seed] = []
         self.effects: list[float] = []
         # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
@@ -103,9 +107,12 @@ class Survey:
     def _influence(self, points: Array) -> Array:
         return self.landscape.influence(self.rows, *self.landscape.outcomes(points[None]))[0]
 
-    def _density(self, points: Array) -> Array:
-        """The log of the best proposal's density over the baseline's, which is one of them."""
-        return np.max([c.log_ratio(points[None])[0] for c in self.components], 0, initial=0.0)
+    def _density(self, points: Array, first: int = 0) -> Array:
+        """The log of the best proposal's density over the baseline's, which is one of them. A
+        proposal that is worth little gets few points, and covers that much less."""
+        shares = np.r_[0, np.clip((np.array(self.effects) - self.size) / 2, _LEAST_SHARE, 0)]
+        parts = zip(self.components[first:], shares[first:], strict=True)
+        return np.max([c.log_ratio(points[None])[0] + share for c, share in parts], 0, initial=0.0)
 
     def found(self) -> Found:
         landscape, rng = self.landscape, self.rng
@@ -115,6 +122,7 @@ class Survey:
             slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
             base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
+            self.causes = same_loss(self.planes, self.layout.sharp, base)
         planar = across_planes(self.planes, self.layout, base, self._influence, rng)
         flat = np.vstack([planar, at_modes(landscape, self.layout, rng)])
         curves = across_curves(landscape, self.layout, base, self._influence, rng)
@@ -203,17 +211,20 @@ class Survey:
 
     def _after_tilt(self, left: _Candidates, base: Array) -> _Candidates:
         """Independent terms make more modes than there can be seeds. If tilting each direction by
-        itself reaches the most important candidate, that goes first."""
-        wanted = left.sizes - left.density > self.size + _COVERED
-        if self.landscape.xi is None or not wanted.any():
+        itself gives the worst case exactly, that goes first."""
+        if (
+            self.landscape.xi is None
+            or not (left.sizes - left.density > self.size + _COVERED).any()
+        ):
             return left
         seed, component, effect = self._best(Seed(base))
-        density = np.maximum(left.density, component.log_ratio(left.points[None])[0])
-        best = np.where(wanted, left.bounds, -np.inf).argmax()
-        if not seed.free or left.sizes[best] - density[best] > max(self.size, effect) + _COVERED:
+        scores = self.rng.standard_normal((_JUDGED, len(base)))
+        drawn = component.draw(np.zeros(_JUDGED, np.intp), scores)[None]
+        logw = self.landscape.log_tilt(drawn) - component.log_ratio(drawn)
+        if not seed.free or not np.ptp(logw) < _LEVEL:
             return left
         self._keep(seed, component, effect)
-        return left._replace(density=density)
+        return left._replace(density=self._density(left.points))
 
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
@@ -234,10 +245,16 @@ class Survey:
             self._add(seed, left.sizes[best])
             left = left.only(~spent)
             if len(self.seeds) > before:
-                own = self.components[-1].log_ratio(left.points[None])[0]
-                left = left._replace(density=np.maximum(left.density, own))
+                left = left._replace(
+                    density=np.maximum(left.density, self._density(left.points, -1))
+                )
                 left = self._with_neighbours(left, base)
         self._add(self._spread(left), left.sizes[left.bounds.argmax()])
+        if self.landscape.xi is not None:
+            # Tilting each direction by itself wastes points, but reaches every set of events.
+            free = orthogonal(self.layout.directions, [], np.arange(len(self.layout.directions)))
+            seed = self._freed(Seed(base), free)
+            self._keep(seed, grown(seed, self.planes, self.aimed.mean), self.size)
         lost = left.sizes - self._density(left.points) > self.size + LOST
         # The candidates are only some of those that are left, so each one lost stands for many.
         self.unseen += float(np.exp(left.bounds[lost]).sum()) * _MOST_SEEDS
@@ -343,7 +360,7 @@ class Survey:
                 break
             logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))
             weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
-            normal = _normal(drawn, weights / weights.sum(), 0.0)
+            normal = _refitted(normal, drawn, weights / weights.sum())
             coins = self._coins(drawn, weights / weights.sum(), sides // 2, pins)
         return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
 
@@ -378,7 +395,7 @@ class Survey:
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
         )
-        seeds = [seed._replace(free=free) for free in frees]
+        seeds = [self._freed(seed, free) for free in frees]
         components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
         # Only some of a normal's points fall in its event, so it takes more to judge it.
         count = (
@@ -397,6 +414,9 @@ class Survey:
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )
         return seeds[best], components[best], float(normalise(logw)[1] - np.log(count))
+
+    def _freed(self, seed: Seed, free: tuple[int, ...]) -> Seed:
+        return seed._replace(free=free, causes=tuple(self.causes[list(free)].tolist()))
 
     def _bends(self, point: Array) -> Array:
         """The curved gaps' unit normals at a point, as columns."""
@@ -424,3 +444,21 @@ def _normal(points: Array, weights: Array, widening: float) -> Component:
     variances, axes = np.linalg.eigh((points - mean).T * weights @ (points - mean))
     roots = np.sqrt(np.maximum(variances + widening, 1))
     return Component(mean[None], (axes * roots @ axes.T)[None])
+
+
+def _refitted(old: Component, points: Array, weights: Array) -> Component:
+    """The normal moved toward weighted points, as far as their number warrants. A fit to a few
+    would keep to their directions, and lose the rest of an event that lies all round."""
+    assert old.root is not None
+    size, effective = points.shape[1], 1 / (weights @ weights)
+    share = effective / (effective + 2 * size)
+    mean = share * weights @ points + (1 - share) * old.mean[0]
+    offset = old.mean[0] - mean
+    spread = share * (points - mean).T * weights @ (points - mean)
+    spread += (1 - share) * (old.root[0] @ old.root[0] + np.outer(offset, offset))
+    variances, axes = np.linalg.eigh(spread)
+    # Marchenko and Pastur's limit for the eigenvalues of pure noise.
+    real = variances > (1 + np.sqrt(size / (effective + 2 * size))) ** 2
+    before = ((old.root[0] @ axes) ** 2).sum(0)
+    variances = np.maximum(np.where(real, variances, np.minimum(variances, before)), 1)
+    return Component(mean[None], (axes * np.sqrt(variances) @ axes.T)[None])

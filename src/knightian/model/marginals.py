@@ -13,6 +13,7 @@ from knightian.errors import ConvergenceError
 
 # The normal score up to which SciPy's quantile functions are taken at their word.
 _TRUSTED = 5.5
+_LARGEST_LOG = 700.0
 
 
 def pick(array: Array, rows: Array) -> Array:
@@ -81,6 +82,9 @@ class Marginal:
         """z at these normal scores."""
         if self.family is NORMAL:
             return scores
+        if type(self.family).__name__ == "lognorm_gen":
+            spread = np.where(self.shapes[0] > 0, self.shapes[0], np.nan)[:, None]
+            return np.exp(np.minimum(spread * scores, _LARGEST_LOG))
         from scipy.special import ndtr
 
         chances, z = ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)), None
