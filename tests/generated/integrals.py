@@ -17,6 +17,7 @@ import knightian as kn
 
 LAYOUTS = ["prior", "prior", "likelihood", "models", "both"]
 DIMENSIONS = [1, 1, 2, 2, 3, 4, 5, 6, 8, 10, 15, 20]
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(48)
 
 
 class Term(NamedTuple):
@@ -48,9 +49,16 @@ def straight(text, breaks, lines):
         low, high, level = edges[:-1] - means, edges[1:] - means, a + b * means
         if xi is None:
             density = stats.norm.pdf(low) - stats.norm.pdf(high)
-            return (level * np.exp(log_chance(low, high)) + b * density).sum(-1)
-        logs = -level / xi + (b / xi) ** 2 / 2 + log_chance(low + b / xi, high + b / xi)
-        return -xi * special.logsumexp(logs, -1)
+            parts = level * np.exp(log_chance(low, high)) + b * density
+        else:
+            parts = -level / xi + (b / xi) ** 2 / 2 + log_chance(low + b / xi, high + b / xi)
+        # In a steep and narrow piece those terms cancel to about 1e-8, and Gauss's rule is exact.
+        for i in np.flatnonzero(np.diff(edges) < 0.2):
+            half = (edges[i + 1] - edges[i]) / 2
+            t = edges[i] + half * (NODES + 1)
+            logp, u = stats.norm.logpdf(t - means) + np.log(half * WEIGHTS), a[i] + b[i] * t
+            parts[..., i] = np.exp(logp) @ u if xi is None else special.logsumexp(logp - u / xi, -1)
+        return parts.sum(-1) if xi is None else -xi * special.logsumexp(parts, -1)
 
     return Term(text, 1, worth)
 

@@ -44,8 +44,9 @@ _COMPARED, _WORTHWHILE = 1024, 0.05
 _RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
-# A proposal is the worst case itself if its points' log-weights differ by less than this.
-_LEVEL = 0.1
+# A proposal is the worst case itself if its points' log-weights differ by less than this, but for
+# so many at each end.
+_LEVEL, _STRAYS = 0.1, 2
 # A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
 _UNFITTED = 0.05
 
@@ -86,6 +87,15 @@ class _Candidates(NamedTuple):
         return _Candidates(*(own[kept] for own in self))
 
 
+class _Apart(NamedTuple):
+    """A proposal that is the worst case, the log of the tilt over its density, and the log of how
+    much less often than the baseline it draws a point with no loss."""
+
+    component: Component
+    level: float
+    lift: float
+
+
 class Survey:
     """For a task of one row. `rows` and `scale` are from a sample that followed `aimed`."""
 
@@ -98,6 +108,7 @@ class Survey:
         # A normal that has widened to span several modes reaches them, but wastes most points.
         self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
         self.causes = np.arange(len(layout.directions))
+        self.apart: _Apart | None = None
         self.seeds: list[Seed] = []
         self.effects: list[float] = []
         # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
@@ -111,8 +122,10 @@ class Survey:
         """The log of the best proposal's density over the baseline's, which is one of them. A
         proposal that is worth little gets few points, and covers that much less."""
         shares = np.r_[0, np.clip((np.array(self.effects) - self.size) / 2, _LEAST_SHARE, 0)]
+        first = first or int(self.apart is not None)
         parts = zip(self.components[first:], shares[first:], strict=True)
-        return np.max([c.log_ratio(points[None])[0] + share for c, share in parts], 0, initial=0.0)
+        floor = 0.0 if self.apart is None else -self.apart.lift
+        return np.max([c.log_ratio(points[None])[0] + own for c, own in parts], 0, initial=floor)
 
     def found(self) -> Found:
         landscape, rng = self.landscape, self.rng
@@ -136,9 +149,15 @@ class Survey:
         for origin, own in self._coincidences(beyond, planar[1:], base):
             curves.append(own)
             origins += [origin] * len(own)
-        self._cover(
-            self._after_tilt(self._offered(np.vstack([flat, *curves]), origins), base), base
+        points = np.vstack([flat, *curves])
+        left = self._offered(points, origins)
+        # For many rows, following each one's planes costs more than a mild tilt would gain.
+        wanted = (
+            not landscape.task.context or (left.sizes - left.density > self.size + _COVERED).any()
         )
+        if wanted and self._tilt_apart(base):
+            left = self._offered(points, origins)
+        self._cover(left, base)
         if (
             self.seeds
             and landscape.xi is not None
@@ -204,27 +223,40 @@ class Survey:
         # A curved boundary may be as near in every direction, which gives it a χ² tail.
         squares, curved = np.vecdot(points, points), [own is not None for own in origins]
         around = np.where(curved, np.log(chdtrc(points.shape[1], squares)), -np.inf)
-        bounds = sizes + np.maximum(-squares / 2, around) + self._narrowness(points)
+        bounds = np.maximum(-squares / 2, around) + self._narrowness(points)
+        if self.apart is not None:
+            sizes, bounds = self._beside_tilt(self.apart, points, sizes), bounds + self.apart.lift
+        bounds = bounds + sizes
         return _Candidates(
             points, sizes, bounds, self._density(points), np.fromiter(origins, object)
         )
 
-    def _after_tilt(self, left: _Candidates, base: Array) -> _Candidates:
+    def _tilt_apart(self, base: Array) -> bool:
         """Independent terms make more modes than there can be seeds. If tilting each direction by
-        itself gives the worst case exactly, that goes first."""
-        if (
-            self.landscape.xi is None
-            or not (left.sizes - left.density > self.size + _COVERED).any()
-        ):
-            return left
+        itself gives the worst case but for rare events, that is the first proposal, and takes the
+        baseline's place in judging those events."""
+        if self.landscape.xi is None or not len(self.layout.directions):
+            return False
         seed, component, effect = self._best(Seed(base))
         scores = self.rng.standard_normal((_JUDGED, len(base)))
         drawn = component.draw(np.zeros(_JUDGED, np.intp), scores)[None]
-        logw = self.landscape.log_tilt(drawn) - component.log_ratio(drawn)
-        if not seed.free or not np.ptp(logw) < _LEVEL:
-            return left
+        logw = np.sort(self.landscape.log_tilt(drawn) - component.log_ratio(drawn))[0]
+        level = np.ptp(logw[_STRAYS:-_STRAYS]) < _LEVEL
+        if not seed.free or not level or not effect > self.size + self.slight:
+            return False
         self._keep(seed, component, effect)
-        return left._replace(density=self._density(left.points))
+        lift = max(-float(component.log_ratio(base[None, None])[0, 0]), 0)
+        self.apart = _Apart(component, float(np.median(logw)), lift)
+        return True
+
+    def _beside_tilt(self, apart: _Apart, points: Array, sizes: Array) -> Array:
+        """The points' influence, less what tilting each direction by itself accounts for."""
+        xi, ratios = self.landscape.xi, apart.component.log_ratio(points[None])[0]
+        assert xi is not None
+        excess = self.landscape.log_tilt(points[None])[0] - ratios - apart.level
+        own = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
+        own += ratios + apart.level + self.rows.value.item() / xi
+        return np.fmin(own, sizes)
 
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
