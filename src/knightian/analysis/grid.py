@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from knightian.analysis import psa
+from knightian.analysis.holdout import Holdout
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, Point, Tradeoff
 from knightian.backend import Array
 from knightian.doubts import KL, Doubt
-from knightian.engine.job import Job
+from knightian.engine.job import Job, checked_doubt
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
@@ -85,14 +86,17 @@ class Frontier:
             row |= {f"{title} at {at}" if at else title: own[i] for title, own in found.items()}
         return row
 
+    def _row(self, cell: Cell) -> dict[str, Any]:
+        doubts = self.doubts(cell)
+        row: dict[str, Any] = dict(zip(LAYERS, doubts, strict=True))
+        return row | {f"xi{n}": _xi(doubt) for n, doubt in enumerate(doubts, start=1)}
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each pair of doubts, with their `xi1` and `xi2`, the decision and its `value`.
         Where every decision breaks down the value is infinite, and the decision is missing."""
         rows = []
         for cell in self.cells:
-            doubts, point = self.doubts(cell), self.points.get(cell)
-            row: dict[str, Any] = dict(zip(LAYERS, doubts, strict=True))
-            row |= {f"xi{n}": _xi(doubt) for n, doubt in enumerate(doubts, start=1)}
+            row, point = self._row(cell), self.points.get(cell)
             if point is None:
                 value = -np.inf if isinstance(self.failures[cell], BreakdownError) else np.nan
             else:
@@ -113,6 +117,27 @@ class Frontier:
         found = {c: self.path.tradeoff(self.points[c], self.doubts(c)) for c in order}
         rows = [found.get(cell, (np.nan,) * 3) for cell in self.cells]
         return self.to_frame().join(pd.DataFrame(rows, columns=Tradeoff._fields))
+
+    def validate(self, folds: Any = 5, name: str | None = None) -> pd.DataFrame:
+        """A row for each pair of doubts, with how its decisions did on draws that they were not
+        fitted to: the utility's `mean`, that mean's `standard_error`, and the `tail`, which is the
+        mean of the worst 5%. They are NaN where some fold has no decision.
+
+        Args:
+            folds: how many; or a splitter such as scikit-learn's `TimeSeriesSplit`; or a list of
+                pairs of row positions, those to fit on and those to score.
+            name: a variable of the table to hold rows out of. By default that is the likelihood's
+                table of draws, or else the prior's.
+        """
+        with self.path.job.workers.session():
+            holdout = Holdout(self.path.job, folds, name)
+
+            def fit(job: Job) -> list[Policy | None]:
+                found = trace(Path(job), self.ambiguity, self.misspecification, lenient=True).points
+                return [found[cell].policy if cell in found else None for cell in self.cells]
+
+            scores = holdout.scores(fit)
+        return pd.DataFrame(map(self._row, self.cells)).join(pd.DataFrame(scores))
 
     def by_wtp(self, wtp: Iterable[float] | None = None) -> pd.DataFrame:
         """For a PSA, the best strategy with a row for each ξ and a column for each willingness
@@ -178,13 +203,13 @@ def frontier(
 
 
 def _listed(layer: str, given: Any) -> list[Doubt | None]:
-    items = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    items = list(given) if np.iterable(given) and not isinstance(given, str | Mapping) else [given]
     doubts = [KL(xi=float(x)) if isinstance(x, int | float | np.number) else x for x in items]
-    if not doubts or not all(isinstance(doubt, Doubt | None) for doubt in doubts):
+    if not doubts or not all(isinstance(doubt, Doubt | Mapping | None) for doubt in doubts):
         raise InputError(
             f"{layer} must be a list of doubts such as kn.KL(xi=1), numbers or None, not {given!r}."
         )
-    return doubts
+    return [checked_doubt(layer, doubt) for doubt in doubts]
 
 
 def _xi(doubt: Doubt | None) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import CVaR, Doubt
+from knightian.doubts import CVaR, Doubt, Nested
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.actions import Simplex
 from knightian.model.functions import Columns
@@ -68,10 +68,17 @@ def subject(solution: Solution, layer: int) -> str:
     return "the likelihood" if layer else "the posterior" if posterior else "the prior"
 
 
+def _kind(doubt: Doubt) -> tuple[object, ...]:
+    """All that tells a doubt from others but its size."""
+    if isinstance(doubt, Nested):
+        return tuple((names, own.trusting, _kind(own)) for names, own in doubt.levels)
+    return type(doubt), doubt.keep
+
+
 def doubt_scale(doubts: Sequence[Doubt | None]) -> tuple[str, list[str]]:
     """What a list of doubts is measured in, if it is one thing, and a short text for each."""
     real = [doubt for doubt in doubts if doubt is not None and not doubt.trusting]
-    units = {(type(doubt), list(doubt.arguments())[-1]) for doubt in real}
+    units = {(_kind(doubt), list(doubt.arguments())[-1]) for doubt in real}
     unit = units.pop()[1] if len(units) == 1 else ""
     texts = {d: number(d.arguments()[unit], 3) if unit else repr(d) for d in real}
     return unit.replace("xi", "ξ"), [texts.get(d, "trust") if d else "trust" for d in doubts]
@@ -177,16 +184,16 @@ def decision_phrase(policy: Policy, wobble: Array = 0.0) -> str:
     )
 
 
-def detectability(solution: Solution, layer: int) -> str:
+def detectability(solution: Solution, layer: int, world: str = "the worst case") -> str:
     observations = solution.worst_case.distortions[layer].observations
     what = "observation{}" if layer else "fresh draw{} of the parameters"
     one, many = map(("new row{}" if solution.origin.pooled else what).format, ("", "s"))
     if observations == math.inf:
-        return "No amount of data would tell the worst case from the baseline nine times in ten."
+        return f"No amount of data would tell {world} from the baseline nine times in ten."
     if observations < 1.5:
-        return f"A single {one} would usually tell the worst case from the baseline."
+        return f"A single {one} would usually tell {world} from the baseline."
     return (
-        f"It would take about {rough(round(observations))} {many} to tell the worst case from the "
+        f"It would take about {rough(round(observations))} {many} to tell {world} from the "
         "baseline nine times in ten."
     )
 
@@ -197,16 +204,23 @@ def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
         told = f" {detectability(solution, layer)}"
         if isinstance(doubt, CVaR):
             size = f"only the worst {percent(doubt.tail)} counts"
-        elif doubt.xi == 0 or doubt.radius == math.inf:
+        elif doubt.lead is doubt and (doubt.xi == 0 or doubt.radius == math.inf):
             size = "only the very worst that can happen counts"
         elif found.divergence < 1e-20:
             size, told = "for this decision the worst case is the baseline", ""
         else:
             size = f"the worst case is at a divergence of {number(found.divergence, 3)}"
             size += " on average" * (layer and len(solution.worst_case.prior.values) > 1)
-            if doubt.radius is not None:
+            if doubt.radius is not None and not isinstance(doubt, Nested):
                 size += f", as it would be with the penalty ξ = {number(found.xi, 3)}"
         about = subject(solution, layer)
+        if isinstance(doubt, Nested):
+            bent = [label(k) for names, own in doubt.levels if not own.trusting for k in names]
+            about = f"{' and '.join(filter(None, [', '.join(bent[:-1]), bent[-1]]))} alone"
+        if doubt.keep is not None or (
+            isinstance(doubt, Nested) and any(own.keep for _, own in doubt.levels)
+        ):
+            about += ", with some means kept as they are"
         yield Paragraph(f"{name.capitalize()}, {doubt!r}, is doubt about {about}: {size}.{told}")
 
 
@@ -236,16 +250,21 @@ def exposed(solution: Solution) -> bool:
     return any(marginal.shift > 1e-9 for marginal in solution.worst_case.marginals)
 
 
-def bite_blocks(solution: Solution, most: int = 8) -> Iterator[Block]:
+def bite_blocks(
+    solution: Solution,
+    most: int = 8,
+    title: str = "worst case",
+    world: str = "the worst case for this decision",
+) -> Iterator[Block]:
     marginals = solution.worst_case.marginals
     if not exposed(solution):
         yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
         return
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]
-    yield Table(["", "baseline", "worst case", "shift"], rows)
+    yield Table(["", "baseline", title, "shift"], rows)
     rest = f" {len(marginals) - most:,} more move less." * (len(marginals) > most)
     yield Paragraph(
-        "Means, with 5% to 95% in brackets. The shift is how far the worst case for this decision "
+        f"Means, with 5% to 95% in brackets. The shift is how far {world} "
         f"moves the variable, in standard deviations.{rest}"
     )
     if heavy := [label(own.title) for own in marginals[:most] if not own.has_means]:
