@@ -252,3 +252,15 @@ def test_a_layer_may_be_a_list_of_paths_as_cmdstanpy_gives_them(tmp_path):
         utility=lambda theta, y: (y - theta) ** 2,
     )
     assert kn.evaluate(problem).value == approx(1)
+
+
+@pytest.mark.parametrize("doubt", [None, kn.CVaR(0.05)])
+def test_a_sample_with_no_mean_seldom_gets_an_error_and_one_with_a_variance_does(doubt):
+    def finite(freedom):
+        samples = np.random.default_rng(0).standard_t(freedom, (40, 1000))
+        problems = (kn.Problem(prior={"x": kn.Draws(x)}, utility=lambda x: x) for x in samples)
+        return sum(np.isfinite(kn.evaluate(own, ambiguity=doubt).error) for own in problems)
+
+    # An error is at 95%, so it may mislead in 2 samples of 40.
+    assert finite(1) <= 2
+    assert finite(4) >= 38

@@ -160,3 +160,32 @@ def test_no_xi_is_advised_where_the_prior_outgrows_them_all():
         kn.evaluate(loss(stats.gamma(3)), misspecification=kn.KL(xi=50))
     with pytest.raises(kn.BreakdownError, match="raise ξ above 3"):
         kn.evaluate(loss(stats.uniform(1, 2)), misspecification=kn.KL(xi=2))
+
+
+def test_the_best_point_on_a_curved_edge():
+    problem = kn.Problem(
+        prior={"x": stats.uniform()},
+        actions={"a": kn.Interval(0, 3), "b": kn.Interval(0, 3)},
+        utility=lambda a, b, x: a + 2 * b + 0.01 * np.log(2 - (a * a + b * b) * x),
+    )
+    solution = kn.solve(problem)
+    # On the circle the logarithm's mean is log 2 − 1, and a + 2b is greatest along (1, 2).
+    assert solution.value == approx(np.sqrt(10) + 0.01 * (np.log(2) - 1), abs=1e-6)
+    assert list(solution.decide().values()) == approx(np.sqrt([0.4, 1.6]), abs=1e-3)
+    assert "Ruin limits the decision" in solution.method
+
+
+def test_a_simulated_return_can_ruin_too():
+    solution = kn.solve(investor(returns=lambda rng: rng.lognormal(0.06, 0.18)))
+    assert solution.decide()["a"] == approx(1)
+    assert solution.value == approx(0.06, abs=1e-6)
+
+
+def test_an_action_that_spoils_a_distribution_is_named():
+    problem = kn.Problem(
+        likelihood={"sold": lambda price: stats.poisson(1000 * price**-2)},
+        actions={"price": kn.Interval(0, 50)},
+        utility=lambda price, sold: (price - 5) * sold,
+    )
+    with pytest.raises(kn.InputError, match="not valid at price=0"):
+        kn.solve(problem)

@@ -157,3 +157,64 @@ def test_large_data_are_not_copied_and_a_change_in_them_is_refused(rows):
 def test_a_problem_from_a_table_still_pickles():
     problem = kn.Problem.from_table(pd.DataFrame({"A": [1.0, 3], "B": [0.0, 1]}))
     assert kn.solve(pickle.loads(pickle.dumps(problem))).value == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.zeros(300_000, np.float32),
+        lambda: [0.0] * 5000,
+        lambda: pd.DataFrame({"x": np.zeros(300_000, np.int32)}),
+    ],
+    ids=["single precision", "list", "frame"],
+)
+def test_one_cell_of_large_data_that_had_to_be_converted(make):
+    data = make()
+    problem = kn.Problem(prior={"x": kn.Finite(data)}, utility=lambda x: x)
+    assert kn.evaluate(problem).value == 0
+    if isinstance(data, pd.DataFrame):
+        data.iloc[1234, 0] = len(data)
+    else:
+        data[1234] = float(len(data))
+    assert kn.evaluate(problem).value == approx(1)
+
+
+def test_a_cell_that_the_decision_does_not_feel():
+    data = np.random.default_rng(0).normal([1, 0], size=(200_000, 2))
+    problem = kn.Problem(
+        prior={"x": kn.Draws(data)}, actions={"k": kn.Choice([0, 1])}, utility=lambda k, x: x[k]
+    )
+    solution = kn.solve(problem, kn.KL(xi=10))
+    data[777, 1] = 1e6
+    with pytest.raises(kn.InputError, match="changed in place"):
+        _ = solution.bayes
+
+
+def test_bounds_after_a_change_in_place():
+    caps = np.array([1.0, 2.0])
+    problem = kn.Problem(
+        prior={"x": kn.Finite([1.0, 3.0])},
+        actions={"a": kn.Interval(0, caps)},
+        utility=lambda a, x: a.sum() * x,
+    )
+    solution = kn.solve(problem, DOUBT)
+    caps[0] = 5
+    assert (kn.solve(problem).value, solution.bayes.value) == approx((14, 6))
+
+
+def test_an_option_that_has_changed_is_noticed():
+    class Plant:
+        def __init__(self, size):
+            self.size = size
+
+    plants = [Plant(size) for size in (1.0, 2.0, 3.0, 4.0)]
+    problem = kn.Problem(
+        prior={"x": kn.Finite([1.0, 3.0])},
+        actions={"plant": kn.Choice(plants)},
+        utility=lambda plant, x: plant.size * x,
+    )
+    solution = kn.solve(problem, DOUBT)
+    plants[1].size = 9.0
+    with pytest.raises(kn.InputError, match="since the problem was solved"):
+        _ = solution.bayes
+    assert kn.solve(problem).value == approx(18)

@@ -2,7 +2,6 @@
 that quadrature need not hunt for them, and cannot step over them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +58,7 @@ class BrokenTree(Tree):
             found.append((np.arange(len(places)).repeat(len(thresholds)), places.ravel()))
         gaps = task.gaps([level.variable])
         if gaps is not None and (len(gaps.sharpness) > 1 or gaps.sharpness[0] > Sharpness.KINK):
-            gaps = replace(gaps, every=True)
+            gaps = gaps.in_full
             known = [name for above in self.levels[:depth] for name in above.variable.names]
             needed = {name for variable in gaps.variables for name in variable.names}
             names = (needed - set(level.variable.names)) & {*known, *task.context}
@@ -106,11 +105,12 @@ class _Search:
         self.likely[:, 1:] |= self.likely[:, :-1].copy()
         self.likely[:, :-1] |= self.likely[:, 1:].copy()
         sharp = np.flatnonzero(gaps.sharpness > Sharpness.KINK)
-        sharp = sharp if later and len(sharp) <= _MOST_PAIRED else sharp[:0]
+        self.turning = np.flatnonzero((gaps.sharpness == Sharpness.JUMP) & later & gaps.bent)
+        sharp = sharp[: _MOST_PAIRED * later]
         self.pairs: Array = sharp[np.array(np.triu_indices(len(sharp), 1))]
         # A solver moves a kink that follows the action, and needs the panels that crowd round it.
         cut = (gaps.sharpness > Sharpness.KINK) | gaps.still
-        self.cut = np.r_[cut, np.ones(self.pairs.shape[1], bool)]
+        self.cut = np.r_[cut, np.ones(self.pairs.shape[1] + len(self.turning), bool)]
         self.peaks = np.flatnonzero(gaps.sharpness == Sharpness.PEAK)
 
     def _gaps(self, lines: Array, x: Array, score: float) -> Array:
@@ -125,13 +125,21 @@ class _Search:
         """A line is a row under one variant."""
         x = self.mapped.at(s[:, None], lines // self.variants)[:, 0]
         values = self._gaps(lines, x, 0.0)
-        if self.pairs.size:
-            # Two gaps that are straight in a later coordinate meet where this determinant is zero.
-            (i, j), moved = self.pairs, self._gaps(lines, x, 1.0)
-            left, right = values[..., i] * moved[..., j], values[..., j] * moved[..., i]
-            apart = np.abs(left - right) > _SAME * np.abs(left)
-            values = np.concatenate([values, np.where(apart, left - right, 0.0)], -1)
-        return values
+        if not self.pairs.size and not len(self.turning):
+            return values
+        # Two gaps that are straight in a later coordinate meet where this determinant is zero.
+        (i, j), moved = self.pairs, self._gaps(lines, x, 1.0)
+        left, right = values[:, i] * moved[:, j], values[:, j] * moved[:, i]
+        found = [values, np.where(np.abs(left - right) > _SAME * np.abs(left), left - right, 0.0)]
+        if len(self.turning):
+            # One that is a parabola there begins to cross zero where its discriminant does.
+            low, mid, high = (
+                own[:, self.turning] for own in (self._gaps(lines, x, -1.0), values, moved)
+            )
+            slope, bend = (high - low) / 2, high + low - 2 * mid
+            curved = np.abs(bend) > _SAME * (np.abs(mid) + np.abs(slope))
+            found.append(np.where(curved, slope**2 - 2 * bend * mid, np.nan))
+        return np.concatenate(found, -1)
 
     def _crossings(self, lines: Array) -> tuple[Array, Array, Array]:
         mapped = self.mapped

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -21,12 +21,12 @@ from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
-from knightian.trace.gaps import Sharpness, gaps, hides, is_straight
+from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight
 from knightian.trace.graph import Node, ordered
 from knightian.trace.paths import Fork, Unfollowed, leaves
 
 # Finding where each gap is zero computes all the others too, so the cost is this number squared.
-_MOST_GAPS = 256
+_MOST_GAPS, _MOST_CENTRES = 256, 16
 # A table that is still to come is represented by this many of its points, evenly spread.
 _MOST_VARIANTS = 8
 # A count that is still to come takes the values within so many of the pilot's ranges, and so many
@@ -60,6 +60,14 @@ class Gaps:
     @cached_property
     def _program(self) -> Program:
         return Program(list(self.nodes))
+
+    @cached_property
+    def in_full(self) -> "Gaps":
+        """For quadrature, which cuts at the centres of bands too, and under `every` variant."""
+        own = centres(node for node, each in self.nodes.items() if each == Sharpness.JUMP)
+        own = own[: np.searchsorted(np.cumsum([node.size for node in own]), _MOST_CENTRES, "right")]
+        more = {node: Sharpness.PEAK for node in own if node not in self.nodes}
+        return replace(self, nodes=self.nodes | more, every=True)
 
     @cached_property
     def bent(self) -> bool:

@@ -1,5 +1,6 @@
 """Scrambled Sobol points moved to the worst case, and seeded draws for simulators."""
 
+import math
 from dataclasses import replace
 from functools import cache, lru_cache
 
@@ -22,6 +23,9 @@ _MOST_MOVES, _PROBING_MOVES = 60, 3
 # A pilot's fit costs its size times the square of the dimension. Beyond this many points it grows
 # by only this many for each coordinate, and `_fit` ignores the spread that is then noise.
 _LARGE_PILOT, _FEWEST_EACH = 4096, 16
+# A mixing share that is fitted to fewer points than this has a bias, which is the same in every row
+# and so never averages out. Small replicates are pooled for it.
+_FEWEST_MIXED = 64
 # A shifted normal whose ratio to the tilt has less variance than this is the tilt. Then a probe of
 # the layer above needs only so many points.
 _EXACT, _EXACT_PROBE = 1e-4, 16
@@ -76,7 +80,9 @@ class _Sobol:
             mean, root = self.proposal.mean[:, None], self.proposal.root
             scores[:, 1::2] = mean + (scores[:, 1::2] if root is None else scores[:, 1::2] @ root)
         log_ratio = self.proposal.log_ratio(scores)
-        logw = _mixed(log_ratio.reshape(rows, -1, self.copies // 2, 2))
+        replicates = self.copies // 2
+        pools = max(log_ratio.shape[1] // _FEWEST_MIXED, 2) if rows > 1 else replicates
+        logw = _mixed(log_ratio.reshape(rows, -1, math.gcd(pools, replicates), 2))
         self.log_proposal = logw.reshape(rows, -1) + log_ratio
         return logw.reshape(shape), scores.reshape(*shape, -1)
 

@@ -31,6 +31,7 @@ _SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
 _STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
 # Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
 _SIGMOIDS = frozenset(["tanh", "arctan", "expit", "log_expit", "ndtr", "log_ndtr", "erf"])
+_EVEN = (2, 4, 6, 8)
 _EXTREMES = frozenset(map(Along, ("max", "min")))
 _ARITHMETIC = frozenset([ADD, SUBTRACT, MULTIPLY, DIVIDE])
 # An expression with more smooth branches than this is taken whole.
@@ -69,6 +70,20 @@ def gaps(outputs: Iterable[Node]) -> dict[Node, Sharpness]:
                 if branch.inputs:
                     found[branch] = max(sharpness, found.get(branch, sharpness))
     return found
+
+
+def centres(sharp: Iterable[Node]) -> list[Node]:
+    """What is squared within these gaps. A region inside one, however small, lies round where that
+    is zero, and a band's centre is straight where its gap is not."""
+    found: list[Node] = []
+    for node in ordered(sharp):
+        if isinstance(node.op, Curve) and node.op.exponent in _EVEN:
+            found += node.args
+        elif node.op in (MULTIPLY, DOT) and node.args[0] in ordered(node.args[1:]):
+            found.append(node.args[0])
+        elif node.op in (MULTIPLY, DOT) and node.args[1] in ordered(node.args[:1]):
+            found.append(node.args[1])
+    return [converted(node, float) for node in found if node.inputs and node.kind in "if"]
 
 
 def hides(outputs: Iterable[Node]) -> bool:
@@ -120,7 +135,7 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
         yield x, Sharpness.PEAK if bent else Sharpness.KINK
     elif isinstance(op, Curve) and op.name in _SIGMOIDS:
         yield x, Sharpness.KINK
-    elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in (2, 4, 6, 8)):
+    elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in _EVEN):
         yield x, Sharpness.PEAK
     elif isinstance(op, Curve) and bent and op.name in ("sin", "cos"):
         yield curve("cos" if op.name == "sin" else "sin", x), Sharpness.PEAK
