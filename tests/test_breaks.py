@@ -1,4 +1,4 @@
-"""Quadrature finds every break: of wavy gaps, of later tables, in heavy tails and in small regions."""
+"""Quadrature finds the breaks of wavy gaps, later tables, heavy tails and small regions."""
 
 import numpy as np
 import pytest

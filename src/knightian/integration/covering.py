@@ -94,7 +94,8 @@ class _Surveyed:
                 for j, x in enumerate(layout.directions @ seed.point)
                 if j not in fixed and not layout.sharp[j]
             ]
-            key = (frozenset(seed.pins), seed.free, *sides) if seed.normal is None else len(seeds)
+            key: Hashable = frozenset(seed.pins), seed.free, tuple(sides)
+            key = key if seed.normal is None else len(seeds)
             if worth > seeds.get(key, (seed, 0.0))[1]:
                 seeds[key] = seed, worth
         sets = (

@@ -105,14 +105,15 @@ def crossings(
     span = np.stack([side * np.where(likely, side * grid, -np.inf).max(-1) for side in (-1, 1)])
     scan, left = _resolved(scan, masked, precision, _ZOOMS * bent, span)
 
-    def bracket(point: Array, function: Array, width: int) -> tuple[Array, Array, Array, Array]:
+    def bracket(marked: Array, width: int) -> tuple[Array, Array, Array, Array]:
+        point, function = np.nonzero(marked)
         pair = point[:, None] + np.array([0, width])
         return scan.line[point], function, scan.place[pair], scan.values[pair, function[:, None]]
 
     changes, dips = scan.changes_and_dips()
-    brackets = [bracket(*np.nonzero(changes), 1)]
+    brackets = [bracket(changes, 1)]
     if dips.any():
-        brackets += _dips(along, *bracket(*np.nonzero(dips), 2))
+        brackets += _dips(along, *bracket(dips, 2))
     line, function, ends, at_ends = map(np.concatenate, zip(*brackets, strict=True))
     places = _narrowed(along, line, function, ends, at_ends, precision)
     unresolved = scan.line[left], scan.place[left[:, None] + np.arange(2)]

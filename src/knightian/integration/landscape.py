@@ -359,6 +359,15 @@ class Planes:
         ids = ids[np.argsort(self.cuts[0, ids])]
         return ids[np.r_[True, np.diff(self.cuts[0, ids]) > 10 * _PRECISION]]
 
+    def pieces(self, points: Array) -> Array:
+        """For each of the first row's points and each family, the edges round it, as in `order`."""
+        found = np.empty((len(points), len(self.ids), 2), np.intp)
+        for family, along in enumerate(self.directions[0] @ points.T):
+            order = self.order(family)
+            above = np.searchsorted(self.cuts[0, order], along)
+            found[:, family] = order[above[:, None] + np.array([-1, 0])]
+        return found
+
     def edges(self, family: int) -> Array:
         """Every row's edges along one direction. Those that a row lacks are at ∞."""
         own = np.sort(self.cuts[:, np.r_[self.ids[family], -2, -1]], -1)

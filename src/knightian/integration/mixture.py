@@ -84,7 +84,7 @@ class Step(NamedTuple):
 
 
 class Unless(NamedTuple):
-    """A step for one of several causes of the same loss. Once an earlier one, among its `peers`, has
+    """A step for one of several causes of the same loss. Once one of its earlier `peers` has
     left its `calm` interval, there is no more to lose, and this coordinate is drawn as `idle`."""
 
     step: Step

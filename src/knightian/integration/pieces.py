@@ -1,4 +1,4 @@
-"""A few points beyond every boundary in every row, on which many rows can be looked over at once."""
+"""A few points beyond every boundary in every row, on which all rows are looked over at once."""
 
 from functools import cached_property
 from typing import NamedTuple

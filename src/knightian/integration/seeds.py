@@ -57,6 +57,11 @@ class Seed(NamedTuple):
     coins: tuple[Coin, ...] = ()
     causes: tuple[int, ...] = ()
 
+    @property
+    def fixed(self) -> list[int]:
+        """The families that are not drawn freely."""
+        return [pin.family for pin in self.pins] + [coin.family for coin in self.coins]
+
 
 def independent(directions: Array, pinned: list[int]) -> list[int]:
     """Those of the families that the ones before them do not already fix."""
@@ -97,7 +102,9 @@ def same_loss(planes: Planes, sharp: Array, base: Array) -> Array:
     """For each family of a lone row, the first whose loss, once met, takes away most of its own."""
     causes, directions = np.arange(len(sharp)), planes.directions[0]
     cuts = [
-        (j, cut) for j in np.flatnonzero(sharp) for cut in planes.cuts[0, planes.order(j)[1:-1]]
+        (j, cut)
+        for j in np.flatnonzero(sharp).tolist()
+        for cut in planes.cuts[0, planes.order(j)[1:-1]]
     ]
     if len(cuts) < 2:
         return causes
@@ -153,7 +160,7 @@ def _once(
 
 
 def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Component:
-    families = [*(own.family for own in (*seed.pins, *seed.coins)), *seed.free]
+    families = [*seed.fixed, *seed.free]
     edge, count = planes.landscape.edge, len(planes.cuts)
     if not families:
         return Component(np.clip(mean, -edge, edge), root)

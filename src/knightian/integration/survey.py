@@ -12,6 +12,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
+from knightian.integration.apart import Apart
 from knightian.integration.candidates import (
     across_curves,
     across_planes,
@@ -21,6 +22,7 @@ from knightian.integration.candidates import (
     on_sides,
     throughout,
 )
+from knightian.integration.fitting import coins_of, normal_over, refitted
 from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
 from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
@@ -44,11 +46,6 @@ _COMPARED, _WORTHWHILE = 1024, 0.05
 _RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
-# A proposal is the worst case itself if its points' log-weights differ by less than this, but for
-# so many at each end.
-_LEVEL, _STRAYS = 0.1, 2
-# A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
-_UNFITTED = 0.05
 
 
 class Found(NamedTuple):
@@ -87,15 +84,6 @@ class _Candidates(NamedTuple):
         return _Candidates(*(own[kept] for own in self))
 
 
-class _Apart(NamedTuple):
-    """A proposal that is the worst case, the log of the tilt over its density, and the log of how
-    much less often than the baseline it draws a point with no loss."""
-
-    component: Component
-    level: float
-    lift: float
-
-
 class Survey:
     """For a task of one row. `rows` and `scale` are from a sample that followed `aimed`."""
 
@@ -108,7 +96,7 @@ class Survey:
         # A normal that has widened to span several modes reaches them, but wastes most points.
         self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
         self.causes = np.arange(len(layout.directions))
-        self.apart: _Apart | None = None
+        self.apart: Apart | None = None
         self.seeds: list[Seed] = []
         self.effects: list[float] = []
         # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
@@ -178,8 +166,8 @@ class Survey:
     ) -> Iterator[tuple[_Curved, Array]]:
         """Points of the events that take a curved side and something else at once."""
         flat = flat[np.argsort(np.vecdot(flat, flat))]
-        flat = flat[np.sort(np.unique(self._pieces(flat), axis=0, return_index=True)[1])]
-        flat = flat[(self._pieces(flat) != self._pieces(base[None])).any((1, 2))]
+        flat = flat[np.sort(np.unique(self.planes.pieces(flat), axis=0, return_index=True)[1])]
+        flat = flat[(self.planes.pieces(flat) != self.planes.pieces(base[None])).any((1, 2))]
         if not (tried := coincidences(self.landscape, beyond, flat, base, self.rng)):
             return
         parts = [[point for _, _, point in tried], [base + move for _, move, _ in tried]]
@@ -225,38 +213,23 @@ class Survey:
         around = np.where(curved, np.log(chdtrc(points.shape[1], squares)), -np.inf)
         bounds = np.maximum(-squares / 2, around) + self._narrowness(points)
         if self.apart is not None:
-            sizes, bounds = self._beside_tilt(self.apart, points, sizes), bounds + self.apart.lift
+            sizes = np.fmin(sizes, self.apart.left_over(points, self.rows.value.item()))
+            bounds += self.apart.lift
         bounds = bounds + sizes
         return _Candidates(
             points, sizes, bounds, self._density(points), np.fromiter(origins, object)
         )
 
     def _tilt_apart(self, base: Array) -> bool:
-        """Independent terms make more modes than there can be seeds. If tilting each direction by
-        itself gives the worst case but for rare events, that is the first proposal, and takes the
-        baseline's place in judging those events."""
+        """Whether tilting each direction by itself will do, which is then the first proposal."""
         if self.landscape.xi is None or not len(self.layout.directions):
             return False
         seed, component, effect = self._best(Seed(base))
-        scores = self.rng.standard_normal((_JUDGED, len(base)))
-        drawn = component.draw(np.zeros(_JUDGED, np.intp), scores)[None]
-        logw = np.sort(self.landscape.log_tilt(drawn) - component.log_ratio(drawn))[0]
-        level = np.ptp(logw[_STRAYS:-_STRAYS]) < _LEVEL
-        if not seed.free or not level or not effect > self.size + self.slight:
-            return False
-        self._keep(seed, component, effect)
-        lift = max(-float(component.log_ratio(base[None, None])[0, 0]), 0)
-        self.apart = _Apart(component, float(np.median(logw)), lift)
-        return True
-
-    def _beside_tilt(self, apart: _Apart, points: Array, sizes: Array) -> Array:
-        """The points' influence, less what tilting each direction by itself accounts for."""
-        xi, ratios = self.landscape.xi, apart.component.log_ratio(points[None])[0]
-        assert xi is not None
-        excess = self.landscape.log_tilt(points[None])[0] - ratios - apart.level
-        own = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
-        own += ratios + apart.level + self.rows.value.item() / xi
-        return np.fmin(own, sizes)
+        if seed.free and effect > self.size + self.slight:
+            self.apart = Apart.of(self.landscape, component, base, self.rng)
+        if self.apart is not None:
+            self._keep(seed, component, effect)
+        return self.apart is not None
 
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
@@ -325,25 +298,16 @@ class Survey:
         root = sum(own.root - identity for own in normals if own.root is not None) + identity
         return Seed(point, pins, normal=Component(a.mean + b.mean, root), sides=sides)
 
-    def _pieces(self, points: Array) -> Array:
-        """For each point and family, the places in `Planes.cuts` of the edges round it."""
-        found = np.empty((len(points), len(self.layout.directions), 2), np.intp)
-        for family, along in enumerate(self.layout.directions @ points.T):
-            order = self.planes.order(family)
-            above = np.searchsorted(self.planes.cuts[0, order], along)
-            found[:, family] = order[above[:, None] + np.array([-1, 0])]
-        return found
-
     def _narrowness(self, points: Array) -> Array:
         """The log of the narrowest piece's width, where that is less than a spread."""
-        widths = np.diff(self.planes.cuts[0, self._pieces(points)])[..., 0]
+        widths = np.diff(self.planes.cuts[0, self.planes.pieces(points)])[..., 0]
         return np.log(widths.min(-1, initial=1.0))
 
     def _pinned(self, point: Array, rarity: float = _RARITIES[0]) -> Seed:
         """Keep to the pieces that the point is in, and that a normal at the tilt's slope avoids."""
         landscape, directions = self.landscape, self.layout.directions
         mean = self.aimed.mean[0] if landscape.xi is None else landscape.slope(point[None])[0]
-        pieces = self._pieces(point[None])[0]
+        pieces = self.planes.pieces(point[None])[0]
         chances = log_chance(*(self.planes.cuts[0, pieces] - (directions @ mean)[:, None]).T)
         rare = np.argsort(chances)[: (chances < np.log(rarity)).sum()].tolist()
         return Seed(point, tuple(Pin(j, *pieces[j]) for j in independent(directions, rare)))
@@ -371,7 +335,7 @@ class Survey:
         points, bounds = candidates.points, candidates.bounds
         nearest = candidates.sizes - np.vecdot(points, points) / 2
         point, size = points[nearest.argmax()], candidates.sizes[nearest.argmax()]
-        normal = _normal(points, np.exp(normalise(nearest / 4)[0]), 1.0)
+        normal = normal_over(points, np.exp(normalise(nearest / 4)[0]))
         count = max(_FITTED // self.landscape.cost, _JUDGED * 4)
         pins = self._pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
@@ -392,32 +356,15 @@ class Survey:
                 break
             logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))
             weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
-            normal = _refitted(normal, drawn, weights / weights.sum())
-            coins = self._coins(drawn, weights / weights.sum(), sides // 2, pins)
+            weights /= weights.sum()
+            normal = refitted(normal, drawn, weights)
+            coins = coins_of(self.planes, drawn, weights, self.layout.stairs[sides // 2], pins)
         return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
-
-    def _coins(
-        self, points: Array, weights: Array, gaps: Array, pins: Sequence[Pin]
-    ) -> tuple[Coin, ...]:
-        """How often these points are above each lone plane at which the curved gaps step."""
-        directions = self.layout.directions
-        stepped = self.layout.stairs[gaps].any(0) @ (np.abs(directions.T) == 1)
-        found = []
-        for j in orthogonal(directions, [pin.family for pin in pins], np.flatnonzero(stepped)):
-            if len(order := self.planes.order(j)) == 3:
-                cut = self.planes.cuts[0, order[1]]
-                shares = weights @ (points @ directions[j] > cut), np.exp(log_chance(cut, np.inf))
-                share = np.clip(np.dot(shares, [1 - _UNFITTED, _UNFITTED]), 1e-9, 1 - 1e-9)
-                found.append(Coin(j, int(order[1]), float(share)))
-        return tuple(found)
 
     def _best(self, seed: Seed) -> tuple[Seed, Component, float]:
         """The seed with whichever families it does best to draw freely, by the evidence lower
         bound; its proposal; and the log of what that is worth."""
-        directions, pinned = (
-            self.layout.directions,
-            [own.family for own in (*seed.pins, *seed.coins)],
-        )
+        directions, pinned = self.layout.directions, seed.fixed
         cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
         offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
         if seed.normal is not None and offers:
@@ -468,29 +415,3 @@ class Survey:
             self.components.append(component)
             self.effects.append(effect)
             self.size = float(np.logaddexp(self.size, effect))
-
-
-def _normal(points: Array, weights: Array, widening: float) -> Component:
-    """The normal with these points' mean and spread, but nowhere narrower than the baseline."""
-    mean = weights @ points
-    variances, axes = np.linalg.eigh((points - mean).T * weights @ (points - mean))
-    roots = np.sqrt(np.maximum(variances + widening, 1))
-    return Component(mean[None], (axes * roots @ axes.T)[None])
-
-
-def _refitted(old: Component, points: Array, weights: Array) -> Component:
-    """The normal moved toward weighted points, as far as their number warrants. A fit to a few
-    would keep to their directions, and lose the rest of an event that lies all round."""
-    assert old.root is not None
-    size, effective = points.shape[1], 1 / (weights @ weights)
-    share = effective / (effective + 2 * size)
-    mean = share * weights @ points + (1 - share) * old.mean[0]
-    offset = old.mean[0] - mean
-    spread = share * (points - mean).T * weights @ (points - mean)
-    spread += (1 - share) * (old.root[0] @ old.root[0] + np.outer(offset, offset))
-    variances, axes = np.linalg.eigh(spread)
-    # Marchenko and Pastur's limit for the eigenvalues of pure noise.
-    real = variances > (1 + np.sqrt(size / (effective + 2 * size))) ** 2
-    before = ((old.root[0] @ axes) ** 2).sum(0)
-    variances = np.maximum(np.where(real, variances, np.minimum(variances, before)), 1)
-    return Component(mean[None], (axes * np.sqrt(variances) @ axes.T)[None])

@@ -70,7 +70,7 @@ class _Rays:
         """As `place` has it, on the chart."""
         squares = scores * scores
         logs = (np.log1p(squares) - squares - np.log(2 * np.pi)).sum(-1) / 2
-        return np.where(squares.max(-1) < np.e * self.reach[0] ** 2, logs, -np.inf)
+        return np.where(squares.max(-1) < np.exp(1) * self.reach[0] ** 2, logs, -np.inf)
 
 
 def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin | None]:

@@ -62,7 +62,7 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
             elif any(map(is_draw, variable.parents)) and not is_draw(variable.names[0]):
-                way = f"{way} over the calls of rng, since draws would seldom show a rare event or ruin"
+                way = f"{way} over the calls of rng, since draws seldom show a rare event or ruin"
             elif entry.kind == "table" and entry.width == 1:
                 way = "computed from the other names"
             elif not entry.size and how == "sample":
