@@ -65,12 +65,14 @@ class _Sobol:
         size = rows, 1, self.copies, dimensions + extra
         shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
         net = _net(before * each, dimensions + extra, self.task.seed[0])
-        mirrored = isinstance(self.proposal, Shift) and before == 1 and each > 1
+        shift = self.proposal.mean if isinstance(self.proposal, Shift) else None
+        mirrored = (shift is not None or self.task.antithetic) and before == 1 and each > 1
         net = net[: each // 2] if mirrored else net
         units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
         scores = ndtri(units[..., extra:])
-        if mirrored and isinstance(self.proposal, Shift):
-            scores = _mirrored(scores, self.proposal.mean)
+        if mirrored:
+            scores = np.concatenate([scores, _images(scores, shift)], 1)
+            units = np.tile(units[..., :extra], (1, 2, 1))
         self.scores = scores
         if self.proposal is None:
             return np.zeros((1, 1, shape[2])), scores.reshape(*shape, -1)
@@ -93,12 +95,13 @@ class _Sobol:
         return 0.0
 
 
-def _mirrored(scores: Array, mean: Array) -> Array:
-    """The points, each with its mirror image in the line through the mean. Both have one utility,
-    so every other direction's noise cancels, in a decision's slope as in the worst case's means."""
-    way = unit(mean)[:, None]
-    images = 2 * np.vecdot(scores, way)[..., None] * way - scores
-    return np.concatenate([scores, images], 1)
+def _images(scores: Array, shift: Array | None) -> Array:
+    """The points' mirror images, in the origin or else in the line along a `Shift`. Such a pair has
+    one utility, so every other direction's noise cancels, in a decision's slope as in a mean."""
+    if shift is None:
+        return -scores
+    way = unit(shift)[:, None]
+    return 2 * np.vecdot(scores, way)[..., None] * way - scores
 
 
 def _mixed(log_ratio: Array) -> Array:

@@ -31,6 +31,8 @@ _LONG, _FAR_OUT = 25, 1e60
 _HEAVY = 0.7
 # The least error of a mean from quadrature, as a share of its size and spread.
 _ROUNDING = 1e-9
+# Parts can agree to the last digit, and all be off by this share from rounding in their weights.
+_SUM_ROUNDING = 1e-13
 # A density's power law is read between these two distances.
 _DISTANCES = np.array([[1e6, 1e12]])
 
@@ -125,6 +127,7 @@ def sampling_errors(objective: Objective, params: Array, names: Sequence[str]) -
             means = np.array([own[name] for own in each])
             spread = means.var(0, ddof=1) if len(each) > 1 else np.inf
             squares[name] += critical(len(each) - 1) ** 2 * spread / len(each)
+            squares[name] += (_SUM_ROUNDING * means[0]) ** 2
     return {name: np.sqrt(own) for name, own in squares.items()}
 
 
