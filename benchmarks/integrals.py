@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, special, stats
 
 import knightian as kn
 from benchmarks.measure import Row, fresh, once, timed, versus
@@ -36,6 +36,49 @@ def nested(small):
     against = f"nested sampling, {abs(theirs.value / -4.25 - 1):.0%} off"
     row = Row("two normal layers to 1e-6", against, ours.seconds, theirs.seconds, at_least=10)
     yield row.checked(ours.value, -4.25, 1e-6)
+    yield from normal_assets(small)
+
+
+def sampled_portfolio(mean, doubt, risk, outer, inner):
+    """The value of the best holdings on fixed draws of both layers, with exact gradients."""
+    rng, size = np.random.default_rng(0), len(mean)
+    theta = rng.multivariate_normal(mean, doubt, outer)
+    noise = rng.multivariate_normal(np.zeros(size), risk, inner)
+
+    def loss(a):
+        # The noise is the same under every θ, so the two layers part.
+        parts = [
+            (special.softmax(-x @ a / xi) @ x, x, xi) for x, xi in ((theta, 0.2), (noise, 0.5))
+        ]
+        value = sum(-xi * (special.logsumexp(-x @ a / xi) - np.log(len(x))) for _, x, xi in parts)
+        return 0.05 * a @ a - value, 0.1 * a - sum(slope for slope, _, _ in parts)
+
+    return -optimize.minimize(loss, np.zeros(size), jac=True, method="L-BFGS-B").fun
+
+
+def normal_assets(small):
+    rng, size = np.random.default_rng(0), 20
+    loadings, mean = rng.normal(size=(size, size)) / size**0.5, rng.uniform(0.02, 0.1, size)
+    risk = 0.02 * (loadings @ loadings.T + np.eye(size))
+    doubt = 0.1 * risk + 0.002 * np.eye(size)
+    truth = mean @ np.linalg.solve(0.1 * np.eye(size) + risk / 0.5 + doubt / 0.2, mean) / 2
+
+    def solve():
+        problem = kn.Problem(
+            prior={"m": stats.multivariate_normal(mean, doubt)},
+            likelihood={"w": lambda m: stats.multivariate_normal(m, risk)},
+            actions={"a": kn.Interval(np.full(size, -10), 10)},
+            utility=lambda a, w: a @ w - 0.05 * a @ a,
+        )
+        return kn.solve(problem, **doubts(0.2, 0.5)).value
+
+    ours, draws = timed(solve, warm=True), 10_000 if small else 1_000_000
+    theirs = timed(lambda: sampled_portfolio(mean, doubt, risk, draws, draws))
+    against = f"fixed draws and L-BFGS, {abs(theirs.value / truth - 1):.1%} off"
+    row = Row(
+        "20 normal assets under both doubts", against, ours.seconds, theirs.seconds, at_least=1
+    )
+    yield row.checked(ours.value, truth, 1e-3)
 
 
 def product_model(models):
