@@ -7,36 +7,19 @@ shows the utility, and lets an exception through.
 
 import argparse
 import collections
-import contextlib
-import signal
 import sys
 import time
 import warnings
 
 import knightian as kn
-from benchmarks.generated import Hang
+from benchmarks.generated import Hang, alarm
 from tests.generated.integrals import integral, verdict
-
-
-@contextlib.contextmanager
-def budget(seconds):
-    """A limit on CPU time, which other work on the machine does not use up."""
-
-    def spent(*_):
-        raise Hang(f"no answer in {seconds:g} s of CPU time")
-
-    signal.signal(signal.SIGPROF, spent)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def attempt(one, limit, show):
     """What to count for one case, and what to say of it."""
     try:
-        with budget(limit), warnings.catch_warnings(action="error"):
+        with alarm(limit), warnings.catch_warnings(action="error"):
             solution = kn.evaluate(one.problem, **one.doubts)
             text = f"{solution.value:.7g} ± {solution.error:.1e} for {one.value:.7g}"
     except (Exception, Hang) as error:
