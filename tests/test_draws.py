@@ -264,3 +264,10 @@ def test_a_sample_with_no_mean_seldom_gets_an_error_and_one_with_a_variance_does
     # An error is at 95%, so it may mislead in 2 samples of 40.
     assert finite(1) <= 2
     assert finite(4) >= 38
+
+
+def test_a_rare_loss_of_a_fixed_size_is_no_heavy_tail():
+    noise, shock = np.random.default_rng(0).normal(size=(2, 4000))
+    sample = noise / 10 - 10.0 * (shock > 1.8)
+    problem = kn.Problem(prior={"x": kn.Draws(sample)}, utility=lambda x: x)
+    assert kn.evaluate(problem).error == approx(1.96 * sample.std() / np.sqrt(4000), rel=0.01)

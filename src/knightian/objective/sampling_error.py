@@ -12,6 +12,8 @@ from knightian.backend import Array
 _LEVEL_SHARE, _FEWEST_LEVEL = 0.9, 20
 # From fewer extremes than this, Hill's estimate cannot tell a Cauchy tail from Student's t(3).
 _FEWEST_HILL = 40
+# Of a Cauchy tail's steps, one in 150 is longer than this.
+_LONGEST_STEP = 5
 
 
 class Tail(NamedTuple):
@@ -62,7 +64,9 @@ def has_no_mean(losses: Array) -> bool:
     top = np.sort(losses)[-size - 1 :] - np.median(losses)
     if not top[0] > 0 or len(np.unique(top)) < size / 3:
         return False
-    hill = np.log(top[1:] / top[0]).mean()
+    # In a power tail these are alike. One vast step is a rare loss of a fixed size, and no tail.
+    steps = np.diff(np.log(top)) * np.arange(size, 0, -1)
+    hill = np.minimum(steps, _LONGEST_STEP).mean()
     return bool(hill > 1 - 2.5 / np.sqrt(size) and pareto_k(losses, size) > 0.5)
 
 
