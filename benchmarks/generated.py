@@ -23,15 +23,17 @@ class Hang(BaseException):
 
 @contextlib.contextmanager
 def alarm(seconds):
-    def ring(*_):
-        raise Hang(f"no answer in {seconds:g} s")
+    """A limit on CPU time, which other work on the machine does not use up."""
 
-    signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    def ring(*_):
+        raise Hang(f"no answer in {seconds:g} s of CPU time")
+
+    signal.signal(signal.SIGPROF, ring)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def attempt(one, limit, show):

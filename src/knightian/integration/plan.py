@@ -301,8 +301,10 @@ class Recipe:
         if step.method == "sample":
             evidence = task.informed or any(variable.evidence for variable in task.variables)
             aim = task.strict and (evidence or not task.doubt.trusting)
-            scout = task.strict and not (self.simulates or evidence)
-            check = task.checked and not self.simulates and (not number or task.seed[-1] == 0)
+            scout = task.strict and not self.simulates
+            # The blocks of a sample of θ are alike, so the first is probed for them all.
+            first = not number or self.methods[0] != "sample" or task.seed[-1] == 0
+            check = task.checked and not self.simulates and first
             return sampling.sample(task, step.draws, step.replicates, aim, scout, check)
         if step.method == "sum":
             try:

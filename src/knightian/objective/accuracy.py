@@ -152,7 +152,8 @@ def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> T
             )
             for a in arrays
         ]
-    return examine("likelihood", arrays, operator.kernel.reaches_worst)
+    lined_up = u[chosen] if arrays[0].shape == u[chosen].shape else None
+    return examine("likelihood", arrays, operator.kernel.reaches_worst, lined_up)
 
 
 def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers) -> Assessment:
@@ -239,7 +240,9 @@ class _Assessor:
     def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
         arrays = [self.weights, self.baseline, self.influence]
         own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
-        return examine("prior", own, self.outer.kernel.reaches_worst), own[2][0]
+        u = self.found.risks
+        u = u if index is None else np.bincount(index, self.baseline * u) / own[1][0]
+        return examine("prior", own, self.outer.kernel.reaches_worst, u[None]), own[2][0]
 
     def _likelihood_tail(self) -> Tail:
         tail: Tail = self._over(_inner_tail, [self.plan.block_of(self.weights.argmax())])[0]

@@ -152,7 +152,7 @@ def _means(
 
 def _risks(block: Block, form: Form, operator: Operator, params: Array, part: _Part) -> Array:
     here, u, _ = passes.tilted(block, form, operator, params)
-    return passes.tilt(operator, u, part.logp(1, here.points)).value[:, 0]
+    return passes.tilt(operator.on(here.nesting), u, part.logp(1, here.points)).value[:, 0]
 
 
 def _sums(
@@ -167,7 +167,7 @@ def _sums(
 ) -> dict[str, Array]:
     here, u, rows = passes.tilted(block, form, operator, params)
     logp = part.logp(1, here.points)
-    weights = (passes.tilt(operator, u, logp) if part.layer else rows).weights
+    weights = (passes.tilt(operator.on(here.nesting), u, logp) if part.layer else rows).weights
     columns = {name: here.columns[name] for name in names}
     return weighted_sums(columns, baseline[:, None] * np.exp(logp), worst[:, None] * weights)
 
