@@ -76,8 +76,8 @@ if __name__ == "__main__":
         print(f"\nThe cost of doubt by channel\n{solution.attribution(CHANNELS).round(3)}")
         cost = solution.worst_case.expect(social_cost)
         print(
-            f"\nSocial cost of carbon: ${cost.value:.1f} ± {cost.error:.1f} a tonne in the worst case, "
-            f"against ${cost.baseline:.1f} if the model is right."
+            f"\nSocial cost of carbon: ${cost.value:.1f} ± {cost.error:.1f} a tonne in the "
+            f"worst case, against ${cost.baseline:.1f} if the model is right."
         )
         robust, bayes = solution.decide()["net_zero"], solution.bayes.decide()["net_zero"]
         print(f"\nDecision: reach net zero in {robust}, where Bayes would wait until {bayes}.")

@@ -268,8 +268,8 @@ class _Race:
                 return own.value(self.bayes, own.recipe).value
             except BreakdownError as error:
                 raise BreakdownError(
-                    f"No reversal is nearest by {type(doubt.lead).__name__}: a change as small as you "
-                    f"like, far in a tail, makes {self.bayes.space.present(rival)} the better "
+                    f"No reversal is nearest by {type(doubt.lead).__name__}: a change as small as "
+                    f"you like, far in a tail, makes {self.bayes.space.present(rival)} the better "
                     "bet. Use kn.ChiSquare, which needs only a finite variance, or bounded "
                     "distributions."
                 ) from error

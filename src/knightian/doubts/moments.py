@@ -79,7 +79,8 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
         length = np.linalg.norm(step, axis=-1, keepdims=True)
         reach = np.where(good, np.maximum(reach, 4 * length), np.where(busy, length / 4, reach))
         best = better(good, trial, best)
-    # Where ξ is only kept off 0, its penalty is not the user's, and a vast radius would multiply it.
+    # Where ξ is only kept off 0, its penalty is not the user's, and a vast radius would multiply
+    # it.
     limit = (best.rows.xi <= floor * (1 + 1e-9)) & (floor > operator.floor)
     value = np.where(limit, total(best.rows.weights * best.shifted), best.rows.value)
     return best._replace(rows=best.rows._replace(value=value))

@@ -196,7 +196,8 @@ def _gram(groups: Groups, solved: _Solved, weights: Array, slopes: Any) -> Array
 class Nested(Doubt, Mapping[Names, Doubt | None]):
     """A mapping from names to doubts, outermost first, as one doubt about a layer.
 
-    If all of them are penalties, its ξ is the least. Otherwise it has its first one's radius, if any.
+    If all of them are penalties, its ξ is the least. Otherwise it has its first one's radius, if
+    any.
     """
 
     def __init__(

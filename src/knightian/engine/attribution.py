@@ -169,7 +169,8 @@ class _Game:
 
 
 def _felt(job: Job) -> set[str]:
-    """The names that the utility, the rule or the evidence depends on, and those drawn with them."""
+    """The names that the utility, the rule or the evidence depends on, and those drawn with
+    them."""
     problem, layers = job.problem, job.problem.layers
     found = {*problem.payoff.names, *problem.observed, *layers.evidence}
     for doubt in job.doubts:

@@ -34,8 +34,8 @@ _MOST_PRIOR_POINTS = 2**22
 _MOST_DEEP, _MOST_IN_LEVELS = 2**23, 5e7
 # With three or more sampled levels, the layers' first ones start with only these draws.
 _DEEP_START = 256, 32
-# A mixture's points are dear, and so are samples within samples. Where the user set no tolerance, this many are enough once the error
-# is within a simulator's.
+# A mixture's points are dear, and so are samples within samples. Where the user set no tolerance,
+# this many are enough once the error is within a simulator's.
 _MIXED_DRAWS = 2**20
 
 

@@ -110,7 +110,8 @@ class Census:
             )
         crowded = math.prod(counts) > most or sum(smooth) > dimensions
         for i in reversed(range(len(levels))):
-            # A small quadrature pays its way inside the prior's sample, but not within its own layer.
+            # A small quadrature pays its way inside the prior's sample, but not within its own
+            # layer.
             deep = counts[i] < totals[i]
             dear = crowded and (deep or not i or math.prod(counts[i:]) > 20 * _NODES)
             # Quadrature cannot refine an integrand that is noisy.

@@ -1,9 +1,10 @@
 """Sorts a layer's points into the groups of its levels.
 
 Where a level ends between variables, its groups follow from how the points were laid. Where it
-names only some columns of a table, points are grouped by their values. Draws never repeat theirs, so
-the mean given those columns is estimated by regression on splines, as for an EVPPI (Strong, Oakley
-and Brennan, 2014). Only a level with another doubt inside it needs real groups, and gets bins.
+names only some columns of a table, points are grouped by their values. Draws never repeat theirs,
+so the mean given those columns is estimated by regression on splines, as for an EVPPI (Strong,
+Oakley and Brennan, 2014). Only a level with another doubt inside it needs real groups, and gets
+bins.
 """
 
 import math

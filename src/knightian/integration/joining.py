@@ -77,7 +77,8 @@ def marked(
     """The points so far, numbered for this step's level, and split into two halves of its sample.
 
     `own` are the step's own points, unless it is the layer's first. Nothing is tilted outside the
-    `outermost` step of all, so its noise causes no bias and it is not halved unless it is estimated.
+    `outermost` step of all, so its noise causes no bias and it is not halved unless it is
+    estimated.
     """
     width, own = points.logp.shape[1], own or points
     columns = points.columns | {

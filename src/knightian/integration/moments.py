@@ -21,7 +21,8 @@ from knightian.model.functions import Columns, Function
 
 # The first points go this many spreads out, so that λ is not one that only short tails allow.
 _FAR = 64.0
-# Terms that cancel to this share leave only the error of λ, which a radius would chase into the tails.
+# Terms that cancel to this share leave only the error of λ, which a radius would chase into the
+# tails.
 _CANCELLED = 1e-8
 _MULTIPLIERS, _OFFSET, _LEVEL = "_multipliers", "_offset", "_mean of the sum"
 

@@ -66,7 +66,10 @@ class _Sobol:
         shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
         net = _net(before * each, dimensions + extra, self.task.seed[0])
         shift = self.proposal.mean if isinstance(self.proposal, Shift) else None
-        mirrored = (shift is not None or self.task.antithetic) and before == 1 and each > 1
+        if shift is not None or self.task.antithetic:
+            # Each of the proposal's points is then opposite one of the baseline's.
+            shifts[:, :, 1::2] = shifts[:, :, ::2] ^ (2**_BITS - 1)
+        mirrored = shift is not None and dimensions > 1 and before == 1 and each > 1
         net = net[: each // 2] if mirrored else net
         units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
         scores = ndtri(units[..., extra:])
@@ -95,11 +98,9 @@ class _Sobol:
         return 0.0
 
 
-def _images(scores: Array, shift: Array | None) -> Array:
-    """The points' mirror images, in the origin or else in the line along a `Shift`. Such a pair has
-    one utility, so every other direction's noise cancels, in a decision's slope as in a mean."""
-    if shift is None:
-        return -scores
+def _images(scores: Array, shift: Array) -> Array:
+    """The points' mirror images in the line along a `Shift`. Such a pair has one utility, so every
+    other direction's noise cancels, in a decision's slope as in a mean."""
     way = unit(shift)[:, None]
     return 2 * np.vecdot(scores, way)[..., None] * way - scores
 

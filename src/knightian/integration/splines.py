@@ -13,8 +13,8 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.signals import is_label
 
-# k terms fit k/n of the noise, which stays below the draws' own error while k is below √n. These are
-# the shares of √n, and the most terms, for one column and for a product of splines in several.
+# k terms fit k/n of the noise, which stays below the draws' own error while k is below √n. These
+# are the shares of √n, and the most terms, for one column and for a product of splines in several.
 _ONE, _SEVERAL = (1 / 3, 64), (0.8, 128)
 # A sum of splines has this many draws for each of its terms, and no more terms than that.
 _DRAWS_EACH, _MOST_TERMS = 25, 250

@@ -35,7 +35,8 @@ class Assessment:
         bias: how much too few points of the likelihood may shift the value.
         data: the error from the user's fixed draws, which nothing here can reduce.
         unseen: what the features that no sample can reach may be worth.
-        deep_bias: the same as `bias`, for the levels that are sampled within another of their layer.
+        deep_bias: the same as `bias`, for the levels that are sampled within another of their
+            layer.
         smoothing: the error of the regressions and bins that stand in for means given some columns.
         proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.

@@ -93,7 +93,8 @@ class WorstCase:
         objective = self._objective
         with objective.workers.session():
             survey, points = objective.survey(self._params), objective.plan.prior
-            # At a corner the weights come from a slightly rounded T, but the value is the exact one.
+            # At a corner the weights come from a slightly rounded T, but the value is the exact
+            # one.
             doubt, risks = objective.doubts[0], survey.risks
             rows = doubt.operator().rows(risks, points.logp)._replace(weights=survey.rows.weights)
             return self._signed(doubt.describe(rows, risks, points.logp, points.columns))

@@ -35,8 +35,8 @@ _MOST_WALKED = 16
 _ROUGH, _MARGIN, _MOST_SHARPENED = Precision(1e-4, 5e-3, True), 0.02, 8
 # Of the moves of two coordinates at once, this many of the most hopeful are tried.
 _MOST_SWAPS = 64
-# The open end of a stretch lies this share of its size inside it, or this far from 0. Where rounding
-# blurs the plane, as for a sum or a quotient, both ends keep this much further in.
+# The open end of a stretch lies this share of its size inside it, or this far from 0. Where
+# rounding blurs the plane, as for a sum or a quotient, both ends keep this much further in.
 _HAIR, _LEAST_HAIR, _BLURRED = 1e-12, 1e-100, 100
 # A staircase is followed this many steps to each side of the start. If the start is more steps than
 # that from 0, they are too fine to matter apart.
