@@ -12,6 +12,9 @@ STEEPEST = 3e4
 # The aimed normal is worth at least this share of the whole, and this share of the points is
 # spread equally over the components.
 AIMED, _EQUAL = 0.02, 0.2
+# A lone row's points are weighed so many at a time, which stay in the cache.
+_TILE = 2**13
+_ROUNDING = 1e-12
 
 
 def _mirrored(low: Array, high: Array) -> tuple[Array, Array, Array]:
@@ -80,6 +83,31 @@ class Step(NamedTuple):
         return found
 
 
+class Unless(NamedTuple):
+    """A step for one of several causes of the same loss. Once one of its earlier `peers` has
+    left its `calm` interval, there is no more to lose, and this coordinate is drawn as `idle`."""
+
+    step: Step
+    idle: Step
+    peers: list[int]
+    calm: Array
+
+    def draw(self, rows: Array, earlier: Array, unit: Array) -> Array:
+        spent = self._spent(earlier, self.calm[rows])
+        found = np.empty(len(rows))
+        for step, at in ((self.idle, spent), (self.step, ~spent)):
+            found[at] = step.draw(rows[at], earlier[at], unit[at])
+        return found
+
+    def log_ratio(self, earlier: Array, y: Array) -> Array:
+        spent = self._spent(earlier, self.calm[:, None])
+        return np.where(spent, self.idle.log_ratio(earlier, y), self.step.log_ratio(earlier, y))
+
+    def _spent(self, earlier: Array, calm: Array) -> Array:
+        own = earlier[..., self.peers]
+        return ((own < calm[..., 0]) | (own > calm[..., 1])).any(-1)
+
+
 class Component(NamedTuple):
     """For each row, the normal `mean` + `root`·e, with a symmetric root. Along the orthonormal
     `basis` it gives way to `steps`, and there the mean is 0 and the root does nothing."""
@@ -87,7 +115,7 @@ class Component(NamedTuple):
     mean: Array
     root: Array | None = None
     basis: Array = None
-    steps: Sequence[Step] = ()
+    steps: Sequence[Step | Unless] = ()
 
     def draw(self, rows: Array, scores: Array) -> Array:
         """A point for each of these rows, from standard normal scores."""
@@ -127,13 +155,57 @@ class Component(NamedTuple):
                 found += step.log_ratio(y[:, :j].mT, y[:, j])
         return found
 
+    def held(self, scores: Array) -> Array:
+        """Which points of a lone row lie in its first piece. Where that is rare, few need more."""
+        first = self.steps[0] if self.steps else None
+        if len(scores) > 1 or not isinstance(first, Step) or first.edges.shape != (1, 2):
+            return slice(None)
+        y, (low, high) = scores[0] @ self.basis[0, 0], first.edges[0]
+        slack = _ROUNDING * (1 + np.abs(y))
+        return np.flatnonzero((y >= low - slack) & (y <= high + slack))
+
+    def standard(self, scores: Array) -> Array:
+        """Scores of shape (rows, points, d) in the coordinates that make this normal standard."""
+        own = scores - self.mean[:, None]
+        return own if self.root is None else own @ np.linalg.inv(self.root)
+
+    def within(self, frame: "Component | None") -> "Component":
+        """This normal in the standard coordinates of another."""
+        if frame is None:
+            return self
+        identity = np.eye(self.mean.shape[-1])[None]
+        root = identity if self.root is None else self.root
+        root = root if frame.root is None else root @ np.linalg.inv(frame.root)
+        variances, axes = np.linalg.eigh(root.mT @ root)
+        root = (axes * np.sqrt(variances)[:, None]) @ axes.mT
+        return Component(frame.standard(self.mean[:, None])[:, 0], root)
+
     def centre(self, count: int) -> Array:
         """A typical point in each row."""
         return self.draw(np.arange(count), np.full((count, self.mean.shape[-1]), 0.01))
 
 
+class Shift(Component):
+    """A normal that is the worst case itself, because the utility is straight in the scores. The
+    integral then has one dimension, along the mean."""
+
+
+class Framed(NamedTuple):
+    """A component in the standard coordinates of another normal."""
+
+    component: Component
+    frame: Component
+
+    def draw(self, rows: Array, scores: Array) -> Array:
+        return self.frame.draw(rows, self.component.draw(rows, scores))
+
+    def log_ratio(self, scores: Array) -> Array:
+        own = self.component.log_ratio(self.frame.standard(scores))
+        return own + self.frame.log_ratio(scores)
+
+
 class Mixture(NamedTuple):
-    components: Sequence[Component]
+    components: Sequence[Component | Framed]
     shares: Array
 
     def draw(self, choices: Array, scores: Array) -> Array:
@@ -147,13 +219,18 @@ class Mixture(NamedTuple):
 
     def log_ratio(self, scores: Array) -> Array:
         found = np.full(scores.shape[:2], -np.inf)
-        for component, share in zip(self.components, self.shares, strict=True):
-            np.logaddexp(found, component.log_ratio(scores) + np.log(share), out=found)
+        step = _TILE if len(scores) == 1 else scores.shape[1]
+        for start in range(0, scores.shape[1], step):
+            tile, own = scores[:, start : start + step], found[:, start : start + step]
+            for component, share in zip(self.components, self.shares, strict=True):
+                at = component.held(tile) if isinstance(component, Component) else slice(None)
+                logs = component.log_ratio(tile[:, at]) + np.log(share)
+                own[:, at] = np.logaddexp(own[:, at], logs)
         return found
 
 
 def mixed(
-    components: Sequence[Component], worth: Sequence[float], aimed: Component | None
+    components: Sequence[Component | Framed], worth: Sequence[float], aimed: Component | None
 ) -> Mixture:
     """`worth` is each component's share of the integral, and `aimed` stands for the rest.
 

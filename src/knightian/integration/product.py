@@ -46,8 +46,8 @@ class Source(Protocol):
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         """A coordinate's values at these scores, and what to add to their log-weights."""
 
-    def whole(self, law: Density, scores: Array) -> Array | None:
-        """A variable at its scores in one step, if this source can do that."""
+    def weigh(self, scores: Array) -> Array:
+        """What to add to the log-weights of a normal variable's scores, a row for each point."""
 
 
 def slots(sizes: Sequence[int]) -> Array:
@@ -137,6 +137,10 @@ class _Walk:
             )
             for name, a in arrays.items()
         }
+
+    def _invalid(self, variable: Variable, shape: tuple[int, ...], row: Array) -> InputError:
+        parents = self._flat(self.task.parents(variable), shape)
+        return invalid(variable, self.task.arguments(variable, parents), row)
 
     def _laws(self, number: int, variable: Variable) -> tuple[Laws, tuple[int, ...]]:
         """The variable's laws, and the shape over which they vary."""
@@ -235,7 +239,7 @@ class _Walk:
                 not self.task.lenient
                 and (bad & (self.logw + np.zeros(full) > -np.inf).ravel()).any()
             ):
-                raise invalid(variable, self._flat(self.task.parents(variable), full), bad.argmax())
+                raise self._invalid(variable, full, bad.argmax())
         self._grow(
             logw.reshape(*full, 1), {k: v.reshape(*full, 1, *v.shape[1:]) for k, v in new.items()}
         )
@@ -270,8 +274,8 @@ class _Walk:
             values = law.draw(np.random.default_rng([*self.task.seed, number, first]), len(scores))
             return logw, dict(zip(names, split(values, names, 1), strict=True))
         assert isinstance(law, Density)
-        if (values := self.source.whole(law, scores)) is not None:
-            return logw, dict(zip(names, split(values, names, 1), strict=True))
+        if (values := law.from_scores(scores)) is not None:
+            return self.source.weigh(scores), dict(zip(names, split(values, names, 1), strict=True))
         done: list[Array] = []
         for column in scores.T:
             x, extra = self.source.place(law.marginal(done), column[:, None])
@@ -307,8 +311,7 @@ class _Walk:
                 if is_sampled:
                     x[where] = own_x
             if np.isnan(logw).any() and not self.task.lenient:
-                parents = self._flat(self.task.parents(variable), shape)
-                raise invalid(variable, parents, np.isnan(logw).any(-1).argmax())
+                raise self._invalid(variable, shape, np.isnan(logw).any(-1).argmax())
             keys.append(f"_coordinate{j}")
             self._grow(
                 logw.reshape(*shape, -1), {keys[-1]: x.reshape(*shape, 1) if is_sampled else x}

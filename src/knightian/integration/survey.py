@@ -5,27 +5,38 @@ gaps give candidate points, and each is asked what weight it would have if it we
 that is far above the size of the whole integral, the point gets a proposal of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
-from knightian.integration.candidates import across_curves, across_planes, at_modes, beside
-from knightian.integration.landscape import Landscape, Layout, Planes
+from knightian.integration.apart import Apart
+from knightian.integration.candidates import (
+    across_curves,
+    across_planes,
+    at_modes,
+    beside,
+    coincidences,
+    on_sides,
+    throughout,
+)
+from knightian.integration.fitting import coins_of, normal_over, refitted
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
-from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal
+from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
 
 # A point is covered if its weight is within this factor of the size of the integral.
 _COVERED = np.log(8)
 # One that is still this far out when the proposals have run out will not be drawn in time.
-_LOST = np.log(1e3)
+LOST = np.log(1e3)
 # A region that is worth less than this share of the integral is far below any tolerance. Where
 # one row speaks for others, in which it may be far likelier, the second share holds.
 _SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
 # Every point is weighed by every proposal, so they are limited, and so are the tries.
 _MOST_SEEDS, _MOST_TRIES = 64, 128
+_LEAST_SHARE = -np.log(_MOST_SEEDS)
 # The points on which a proposal is judged, and those to which a normal is fitted in each round.
 _JUDGED, _FITTED, _ROUNDS = 32, 4096, 3
 # Two mixtures are compared on this many points, and by this log of a ratio of second moments.
@@ -39,17 +50,24 @@ _LEAST_HITS = 4
 
 class Found(NamedTuple):
     """Seeds, the share of the integral that each is worth, what none of them reaches, and whether
-    the aimed normal is still of use beside them."""
+    the aimed normal is still of use beside them. `points` are the candidates across planes."""
 
     seeds: list[Seed]
     worth: list[float]
     unseen: float
     aims: bool
+    points: Array
 
 
-# Where a candidate came from: twice a curved gap's number, plus 1 if the gap is positive there; a
-# seed that is ready; or else some planes.
-Origin: TypeAlias = int | Seed | None
+class _Curved(NamedTuple):
+    """Some sides of curved gaps, as in a `Seed`, and which move across planes goes with them."""
+
+    sides: tuple[int, ...]
+    move: int = -1
+
+
+# Where a candidate came from: curved gaps, a seed that is ready, or else some planes.
+Origin: TypeAlias = _Curved | Seed | None
 
 
 class _Candidates(NamedTuple):
@@ -77,6 +95,8 @@ class Survey:
         self.rng = np.random.default_rng(landscape.task.seed)
         # A normal that has widened to span several modes reaches them, but wastes most points.
         self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
+        self.causes = np.arange(len(layout.directions))
+        self.apart: Apart | None = None
         self.seeds: list[Seed] = []
         self.effects: list[float] = []
         # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
@@ -84,18 +104,16 @@ class Survey:
         self.slight = _SLIGHT_FOR_OTHERS if landscape.task.context else _SLIGHT
 
     def _influence(self, points: Array) -> Array:
-        (u,), (logp,) = self.landscape.utilities(points[None])
-        if (xi := self.landscape.xi) is None:
-            own = self.landscape.task.doubt.operator().influence(self.rows, u, np.zeros(u.shape))
-            logs = np.log(np.abs(np.nan_to_num(own)))
-        else:  # In logarithms, since the tilt can overflow.
-            excess = (self.rows.value - u) / xi
-            logs = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)
-        return normalise(logp + logs)[1]
+        return self.landscape.influence(self.rows, *self.landscape.outcomes(points[None]))[0]
 
-    def _density(self, points: Array) -> Array:
-        """The log of the best proposal's density over the baseline's, which is one of them."""
-        return np.max([c.log_ratio(points[None])[0] for c in self.components], 0, initial=0.0)
+    def _density(self, points: Array, first: int = 0) -> Array:
+        """The log of the best proposal's density over the baseline's, which is one of them. A
+        proposal that is worth little gets few points, and covers that much less."""
+        shares = np.r_[0, np.clip((np.array(self.effects) - self.size) / 2, _LEAST_SHARE, 0)]
+        first = first or int(self.apart is not None)
+        parts = zip(self.components[first:], shares[first:], strict=True)
+        floor = 0.0 if self.apart is None else -self.apart.lift
+        return np.max([c.log_ratio(points[None])[0] + own for c, own in parts], 0, initial=floor)
 
     def found(self) -> Found:
         landscape, rng = self.landscape, self.rng
@@ -105,13 +123,29 @@ class Survey:
             slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
             base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
-        flat = across_planes(self.planes, self.layout, base, self._influence, rng)
-        flat = np.vstack([flat, at_modes(landscape, self.layout, rng)])
-        curves = across_curves(landscape, self.layout.curved, base, self._influence, rng)
+            self.causes = same_loss(self.planes, self.layout.sharp, base)
+        planar = across_planes(self.planes, self.layout, base, self._influence, rng)
+        flat = np.vstack([planar, at_modes(landscape, self.layout, rng)])
+        curves = across_curves(landscape, self.layout, base, self._influence, rng)
         origins: list[Origin] = [None] * len(flat)
+        beyond = {}
         for gap, own in zip(self.layout.curved.tolist(), curves, strict=True):
-            origins += [2 * gap + int(side) for side in self._sides(own, gap)]
-        self._cover(self._offered(np.vstack([flat, *curves]), origins), base)
+            sides = 2 * gap + self._sides(np.vstack([base, own]), gap)
+            origins += [_Curved((side,)) for side in sides[1:].tolist()]
+            if len(rare := own[sides[1:] != sides[0]]):
+                beyond[int(sides[0]) ^ 1] = rare[np.argsort(np.vecdot(rare, rare))]
+        for origin, own in self._coincidences(beyond, planar[1:], base):
+            curves.append(own)
+            origins += [origin] * len(own)
+        points = np.vstack([flat, *curves])
+        left = self._offered(points, origins)
+        # For many rows, following each one's planes costs more than a mild tilt would gain.
+        wanted = (
+            not landscape.task.context or (left.sizes - left.density > self.size + _COVERED).any()
+        )
+        if wanted and self._tilt_apart(base):
+            left = self._offered(points, origins)
+        self._cover(left, base)
         if (
             self.seeds
             and landscape.xi is not None
@@ -124,11 +158,34 @@ class Survey:
         if worth and aims and landscape.task.context and landscape.xi is not None:
             # The seeds follow each row's own slope, so this row's normal can serve for all.
             seeds = [*self.seeds, Seed(self.aimed.mean[0], normal=self.aimed)]
-            return Found(seeds, [*worth, max(1 - sum(worth), AIMED)], self.unseen, False)
-        return Found(self.seeds, worth, self.unseen, aims)
+            return Found(seeds, [*worth, max(1 - sum(worth), AIMED)], self.unseen, False, planar)
+        return Found(self.seeds, worth, self.unseen, aims, planar)
+
+    def _coincidences(
+        self, beyond: dict[int, Array], flat: Array, base: Array
+    ) -> Iterator[tuple[_Curved, Array]]:
+        """Points of the events that take a curved side and something else at once."""
+        flat = flat[np.argsort(np.vecdot(flat, flat))]
+        flat = flat[np.sort(np.unique(self.planes.pieces(flat), axis=0, return_index=True)[1])]
+        flat = flat[(self.planes.pieces(flat) != self.planes.pieces(base[None])).any((1, 2))]
+        if not (tried := coincidences(self.landscape, beyond, flat, base, self.rng)):
+            return
+        parts = [[point for _, _, point in tried], [base + move for _, move, _ in tried]]
+        sizes = self._influence(np.vstack([*parts, [own[0] for own in beyond.values()]]))
+        whole, moved, alone = np.split(sizes, [len(tried), 2 * len(tried)])
+        felt = dict(zip(beyond, alone, strict=True))
+        for i, (sides, move, _) in enumerate(tried):
+            each = [*(felt[side] for side in sides), *[moved[i]] * bool(move.any())]
+            # Under a doubt, events that each matter alone are paired once they have their seeds.
+            paired = min(each) > self.size + _COVERED and not self.landscape.task.doubt.trusting
+            if whole[i] > max(*each, self.size) + _COVERED and not paired:
+                own = throughout(self.landscape, beyond, sides, base + move, base, self.rng)
+                yield _Curved(sides, i), own
 
     def _aims(self, worth: Sequence[float]) -> bool:
         """Whether the weights vary much less with the aimed normal in the mixture."""
+        if has_evidence(self.landscape.task):
+            return True
         if self.landscape.task.doubt.trusting:
             return False
         if self.landscape.xi is None:
@@ -143,8 +200,8 @@ class Survey:
         ]
         return not moments[0] < moments[1] + _WORTHWHILE
 
-    def _sides(self, points: Array, gap: int) -> Array:
-        return self.landscape.gaps(points[None])[0, :, gap] > 0 if len(points) else np.empty(0)
+    def _sides(self, points: Array, gap: Array) -> Array:
+        return self.landscape.gaps(points[None])[0][:, gap] > 0
 
     def _offered(self, points: Array, origins: Sequence[Origin]) -> _Candidates:
         from scipy.special import chdtrc
@@ -154,10 +211,25 @@ class Survey:
         # A curved boundary may be as near in every direction, which gives it a χ² tail.
         squares, curved = np.vecdot(points, points), [own is not None for own in origins]
         around = np.where(curved, np.log(chdtrc(points.shape[1], squares)), -np.inf)
-        bounds = sizes + np.maximum(-squares / 2, around) + self._narrowness(points)
+        bounds = np.maximum(-squares / 2, around) + self._narrowness(points)
+        if self.apart is not None:
+            sizes = np.fmin(sizes, self.apart.left_over(points, self.rows.value.item()))
+            bounds += self.apart.lift
+        bounds = bounds + sizes
         return _Candidates(
             points, sizes, bounds, self._density(points), np.fromiter(origins, object)
         )
+
+    def _tilt_apart(self, base: Array) -> bool:
+        """Whether tilting each direction by itself will do, which is then the first proposal."""
+        if self.landscape.xi is None or not len(self.layout.directions):
+            return False
+        seed, component, effect = self._best(Seed(base))
+        if seed.free and effect > self.size + self.slight:
+            self.apart = Apart.of(self.landscape, component, base, self.rng)
+        if self.apart is not None:
+            self._keep(seed, component, effect)
+        return self.apart is not None
 
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
@@ -170,19 +242,25 @@ class Survey:
                 break
             best, before = int(left.bounds.argmax()), len(self.seeds)
             origin, spent = left.origins[best], np.arange(len(left.points)) == best
-            if isinstance(origin, int):
-                spent = np.array([isinstance(own, int) and own == origin for own in left.origins])
+            if isinstance(origin, _Curved):
+                spent = np.array([type(own) is _Curved and own == origin for own in left.origins])
                 seed = self._spread(left.only(spent))
             else:
                 seed = origin or self._seed(left.only(spent))
             self._add(seed, left.sizes[best])
             left = left.only(~spent)
             if len(self.seeds) > before:
-                own = self.components[-1].log_ratio(left.points[None])[0]
-                left = left._replace(density=np.maximum(left.density, own))
+                left = left._replace(
+                    density=np.maximum(left.density, self._density(left.points, -1))
+                )
                 left = self._with_neighbours(left, base)
         self._add(self._spread(left), left.sizes[left.bounds.argmax()])
-        lost = left.sizes - self._density(left.points) > self.size + _LOST
+        if self.landscape.xi is not None:
+            # Tilting each direction by itself wastes points, but reaches every set of events.
+            free = orthogonal(self.layout.directions, [], np.arange(len(self.layout.directions)))
+            seed = self._freed(Seed(base), free)
+            self._keep(seed, grown(seed, self.planes, self.aimed.mean), self.size)
+        lost = left.sizes - self._density(left.points) > self.size + LOST
         # The candidates are only some of those that are left, so each one lost stands for many.
         self.unseen += float(np.exp(left.bounds[lost]).sum()) * _MOST_SEEDS
 
@@ -198,6 +276,8 @@ class Survey:
             points, origins = points[:0], []
         if others and not self.landscape.task.doubt.trusting:
             pairs = np.array([last.point + other.point - base for other in others])
+            if any(sides := [last.sides + other.sides for other in others]):
+                pairs = on_sides(self.landscape, pairs, sides)
             origins += [self._paired(last, *own) for own in zip(others, pairs, strict=True)]
             points = np.vstack([points, pairs])
         if not len(points):
@@ -211,31 +291,23 @@ class Survey:
             return None
         families = {pin.family for seed in (first, second) for pin in seed.pins}
         pins = tuple(pin for pin in self._pinned(point).pins if pin.family in families)
+        sides = tuple(sorted({*first.sides, *second.sides}))
         if len(normals) == 1:
-            return Seed(point, pins, normal=normals[0])
+            return Seed(point, pins, normal=normals[0], sides=sides)
         (a, b), identity = normals, np.eye(len(point))
         root = sum(own.root - identity for own in normals if own.root is not None) + identity
-        return Seed(point, pins, normal=Component(a.mean + b.mean, root))
-
-    def _pieces(self, points: Array) -> Array:
-        """For each point and family, the places in `Planes.cuts` of the edges round it."""
-        found = np.empty((len(points), len(self.layout.directions), 2), np.intp)
-        for family, along in enumerate(self.layout.directions @ points.T):
-            order = self.planes.order(family)
-            above = np.searchsorted(self.planes.cuts[0, order], along)
-            found[:, family] = order[above[:, None] + np.array([-1, 0])]
-        return found
+        return Seed(point, pins, normal=Component(a.mean + b.mean, root), sides=sides)
 
     def _narrowness(self, points: Array) -> Array:
         """The log of the narrowest piece's width, where that is less than a spread."""
-        widths = np.diff(self.planes.cuts[0, self._pieces(points)])[..., 0]
+        widths = np.diff(self.planes.cuts[0, self.planes.pieces(points)])[..., 0]
         return np.log(widths.min(-1, initial=1.0))
 
     def _pinned(self, point: Array, rarity: float = _RARITIES[0]) -> Seed:
         """Keep to the pieces that the point is in, and that a normal at the tilt's slope avoids."""
         landscape, directions = self.landscape, self.layout.directions
         mean = self.aimed.mean[0] if landscape.xi is None else landscape.slope(point[None])[0]
-        pieces = self._pieces(point[None])[0]
+        pieces = self.planes.pieces(point[None])[0]
         chances = log_chance(*(self.planes.cuts[0, pieces] - (directions @ mean)[:, None]).T)
         rare = np.argsort(chances)[: (chances < np.log(rarity)).sum()].tolist()
         return Seed(point, tuple(Pin(j, *pieces[j]) for j in independent(directions, rare)))
@@ -263,31 +335,36 @@ class Survey:
         points, bounds = candidates.points, candidates.bounds
         nearest = candidates.sizes - np.vecdot(points, points) / 2
         point, size = points[nearest.argmax()], candidates.sizes[nearest.argmax()]
-        normal = _normal(points, np.exp(normalise(nearest / 4)[0]), 1.0)
+        normal = normal_over(points, np.exp(normalise(nearest / 4)[0]))
         count = max(_FITTED // self.landscape.cost, _JUDGED * 4)
         pins = self._pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
+        origin = candidates.origins[nearest.argmax()]
+        sides = np.array(origin.sides if origin else (), np.intp)
+        coins: tuple[Coin, ...] = ()
         for _ in range(_ROUNDS):
-            component = self._best(Seed(point, pins, normal=normal))[1]
+            component = self._best(Seed(point, pins, normal=normal, coins=coins))[1]
             drawn = component.draw(
                 np.zeros(count, np.intp), self.rng.standard_normal((count, len(point)))
             )
-            sizes, origin = self._influence(drawn), candidates.origins[nearest.argmax()]
-            if isinstance(origin, int):
+            sizes = self._influence(drawn)
+            if len(sides):
                 # Otherwise the fit can drift to the other side, and lose the event.
-                sizes[self._sides(drawn, origin // 2) != origin % 2] = -np.inf
+                sizes[(self._sides(drawn, sides // 2) != sides % 2).any(-1)] = -np.inf
             if (sizes > size - np.log(30)).sum() < _LEAST_HITS:
                 self.unseen += float(np.exp(bounds.max())) * _LEAST_HITS / count
                 break
             logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))
             weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
-            normal = _normal(drawn, weights / weights.sum(), 0.0)
-        return Seed(point, pins, normal=normal)
+            weights /= weights.sum()
+            normal = refitted(normal, drawn, weights)
+            coins = coins_of(self.planes, drawn, weights, self.layout.stairs[sides // 2], pins)
+        return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
 
     def _best(self, seed: Seed) -> tuple[Seed, Component, float]:
         """The seed with whichever families it does best to draw freely, by the evidence lower
         bound; its proposal; and the log of what that is worth."""
-        directions, pinned = self.layout.directions, [pin.family for pin in seed.pins]
+        directions, pinned = self.layout.directions, seed.fixed
         cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
         offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
         if seed.normal is not None and offers:
@@ -297,7 +374,7 @@ class Survey:
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
         )
-        seeds = [seed._replace(free=free) for free in frees]
+        seeds = [self._freed(seed, free) for free in frees]
         components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
         # Only some of a normal's points fall in its event, so it takes more to judge it.
         count = (
@@ -317,6 +394,9 @@ class Survey:
         )
         return seeds[best], components[best], float(normalise(logw)[1] - np.log(count))
 
+    def _freed(self, seed: Seed, free: tuple[int, ...]) -> Seed:
+        return seed._replace(free=free, causes=tuple(self.causes[list(free)].tolist()))
+
     def _bends(self, point: Array) -> Array:
         """The curved gaps' unit normals at a point, as columns."""
         slopes = self.landscape.gradients(point[None, None])[1][0, 0, self.layout.curved]
@@ -327,16 +407,11 @@ class Survey:
         ratio = component.log_ratio(seed.point[None, None])[0, 0]
         if seed.normal is not None:  # Few of its points may fall in the event.
             effect = max(effect, size - max(ratio, 0) - _COVERED)
+        self._keep(seed, component, effect)
+
+    def _keep(self, seed: Seed, component: Component, effect: float) -> None:
         if effect > self.size + self.slight:
             self.seeds.append(seed)
             self.components.append(component)
             self.effects.append(effect)
             self.size = float(np.logaddexp(self.size, effect))
-
-
-def _normal(points: Array, weights: Array, widening: float) -> Component:
-    """The normal with these points' mean and spread, but nowhere narrower than the baseline."""
-    mean = weights @ points
-    variances, axes = np.linalg.eigh((points - mean).T * weights @ (points - mean))
-    roots = np.sqrt(np.maximum(variances + widening, 1))
-    return Component(mean[None], (axes * roots @ axes.T)[None])

@@ -35,7 +35,8 @@ class Assessment:
         bias: how much too few points of the likelihood may shift the value.
         data: the error from the user's fixed draws, which nothing here can reduce.
         unseen: what the features that no sample can reach may be worth.
-        deep_bias: the same as `bias`, for the levels that are sampled within another of their layer.
+        deep_bias: the same as `bias`, for the levels that are sampled within another of their
+            layer.
         smoothing: the error of the regressions and bins that stand in for means given some columns.
         proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.
@@ -152,7 +153,8 @@ def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> T
             )
             for a in arrays
         ]
-    return examine("likelihood", arrays, operator.kernel.reaches_worst)
+    lined_up = u[chosen] if arrays[0].shape == u[chosen].shape else None
+    return examine("likelihood", arrays, operator.kernel.reaches_worst, lined_up)
 
 
 def assess(plan: Plan, policy: Policy, doubts: tuple[Doubt, Doubt], workers: Workers) -> Assessment:
@@ -239,7 +241,9 @@ class _Assessor:
     def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
         arrays = [self.weights, self.baseline, self.influence]
         own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
-        return examine("prior", own, self.outer.kernel.reaches_worst), own[2][0]
+        u = self.found.risks
+        u = u if index is None else np.bincount(index, self.baseline * u) / own[1][0]
+        return examine("prior", own, self.outer.kernel.reaches_worst, u[None]), own[2][0]
 
     def _likelihood_tail(self) -> Tail:
         tail: Tail = self._over(_inner_tail, [self.plan.block_of(self.weights.argmax())])[0]
