@@ -127,7 +127,8 @@ def rows(store, small):
         ),
     }
     for name, (doubt, library, peer) in cases.items():
-        work = f"{type(store).__name__.lower()}, {store.top + 1:,} states × {ACTIONS} × {OUTCOMES}, {name}"
+        size = f"{store.top + 1:,} states × {ACTIONS} × {OUTCOMES}"
+        work = f"{type(store).__name__.lower()}, {size}, {name}"
         against = f"modified policy iteration in {library}"
         ours = timed(functools.partial(with_knightian, store, doubt), warm=True)
         try:
