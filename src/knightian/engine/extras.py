@@ -74,7 +74,8 @@ def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
 def lottery_gain(job: Job, answer: Answer) -> float | None:
     space, fit = job.problem.payoff.space, answer.fit
     options = space.options(100)
-    if options is None or job.problem.layers.acted or job.problem.rule is not None:
+    problem = job.problem
+    if options is None or problem.layers.acted or problem.rule is not None or problem.constrained:
         return None
     if all(doubt.trusting for doubt in job.doubts):
         return 0.0

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.engine import grids, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
@@ -31,7 +32,8 @@ _ROUNDING_SCALE = 2e-8
 @dataclass(frozen=True)
 class Answer:
     """`valued` is `None` where the fit's points are exact, so that it needs no second look.
-    `hemmed` says that the decision lies on the edge of ruin, or may."""
+    `hemmed` says that the decision lies on the edge of ruin, or may. `prices` works out the shadow
+    prices of each constraint's rows."""
 
     policy: Policy
     fit: Fit | None
@@ -39,6 +41,7 @@ class Answer:
     gap: Callable[[], float | None]
     ending: Ending = "finished"
     hemmed: bool = False
+    prices: Callable[[], list[Array]] | None = None
 
     @property
     def value(self) -> float:

@@ -14,6 +14,7 @@ from knightian.model.functions import Columns
 from knightian.model.policies import Policy
 from knightian.model.rules import Linear
 from knightian.model.signals import Basis, Cells, Levels, Signal, Trend, is_label
+from knightian.model.stages import Staged
 
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
@@ -62,6 +63,8 @@ def _check_rule(block: Block, policy: Policy, prior: Array) -> None:
     columns, weights = _scenarios(block, block.recipe.problem.observed, prior)
     likely = weights > (0 if block.recipe.exact else 1e-10)
     if likely.any():
+        # A recourse that fails a constraint is reported, as any other breach of one is.
+        policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
         policy.actions({name: values[likely] for name, values in columns.items()}, 1, strict=True)
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
+from knightian.engine.constrained import routes
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_of, best_rule, refuges
 from knightian.engine.safety import safely, touches
@@ -19,6 +20,8 @@ from knightian.objective.progress import OutOfTime, Progress
 
 def steered(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Answer:
     """`hint` is the answer to a like problem. The user's `start` is a hint, and also a floor."""
+    if job.problem.constrained:
+        return routes.constrained(job, hint, start, steered)
     rivals = [start] if start is not None and _is_allowed(job, start) else []
     progress = Progress(job.time_limit)
     try:

@@ -1,4 +1,4 @@
-"""A set of actions cut down by linear limits that were not the user's."""
+"""A set of actions cut down by linear limits that were not given with it."""
 
 import copy
 
@@ -6,16 +6,20 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.space import Space
+from knightian.model.space import Space, pulled_in
 
 
-def fenced(space: Space, rows: Array, least: Array) -> Space:
-    """The actions that also have `rows·x ≥ least`. It raises `InputError` if there are none."""
+def fenced(space: Space, rows: Array, least: Array, equal: Array = False) -> Space:
+    """The actions that also have `rows·x ≥ least`, or = in the rows that are `equal`. It raises
+    `InputError` if there are none."""
+    equal = np.broadcast_to(equal, least.shape)
+    most = np.where(equal, least, np.inf)
     from_one = (rows != 0).sum(-1) == 1
     with np.errstate(all="ignore"):
         ends = least[from_one, None] / rows[from_one] + 0.0
-    low = np.where(rows[from_one] > 0, ends, -np.inf).max(0, initial=-np.inf)
-    high = np.where(rows[from_one] < 0, ends, np.inf).min(0, initial=np.inf)
+    both = equal[from_one, None] & (rows[from_one] != 0)
+    low = np.where(both | (rows[from_one] > 0), ends, -np.inf).max(0, initial=-np.inf)
+    high = np.where(both | (rows[from_one] < 0), ends, np.inf).min(0, initial=np.inf)
     low, high = (
         np.where(space.integer, f(end), end) for f, end in ((np.ceil, low), (np.floor, high))
     )
@@ -28,10 +32,10 @@ def fenced(space: Space, rows: Array, least: Array) -> Space:
         own = left & ((part != 0).sum(-1) == (rows != 0).sum(-1))
         action.matrix = np.vstack([action.matrix, part[own]])
         action.lower = np.r_[action.lower, least[own]]
-        action.upper = np.r_[action.upper, np.full(own.sum(), np.inf)]
+        action.upper = np.r_[action.upper, most[own]]
         left &= ~own
     narrower = Space(actions)
-    return _Joint(narrower, rows[left], least[left]) if left.any() else narrower
+    return _Joint(narrower, rows[left], least[left], most[left]) if left.any() else narrower
 
 
 def spans_actions(space: Space, row: Array) -> bool:
@@ -41,20 +45,22 @@ def spans_actions(space: Space, row: Array) -> bool:
 class _Joint(Space):
     """With limits on several actions together, which no one of them can hold."""
 
-    def __init__(self, space: Space, rows: Array, least: Array) -> None:
+    def __init__(self, space: Space, rows: Array, least: Array, most: Array) -> None:
         super().__init__(space.actions)
-        self._rows, self._least, self._plain = rows, least, False
+        self._rows, self._least, self._most, self._plain = rows, least, most, False
         self.matrix = np.vstack([self.matrix, rows])
         self.lower = np.r_[self.lower, least]
-        self.upper = np.r_[self.upper, np.full(len(least), np.inf)]
+        self.upper = np.r_[self.upper, most]
         self.centre = self._find_centre()
 
     def within(self, low: Array, high: Array) -> Space:
-        return _Joint(super().within(low, high), self._rows, self._least)
+        return _Joint(super().within(low, high), self._rows, self._least, self._most)
 
     def repair(self, x: Array, whole: bool = True) -> Array:
         x = super().repair(x, False)
-        if hasattr(self, "_rows"):
+        if hasattr(self, "_rows") and (self._least == self._most).any():
+            x = np.where(self.unordered, x, pulled_in(x, self, self.centre))
+        elif hasattr(self, "_rows"):
             step = np.where(self.unordered, 0, x - self.centre)
             room, move = self._least - self._rows @ self.centre, step @ self._rows.T
             with np.errstate(all="ignore"):

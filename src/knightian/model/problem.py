@@ -11,6 +11,7 @@ from knightian.backend import arithmetic
 from knightian.errors import InputError
 from knightian.model import tables
 from knightian.model.actions import Action
+from knightian.model.constraints import Limit, bound_limits
 from knightian.model.functions import Function, unknown_name
 from knightian.model.keeping import Keeper
 from knightian.model.layers import Layers, build_layers
@@ -19,6 +20,7 @@ from knightian.model.payoff import Payoff
 from knightian.model.rules import Linear, Rule
 from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
+from knightian.model.stages import Sight, listed_names, sight_of
 from knightian.model.tables import Origin
 
 
@@ -28,15 +30,20 @@ class Problem:
 
     Args:
         prior, likelihood: each a mapping of name to variable, or a table of joint draws.
-        observed: the names that the rule sees before it acts.
+        observed: the names that the rule sees before it acts, or a mapping from each action to
+            the names that it sees. An action that is not in the mapping sees nothing.
         actions: name to `Choice`, `Interval` or `Simplex`.
         prize: an optional function of actions and data, which `utility` then gets as `prize`.
         utility: a function of any of the names. Larger is better.
         rule: `Linear()`, `Spline()` or `Rule(...)`. Left out, the best of all rules is sought.
+        constraints: a list of `Always` and `Expected`, or a mapping that names them.
     """
 
     layers: Layers
     observed: tuple[str, ...]
+    # What each action sees, if that was said action by action. `observed` then holds all of it.
+    sight: Sight | None
+    limits: tuple[Limit, ...]
     actions: Mapping[str, Action]
     payoff: Payoff
     rule: Linear | Rule | None
@@ -53,18 +60,18 @@ class Problem:
         *,
         prior: Any = None,
         likelihood: Any = None,
-        observed: Iterable[str] = (),
+        observed: Iterable[str] | Mapping[str, Iterable[str]] = (),
         actions: Mapping[str, Action] | None = None,
         prize: Callable[..., Any] | None = None,
         utility: Callable[..., Any] | Function,
         rule: Linear | Rule | None = None,
+        constraints: Any = (),
     ) -> None:
         if not isinstance(actions, Mapping | None):
             raise InputError("actions must be a mapping, such as {'order': kn.Interval(0, 100)}.")
         actions = dict(actions or {})
-        observed = (
-            (observed,) if isinstance(observed, str) else tuple(dict.fromkeys(observed or ()))
-        )
+        sight = sight_of(observed, actions)
+        observed = listed_names(observed if sight is None else sum(sight.values(), ()))
         with arithmetic():
             layers = build_layers(prior, likelihood, list(actions))
         layers.check_use((), observed)
@@ -83,12 +90,16 @@ class Problem:
             raise InputError("rule must be kn.Linear(), kn.Spline(), kn.Rule(...) or left out.")
         if isinstance(rule, Rule):
             rule.bind(observed)
-        function = _utility(utility, prize, [*actions, *layers.names, *layers.faults])
-        layers.check_use(function.names)
-        refuse_crossed(function, layers.prior + layers.likelihood, layers.axes, actions)
+        known = [*actions, *layers.names, *layers.faults]
+        function, limits = _utility(utility, prize, known), bound_limits(constraints, known)
+        for own in (function, *(limit.function for limit in limits)):
+            layers.check_use(own.names)
+            refuse_crossed(own, layers.prior + layers.likelihood, layers.axes, actions)
         vars(self).update(
             layers=layers,
             observed=observed,
+            sight=sight,
+            limits=limits,
             actions=MappingProxyType(actions),
             payoff=Payoff(space, function),
             rule=rule,
@@ -98,11 +109,12 @@ class Problem:
             _arguments={
                 "prior": _frozen(prior),
                 "likelihood": _frozen(likelihood),
-                "observed": observed,
+                "observed": observed if sight is None else sight,
                 "actions": actions,
                 "prize": prize,
                 "utility": utility,
                 "rule": rule,
+                "constraints": copy.copy(constraints),
             },
         )
         vars(self)["_source"] = _Source.of(
@@ -113,7 +125,7 @@ class Problem:
         raise AttributeError("A Problem is immutable. Use problem.replace(...) for a changed copy.")
 
     def __getattr__(self, name: str) -> Any:
-        if name in {"prior", "likelihood", "prize", "utility"}:
+        if name in {"prior", "likelihood", "prize", "utility", "constraints"}:
             return self._arguments[name]
         raise AttributeError(name)
 
@@ -125,10 +137,31 @@ class Problem:
 
     def __repr__(self) -> str:
         prior, likelihood = ([n for v in layer for n in v.names] for layer in self.layers.both)
+        observed = {k: list(own) for k, own in (self.sight or {}).items() if own}
+        limits = f", constraints={[limit.name for limit in self.limits]}" if self.limits else ""
         return (
-            f"Problem(prior={prior}, likelihood={likelihood}, observed={list(self.observed)}, "
-            f"actions={list(self.actions)})"
+            f"Problem(prior={prior}, likelihood={likelihood}, "
+            f"observed={observed or list(self.observed)}, actions={list(self.actions)}{limits})"
         )
+
+    @property
+    def constrained(self) -> bool:
+        """Whether it has constraints or stages, which tie its scenarios or its actions together."""
+        return bool(self.limits or (self.sight and self.observed))
+
+    def sees(self, action: str) -> tuple[str, ...]:
+        return self.observed if self.sight is None else self.sight[action]
+
+    def unconstrained(self) -> "Problem":
+        """The problem without its constraints, in which every action sees all that any does."""
+        return self._with(limits=(), sight=None)
+
+    def _sight_with(self, observed: tuple[str, ...]) -> Sight | None:
+        """Every action loses the names that are no longer observed, and gains the new ones."""
+        return self.sight and {
+            action: tuple(n for n in observed if n in own or n not in self.observed)
+            for action, own in self.sight.items()
+        }
 
     def _with(self, **attributes: Any) -> "Problem":
         other = copy.copy(self)
@@ -153,6 +186,7 @@ class Problem:
         return own._with(
             layers=replace(own.layers, prior=prior, likelihood=likelihood),
             payoff=Payoff(own.payoff.space, own.payoff.utility.fresh()),
+            limits=tuple(limit.fresh() for limit in own.limits),
             origin=origin,
             keeper=keeper,
         )
@@ -165,16 +199,16 @@ class Problem:
 
     def with_layers(self, layers: Layers, observed: tuple[str, ...] | None = None) -> "Problem":
         """The same decision over other variables of the same names."""
-        return self._with(layers=layers, observed=self.observed if observed is None else observed)
+        observed = self.observed if observed is None else observed
+        return self._with(layers=layers, observed=observed, sight=self._sight_with(observed))
 
     def with_payoff(self, payoff: Payoff) -> "Problem":
         return self._with(payoff=payoff)
 
     def with_rule(self, rule: Linear) -> "Problem":
         """The same problem, with a form for a rule in those observed names that are not hidden."""
-        return self._with(
-            rule=rule, observed=tuple(n for n in self.observed if not n.startswith("_"))
-        )
+        observed = tuple(n for n in self.observed if not n.startswith("_"))
+        return self._with(rule=rule, observed=observed, sight=self._sight_with(observed))
 
     def replace(self, **arguments: Any) -> "Problem":
         """A copy with these of the constructor's arguments changed."""
@@ -195,10 +229,12 @@ class Problem:
         if not values:
             return self
         observed = tuple(name for name in self.observed if name not in values)
+        sight = self._sight_with(observed)
         return self._with(
             layers=self.layers.given(values),
             observed=observed,
-            _arguments=self._arguments | {"observed": observed},
+            sight=sight,
+            _arguments=self._arguments | {"observed": sight or observed},
             _source=self._source,
         )
 
@@ -276,7 +312,8 @@ class Problem:
             self._current().origin.psa, wtp, self.origin.relative_to
         )
         source = self._source and _Source.of(partial(self.at_wtp, wtp), *self._source.data)
-        return Problem(**arguments)._with(origin=origin, _source=source)
+        other = Problem(**arguments, constraints=self.constraints)
+        return other._with(origin=origin, _source=source)
 
 
 class _Source(NamedTuple):

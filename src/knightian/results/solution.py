@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt
@@ -15,8 +16,10 @@ from knightian.model.finite import as_array
 from knightian.model.functions import unknown_name
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
+from knightian.model.stages import Staged
 from knightian.model.tables import Origin
 from knightian.objective.sampling_error import Tail
+from knightian.results.standings import Standing, as_frame
 from knightian.results.worst_case import WorstCase
 
 if TYPE_CHECKING:
@@ -88,6 +91,18 @@ class Solution:
         return tuple(self._get("tails"))
 
     @property
+    def standings(self) -> tuple[Standing, ...]:
+        """The rows of `constraints`, with which side each bound is on and any remark."""
+        return tuple(self._get("standings")) if "standings" in self.deferred else ()
+
+    @property
+    def constraints(self) -> pd.DataFrame:
+        """A row for each constraint, or each element of one: its `value`, the nearer `bound`, the
+        `shadow_price` that easing it by one unit would gain, the `violation` if it is broken, and
+        the `error` of its value."""
+        return as_frame(self.standings)
+
+    @property
     def bayes(self) -> "Solution":
         """The solution at full trust."""
         bayes: Solution = self._get("bayes") or self
@@ -129,16 +144,22 @@ class Solution:
         return self.deferred["risk"](theta)
 
     def decide(self, /, **observed: Any) -> dict[str, Any]:
-        """The action for these signals. Arrays in, arrays out."""
+        """The action for these signals. Arrays in, arrays out. Of actions in stages, it returns
+        those that see no more than it is given."""
         labels = self._get("labels") if self.problem is None else self.problem.layers.labels
-        columns, depth = lined_up(by_label(observed, labels), self.observed, "decide")
+        policy, shapes = self.policy, self.observed
+        if isinstance(policy, Staged) and (known := policy.seeing(observed)).space.size:
+            policy, shapes = known, {name: own for name, own in shapes.items() if name in observed}
+            for name in observed.keys() - shapes.keys():
+                raise unknown_name("decide got", name, list(self.observed))
+        columns, depth = lined_up(by_label(observed, labels), shapes, "decide")
         with arithmetic():
-            actions = self.policy.actions(columns, depth or 1, strict=True)
+            actions = policy.actions(columns, depth or 1, strict=True)
         shape = np.broadcast_shapes(
             (1,), *(values.shape[: depth or 1] for values in columns.values())
         )
         actions = np.broadcast_to(actions, shape + actions.shape[-1:]).copy()
-        return self.policy.space.present(actions if depth else actions[0])
+        return policy.space.present(actions if depth else actions[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `load` reads back as a rule that still decides."""

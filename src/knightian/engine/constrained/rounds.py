@@ -1,0 +1,310 @@
+"""Fit on the points in hand, check the answer on points of its own, and go round again.
+
+Each constraint on a mean has its own points, which follow its own worst case. What they still miss
+is carried into the next fit as a shift of its bound, and a scenario that breaks a constraint joins
+the fit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.engine import grids, safety, signals
+from knightian.engine.constrained import derived, scenarios
+from knightian.engine.constrained.arrangement import Arrangement, first_guess
+from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
+from knightian.engine.constrained.fitting import Averaged, Demand, Fitted, Fitting
+from knightian.engine.constrained.layout import seeing
+from knightian.engine.constrained.recourse import filled
+from knightian.engine.constrained.scenarios import Flat
+from knightian.engine.constrained.standings import unmet
+from knightian.engine.job import Job, Valued
+from knightian.engine.loop import Answer, refuges
+from knightian.errors import BreakdownError, ConvergenceError
+from knightian.integration.plan import Plan
+from knightian.integration.support import Support
+from knightian.model.functions import Columns
+from knightian.model.policies import Constant, Policy
+from knightian.model.signals import Axis
+from knightian.objective.forms import Given
+from knightian.objective.objective import Objective
+from knightian.solvers.constrained.deadline import Deadline
+from knightian.solvers.constrained.measures import Quantile
+
+# The points follow the decision for this many rounds at most: with quadrature, and with samples,
+# whose noise would otherwise never let it settle. Then only the shifts change.
+_MOST_MOVES, _MOST_ROUNDS = (8, 3), 30
+# The share of a margin's spread over which a chance is smoothed in each round. Quadrature resolves
+# any, and the bias falls with its square. Samples and draws need enough of their number within it.
+_BLURS = (0.3, 0.1, 0.03, 0.01)
+_SAMPLED_BLUR, _DRAWN_BLUR = 0.1, 0.15
+
+
+def is_smoothed(check: Check, arrangement: Arrangement) -> bool:
+    """Whether it is a chance that jumps as a number moves. In a lottery's chances it is linear."""
+    space = arrangement.working
+    numeric = any(
+        not (space.lottery | space.unordered)[space.slices[k]].any() for k in check.actions
+    )
+    return isinstance(check, OnAverage) and numeric and check.is_chance
+
+
+class Rounds:
+    def __init__(self, arrangement: Arrangement, deadline: Deadline) -> None:
+        self.arrangement, self.deadline = arrangement, deadline
+        self.job, self.checks = arrangement.job, arrangement.checks
+        self.anchors: tuple[Policy, ...] = ()
+        self.axes: tuple[Axis, ...] = ()
+        self.moves = 0
+        self.extra: dict[Check, list[Columns]] = {}
+        # For each row of a check: its shift, its margin of safety, and a chance's bandwidth.
+        self.shifts, self.cushions, self.widths = (
+            {check: np.zeros(len(check.bound)) for check in self.checks} for _ in range(3)
+        )
+
+    def _plan(self, job: Job) -> Plan:
+        if not self.moves or job.recipe.exact:
+            recipe = scenarios.rough(job, self.anchors[0])
+        else:
+            recipe = replace(
+                job.recipe, anchors=self.anchors[: 1 if job.sampled else 2], checked=False
+            )
+        if self.axes:
+            recipe = replace(
+                recipe,
+                axes=self.axes,
+                checked=False,
+                tolerance=max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3),
+            )
+        try:
+            return job.plan(recipe)
+        except BreakdownError:
+            # The worst case runs off at this decision, and wide points show a solver as much.
+            return job.plan(replace(recipe, strict=False, wide=4096.0))
+
+    def _flat(self, job: Job, plan: Plan) -> Flat:
+        flat = scenarios.flattened(job, plan)
+        if self.arrangement.recourse is None:
+            return flat
+        return flat._replace(columns=filled(flat.columns, self.arrangement.derived))
+
+    def _averaged(self, job: Job, plan: Plan, flat: Flat | None = None) -> Averaged:
+        objective = Objective(plan, Given(self.anchors[0]), job.doubts, job.workers)
+        return Averaged(job.problem.payoff.utility, flat or self._flat(job, plan), objective)
+
+    def _always(self, check: Everywhere, utility: Averaged) -> Demand:
+        if self.arrangement.takes_recourse(check) or not check.variables:
+            columns = utility.flat.columns
+        elif self.axes:
+            columns = scenarios.flattened(check.carrier, self._plan(check.carrier)).possible
+        else:
+            columns = check.points(self.anchors[0])
+        if extra := self.extra.get(check):
+            extra = [
+                filled(own, self.arrangement.derived) if self.arrangement.recourse else own
+                for own in extra
+            ]
+            columns = scenarios.joined([{k: own[k] for k in extra[0]} for own in (columns, *extra)])
+        return Demand(check, columns)
+
+    def _expected(self, check: OnAverage, row: int, utility: Averaged) -> Demand:
+        job = placing = check.row_job(row)
+        blur, atoms = 0.0, False
+        if is_smoothed(check, self.arrangement):
+            margin = check.margin(row)
+            assert margin is not None
+            kinds = Support(job.problem, job.recipe.census).kinds(
+                [*check.variables, *job.problem.observed]
+            )
+            atoms = not job.sampled and "continuous" not in kinds
+            blur = max(_BLURS[min(self.moves, len(_BLURS) - 1)], _SAMPLED_BLUR * job.sampled)
+            blur, job = _DRAWN_BLUR if atoms else blur, check.job_with(margin)
+            if not atoms and (width := blur * self.widths[check][row]):
+                placing = check.job_with(derived.blurred(margin, width))
+        if self.arrangement.takes_recourse(check) and not placing.recipe.exact:
+            # The recourse is fitted scenario by scenario, so these must be the utility's.
+            own = self._averaged(job, utility.objective.plan, utility.flat)
+        else:
+            own = self._averaged(job, self._plan(placing))
+        return Demand(check, own.flat.columns, row, own, blur, atoms)
+
+    def _laid(self) -> Fitting:
+        job, groups = self.job, self.arrangement.groups
+        smooth = {
+            (s.name, s.component): s for g in groups for s in signals.continuous(seeing(job, g))
+        }
+        if smooth and not self.axes:
+            self.axes = grids.grid(job, self._plan(job), list(smooth.values()))
+        plan = self._plan(job)
+        utility, demands = self._averaged(job, plan), []
+        for check in self.checks:
+            if isinstance(check, Everywhere):
+                demands.append(self._always(check, utility))
+            elif isinstance(check, OnAverage):
+                demands += [self._expected(check, row, utility) for row in range(len(check.bound))]
+        return Fitting(self.arrangement, plan, utility, demands, self.deadline)
+
+    def _fit(self, fitting: Fitting, hint: Policy | None) -> Fitted:
+        fitting.demands = [
+            self._always(own.check, fitting.utility)
+            if isinstance(own.check, Everywhere) and own.check in self.extra
+            else own._replace(
+                shift=self.shifts[own.check][own.row] + self.cushions[own.check][own.row]
+            )
+            for own in fitting.demands
+        ]
+        return fitting.best(hint)
+
+    def _corrected(
+        self, demand: Demand, fit: Fitted, number: int, reading: Reading, frozen: bool
+    ) -> bool:
+        """Carry what the points missed into the next fit. It returns whether the row is settled."""
+        check, row, part = demand.check, demand.row, fit.parts[number]
+        assert isinstance(check, OnAverage) and part is not None and part.measure is not None
+        true, slack = reading.levels[row], reading.levels[row] - check.bound[row]
+        if demand.atoms or check.row_job(row).recipe.exact or true == -np.inf:
+            return not check.broken(reading)[row]
+        values, rate = part.values(fit.reached.z)[0], 1.0
+        if isinstance(quantile := part.measure, Quantile):
+            self.widths[check][row] = quantile.spread(values)
+            if 0 < (level := check.level(row, true)) < 1 and quantile.bandwidth:
+                self.shifts[check][row], rate = quantile.reached(values, level, 0.0)
+            frozen = frozen or self.moves >= len(_BLURS)
+        elif frozen:
+            self.shifts[check][row] = part.measure.at(values, 0.0).value - true
+        noise = reading.errors[row] + reading.allowed[row]
+        if check.broken(reading)[row]:
+            if frozen and -slack <= 3 * noise and not check.equal[row]:
+                self.cushions[check][row] += (noise / 4 - slack) / rate
+            return False
+        slack -= self.cushions[check][row] * rate
+        return not fit.prices[number].any() or slack <= 2 * noise + self._allowed(check, row)
+
+    def _allowed(self, check: OnAverage, row: int) -> float:
+        """The slack that is within the tolerance."""
+        return float(check.row_job(row).recipe.tolerance * (0.1 if check.is_chance else 0.0))
+
+    def _is_met(self, fitting: Fitting, fit: Fitted, frozen: bool) -> tuple[bool, bool]:
+        """Whether the constraints hold, and whether they are also as tight as they should be."""
+        met = settled = True
+        for check in self.checks:
+            reading = check.read(fit.policy)
+            broken = check.broken(reading)
+            met &= not broken.any()
+            if isinstance(check, Everywhere) and broken.any():
+                sure = check.shortfalls(reading) > scenarios.ENDLESS * (1 + reading.allowed / 1e-8)
+                if sure.any():
+                    raise unmet([check], fit.policy, True)
+                self.extra.setdefault(check, []).append(scenarios.rows_of(reading.where, broken))
+            for number, demand in enumerate(fitting.demands):
+                if demand.check is check and isinstance(check, OnAverage):
+                    settled &= self._corrected(demand, fit, number, reading, frozen)
+        return met, met and settled
+
+    def answer(self, hint: Policy | None) -> Answer:
+        job, space = self.job, self.arrangement.space
+        first = Constant(
+            space,
+            space.repair(self.arrangement.from_working(first_guess(self.arrangement.working)[0])),
+        )
+        self.anchors = (next(filter(job.hazards.spare, chain([first], refuges(space))), first),)
+        fitting, frozen, before = self._laid(), False, -np.inf
+        exact = job.recipe.exact
+        best: tuple[Valued, Fitting, Fitted] | None = None
+        for number in range(_MOST_ROUNDS):
+            fit = self._fit(fitting, hint)
+            if fit.reached.value == -np.inf and fit.reached.violation == np.inf:
+                job.value(fit.policy, job.recipe)  # It names the ruin, or the fault.
+            if not fit.reached.feasible and (exact or number > len(_BLURS)):
+                break
+            if len(self.arrangement.groups) == 1 and self.arrangement.recourse is None:
+                safety.check(job, fit.policy)
+            valued = self._valued(fit)
+            # On exact points the fit has met every constraint itself, but for a comparison's rounding.
+            sure = exact and not any(own.atoms for own in fitting.demands)
+            met, settled = (True, True) if sure else self._is_met(fitting, fit, frozen)
+            value = -np.inf if valued is None else valued.value
+            if valued is not None and met:
+                if best is None or settled or value > best[0].value:
+                    best = valued, fitting, fit
+                still = abs(value - before) <= job.allowed(valued) + valued.assessment.numerical
+                if (
+                    exact
+                    or self.deadline.expired
+                    or (
+                        settled and (frozen or (still and self.moves >= self._least_moves(fitting)))
+                    )
+                ):
+                    break
+            if exact:
+                break
+            hint, before = fit.policy, value
+            if not frozen:
+                self.anchors, self.moves = (
+                    (fit.policy, *self.anchors[: self.moves > 0]),
+                    self.moves + 1,
+                )
+                fitting = self._laid()
+                frozen = self.moves >= _MOST_MOVES[job.sampled]
+        if best is None:
+            raise self._failure(fit)
+        return self._answer(*best)
+
+    def _least_moves(self, fitting: Fitting) -> int:
+        smoothed = any(own.blur and not own.atoms for own in fitting.demands)
+        return len(_BLURS) - 1 if smoothed and not self.job.sampled else 1
+
+    def _valued(self, fit: Fitted) -> Valued | None:
+        """The first fits are on points that may not show a breakdown."""
+        try:
+            return self.job.value(fit.policy, self.job.recipe, grow=self.moves > 0)
+        except BreakdownError:
+            if self.job.recipe.exact or self.moves >= len(_BLURS):
+                raise
+            return None
+
+    def _failure(self, fit: Fitted) -> Exception:
+        if fit.reached.feasible and not self.job.recipe.exact:
+            return ConvergenceError(
+                f"The constraints were still not met after {_MOST_ROUNDS} rounds of refining their "
+                f"integrals. Raise tolerance, or give draws. {unmet(self.checks, fit.policy, False)}"
+            )
+        return unmet(self.checks, fit.policy, fit.convex and not fit.reached.stalled, fit.nearest)
+
+    def _answer(self, valued: Valued, fitting: Fitting, fit: Fitted) -> Answer:
+        def gap() -> float | None:
+            bound = None if self.axes else fit.bound()
+            value = valued.value if self.job.recipe.exact else fit.reached.value
+            return None if bound is None else max(bound - value, 0.0)
+
+        ending = (
+            "stopped" if self.deadline.met else "stalled" if fit.reached.stalled else "finished"
+        )
+
+        def prices() -> list[Array]:
+            return prices_by_check(
+                self.checks, fitting.demands, (fit.sharper() if fit.sharper else fit).prices
+            )
+
+        return Answer(fit.policy, None, self.job.accepted(valued), gap, ending, prices=prices)  # type: ignore[arg-type]
+
+
+def prices_by_check(
+    checks: Sequence[Check], demands: Sequence[Demand], prices: list[Array]
+) -> list[Array]:
+    found = []
+    for check in checks:
+        own = np.concatenate([p for d, p in zip(demands, prices, strict=True) if d.check is check])
+        space = check.job.problem.payoff.space
+        # Whole numbers move in steps, and a lottery's outcomes are in or out.
+        moving = np.concatenate(
+            [~space.integer[space.slices[k]] for k in check.actions] or [[True]]
+        )
+        played = isinstance(check, Everywhere) and any(
+            space.lottery[space.slices[k]].any() for k in check.actions
+        )
+        found.append(own if moving.any() and not played else np.full(len(check.bound), np.nan))
+    return found

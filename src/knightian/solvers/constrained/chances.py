@@ -1,0 +1,135 @@
+"""Chance constraints on finitely many scenarios, where the chance is a staircase.
+
+A smooth quantile says which scenarios to give up. The rest must then hold, which is an ordinary
+program, and single scenarios are exchanged for as long as that gains.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.solvers.constrained.interior import MET, Reached
+from knightian.solvers.constrained.measures import Quantile
+from knightian.solvers.constrained.program import Part, Program
+from knightian.solvers.constrained.terms import Affine
+from knightian.trace.margins import SURE
+
+# Exchanges are tried until their programs have had this many scenarios in all, or these many.
+_EFFORT, _MOST_EXCHANGES = 2e4, 40
+# A margin is held this share of its size above 0, so that rounding cannot turn its comparison.
+_CUSHION = 1e-10
+# A sum of chances may be off by this much.
+_ROUNDING = 1e-12
+
+Solver = Callable[[Program, Array, Array], Reached]
+
+
+class Kept(NamedTuple):
+    """The answer to a `program` in which each chance has become rows for the scenarios `kept`."""
+
+    reached: Reached
+    program: Program
+    kept: dict[int, Array]
+
+
+def is_ordered(part: Part) -> bool:
+    """Whether the scenarios rank alike under every action, so that there is nothing to search."""
+    return isinstance(part.term, Affine) and part.term.matrix.shape[1] == len(part.index) == 1
+
+
+def _enough(part: Part, order: Array) -> Array:
+    """The fewest scenarios, in this order, that make up the chance."""
+    quantile = part.measure
+    assert isinstance(quantile, Quantile)
+    rank = np.full(len(quantile.baseline), np.inf)
+    rank[order] = np.arange(len(order))
+    low, high = -1, len(order)
+    while high - low > 1:
+        middle = (low + high) // 2
+        met = quantile.chance.at(1.0 * (rank < middle), 0.0).value >= quantile.level - _ROUNDING
+        low, high = (low, middle) if met else (middle, high)
+    return order[:high]
+
+
+def _ranked(part: Part, z: Array) -> Array:
+    assert part.measure is not None
+    margins = np.broadcast_to(part.values(z)[0], part.measure.baseline.shape)
+    order = np.argsort(-margins, kind="stable")
+    return order[part.measure.baseline[order] > 0]
+
+
+def _holding(part: Part, kept: Array, z: Array, cushion: float) -> tuple[Part, Array]:
+    assert part.measure is not None
+    margins = np.broadcast_to(part.values(z)[0], part.measure.baseline.shape)
+    rows = kept[margins[kept] < SURE / 2]
+    rows = rows[[margins[rows].argmin()]] if is_ordered(part) and len(rows) else rows
+    if not len(rows):
+        return Part(
+            Affine(np.ones((1, 1)), np.zeros((1, 1, part.index.shape[1]))), part.index[:1]
+        ), rows
+
+    def some(array: Array) -> Array:
+        return array[rows] if np.ndim(array) and len(array) > 1 else array
+
+    crowd = np.minimum(some(part.crowd), len(rows))
+    bound = cushion * part.sizes[0]
+    return Part(
+        part.term.take(rows),
+        some(part.index),
+        None,
+        bound,
+        False,
+        some(part.mass),
+        crowd,
+        part.give,
+    ), rows
+
+
+def settled(program: Program, chances: list[int], smooth: Reached, solver: Solver) -> Kept:
+    """`chances` are the places of such limits, and `smooth` the answer with their quantiles."""
+    limits = program.limits
+
+    def attempt(kept: dict[int, Array], near: Reached) -> tuple[Kept, dict[int, Array]]:
+        for cushion in [0.0] * bool((program.whole & program.free).any()) + [_CUSHION]:
+            held = {i: _holding(limits[i], kept[i], near.z, cushion) for i in chances}
+            own = replace(program, limits=tuple(held.get(i, (p,))[0] for i, p in enumerate(limits)))
+            reached = solver(own, near.z, near.lengths)
+            if all(part.values(reached.z).min() >= 0 for part, _ in held.values()):
+                break
+        return Kept(reached, own, {i: rows for i, (_, rows) in held.items()}), kept
+
+    def exchanges(best: Kept, kept: dict[int, Array]) -> Iterator[dict[int, Array]]:
+        """First the scenarios that suit the answer best, and then those without a dear one."""
+        ranks = {i: _ranked(limits[i], best.reached.z) for i in chances}
+        yield {i: _enough(limits[i], ranks[i]) for i in chances}
+        prices = {i: best.reached.prices[i] for i in chances if not is_ordered(limits[i])}
+        dear = [
+            (-price, i, row)
+            for i in prices
+            for price, row in zip(prices[i], best.kept[i], strict=False)
+            if price > MET**0.5 * prices[i].max()
+        ]
+        for _, i, row in sorted(dear):
+            yield kept | {i: _enough(limits[i], np.r_[ranks[i][ranks[i] != row], row])}
+
+    def key(kept: dict[int, Array]) -> bytes:
+        return b"|".join(np.sort(own).tobytes() for own in kept.values())
+
+    best, kept = attempt(
+        {i: _enough(limits[i], _ranked(limits[i], smooth.z)) for i in chances}, smooth
+    )
+    tried, waiting = {key(kept)}, exchanges(best, kept)
+    most = min(_EFFORT // max(sum(map(len, kept.values())), 1) + 2, _MOST_EXCHANGES)
+    while len(tried) <= most and best.reached.rows and (other := next(waiting, None)) is not None:
+        if program.progress.stops(best.reached.feasible):
+            break
+        if key(other) not in tried:
+            tried.add(key(other))
+            own = attempt(other, best.reached)[0]
+            if own.reached.rank > best.reached.rank:
+                best, kept = own, other
+                waiting = exchanges(best, kept)
+    return best

@@ -1,0 +1,175 @@
+"""One number from a function's values in all the scenarios: T of them, or their quantile."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import Curvature
+from knightian.objective import passes
+from knightian.objective.objective import Objective
+from knightian.trace.margins import SURE
+
+# A logistic curve is 0 or 1 to the last digit this many bandwidths from its middle.
+_SATURATED = 40.0
+# A chance is rounded at its corners, as CVaR has them, by this much.
+_CHANCE_ROUNDING = 1e-7
+# The quantile is found to this share of the bandwidth.
+_PRECISION, _MOST_STEPS = 1e-13, 200
+
+# Minus a Hessian in the scenarios' values: a diagonal, and Σ factor·v·vᵀ over the rows v of some
+# matrices, which may be sparse.
+Bend = tuple[Array, list[tuple[Array, Any]]]
+
+
+class Measured(NamedTuple):
+    """`weights` are the slopes. `ceiling` gives the height of a plane with them that lies above the
+    measure without its rounding."""
+
+    value: float
+    weights: Array
+    bend: Callable[[], Bend]
+    ceiling: Callable[[], float]
+
+
+class Expectation:
+    """The nested T of an objective. `logp` has a row for each of the prior's points, and the
+    scenarios are its entries in order."""
+
+    concave = True
+
+    def __init__(self, objective: Objective, prior: Array, logp: Array) -> None:
+        self.objective, self.prior, self.logp = objective, prior, logp
+        self.baseline = np.exp(prior[:, None] + logp).ravel()
+        self.linear = all(doubt.trusting for doubt in objective.doubts)
+
+    def thinned(self, count: int) -> tuple[Array, "Expectation"]:
+        """About this many of the scenarios, and the same T on those."""
+        rows, width = self.logp.shape
+        few = min(rows, count if width == 1 else int(count**0.5))
+        outer, times = np.unique(passes.resample(np.exp(self.prior), few), return_counts=True)
+        each = count // len(outer) if width > 1 else 1
+        inner = np.array([passes.resample(np.exp(self.logp[row]), each) for row in outer])
+        own = Expectation(self.objective, np.log(times / few), np.full(inner.shape, -np.log(each)))
+        return (outer[:, None] * width + inner).ravel(), own
+
+    def spread(self, values: Array) -> float:
+        """The mean deviation, among the values that an action can change."""
+        weights = np.where(np.abs(values) < SURE / 2, self.baseline, 0)
+        values, weights = np.where(weights > 0, values, 0), weights / (weights.sum() or 1)
+        return float(weights @ np.abs(values - weights @ values))
+
+    def at(self, values: Array, floor: float) -> Measured:
+        u, logp, prior = np.broadcast_to(values, self.baseline.shape), self.logp, self.prior
+        if self.linear:
+            mean = float(self.baseline @ np.where(self.baseline > 0, u, 0))
+            return Measured(mean, self.baseline, lambda: (None, []), lambda: mean)
+        u, doubts = u.reshape(logp.shape), self.objective.doubts
+        outer, inner = self.objective.softened(floor).operators
+        rows = passes.tilt(inner, u, logp)
+        risks = rows.value[:, 0]
+        top = passes.tilt(outer, risks, prior)
+
+        def bend() -> Bend:
+            diagonal, parts = None, []
+            if logp.shape[1] > 1 and not doubts[1].trusting:
+                own = inner.curvature(rows, u, logp)
+                diagonal = (top.weights[:, None] * own.diagonal).ravel()
+                parts += [(-top.weights * c[:, 0], _by_row(e)) for c, e in own.corrections]
+            if len(prior) > 1 and not doubts[0].trusting:
+                across: Curvature = outer.curvature(top, risks, prior)
+                if logp.shape[1] == 1:
+                    diagonal = across.diagonal
+                else:
+                    parts.append((across.diagonal, _by_row(rows.weights)))
+                parts += [
+                    (-c, (e[:, None] * rows.weights).reshape(1, -1)) for c, e in across.corrections
+                ]
+            return diagonal, parts
+
+        def ceiling() -> float:
+            charged = passes.charge(doubts[1], rows.weights, u, logp)
+            return float(passes.charge(doubts[0], top.weights, charged, prior))
+
+        weights = (top.weights[:, None] * rows.weights).ravel()
+        return Measured(float(top.value[0]), weights, bend, ceiling)
+
+
+def _by_row(entries: Array) -> Any:
+    """A matrix with each row's entries at that row's own scenarios."""
+    if len(entries) == 1:
+        return entries
+    from scipy import sparse
+
+    starts = np.arange(len(entries) + 1) * entries.shape[1]
+    return sparse.csr_array((entries.ravel(), np.arange(entries.size), starts))
+
+
+class Quantile:
+    """The margin that is reached with a chance of `level`, in the worst case. A chance constraint
+    holds where that is at least 0, and unlike the chance it has a slope however far away that is.
+
+    The step in the chance is a logistic curve, whose bandwidth is a `share` of the margin's spread
+    (Peña-Ordieres, Luedtke and Wächter).
+    """
+
+    def __init__(self, chance: Expectation, level: float, share: float, ordered: bool) -> None:
+        """It is linear in an action that moves all the margins alike, and so keeps them `ordered`."""
+        self.concave = self.linear = ordered
+        self.chance, self.level, self.share = chance, level, share
+        self.baseline, self.spread = chance.baseline, chance.spread
+        self.bandwidth, self._last = 0.0, 0.0
+
+    def calibrate(self, values: Array) -> None:
+        self.bandwidth = self.share * self.spread(values)
+
+    def _steps(self, values: Array, quantile: float, width: float) -> tuple[Array, Measured]:
+        steps = 1 / (1 + np.exp(np.clip((quantile - values) / width, -_SATURATED, _SATURATED)))
+        return steps, self.chance.at(steps, _CHANCE_ROUNDING)
+
+    def _root(self, values: Array, level: float, width: float) -> float:
+        """Newton's method within a bracket, from the last root."""
+        movable = values[np.abs(values) < SURE / 2]
+        if not len(movable):
+            return float(values.min())
+        low, high = movable.min() - _SATURATED * width, movable.max() + _SATURATED * width
+        quantile, stride = float(np.clip(self._last, low, high)), width
+        for _ in range(_MOST_STEPS):
+            steps, own = self._steps(values, quantile, width)
+            low, high = (quantile, high) if own.value >= level else (low, quantile)
+            move = (own.value - level) * width / (own.weights @ (steps * (1 - steps)) + 1e-300)
+            if min(abs(move), high - low) <= _PRECISION * (width + abs(quantile)):
+                break
+            move, stride = np.clip(move, -stride, stride), 4 * stride
+            quantile = quantile + move if low < quantile + move < high else low / 2 + high / 2
+        self._last = quantile
+        return quantile
+
+    def reached(self, values: Array, level: float, floor: float) -> tuple[float, float]:
+        """The quantile at any level, and how fast the chance falls as the margin rises there."""
+        values, width = np.broadcast_to(values, self.baseline.shape), self.bandwidth + floor
+        quantile = self._root(values, level, width)
+        steps, own = self._steps(values, quantile, width)
+        return quantile, float(own.weights @ (steps * (1 - steps))) / width
+
+    def at(self, values: Array, floor: float) -> Measured:
+        values, width = np.broadcast_to(values, self.baseline.shape), self.bandwidth + floor
+        if not (values > -np.inf).all():
+            return Measured(-np.inf, self.baseline, lambda: (None, []), lambda: -np.inf)
+        quantile = self._root(values, self.level, width)
+        steps, own = self._steps(values, quantile, width)
+        weights = own.weights * steps * (1 - steps) + 1e-300 * self.baseline
+        weights = weights / weights.sum()
+
+        def bend() -> Bend:
+            turn = weights * (2 * steps - 1)
+            factors = np.array([turn.sum(), -0.5, 0.5]) / width
+            if self.linear:
+                return None, []
+            return turn / width, [(factors, np.array([weights, turn + weights, turn - weights]))]
+
+        return Measured(quantile, weights, bend, lambda: quantile)
+
+
+Measure = Expectation | Quantile

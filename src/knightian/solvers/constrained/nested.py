@@ -1,0 +1,92 @@
+"""The utility after the best recourse, as a function of the earlier actions.
+
+With its barrier, each scenario's best merit is smooth and has exact derivatives (Zhao's
+decomposition). So the earlier actions are solved as if there were no recourse, under any doubt.
+"""
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.solvers.constrained.interior import MET
+from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
+from knightian.solvers.constrained.terms import Local, Term
+
+# The share of the barrier's weight that a scenario's last step may promise. The outcome allows for
+# that step, so its own error is of a higher order.
+_CENTRED = 1e-3
+# A foreseen move goes at most this share of the way to a bound.
+_TOWARD_EDGE = 0.9
+# A length falls by no more than this at a time.
+_SHRINKING = 2.0
+
+
+class AfterRecourse(Term):
+    """`earlier` are the coordinates of the earlier actions that are free to move."""
+
+    nested = True
+
+    def __init__(self, recourse: Scenariowise, earlier: Array, chances: Array) -> None:
+        self.recourse, self.earlier, self.chances = recourse, earlier, chances
+        self.concave, self.rounding = recourse.concave, FIRST_ROUNDING
+        self.outcome: Outcome | None = None
+
+    def calibrate(self, actions: Array, lengths: Array) -> Array:
+        recourse, own = self.recourse, self.recourse.own
+        lengths, reached = lengths.copy(), np.abs(recourse.actions[own]) @ self.chances
+        lengths[own] = np.maximum(reached, recourse.lengths[own] / _SHRINKING)
+        lengths = evened(recourse.space, lengths)
+        recourse.centre = recourse.actions[own]
+        recourse.scale[:] = 1
+        recourse.rescaled()
+        return np.atleast_2d(recourse.calibrate(lengths))
+
+    def _move(self, actions: Array) -> None:
+        """Take the earlier actions there, and the recourse along as the last outcome foresees."""
+        recourse, own = self.recourse, self.recourse.own
+        move = actions.T[self.earlier] - recourse.actions[self.earlier]
+        recourse.actions[self.earlier] += move
+        if self.outcome is None:
+            return
+        at, ahead = recourse.actions[own], np.einsum("ken,en->kn", self.outcome.following, move)
+        low, high = (end[own, None] - at for end in (recourse.space.low, recourse.space.high))
+        recourse.actions[own] += np.clip(ahead, _TOWARD_EDGE * low, _TOWARD_EDGE * high)
+
+    def at(self, actions: Array, rounding: float) -> Local:
+        recourse, earlier, size = self.recourse, self.earlier, actions.shape[1]
+        if not rounding and self.outcome is not None:
+            moved = actions.T[earlier] - recourse.actions[earlier]
+            worth = recourse.judged()[0] + (self.outcome.slopes * moved).sum(0)
+            return Local(worth[None], lambda: np.zeros((1, 1, size)))
+        self._move(actions)
+        if self.outcome is None:
+            recourse.followed(FIRST_ROUNDING, rounding)
+        outcome = self.outcome = recourse.centred(rounding, earlier, _CENTRED, steady=True)
+        self.rounding = rounding
+
+        def slopes() -> Array:
+            found = np.zeros((1, len(outcome.merit), size))
+            found[0][:, earlier] = outcome.slopes.T
+            return found
+
+        def bend(weights: Array, apart: bool) -> Array:
+            upper = outcome.bend * weights[0] if apart else (outcome.bend @ weights[0])[..., None]
+            upper = np.triu(np.moveaxis(upper, -1, 0))
+            found = np.zeros((len(upper), size, size))
+            found[:, earlier[:, None], earlier] = upper + np.triu(upper, 1).mT
+            return found if apart else found[0]
+
+        return Local(outcome.merit[None], slopes, bend, lambda w: float(w[0] @ outcome.above))
+
+    def finished(self, actions: Array) -> Array | None:
+        """The recourse itself after these earlier actions, unless a scenario has none."""
+        other = self._changed(recourse=self.recourse.take(np.arange(len(self.chances))))
+        other._move(actions)
+        found = other.recourse.solved(self.rounding)
+        return found if other.recourse.judged()[1].max() <= MET else None
+
+    def prices(self, weights: Array) -> list[Array]:
+        """Those of each limit's rows, given each scenario's weight in the value."""
+        assert self.outcome is not None
+        prices = self.outcome.prices
+        prices = np.where(self.recourse.equal, prices, np.maximum(prices, 0)) * weights
+        return np.split(prices, np.cumsum(self.recourse.counts))[:-1]

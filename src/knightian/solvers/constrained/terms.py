@@ -1,0 +1,250 @@
+"""A function of the actions on fixed scenarios, with its derivatives in each of them.
+
+Values have the shape (elements, scenarios), and actions (scenarios, size). Wherever all the
+scenarios are alike, their axis has length 1.
+"""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.model.functions import Columns
+from knightian.objective.differences import Stencil
+from knightian.objective.objective import Objective
+from knightian.objective.passes import GOLDEN
+from knightian.objective.pilot import Pilot
+from knightian.objective.reading import Reading
+from knightian.trace.derivatives import Tape, Widths
+from knightian.trace.jacobians import finite
+
+# The variable whose rows pick the elements of a function that returns an array.
+PICK = "_pick"
+# A function's size is also looked at this share of the lengths away, in case it is level here, and
+# what is found there counts by the second share.
+_ASIDE, _ASIDE_WEIGHT = 0.1, 1e-2
+# Differences take no shorter steps than this share of the lengths, which balances their errors.
+_LEAST_STEP = 1e-5
+_ONE = np.ones((1, 1))
+
+
+class Local(NamedTuple):
+    """Attributes:
+    slopes: of the shape (elements, scenarios, size).
+    bend: minus the Hessian of a weighted sum of the values: for each scenario if they are kept
+        apart, and otherwise in all. It is `None` for an affine function.
+    slack: how far above that sum a plane with its slope must lie, to be above the true one.
+    """
+
+    values: Array
+    slopes: Callable[[], Array]
+    bend: Callable[[Array, bool], Array] | None = None
+    slack: Callable[[Array], float] = lambda weights: 0.0
+
+
+def some(array: Array, rows: Array) -> Array:
+    """These scenarios of an array that has them along its second axis."""
+    return array if array.shape[1] == 1 else array[:, rows]
+
+
+class Term:
+    """`smooth` says that the derivatives are exact, and `jumps` that the function is known to be
+    discontinuous. One that is `nested` solves a program of its own."""
+
+    concave = affine = jumps = nested = False
+    smooth = True
+
+    def at(self, actions: Array, rounding: float) -> Local:
+        """With corners rounded by this share of the function's size."""
+        raise NotImplementedError
+
+    def take(self, rows: Array) -> "Term":
+        raise NotImplementedError
+
+    def on(self, columns: Columns) -> "Term":
+        """The same function in other scenarios."""
+        raise NotImplementedError
+
+    def calibrate(self, actions: Array, lengths: Array) -> Array:
+        """How much the values change when each action moves by its length. Corners are from now on
+        rounded in proportion to that."""
+        raise NotImplementedError
+
+    def _changed(self, **attributes: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+
+class _Curved(Term):
+    """`picks` has a row of weights for each element, and `columns` the scenarios."""
+
+    def __init__(self, objective: Objective, reading: Reading, picks: Array) -> None:
+        self.objective, self.reading, self.picks = objective, reading, picks
+        self.payoff = objective.plan.recipe.problem.payoff
+        self.concave, self.lengths = reading.proof.concave, np.ones(self.payoff.space.size)
+
+    def _wide(self, columns: Columns) -> Columns:
+        own = {name: columns[name][None] for name in self.payoff.names if name != PICK}
+        return own | {PICK: self.picks[:, None]}
+
+    def calibrate(self, actions: Array, lengths: Array) -> Array:
+        space, self.lengths = self.payoff.space, lengths
+        turns = 1 + np.arange(len(lengths)) * GOLDEN % 1
+        toward = np.where(space.high - actions > actions - space.low, space.high, space.low)
+        step = np.clip((toward - actions) / 2, -_ASIDE * turns * lengths, _ASIDE * turns * lengths)
+        here, aside = (
+            np.abs(finite(self.at(own, 0.0).slopes())) @ lengths
+            for own in (actions, actions + step)
+        )
+        return np.maximum(here, _ASIDE_WEIGHT * aside)
+
+
+class _Traced(_Curved):
+    leaves: list[Array]
+
+    def __init__(self, objective: Objective, reading: Reading, picks: Array) -> None:
+        super().__init__(objective, reading, picks)
+        assert reading.utility is not None
+        self.utility = reading.utility
+        self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))
+
+    @cached_property
+    def _pilot(self) -> Pilot:
+        return Pilot(self.objective, self.utility)
+
+    def on(self, columns: Columns) -> Term:
+        return self._changed(leaves=self.utility.fixed(self._wide(columns), 2))
+
+    def take(self, rows: Array) -> Term:
+        return self._changed(leaves=[some(own, rows) for own in self.leaves])
+
+    def calibrate(self, actions: Array, lengths: Array) -> Array:
+        sizes = super().calibrate(actions, lengths)
+        if self.widths:
+            size = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+            widths = self._pilot.scales(actions.mean(0), size)[1]
+            self.widths = {node: size / len(self.picks) * own for node, own in widths.items()}
+        return sizes
+
+    def at(self, actions: Array, rounding: float) -> Local:
+        widths = {
+            node: (rounding * own).reshape(1, 1, *own.shape or (1,) * len(node.shape))
+            for node, own in self.widths.items()
+        }
+        tape = Tape(self.utility, actions[None], self.leaves, widths)
+        values = tape.u + np.full((len(self.picks), 1), self.reading.offset)
+
+        def bend(weights: Array, apart: bool) -> Array:
+            found = -tape.hessian(weights, apart)
+            return found.sum(0) if apart else found
+
+        @cache
+        def slopes() -> Array:
+            found = tape.slopes(_ONE, True)
+            return np.broadcast_to(found, (len(values), *found.shape[1:]))
+
+        def slack(weights: Array) -> float:
+            return float(tape.slack(weights).sum()) if widths else 0.0
+
+        return Local(values, slopes, bend, slack)
+
+
+class _Differenced(_Curved):
+    """A step as long as the rounding also blurs whatever corners the function has."""
+
+    smooth = False
+    columns: Columns
+
+    def on(self, columns: Columns) -> Term:
+        return self._changed(columns=self._wide(columns))
+
+    def take(self, rows: Array) -> Term:
+        return self._changed(columns={name: some(a, rows) for name, a in self.columns.items()})
+
+    def at(self, actions: Array, rounding: float) -> Local:
+        space = self.payoff.space
+
+        def utility(inputs: Array) -> Array:
+            return self.payoff(inputs, self.columns) + np.zeros((len(self.picks), 1))
+
+        values = utility(actions[None, None])[0]
+        taken = np.zeros(space.size, bool)
+        for name in space.actions.keys() & set(self.payoff.utility.names):
+            taken[space.slices[name]] = True
+        steps = max(rounding, _LEAST_STEP) * self.lengths * (taken & ~space.unordered)
+
+        @cache
+        def stencil() -> Stencil:
+            own = np.where(space.high > space.low, steps, 0)[None, None]
+            return Stencil(utility, actions[None], own, (space.low, space.high), values.size)
+
+        def bend(weights: Array, apart: bool) -> Array:
+            found = (weights[..., None, None] * stencil().bend()).sum(0)
+            return found if apart else found.sum(0)
+
+        if not (steps * (space.high > space.low)).any():
+            return Local(values, lambda: np.zeros((len(values), 1, space.size)))
+        return Local(values, cache(lambda: stencil().slope()), bend)
+
+
+class Affine(Term):
+    concave = affine = True
+
+    def __init__(self, offset: Array, matrix: Array) -> None:
+        self.offset, self.matrix = offset, matrix
+
+    def take(self, rows: Array) -> Term:
+        return Affine(some(self.offset, rows), some(self.matrix, rows))
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.abs(self.matrix)
+
+    def calibrate(self, actions: Array, lengths: Array) -> Array:
+        return self._sizes @ lengths
+
+    def at(self, actions: Array, rounding: float) -> Local:
+        matrix = self.matrix
+        if matrix.shape[1] == 1:
+            moved = matrix[:, 0] @ actions.T
+        else:
+            moved = matrix @ actions[0] if len(actions) == 1 else np.vecdot(matrix, actions)
+        return Local(self.offset + moved, lambda: matrix)
+
+
+class _Straight(Term):
+    """A function that is known to be affine, whose coefficients are worked out only once."""
+
+    concave = affine = True
+
+    def __init__(self, source: _Curved) -> None:
+        self.source, space = source, source.payoff.space
+        traced = isinstance(source, _Traced)
+        self.origin = np.zeros((1, space.size)) if traced else space.centre[None]
+
+    def on(self, columns: Columns) -> Term:
+        own = self.source.on(columns).at(self.origin, _ASIDE)
+        matrix = np.ascontiguousarray(own.slopes())
+        return Affine(own.values - matrix @ self.origin[0], matrix)
+
+
+def term_of(objective: Objective, choices: Mapping[str, int], picks: Array = _ONE) -> Term:
+    """The objective's utility, with each `Choice` that is no lottery at one of its options. It has
+    no scenarios until it is put `on` some."""
+    payoff = objective.plan.recipe.problem.payoff
+    space, names = payoff.space, set(payoff.utility.names)
+    lotteries = [name for name, own in space.slices.items() if space.lottery[own].any()]
+    moving = names & space.actions.keys() - choices.keys()
+    if names.isdisjoint(lotteries):
+        reading = objective.reading(dict.fromkeys(lotteries, 0) | dict(choices))
+    else:
+        reading = objective.reading()
+    source = (_Traced if reading.differentiable else _Differenced)(objective, reading, picks)
+    source.jumps = reading.utility is not None and reading.proof.jumps
+    linear = len(moving) <= 1 and moving <= set(lotteries)
+    affine = reading.proof.concave and reading.proof.convex and not reading.proof.kinks
+    return _Straight(source) if linear or affine else source
