@@ -35,6 +35,8 @@ def fenced(space: Space, rows: Array, least: Array, equal: Array = False) -> Spa
         action.upper = np.r_[action.upper, most[own]]
         left &= ~own
     narrower = Space(actions)
+    if not narrower.feasible(narrower.centre):  # Shares are not checked against raised floors.
+        raise InputError("No action is feasible.")
     return _Joint(narrower, rows[left], least[left], most[left]) if left.any() else narrower
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from knightian.analysis import psa
 from knightian.analysis.path import TRUSTING, job_of
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.report import phrases
+from knightian.model.stages import Staged
+from knightian.report import limits, phrases
 from knightian.report.text import (
     Block,
     Heading,
@@ -27,6 +28,7 @@ def summarise(solution: Solution) -> list[Block]:
         *source_blocks(solution),
         *psa_blocks(solution),
         *_decision_blocks(solution),
+        *limits.constraint_blocks(solution),
         *value_blocks(solution),
         *thin_tails(solution),
         *cautions(solution),
@@ -106,9 +108,12 @@ def _increments(values: list[float]) -> list[str]:
 def _decision_blocks(solution: Solution) -> Iterator[Block]:
     if not solution.policy.space.size:
         return
-    columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
     yield Heading("Decision")
     rules = phrases.rules_of(solution)
+    if isinstance(solution.policy, Staged):
+        yield from limits.stage_blocks(solution, rules)
+        return
+    columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
     yield from phrases.rule_blocks(rules, columns, complete, decisions.wobble(solution, columns))
     if list(rules) == ["robust"]:
         yield Paragraph("At full trust no best decision was found, so there is none to compare.")

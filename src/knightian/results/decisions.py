@@ -12,22 +12,27 @@ from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
 from knightian.model.signals import is_label
 from knightian.model.space import Space
+from knightian.model.stages import Stage, Staged
 from knightian.objective.passes import resample
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
 
 
-def situations(solution: Solution, most: int, typical: int) -> tuple[Columns, bool]:
+def situations(
+    solution: Solution, most: int, typical: int, stage: Stage | None = None
+) -> tuple[Columns, bool]:
     """Values of the observed names to show a rule at, and whether those are all that there are.
-    If there are more than `most`, a `typical` number are spread through their distribution."""
-    if not solution.observed:
+    If there are more than `most`, a `typical` number are spread through their distribution.
+    They may be for one `stage` of the rule alone."""
+    names, policy = stage or (tuple(solution.observed), solution.policy)
+    if not names:
         return {}, True
-    sample = solution.worst_case.sample(list(solution.observed), 20_000)
+    sample = solution.worst_case.sample(list(names), 20_000)
     signals = [values for name, a in sample.columns.items() for _, values in parts(name, a)]
     # Labels keep the order in which the user gave them, such as Monday to Sunday.
     codes = [pd.factorize(a, sort=not is_label(a), use_na_sentinel=False)[0] for a in signals]
     _, first, group = np.unique(np.stack(codes, -1), axis=0, return_index=True, return_inverse=True)
-    chances, policy = np.bincount(group.ravel(), sample.baseline), solution.policy
+    chances = np.bincount(group.ravel(), sample.baseline)
     complete = len(first) <= most and not (isinstance(policy, Lookup) and policy.cells.axes)
     if complete:
         chosen = np.arange(len(first))
@@ -35,7 +40,7 @@ def situations(solution: Solution, most: int, typical: int) -> tuple[Columns, bo
         chosen = np.sort(np.argsort(-chances, kind="stable")[:most])
     else:
         order = np.arange(len(first))
-        if len(signals) > 1:
+        if len(signals) > 1 and not isinstance(policy, Staged):
             own = {name: a[first] for name, a in sample.columns.items()}
             order = np.argsort(coordinates(policy, own)[:, 0], kind="stable")
         chosen = order[np.unique(resample(chances[order], typical))]
@@ -51,6 +56,9 @@ def situations(solution: Solution, most: int, typical: int) -> tuple[Columns, bo
 def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
     """The action vector in each situation."""
     count = max(map(len, columns.values()), default=1)
+    if isinstance(policy, Staged):  # An action that needs more than is given stays at the centre.
+        known = policy.seeing(columns)
+        policy = Staged(policy.space, known.stages, known.recourse)
     with arithmetic():
         return np.broadcast_to(policy.actions(columns, 1), (count, policy.space.size))
 

@@ -81,7 +81,8 @@ class Arrangement:
     def _sees_all(self, group: Group) -> bool:
         needed = set(self.job.problem.payoff.names)
         for check in self.checks:
-            needed.update(() if check.actions.isdisjoint(group.actions) else check.variables)
+            # What is uncertain for a later action matters to those that it is tied to.
+            needed.update(check.variables if any(map(self.job.problem.sees, check.actions)) else ())
         for variable in self._following(group.sees):
             needed -= set(variable.evidence or variable.names)
         return needed <= set(group.sees)

@@ -383,6 +383,6 @@ def _prices(posed: Part, final: Part, prices: Array, z: Array, program: Program)
     prices = prices.reshape(final.shape).sum(1)
     prices = np.where(np.abs(prices) * sizes > _SLACK * program.utility.sizes[0], prices, 0.0)
     if isinstance(quantile := posed.measure, Quantile) and prices.any():
-        quantile.calibrate(values := posed.values(z)[0])
+        quantile.calibrate(values := posed.values(z)[0], posed.sizes[0])
         prices = prices / quantile.reached(values, quantile.level, _SLACK * posed.sizes[0])[1]
     return prices

@@ -157,15 +157,17 @@ class Solved(Recourse):
         priced = map(Source, self.guide.functions if self.guide else ())
         return [Source(self.utility), *priced, *self.limits]
 
+    def read(self, columns: Columns, choices: Mapping[str, int]) -> list[Term]:
+        """The utility, any priced functions and the limits, as these scenarios show them."""
+        return [
+            scenarios.Reader(own.function, self._loose, columns, picks=own.picks).template(choices)
+            for own in self._sources
+        ]
+
     def terms(self, columns: Columns, choices: Mapping[str, int], anew: bool = False) -> list[Term]:
-        """The utility, any priced functions and the limits. They are read once, unless `anew`."""
-        key = tuple(choices.items())
-        if anew or key not in self._memo:
-            readers = (
-                scenarios.Reader(own.function, self._loose, columns, picks=own.picks)
-                for own in self._sources
-            )
-            self._memo[key] = [reader.template(choices) for reader in readers]
+        """Those on these scenarios. They are read only once, unless `anew`."""
+        if (key := tuple(choices.items())) not in self._memo or anew:
+            self._memo[key] = self.read(columns, choices)
         return [template.on(columns) for template in self._memo[key]]
 
     def program(

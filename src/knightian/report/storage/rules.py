@@ -1,5 +1,6 @@
 """A fitted rule and its actions, to and from a saved file."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from knightian.backend import Array, arithmetic
+from knightian.engine.constrained import portable
+from knightian.engine.constrained.recourse import Solved
 from knightian.errors import InputError
 from knightian.labels import as_index
 from knightian.model.actions import Action, Choice, Interval, Simplex
@@ -15,6 +18,7 @@ from knightian.model.functions import Columns, Function
 from knightian.model.policies import Additive, Carried, Constant, Curve, Lookup, Policy
 from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.model.space import Space
+from knightian.model.stages import Recourse, Stage, Staged
 from knightian.report.storage.values import (
     expect,
     read_array,
@@ -77,9 +81,29 @@ def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, An
                 "examples": {name: write_array(values) for name, values in columns.items()},
                 "decided": write_array(decided),
             }
+        case Staged(recourse=last):
+            return {
+                "kind": "staged",
+                "stages": [
+                    {"sees": list(sees), "rule": write_rule(own, examples)}
+                    for sees, own in policy.stages
+                ],
+                "recourse": last and _write_recourse(last, examples()),
+            }
         case Carried():
             return {"kind": "carried", "source": write_rule(policy.source, examples)}
     raise InputError(f"Cannot save a rule of the kind {type(policy).__name__}.")
+
+
+def _write_recourse(last: Recourse, examples: Columns) -> dict[str, Any]:
+    stored = {"actions": list(last.actions), "sees": list(last.sees), "linear": None}
+    with arithmetic():
+        form = portable.coefficients_of(last, examples) if isinstance(last, Solved) else None
+    if form is None or not isinstance(last, Solved):
+        return stored
+    lengths = np.ones(last.space.size) if last.lengths is None else last.lengths
+    arrays = form._asdict() | {"lengths": lengths}
+    return stored | {"linear": {name: write_array(own) for name, own in arrays.items()}}
 
 
 def _place(signal: Signal) -> dict[str, Any]:
@@ -129,6 +153,8 @@ def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None
     kind = stored["kind"]
     if kind == "carried":
         return Carried(space, read_rule(stored["source"], observed, function))
+    if kind == "staged":
+        return _read_staged(stored, space, observed, function)
     if kind == "function":
         return _read_function(stored, space, observed, function)
     if function is not None:
@@ -150,6 +176,34 @@ def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None
     require(len(seen) and inside.all(), "a combination of signals is not among their values")
     cells = Cells(levels, seen, axes)
     return form(space, cells, _feasible(stored["table"], space, cells.count))
+
+
+def _read_staged(
+    stored: Any, space: Space, observed: Shapes, function: Callable[..., Any] | None
+) -> Staged:
+    stages, last, taken = [], stored["recourse"], []
+    for stage in expect(stored["stages"], list):
+        sees, rule = {name: observed[name] for name in stage["sees"]}, stage["rule"]
+        own = read_rule(rule, sees, function if rule["kind"] == "function" else None)
+        stages.append(Stage(tuple(sees), own))
+        taken += [(name, len(action.low)) for name, action in own.space.actions.items()]
+    taken += [(name, len(space.actions[name].low)) for name in (last or {"actions": []})["actions"]]
+    every = [(name, len(action.low)) for name, action in space.actions.items()]
+    require(sorted(taken) == sorted(every), "the stages do not take each action once")
+    if last is None:
+        return Staged(space, tuple(stages))
+    sees, linear = {name: observed[name] for name in last["sees"]}, last["linear"]
+    if linear is None:
+        return Staged(space, tuple(stages), Recourse(tuple(last["actions"]), tuple(sees)))
+    equal, width = _finite(linear["equal"], None).astype(bool), sum(map(math.prod, sees.values()))
+    form = portable.Coefficients(
+        _finite(linear["tensor"], 1 + len(equal), space.size + 1, width + 1), equal
+    )
+    lengths = _finite(linear["lengths"], space.size)
+    require((lengths > 0).all(), "the recourse has no scale")
+    return Staged(
+        space, tuple(stages), portable.rebuilt(form, space, last["actions"], sees, lengths)
+    )
 
 
 def _read_additive(

@@ -29,6 +29,7 @@ from knightian.report.storage.values import (
 )
 from knightian.results.decisions import situations
 from knightian.results.solution import Solution
+from knightian.results.standings import FIGURES, Standing
 from knightian.results.worst_case import WorstCase
 
 # About 20 MB of text. A rule fitted to ten million rows should not have to carry them around.
@@ -196,9 +197,25 @@ def write_solution(solution: Solution, with_points: bool = True) -> dict[str, An
             }
             for tail in solution.tails
         ],
+        **(
+            {"constraints": list(map(_write_standing, solution.standings))}
+            if problem.limits
+            else {}
+        ),
         "bayes": _write_bayes(solution),
         "worst_case": _write_worst_case(solution.worst_case, problem, with_points),
     }
+
+
+def _write_standing(own: Standing) -> dict[str, Any]:
+    return {k: write_number(v) if k in FIGURES else v for k, v in own._asdict().items()}
+
+
+def _read_standing(stored: Any) -> Standing:
+    texts = (expect(stored[key], str) for key in ("name", "side", "note"))
+    name, side, note = texts
+    value, bound, price, violation, error = (read_number(stored[key]) for key in FIGURES)
+    return Standing(name, value, bound, price, violation, error, side, note)
 
 
 def _write_bayes(solution: Solution) -> dict[str, Any] | None:
@@ -245,6 +262,7 @@ def read_solution(stored: Any, function: Callable[..., Any] | None) -> Solution:
         "method": _NO_METHOD if stored["method"] is None else expect(stored["method"], str),
         "summary": expect(stored["summary"], str),
         "worst_case": SavedWorstCase(stored["worst_case"]),
+        "standings": tuple(map(_read_standing, expect(stored.get("constraints", []), list))),
         "stored": stored,
     }
     return Solution(

@@ -19,6 +19,7 @@ from knightian.solvers.constrained.program import LinearPart, Part, Program, Row
 from knightian.solvers.constrained.system import MOST_DENSE, System, dense
 from knightian.solvers.line_search import line_search
 from knightian.solvers.newton import unbounded
+from knightian.trace.jacobians import finite
 
 # At first all the barriers together are worth this share of the utility's size. With more, they
 # would push the actions outward, and the size with them, without end.
@@ -31,7 +32,15 @@ _REDUCTION, _MOST_REDUCTION = 5.0, 100.0
 # A stage ends when a step promises this share of the barrier's weight for each scenario that is near
 # a corner, and the last one at that share.
 _CENTRED, _CENTRED_LAST = 0.2, 1e-13
+# The share of the scenarios that is near a corner, over the rounding.
 _NEAR = 10.0
+# Beside corners that are rounded, the bounds' barriers weigh this many times less. Otherwise the top
+# would leave the middle of the actions only once the corners are too sharp for long steps.
+_LIGHTER = 1e3
+# A step along a curved row soon leaves a thin barrier (Maratos's effect). So such a row yields, by
+# this many times the rounding, and is shifted by its last price, as in the method of
+# multipliers.
+_YIELDING = 100.0
 _MOST_STEPS, _MOST_STAGES, _EASY_STEPS = 60, 120, 3
 # A length falls by no more than this in a stage, and to no less than that share of its greatest.
 _SHRINKING, _SHORTEST = 4.0, 1e-3
@@ -128,6 +137,15 @@ class _Path:
             np.concatenate([part.flat(getattr(part, name)) for part in self.parts])
             for name in ("mass", "crowd", "give", "equal")
         )
+        self.curved = np.concatenate([part.flat(not part.affine) for part in self.parts])
+        # The prices that the curved rows are expected to have.
+        self.expected, self.yielding = np.zeros(len(self.curved)), _YIELDING
+        # What a unit of rounding adds to each row. Taking it off keeps the tops of all stages close.
+        self.bias = np.zeros(len(self.curved))
+        if self.curved.any():
+            self.crowd = self.crowd * np.concatenate(
+                [p.flat(_LIGHTER if isinstance(p, LinearPart) else 1) for p in self.parts]
+            )
         total = (self.mass / self.crowd)[~self.equal].sum()
         self.first = self.rounding = min(_FIRST_BARRIER / max(total, 1), precision.first)
 
@@ -148,7 +166,8 @@ class _Path:
 
     @property
     def barrier(self) -> Barrier:
-        softness = self.give * SOFTNESS * self.rounding * self.sizes**2 / (self.unit * self.mass)
+        share = np.where(self.curved, self.yielding, SOFTNESS) * self.rounding
+        softness = self.give * share * self.sizes**2 / (self.unit * self.mass)
         return Barrier(self.rounding * self.unit * self.mass / self.crowd, softness, self.equal)
 
     def _split(self, array: Array) -> list[Array]:
@@ -164,6 +183,7 @@ class _Path:
             return _Point(z, -np.inf)
         rows = tuple(part.at(z, self.rounding) for part in (self.program.utility, *self.parts))
         levels = np.concatenate([own.values for own in rows[1:]])
+        levels -= barrier.softness * self.expected + self.rounding * self.bias
         felt, pull = barrier.at(levels), self.rounding * self.hold * (z - self.centre)
         merit = float(rows[0].values[0] + felt.merit.sum() - pull @ (z - self.centre) / 2)
         if not np.isfinite(merit):
@@ -213,7 +233,7 @@ class _Path:
             grown = _OUTGROWN * (
                 taken * cut * far if taken < 1 else max(cut * far, self.radius / _OUTGROWN)
             )
-            self.radius = min(grown, _OUTGROWN**2)
+            self.radius = float(np.clip(grown, min(self.radius, far) / _OUTGROWN, _OUTGROWN**2))
             point, dual, before = found, barrier.stepped(dual, step.prices), step.promised
             if self._outgrown(point.x):
                 break
@@ -225,6 +245,20 @@ class _Path:
         measures = (own.measure for own in (self.program.utility, *self.program.limits))
         count = max(len(own.baseline) for own in measures if own is not None)
         return _CENTRED * min(max(1 / count, _NEAR * self.rounding), 1)
+
+    def _expect(self, point: _Point, prices: Array) -> float:
+        """Take the curved rows' prices and biases from this point. It returns how far that moves
+        any of them."""
+        prices = np.where(self.equal, prices, np.maximum(prices, 0)) * (
+            self.curved & (self.give == 1)
+        )
+        each = zip(self.parts, point.rows[1:], strict=True)
+        added = [own.values - (own if p.affine else p.at(point.x, 0.0)).values for p, own in each]
+        bias = finite(np.concatenate(added)) / self.rounding
+        moved = np.abs(prices - self.expected) * self.barrier.softness
+        moved += np.abs(bias - self.bias) * self.rounding
+        self.expected, self.bias = prices, bias
+        return float((moved / self.sizes).max(initial=0))
 
     def _outgrown(self, z: Array) -> bool:
         return bool((self.program.magnitudes(z) > _OUTGROWN * self.lengths).any())
@@ -266,8 +300,13 @@ class _Path:
                 dual = point.felt.price
                 continue
             last = self._last_rounding(point) if self.centred < 1 else self.finest
+            missed = self._expect(point, step.prices)
             if rounding <= 1.01 * last or weight < _OUTGROWN * self._noise(point):
-                break
+                if missed <= min(rounding, MET) / _OUTGROWN or self.yielding <= SOFTNESS:
+                    break
+                self.yielding = max(self.yielding / _MOST_REDUCTION, SOFTNESS)
+                point = self._restarted(z)
+                continue
             easy = count <= _EASY_STEPS and before is not None
             reduction = min(reduction * _REDUCTION, _MOST_REDUCTION) if easy else _REDUCTION
             self._measure(z)
@@ -277,6 +316,7 @@ class _Path:
             before = centre
             if point.x is not z:
                 dual = np.where(self.equal, dual, np.sqrt(np.abs(dual * point.felt.price)))
+        point = self._restarted(point.x)
         point, dual, step, _ = self._centred(point, dual, min(self.centred, self._share()))
         stalled = step.promised > max(_OUTGROWN * self._noise(point), self.finest**0.5 * self.unit)
         return _Finish(self, point, step).reached(stalled)
@@ -326,7 +366,8 @@ class _Finish:
         assert isinstance(bounds, LinearPart)
         pressed = path._split(binding)[-1] @ bounds.matrix
         z = np.where(pressed > 0, program.low, np.where(pressed < 0, program.high, point.x))
-        wanted = np.where(path.equal | (point.levels < 0), -point.levels, 0)
+        levels = np.concatenate([part.at(point.x, 0.0).values for part in path.parts])
+        wanted = np.where(path.equal | (levels < 0), -levels, 0)
         held = [
             (dense(rows.jacobian()[own]), change[own], sizes[own])
             for rows, own, change, sizes in zip(

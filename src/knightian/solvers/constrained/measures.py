@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Curvature
+from knightian.doubts import Curvature, Operator, Rows
+from knightian.doubts.operator import centred
 from knightian.objective import passes
 from knightian.objective.objective import Objective
 from knightian.trace.margins import SURE
@@ -15,6 +16,8 @@ from knightian.trace.margins import SURE
 _SATURATED = 40.0
 # A chance is rounded at its corners, as CVaR has them, by this much.
 _CHANCE_ROUNDING = 1e-7
+# A margin with no spread has a bandwidth of this share of its size.
+_SHARPEST = 1e-10
 # The quantile is found to this share of the bandwidth.
 _PRECISION, _MOST_STEPS = 1e-13, 200
 
@@ -33,6 +36,39 @@ class Measured(NamedTuple):
     ceiling: Callable[[], float]
 
 
+class _Trail:
+    """A doubt with corners has the curvature of the primal-dual method, as a kink has. A scenario
+    whose weight is not what the last step foresaw has crossed a corner, and still feels it."""
+
+    def __init__(self, cornered: bool) -> None:
+        self.cornered = cornered
+        self.last: tuple[Array, Array, Array, Array, float] | None = None
+
+    def curvature(self, operator: Operator, rows: Rows, u: Array, logp: Array) -> Curvature:
+        own = operator.curvature(rows, u, logp)
+        if not self.cornered:
+            return own
+        u, foreseen = np.where(logp > -np.inf, u, rows.centre), rows.weights
+        if self.last is not None:
+            before, weights, diagonal, foreseen, floor = self.last
+            if floor == operator.floor:
+                moved = u - before
+                moved -= np.vecdot(diagonal, moved)[..., None] / (
+                    diagonal.sum(-1, keepdims=True) + 1e-300
+                )
+                most = np.maximum(weights, rows.weights).max(-1, keepdims=True)
+                foreseen = np.clip(weights - diagonal * moved, 0, most)
+        distance = np.abs(u - rows.centre) + operator.floor
+        extra = centred(
+            np, np.maximum(np.abs(foreseen - rows.weights) / distance - own.diagonal, 0)
+        )
+        diagonal = own.diagonal + extra.diagonal
+        self.last = u, rows.weights, diagonal, foreseen, operator.floor
+        if len(own.corrections) == 1:
+            return centred(np, diagonal)
+        return Curvature(diagonal, own.corrections + extra.corrections)
+
+
 class Expectation:
     """The nested T of an objective. `logp` has a row for each of the prior's points, and the
     scenarios are its entries in order."""
@@ -43,6 +79,7 @@ class Expectation:
         self.objective, self.prior, self.logp = objective, prior, logp
         self.baseline = np.exp(prior[:, None] + logp).ravel()
         self.linear = all(doubt.trusting for doubt in objective.doubts)
+        self._trails = [_Trail(not (doubt.smooth and doubt.xi)) for doubt in objective.doubts]
 
     def thinned(self, count: int) -> tuple[Array, "Expectation"]:
         """About this many of the scenarios, and the same T on those."""
@@ -74,11 +111,11 @@ class Expectation:
         def bend() -> Bend:
             diagonal, parts = None, []
             if logp.shape[1] > 1 and not doubts[1].trusting:
-                own = inner.curvature(rows, u, logp)
+                own = self._trails[1].curvature(inner, rows, u, logp)
                 diagonal = (top.weights[:, None] * own.diagonal).ravel()
                 parts += [(-top.weights * c[:, 0], _by_row(e)) for c, e in own.corrections]
             if len(prior) > 1 and not doubts[0].trusting:
-                across: Curvature = outer.curvature(top, risks, prior)
+                across = self._trails[0].curvature(outer, top, risks, prior)
                 if logp.shape[1] == 1:
                     diagonal = across.diagonal
                 else:
@@ -121,8 +158,8 @@ class Quantile:
         self.baseline, self.spread = chance.baseline, chance.spread
         self.bandwidth, self._last = 0.0, 0.0
 
-    def calibrate(self, values: Array) -> None:
-        self.bandwidth = self.share * self.spread(values)
+    def calibrate(self, values: Array, size: float) -> None:
+        self.bandwidth = self.share * self.spread(values) + _SHARPEST * size
 
     def _steps(self, values: Array, quantile: float, width: float) -> tuple[Array, Measured]:
         steps = 1 / (1 + np.exp(np.clip((quantile - values) / width, -_SATURATED, _SATURATED)))

@@ -73,13 +73,13 @@ class Part:
         sizes = self.term.calibrate(z[self.index], lengths[self.index[0]])
         if self.measure is not None:
             self.shape, sizes = (1, 1), (sizes @ self.measure.baseline if sizes.size > 1 else sizes)
-            if isinstance(self.measure, Quantile):
-                self.measure.calibrate(self.values(z)[0])
         else:
             self.shape = np.broadcast_shapes(self.values(z).shape, (len(self.index),))
             sizes = np.maximum(sizes, np.median(sizes, 1, keepdims=True))
         sizes = self.flat(sizes)
         self.sizes = np.where(sizes > 0, sizes, 1.0 if self.sizes is None else self.sizes)
+        if isinstance(self.measure, Quantile):
+            self.measure.calibrate(self.values(z)[0], self.sizes[0])
 
     def flat(self, array: Array) -> Array:
         """A number for each row."""

@@ -19,7 +19,9 @@ from knightian.objective.passes import GOLDEN
 from knightian.objective.pilot import Pilot
 from knightian.objective.reading import Reading
 from knightian.trace.derivatives import Tape, Widths
+from knightian.trace.graph import Node
 from knightian.trace.jacobians import finite
+from knightian.trace.kinks import Rounded, stepped
 
 # The variable whose rows pick the elements of a function that returns an array.
 PICK = "_pick"
@@ -111,6 +113,7 @@ class _Traced(_Curved):
         assert reading.utility is not None
         self.utility = reading.utility
         self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))
+        self.corners: dict[Node, Rounded] = {}
 
     @cached_property
     def _pilot(self) -> Pilot:
@@ -120,7 +123,7 @@ class _Traced(_Curved):
         return self._changed(leaves=self.utility.fixed(self._wide(columns), 2))
 
     def take(self, rows: Array) -> Term:
-        return self._changed(leaves=[some(own, rows) for own in self.leaves])
+        return self._changed(leaves=[some(own, rows) for own in self.leaves], corners={})
 
     def calibrate(self, actions: Array, lengths: Array) -> Array:
         sizes = super().calibrate(actions, lengths)
@@ -139,6 +142,11 @@ class _Traced(_Curved):
         values = tape.u + np.full((len(self.picks), 1), self.reading.offset)
 
         def bend(weights: Array, apart: bool) -> Array:
+            # It is asked for once at each point that a search accepts, so those form a trail.
+            if self.corners:
+                each = tape.corners.items()
+                tape.corners = {node: stepped(self.corners[node], own) for node, own in each}
+            self.corners = tape.corners
             found = -tape.hessian(weights, apart)
             return found.sum(0) if apart else found
 

@@ -1,0 +1,75 @@
+"""What the summary says of constraints, and of actions that are taken in stages."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from knightian.model.policies import Policy
+from knightian.model.stages import Staged, places
+from knightian.report import phrases
+from knightian.report.text import Block, Heading, Paragraph, Table, label, listed, number
+from knightian.results import decisions
+from knightian.results.solution import Solution
+from knightian.results.standings import Standing
+
+_SIGNS = {"low": "≥", "high": "≤", "equal": "="}
+# A value within this share of its bound, or this near a bound of 0, is shown as the bound.
+_AT_BOUND = 1e-6
+_MOST_NOTES = 3
+
+
+def stage_blocks(solution: Solution, rules: Mapping[str, Policy]) -> Iterator[Block]:
+    """A table for each stage, in the order of how much they see."""
+    policy = solution.policy
+    assert isinstance(policy, Staged)
+    bare = {name: own for name, own in rules.items() if isinstance(own, Staged)}
+    for place, stage in sorted(enumerate(policy.stages), key=lambda each: len(each[1].sees)):
+        columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7, stage)
+        own = {name: rule.stages[place].policy for name, rule in bare.items()}
+        wobble = decisions.wobble(solution, columns)[
+            places(policy.space, stage.policy.space.actions)
+        ]
+        yield from phrases.rule_blocks(own, columns, complete, wobble)
+    if (last := policy.recourse) is not None:
+        actions, seen = (listed([repr(name) for name in own]) for own in (last.actions, last.sees))
+        yield Paragraph(
+            f"{actions} {'are' if len(last.actions) > 1 else 'is'} chosen once {seen} "
+            f"{'are' if len(last.sees) > 1 else 'is'} known, scenario by scenario. "
+            "decide() solves that for any scenario."
+        )
+
+
+def _row(own: Standing, priced: bool) -> list[str]:
+    near = abs(own.value - own.bound) <= _AT_BOUND * (abs(own.bound) or 1) and not own.violation
+    cells = [
+        label(own.name),
+        number(own.bound if near else own.value, 5),
+        phrases.margin(own.error if own.error > _AT_BOUND * abs(own.value) else 0),
+        f"{_SIGNS[own.side]} {number(own.bound, 5)}",
+    ]
+    return [
+        *cells,
+        number(own.shadow_price) if priced else number(own.violation) * bool(own.violation),
+    ]
+
+
+def constraint_blocks(solution: Solution) -> Iterator[Block]:
+    if not (every := solution.standings):
+        return
+    priced = solution.optimised
+    weights = [(not own.violation, -np.nan_to_num(abs(own.shadow_price))) for own in every]
+    kept = sorted(sorted(range(len(every)), key=weights.__getitem__)[: phrases.MOST_ROWS])
+    shown = [every[i] for i in kept]
+    yield Heading("Constraints")
+    header = ["", "value", "", "bound", "shadow price" if priced else "broken by"]
+    yield Table(header, [_row(own, priced) for own in shown])
+    if hidden := len(every) - len(shown):
+        yield Paragraph(f"{hidden:,} more are in solution.constraints.")
+    if any(abs(own.shadow_price) > 0 for own in shown):
+        word = phrases.value_word(solution.origin)
+        yield Paragraph(
+            f"A shadow price is what the {word} gains for each unit that a bound is eased."
+        )
+    if broken := [repr(own.name) for own in every if own.violation]:
+        yield Paragraph(f"the decision breaks {listed(broken)}.", warning=True)
+    yield from map(Paragraph, [own.note for own in shown if own.note][:_MOST_NOTES])
