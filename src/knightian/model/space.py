@@ -142,7 +142,7 @@ class Space:
                 above = (x[..., where] - action.low) / rest, (action.high - action.low) / rest
                 fixed[..., where] = action.low + rest * _shares(*above)
             if len(action.matrix) > _is_shares(action):
-                fixed[..., where] = pulled_in(fixed[..., where], action, self.centre[where])
+                fixed[..., where] = _pulled_in(fixed[..., where], action, self.centre[where])
         if not (whole and self.integer.any()):
             return fixed
         rounded = np.where(self.integer, np.round(fixed), fixed)
@@ -239,7 +239,7 @@ def _shares(x: Array, caps: Array) -> Array:
         return np.clip(x + find_root(np, probe, bracket, 0 * bracket[0], 1e-14)[0], 0, caps)
 
 
-def pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
+def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     """x moved onto the equalities, and then toward the centre until it is feasible."""
     matrix = np.vstack([action.matrix, np.eye(len(centre))])
     lower, upper = np.r_[action.lower, action.low], np.r_[action.upper, action.high]

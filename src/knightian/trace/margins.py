@@ -58,7 +58,7 @@ class _Margins:
             return self.of(args[0], not holds)
         if op in (Call(np.equal), Call(np.not_equal)):
             same = holds == (op == Call(np.equal))
-            return _joined([self._above(*args, same), self._above(*args[::-1], same)], same)
+            return _joined([self._above(x, y, same) for x, y in (args, args[::-1])], same)
         if op == JOIN or isinstance(op, Gather):
             return make(op, *(broadcast(self.of(arg, holds), arg.shape) for arg in args))
         if op is WHERE:
@@ -79,8 +79,8 @@ class _Margins:
         """Python's `and` and `or` are selections with one side settled, and need the condition
         only once."""
         for taken, settled, other in ((True, args[1], args[2]), (False, args[2], args[1])):
-            if settled.value is not None and not settled.shape:
-                enough = bool(settled.value) == holds
+            if settled is args[0] or (settled.value is not None and not settled.shape):
+                enough = (taken if settled is args[0] else bool(settled.value)) == holds
                 return _joined(
                     [self.of(args[0], taken == enough), self.of(other, holds)], not enough
                 )

@@ -112,7 +112,8 @@ class Everywhere(Check):
     def _each(self, actions: Array, columns: Columns) -> Array:
         """The rows in each scenario, under the worst of any lottery's outcomes."""
         function = self._kept("every", partial(derived.every, self.function))
-        payoff, worst = replace(self.job.problem.payoff, utility=function), None
+        payoff = replace(self.job.problem.payoff, utility=function)
+        worst: Array = None
         wide = {name: values[None] for name, values in columns.items()}
         for chance, arguments in payoff.plays(actions[None, None], wide):
             own = function.numbers(arguments, 3)[0, 0].T[self.element] * self.sign[:, None]
@@ -177,7 +178,7 @@ class Everywhere(Check):
         for row in np.flatnonzero(self._slack(levels[:, None])[:, 0] < -_MET * sizes):
             action = actions[worst[row] % len(actions)]
             lengths = np.maximum(np.abs(action), np.abs(actions).mean(0))
-            sizes[row] += self._size(row, action, lengths, where)
+            sizes[row] += self._size(int(row), action, lengths, where)
         return Reading(levels, _MET * sizes, np.zeros(len(levels)), where)
 
     def _size(self, row: int, action: Array, lengths: Array, where: Columns) -> float:
@@ -293,7 +294,7 @@ def _labels(job: Job, limit: Limit, result: Any, shape: tuple[int, ...]) -> Sequ
     bounds = map(as_labelled, (limit.constraint.low, limit.constraint.high))
     given = [list(map(tuple, own.axes)) for own in bounds if own is not None and own.shape == shape]
     known = [problem.actions[name].axes for name in names if name in problem.actions]
-    known += [[own for _, own in problem.layers.axes.get(name, ())] for name in names]
+    known += [tuple(own for _, own in problem.layers.axes.get(name, ())) for name in names]
     for axes in known:
         fits = tuple(len(own or ()) for own in axes) == shape
         if fits and all(not set(own[-1]).isdisjoint(axes[-1] or ()) for own in given):

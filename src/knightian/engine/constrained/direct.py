@@ -14,13 +14,14 @@ from knightian.backend import Array
 from knightian.engine import signals
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.arrangement import Arrangement, Group, first_guess
-from knightian.engine.constrained.checks import Check
+from knightian.engine.constrained.checks import Check, OnAverage, Reading, meets
 from knightian.engine.constrained.layout import cells_of, seeing, staged
 from knightian.engine.constrained.recourse import Solved
 from knightian.engine.constrained.standings import unmet
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError, InputError
+from knightian.integration.plan import Plan
 from knightian.model.actions import Action, Interval
 from knightian.model.coded import Coded
 from knightian.model.policies import Additive, Constant, Lookup, Policy
@@ -30,11 +31,16 @@ from knightian.model.stages import Stage, Staged, part_of, places
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Featured, Given
 from knightian.objective.objective import Objective
+from knightian.results.method import Ending
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.valued import Search, Trial
 
 # A table is searched by values alone up to this many numbers.
 _MOST_NUMBERS = 200
+# The points follow the answer for this many searches, and the bounds are shifted for that many.
+_MOVES, _MOST_ROUNDS = 2, 6
+# An equality is met to this share of its bound.
+_EQUAL = 1e-7
 
 
 class _Form(NamedTuple):
@@ -113,6 +119,8 @@ class Direct:
         actions = (action for form in self.forms for action in form.actions)
         self.space = Space({str(i): action for i, action in enumerate(actions)})
         self.start = np.hstack([[], *(form.start for form in self.forms)])
+        self.anchor: Policy | None = None
+        self.plans: dict[Job, Plan] = {}
         self.recourse = None
         if arrangement.recourse is not None:
             self.recourse = sized_recourse(arrangement, self._stages(self.start))
@@ -125,32 +133,80 @@ class Direct:
     def policy(self, x: Array) -> Policy:
         return staged(self.arrangement.space, self._stages(x), self.recourse)
 
+    def _value(self, job: Job, policy: Policy) -> float:
+        """On points that stay fixed during a search, unless the decision moves them."""
+        if self.anchor is None:
+            return value_of(job, policy)
+        if job not in self.plans:
+            try:
+                self.plans[job] = job.plan(
+                    replace(job.recipe, anchors=(self.anchor,), checked=False)
+                )
+            except BreakdownError:
+                self.plans[job] = job.plan(scenarios.rough(job, self.anchor))
+        return Objective(self.plans[job], Given(policy), job.doubts, job.workers).value(
+            NO_PARAMETERS
+        )
+
+    def _read(self, check: Check, policy: Policy) -> Reading:
+        if self.anchor is None or not isinstance(check, OnAverage) or check.is_chance:
+            return check.read(policy)
+        levels = np.array([self._value(check.row_job(i), policy) for i in range(len(check.bound))])
+        return Reading(
+            levels, check.equal * _EQUAL * (np.abs(check.bound) + 1), 0 * check.bound, {}
+        )
+
     def _trial(self, checks: Sequence[Check], x: Array) -> Trial:
         policy = self.policy(x)
-        readings = [check.read(policy) for check in checks]
-        each = list(zip(checks, readings, strict=True))
+        each = [(check, self._read(check, policy)) for check in checks]
         slack = np.hstack([[], *(own.levels - check.bound for check, own in each)])
         broken = np.hstack([[], *(check.broken(own) for check, own in each)]) > 0
-        return Trial(x, value_of(self.job, policy), np.nan_to_num(slack, nan=-np.inf), broken)
+        return Trial(x, self._value(self.job, policy), np.nan_to_num(slack, nan=-np.inf), broken)
+
+    def _search(self, checks: Sequence[Check]) -> Search:
+        equal = np.hstack([[], *(check.equal for check in checks)]) > 0
+        return Search(self.space, lambda x: self._trial(checks, x), equal, self.deadline)
+
+    def _searched(self, checks: Sequence[Check], near: bool) -> Trial:
+        """Under a distribution the points then move to the answer, and bounds by what they miss."""
+        job, x, shifted = self.job, self.start, checks
+        fixed = not job.recipe.exact and not job.problem.layers.acted
+        for number in range(_MOST_ROUNDS):
+            if fixed and number < _MOVES:
+                self.anchor, self.plans = self.policy(x), {}
+            search = self._search(shifted)
+            best = search.near(x) if near or number else search.anywhere(x)
+            x, policy = best.x, self.policy(best.x)
+            if not fixed or ((number or self.deadline.met) and meets(checks, policy)):
+                break
+            if number:
+                shifted = [self._shifted(check, policy, 2.0**number) for check in checks]
+        self.anchor = None
+        return self._trial(checks, x)
+
+    def _shifted(self, check: Check, policy: Policy, caution: float) -> Check:
+        true = check.read(policy)
+        missed = np.nan_to_num(self._read(check, policy).levels - true.levels, posinf=0, neginf=0)
+        return replace(check, bound=check.bound + missed + caution / 4 * true.errors * ~check.equal)
 
     def answer(self, checks: Sequence[Check], most_options: int, near: bool = False) -> Answer:
         """With `near`, the start is the answer to a problem that is all but the same."""
         job = self.job
-        equal = np.hstack([[], *(check.equal for check in checks)]) > 0
-        search = Search(self.space, lambda x: self._trial(checks, x), equal, self.deadline)
         options = self.space.options(most_options) if self.space.size else self.start[None]
         if options is None:
-            best = search.near(self.start) if near else search.anywhere(self.start)
+            best = self._searched(checks, near)
         else:
-            best = search.among(options, [value_of(job, self.policy(x)) for x in options])
+            best = self._search(checks).among(
+                options, [value_of(job, self.policy(x)) for x in options]
+            )
         proved = options is not None and (self.recourse is None or self.recourse.is_exact)
         proved = proved and not self.arrangement.priced and not self.deadline.met
         policy = self.policy(best.x)
         if best.broken.any():
             raise unmet(checks, policy, proved)
         valued = job.accepted(job.value(policy, job.recipe))
-        ending = "stopped" if self.deadline.met else "finished"
-        return Answer(policy, None, valued, lambda: 0.0 if proved else None, ending)  # type: ignore[arg-type]
+        ending: Ending = "stopped" if self.deadline.met else "finished"
+        return Answer(policy, None, valued, lambda: 0.0 if proved else None, ending)
 
 
 def sized_recourse(arrangement: Arrangement, stages: Sequence[Stage]) -> Solved:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from knightian.engine import signals
+from knightian.engine.constrained import derived
 from knightian.engine.constrained.arrangement import Arrangement, relaxed
 from knightian.engine.constrained.checks import Check
-from knightian.engine.constrained import derived
 from knightian.engine.constrained.scenarios import Reader
 from knightian.errors import InputError
 from knightian.model.actions import Choice

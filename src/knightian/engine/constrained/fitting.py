@@ -1,6 +1,6 @@
 """The best feasible rule on fixed points: builds the program, and reads its answer back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Averaged(NamedTuple):
     objective: Objective
 
     def expectation(self) -> Expectation:
-        return Expectation(self.objective, self.flat.prior, self.flat.logp)
+        return Expectation(self.objective, *self.flat[1:])
 
 
 class Demand(NamedTuple):
@@ -96,6 +96,8 @@ class Fitting:
         deadline: Deadline,
     ) -> None:
         self.arrangement, self.plan, self.utility = arrangement, plan, utility
+        # Whether a program that is not convex is searched from afar, and not only from the hint.
+        self.afar = True
         self.demands, self.deadline, self.space = demands, deadline, arrangement.working
 
     def _reader(self, own: Averaged) -> Reader:
@@ -131,11 +133,12 @@ class Fitting:
                 first = scenarios.distinct([index])[0]
                 index, mass, crowd = index[first], mass[first], np.ones(1)
             return Part(term, index, None, bound, equal, mass, crowd)
-        part = Part(term, index, demand.averaged.expectation(), bound + demand.shift, equal)
+        mean = demand.averaged.expectation()
+        part = Part(term, index, mean, bound + demand.shift, equal)
         if demand.blur:
-            assert isinstance(check, OnAverage) and isinstance(part.measure, Expectation)
+            assert isinstance(check, OnAverage)
             level = check.level(demand.row, check.bound[demand.row])
-            part.measure = Quantile(part.measure, level, demand.blur, chances.is_ordered(part))
+            part.measure = Quantile(mean, level, demand.blur, chances.is_ordered(part))
         return part
 
     def _program(
@@ -209,7 +212,7 @@ class Fitting:
         utility = Part(self._utility_reader.term(choices), index, self.utility.expectation())
         parts = [self._part(i, layout, choices) for i in range(len(self.demands))]
         program = self._program(layout, utility, parts, choices)
-        numbers = max(scenarios.count_of(d.columns) for d in [*self.demands, flat])
+        numbers = max(map(scenarios.count_of, [flat.columns, *(d.columns for d in self.demands)]))
         precision = _COARSE if numbers * self.space.size > _LARGE else FINE
         return self._solved(layout, program, list(parts), *self._start(layout, hint), precision)
 
@@ -218,7 +221,7 @@ class Fitting:
         return (start if hint is None else layout.vector(hint, start)), lengths
 
     def _nested(self, choices: Mapping[str, int], hint: Policy | None) -> Fitted | None:
-        """`None` if the recourse is not concave, or some scenario is left without a feasible one."""
+        """`None` if the recourse is not concave, or a scenario is left with no feasible one."""
         arrangement, flat, rule = self.arrangement, self.utility.flat, Solved.of(self.arrangement)
         layout, terms = Layout(arrangement, self.plan, flat), rule.terms(flat.columns, choices)
         if not all(term.concave for term in terms):
@@ -241,7 +244,8 @@ class Fitting:
             )
             return self._program(layout, Part(after, each, measure), parts, choices), after
 
-        if count > _MANY:
+        hasty = count > _MANY and not self.utility.objective.nested
+        if hasty:
             rows, measure = self.utility.expectation().thinned(_FEW)
             program, after = posed(rows, measure)
             rough = interior.solve(
@@ -258,7 +262,7 @@ class Fitting:
         found = self._solved(layout, program, parts, start, lengths, precision, after)
         if after.recourse.judged()[1].max() > MET:
             return None
-        if count <= _MANY:
+        if not hasty:
             return found
         z, end = found.reached.z, Precision(precision.last, precision.last / 10)
         sharper = cache(
@@ -278,7 +282,7 @@ class Fitting:
     ) -> Fitted:
         posed = [i for i, part in enumerate(parts) if part is not None]
         atoms = [place for place, i in enumerate(posed) if self.demands[i].atoms]
-        reached, final, kept = _search(program, atoms, start, lengths, precision)
+        reached, final, kept = _search(program, atoms, start, lengths, precision, self.afar)
         rule = Solved.of(self.arrangement) if self.arrangement.recourse else None
         prices = [np.zeros(0)] * len(parts)
         for place, i in enumerate(posed if reached.rows else ()):
@@ -315,7 +319,7 @@ class Fitting:
                 for p, own in zip(program.limits, soft, strict=True)
             )
             own = replace(program, limits=tuple(limits))
-            return policy(_search(own, atoms, reached.z, reached.lengths, FINE).reached.z)
+            return policy(_search(own, atoms, reached.z, reached.lengths, FINE, False).reached.z)
 
         convex = program.concave
         bound = reached.bound if convex else lambda: None
@@ -368,9 +372,16 @@ class Fitting:
 
 
 def _search(
-    program: Program, atoms: list[int], start: Array, lengths: Array, precision: Precision
+    program: Program,
+    atoms: list[int],
+    start: Array,
+    lengths: Array,
+    precision: Precision,
+    afar: bool,
 ) -> chances.Kept:
     solver = partial(integers.solve, precision=precision)
+    if not afar and not atoms:
+        return chances.Kept(solver(program, start, lengths), program, {})
     if not atoms:
         return chances.Kept(starts.best(program, start, lengths, solver), program, {})
     rough = partial(interior.solve, precision=precision._replace(last=1e-4, centred=1.0))

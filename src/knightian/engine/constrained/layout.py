@@ -51,8 +51,8 @@ def staged(space: Space, stages: Sequence[Stage], recourse: Recourse | None) -> 
 
 
 class Layout:
-    """With `known` scenarios, the recourse has a cell for each that is distinct. Without, it has one
-    cell that only holds its place."""
+    """With `known` scenarios, the recourse has a cell for each that is distinct. Without, it has
+    one cell that only holds its place."""
 
     def __init__(
         self, arrangement: Arrangement, plan: Plan, flat: Flat, known: Columns | None = None

@@ -38,7 +38,7 @@ _MOST_TRIED = 1024, 16
 _STARTS = 0.02, 0.25, 0.5, 0.75, 0.98
 # Scenarios are solved in batches that stay in the processor's cache, of about this many numbers.
 _BATCH = 2**19
-# The pull toward a fitted neighbour is well above the error in its prices, and costs next to nothing.
+# The pull toward a fitted neighbour is well above the error in its prices, and costs little.
 _PULL = 1e-6
 # A relaxed answer within this of whole numbers is whole.
 _WHOLE = 1e-6
@@ -67,9 +67,9 @@ def source_of(check: Everywhere, space: Space) -> Source:
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """Where a constraint on a mean ties the scenarios together, the fitted ones: their recourse, and
-    the `prices` of the utility and of each of the `functions`. A new scenario takes its nearest
-    neighbour's prices."""
+    """Where a constraint on a mean ties the scenarios together, the fitted ones: their recourse,
+    and the `prices` of the utility and of each of the `functions`. A new scenario takes its
+    nearest neighbour's prices."""
 
     columns: Columns
     actions: Array

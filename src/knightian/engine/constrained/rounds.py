@@ -12,6 +12,7 @@ from itertools import chain
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts import Nested
 from knightian.engine import grids, safety, signals
 from knightian.engine.constrained import derived, scenarios
 from knightian.engine.constrained.arrangement import Arrangement, first_guess
@@ -23,14 +24,17 @@ from knightian.engine.constrained.scenarios import Flat
 from knightian.engine.constrained.standings import unmet
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, refuges
-from knightian.errors import BreakdownError, ConvergenceError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.integration.plan import Plan
 from knightian.integration.support import Support
+from knightian.model.constraints import title
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import Axis
+from knightian.model.stages import places
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
+from knightian.results.method import Ending
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.measures import Quantile
 
@@ -125,6 +129,11 @@ class Rounds:
             if not atoms and (width := blur * self.widths[check][row]):
                 placing = check.job_with(derived.blurred(margin, width))
         if self.arrangement.takes_recourse(check) and not placing.recipe.exact:
+            if any(isinstance(doubt, Nested) for doubt in job.doubts):
+                raise InputError(
+                    f"{title(check.limit.name)} takes a recourse and doubts chosen variables. "
+                    "That needs draws or tables, not distributions."
+                )
             # The recourse is fitted scenario by scenario, so these must be the utility's.
             own = self._averaged(job, utility.objective.plan, utility.flat)
         else:
@@ -163,7 +172,9 @@ class Rounds:
     ) -> bool:
         """Carry what the points missed into the next fit. It returns whether the row is settled."""
         check, row, part = demand.check, demand.row, fit.parts[number]
-        assert isinstance(check, OnAverage) and part is not None and part.measure is not None
+        assert isinstance(check, OnAverage)
+        assert part is not None
+        assert part.measure is not None
         true, slack = reading.levels[row], reading.levels[row] - check.bound[row]
         if demand.atoms or check.row_job(row).recipe.exact or true == -np.inf:
             return not check.broken(reading)[row]
@@ -215,6 +226,7 @@ class Rounds:
         exact = job.recipe.exact
         best: tuple[Valued, Fitting, Fitted] | None = None
         for number in range(_MOST_ROUNDS):
+            fitting.afar = number < 2
             fit = self._fit(fitting, hint)
             if fit.reached.value == -np.inf and fit.reached.violation == np.inf:
                 job.value(fit.policy, job.recipe)  # It names the ruin, or the fault.
@@ -223,7 +235,7 @@ class Rounds:
             if len(self.arrangement.groups) == 1 and self.arrangement.recourse is None:
                 safety.check(job, fit.policy)
             valued = self._valued(fit)
-            # On exact points the fit has met every constraint itself, but for a comparison's rounding.
+            # On exact points the fit has met the constraints itself, but for a comparison's rounding.
             sure = exact and not any(own.atoms for own in fitting.demands)
             met, settled = (True, True) if sure else self._is_met(fitting, fit, frozen)
             value = -np.inf if valued is None else valued.value
@@ -270,7 +282,7 @@ class Rounds:
         if fit.reached.feasible and not self.job.recipe.exact:
             return ConvergenceError(
                 f"The constraints were still not met after {_MOST_ROUNDS} rounds of refining their "
-                f"integrals. Raise tolerance, or give draws. {unmet(self.checks, fit.policy, False)}"
+                "integrals. Raise tolerance, or give draws."
             )
         return unmet(self.checks, fit.policy, fit.convex and not fit.reached.stalled, fit.nearest)
 
@@ -280,7 +292,7 @@ class Rounds:
             value = valued.value if self.job.recipe.exact else fit.reached.value
             return None if bound is None else max(bound - value, 0.0)
 
-        ending = (
+        ending: Ending = (
             "stopped" if self.deadline.met else "stalled" if fit.reached.stalled else "finished"
         )
 
@@ -289,7 +301,7 @@ class Rounds:
                 self.checks, fitting.demands, (fit.sharper() if fit.sharper else fit).prices
             )
 
-        return Answer(fit.policy, None, self.job.accepted(valued), gap, ending, prices=prices)  # type: ignore[arg-type]
+        return Answer(fit.policy, None, self.job.accepted(valued), gap, ending, prices=prices)
 
 
 def prices_by_check(
@@ -300,9 +312,7 @@ def prices_by_check(
         own = np.concatenate([p for d, p in zip(demands, prices, strict=True) if d.check is check])
         space = check.job.problem.payoff.space
         # Whole numbers move in steps, and a lottery's outcomes are in or out.
-        moving = np.concatenate(
-            [~space.integer[space.slices[k]] for k in check.actions] or [[True]]
-        )
+        moving = ~space.integer[places(space, check.actions or space.actions)]
         played = isinstance(check, Everywhere) and any(
             space.lottery[space.slices[k]].any() for k in check.actions
         )

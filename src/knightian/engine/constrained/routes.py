@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -52,6 +52,11 @@ def checks_for(job: Job) -> list[Check]:
     return checks
 
 
+def allows(job: Job, policy: Policy) -> bool:
+    """Whether a decision meets the problem's constraints, if it has any."""
+    return not job.problem.limits or meets(checks_for(job), policy)
+
+
 def standings_of(job: Job, answer: Answer, optimised: bool) -> list[Standing]:
     if not job.problem.limits:
         return []
@@ -94,7 +99,7 @@ class _Router:
             return replace(found, prices=cache(partial(self._fenced_prices, found)))
         arrangement, space = self.arrangement, self.arrangement.space
         earlier = [name for group in arrangement.groups for name in group.actions]
-        blind = not any(group.sees for group in arrangement.groups) and not arrangement.priced
+        blind = not any(group.sees for group in arrangement.groups) and not arrangement.recourse
         few = blind and earlier and part_of(space, earlier).options(_FEW_OPTIONS) is not None
         if not few and self._has_program():
             answer = self._fitted(hint)
@@ -144,9 +149,9 @@ class _Router:
             return False
         for check in self.checks:
             rows = range(len(check.bound))
-            if isinstance(check, OnAverage) and is_smoothed(check, arrangement):
-                if any(check.margin(row) is None for row in rows):
-                    return False
+            smoothed = isinstance(check, OnAverage) and is_smoothed(check, arrangement)
+            if smoothed and any(cast(OnAverage, check).margin(row) is None for row in rows):
+                return False
         if arrangement.recourse is None or arrangement.priced:
             return not any(term.jumps for term, _ in self._pilot_terms())
         if not set(arrangement.lotteries).isdisjoint(arrangement.recourse.actions):
@@ -232,7 +237,7 @@ class _Router:
         found = []
         for check in self.checks:
             reading, prices = check.read(answer.policy), np.zeros(len(check.bound))
-            stepped = space.integer[places(space, check.actions)].all()
+            stepped = space.integer[places(space, check.actions or space.actions)].all()
             stepped |= isinstance(check, OnAverage) and check.is_chance and job.recipe.exact
             steps = _EASED * check.sizes(answer.policy, reading)
             for row in np.flatnonzero(check.shortfalls(reading) > -steps) if not stepped else ():
@@ -240,7 +245,7 @@ class _Router:
                 for step in (-steps[row], steps[row]):
                     with suppress(InputError):
                         if own := again(
-                            [c.eased(row, step) if c is check else c for c in self.checks]
+                            [c.eased(int(row), step) if c is check else c for c in self.checks]
                         ):
                             ends[step] = value(own)
                 low, high = min(ends), max(ends)
@@ -248,6 +253,25 @@ class _Router:
             prices = np.where(check.equal, prices, np.maximum(prices, 0))
             found.append(prices + np.nan if stepped else prices)
         return found
+
+
+def refuse_peeking(job: Job, policy: Policy) -> None:
+    """Raise if a given rule changes an action with a name that the action does not see."""
+    problem, space = job.problem, job.problem.payoff.space
+    if problem.sight is None or isinstance(policy, Constant):
+        return
+    policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
+    with job.workers.session():
+        pilot = job.recipe.census.pilot
+        chosen = policy.actions(pilot, 1)
+        for name in problem.observed:
+            moved = policy.actions(pilot | {name: np.roll(pilot[name], 1, 0)}, 1) != chosen
+            for action, sees in problem.sight.items():
+                if name not in sees and moved[:, space.slices[action]].any():
+                    raise InputError(
+                        f"The decision changes {action!r} with {name!r}, which that action does "
+                        "not see."
+                    )
 
 
 def completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
@@ -267,9 +291,11 @@ def _completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
         if isinstance(decision.recourse, Solved | None):
             return None
         stages = list(decision.within(space).stages)  # type: ignore[attr-defined]
-    elif isinstance(decision, Policy) or callable(decision):
-        return None
-    elif isinstance(decision, Mapping) and not set(last.actions).isdisjoint(decision):
+    elif (
+        isinstance(decision, Policy)
+        or callable(decision)
+        or (isinstance(decision, Mapping) and not set(last.actions).isdisjoint(decision))
+    ):
         return None
     else:
         given = earlier.vector(decision) if earlier.size else np.zeros(0)
@@ -281,9 +307,8 @@ def _completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
             replace(job.problem.payoff, space=space.within(low, high))
         )
         tied = [check for check in checks_for(job) if arrangement.takes_recourse(check)]
-        with suppress(
-            InputError
-        ):  # If no recourse meets them, the one that is best for the utility shows by how much.
+        # If no recourse meets them, the one that is best for the utility shows by how much.
+        with suppress(InputError):
             found = (
                 _Router(replace(job, problem=problem), tied, plain, Deadline(None))
                 .answer(None, None)

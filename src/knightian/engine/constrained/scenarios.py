@@ -9,13 +9,14 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.doubts import TRUST, normalise
-from knightian.engine.job import Job
+from knightian.engine.job import Job, checked_doubt
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan, Recipe
 from knightian.integration.support import Support
 from knightian.model.functions import Columns, Function
 from knightian.model.laws import Table
 from knightian.model.layers import Layers
+from knightian.model.levels import TITLES
 from knightian.model.payoff import Payoff
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
@@ -25,6 +26,7 @@ from knightian.model.variables import Variable
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.objective.workers import Workers
+from knightian.solvers.constrained.measures import Grouped
 from knightian.solvers.constrained.terms import PICK, Term, term_of
 
 # The scenarios of one function are held at once, up to this many numbers.
@@ -44,6 +46,7 @@ class Flat(NamedTuple):
     columns: Columns
     prior: Array
     logp: Array
+    blocks: list[Grouped]
 
     @property
     def chances(self) -> Array:
@@ -77,15 +80,19 @@ def distinct(columns: Iterable[Array]) -> tuple[Array, Array]:
     return first, kind.ravel()
 
 
-def _block(block: Block, names: Sequence[str]) -> tuple[Columns, Array]:
-    return {k: block.columns[k] for k in names}, np.broadcast_to(block.points.logp, block.shape)
+def _block(block: Block, names: Sequence[str]) -> tuple[Columns, Array, Grouped]:
+    logp, place = (
+        np.broadcast_to(block.points.logp, block.shape),
+        (block.rows, slice(block.shape[1])),
+    )
+    return {k: block.columns[k] for k in names}, logp, (block.nesting, place)
 
 
 def flattened(job: Job, plan: Plan) -> Flat:
     problem = plan.recipe.problem
     names = list(dict.fromkeys([*problem.payoff.names, *problem.observed]))
     blocks = job.workers.over(plan, _block, names)
-    width = max(logp.shape[1] for _, logp in blocks)
+    width = max(logp.shape[1] for _, logp, _ in blocks)
     each = problem.payoff.space.size + sum(a[0, 0, ...].size for a in blocks[0][0].values())
     if len(plan) * width * each > _MOST_NUMBERS:
         raise InputError(
@@ -93,7 +100,7 @@ def flattened(job: Job, plan: Plan) -> Flat:
             f"{width:,} of them with {each:,} numbers each are too many. Use fewer draws."
         )
     parts, logps = [], []
-    for columns, logp in blocks:
+    for columns, logp, _ in blocks:
         scenarios = Scenarios(columns, logp.shape)
         own = {name: scenarios.flat(values) for name, values in columns.items()}
         logp = np.pad(logp, ((0, 0), (0, width - logp.shape[1])), constant_values=-np.inf)
@@ -102,7 +109,7 @@ def flattened(job: Job, plan: Plan) -> Flat:
             own = rows_of(own, (np.arange(len(logp))[:, None] * scenarios.shape[1] + place).ravel())
         parts.append(own)
         logps.append(logp)
-    return Flat(joined(parts), plan.prior.logp, np.concatenate(logps))
+    return Flat(joined(parts), plan.prior.logp, np.concatenate(logps), [own for *_, own in blocks])
 
 
 def rough(job: Job, anchor: Policy) -> Recipe:
@@ -116,7 +123,8 @@ def rough(job: Job, anchor: Policy) -> Recipe:
 def job_for(job: Job, function: Function, ambiguity: object, misspecification: object) -> Job:
     """The job with this function as its utility, under these doubts."""
     problem = job.problem.unconstrained().with_payoff(Payoff(job.problem.payoff.space, function))
-    return replace(job, problem=problem, ambiguity=ambiguity, misspecification=misspecification)  # type: ignore[arg-type, unused-ignore]
+    first, second = map(checked_doubt, TITLES, (ambiguity, misspecification))
+    return replace(job, problem=problem, ambiguity=first, misspecification=second)
 
 
 class Reader:
@@ -157,10 +165,8 @@ def at_ends(job: Job, policy: Policy, levels: Callable[[Columns], Array], endles
     if not support.dense.any() or "simulated" in kinds:
         return {}
     options = [support.settings(slot) for slot in range(len(support.dense))]
-    slots, settings = (
-        np.repeat(*zip(*enumerate(map(len, options)), strict=True)),
-        np.hstack(options),
-    )
+    slots = np.repeat(np.arange(len(options)), [len(own) for own in options])
+    settings = np.hstack(options)
     names = [*job.problem.payoff.names, *job.problem.observed]
 
     def met(rows: Array) -> tuple[Columns, Array]:

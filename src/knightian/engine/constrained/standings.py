@@ -8,6 +8,7 @@ from knightian.backend import Array
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
 from knightian.errors import InputError
+from knightian.integration.support import Support
 from knightian.model.policies import Policy
 from knightian.results.standings import Standing
 
@@ -15,6 +16,8 @@ from knightian.results.standings import Standing
 _SURE = 0.95
 # An error names no more elements than this.
 _MOST_NAMED = 4
+# The other constraints count as held if they are missed by this share of what they were.
+_LEFT = 1e-2
 _SIDES = {"low": "at least", "high": "at most", "equal": "exactly"}
 
 
@@ -58,7 +61,7 @@ def _sureness(check: OnAverage, row: int, policy: Policy, fitted: bool) -> str:
 
     job = scenarios.job_for(check.job, check.row_job(row).problem.payoff.utility, None, None)
     census = job.recipe.census
-    sources = scenarios.Support(job.problem, census).ancestors(check.variables)
+    sources = Support(job.problem, census).ancestors(check.variables)
     counts = [census.entries[own].width for own in sources if own.drawn]
     if not counts:
         return ""
@@ -94,12 +97,12 @@ def _missed(check: Check, reading: Reading) -> str:
     texts = []
     for row in rows[np.argsort(-short[rows], kind="stable")][:_MOST_NAMED]:
         name, sign = check.titles[check.element[row]], check.sign[row]
-        wanted = f"{name!r} must be {_SIDES[_side(check, row)]} {sign * check.bound[row] + 0:.6g}"
+        wanted = f"{name!r} must be {_SIDES[_side(check, row)]} {sign * check.bound[row] + 0:.5g}"
         if short[row] > scenarios.ENDLESS:
             texts.append(f"{wanted}, but the variables' supports let it miss that by any amount")
             continue
         texts.append(
-            f"{wanted}, and the nearest that it comes is {sign * reading.levels[row] + 0:.6g}"
+            f"{wanted}, and the nearest that it comes is {sign * reading.levels[row] + 0:.5g}"
         )
         if isinstance(check, Everywhere) and check.variables:
             texts[-1] += f", at {check.scenario(reading, row)}"
@@ -114,23 +117,24 @@ def unmet(
 ) -> InputError:
     """`policy` breaks the constraints least. `nearest` gives the one that comes nearest to meeting
     one of them while it meets the rest."""
-    readings = [check.read(policy) for check in checks]
-    broken = [(c, own) for c, own in zip(checks, readings, strict=True) if c.broken(own).any()]
+    readings = {check: check.read(policy) for check in checks}
+    broken = [check for check, own in readings.items() if check.broken(own).any()]
+
+    def holds(check: Check, other: Policy) -> bool:
+        """What little it still misses its bound by is no part of the conflict."""
+        before, now = readings[check], check.read(other)
+        left = _LEFT * max(check.shortfalls(before).max(), 0) + now.allowed
+        return bool((check.shortfalls(now) <= left).all())
+
     lines = []
-    for check, reading in broken[:_MOST_NAMED]:
-        if len(broken) > 1 and nearest is not None:
-            other = nearest(check)
-            rest = (own for own in checks if own is not check)
-            # What little the others still miss their bounds by is no part of the conflict.
-            if all(
-                own.shortfalls(own.read(other)).max()
-                <= 1e-2 * max(own.shortfalls(before).max(), 0) + before.allowed.max()
-                for own, before in ((own, readings[list(checks).index(own)]) for own in rest)
-            ):
-                lines.append(f"While the others hold, {_missed(check, check.read(other))}.")
-                continue
-        lines.append(f"{_missed(check, reading)}.")
-    names = [check.limit.name for check, _ in broken]
+    for check in broken[:_MOST_NAMED]:
+        other = None if nearest is None else nearest(check)
+        if other is not None and all(holds(own, other) for own in checks if own is not check):
+            others = "While the others hold, " * (len(checks) > 1)
+            lines.append(f"{others}{_missed(check, check.read(other))}.")
+        else:
+            lines.append(f"{_missed(check, readings[check])}.")
+    names = [check.limit.name for check in broken]
     head = "No decision meets" if proved else "The search found no decision that meets"
     which = " and ".join(map(repr, names)) + " together" * (len(names) > 1) or "the constraints"
     remedy = "Ease a bound, widen the actions, or ask for a chance with kn.Expected."

@@ -19,8 +19,9 @@ from knightian.trace.margins import SURE
 
 # Exchanges are tried until their programs have had this many scenarios in all, or these many.
 _EFFORT, _MOST_EXCHANGES = 2e4, 40
-# A margin is held this share of its size above 0, so that rounding cannot turn its comparison.
-_CUSHION = 1e-10
+# A margin is held these shares of its size above 0 in turn, until rounding no longer turns its
+# comparison. Only whole numbers can meet it exactly.
+_CUSHIONS = 0.0, 1e-10, 10 * MET
 # A sum of chances may be off by this much.
 _ROUNDING = 1e-12
 
@@ -93,7 +94,7 @@ def settled(program: Program, chances: list[int], smooth: Reached, solver: Solve
     limits = program.limits
 
     def attempt(kept: dict[int, Array], near: Reached) -> tuple[Kept, dict[int, Array]]:
-        for cushion in [0.0] * bool((program.whole & program.free).any()) + [_CUSHION]:
+        for cushion in _CUSHIONS[not (program.whole & program.free).any() :]:
             held = {i: _holding(limits[i], kept[i], near.z, cushion) for i in chances}
             own = replace(program, limits=tuple(held.get(i, (p,))[0] for i, p in enumerate(limits)))
             reached = solver(own, near.z, near.lengths)

@@ -152,9 +152,12 @@ def one_scenario(recourse: Scenariowise, whole: Array) -> Array:
             (np.c_[rows, 0 * least], least, np.where(recourse.equal[:, 0], least, np.inf))
         )
         blocks.append((np.r_[slope, -1][None], [slope @ y - worth], [np.inf]))
+        matrix, lower, upper = map(np.concatenate, zip(*blocks, strict=True))
         found = linear.minimise(
             np.r_[0 * y, -1],
-            *map(np.concatenate, zip(*blocks, strict=True)),
+            matrix,
+            lower,
+            upper,
             np.r_[np.maximum(recourse.space.low[own], y - reach), -np.inf],
             np.r_[np.minimum(recourse.space.high[own], y + reach), np.inf],
             np.r_[whole, False],

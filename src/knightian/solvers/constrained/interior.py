@@ -29,13 +29,13 @@ _FIRST_BARRIER, _FIRST_ROUNDING = 0.5, 0.03
 _FINEST, _LEAST_SPREAD = 1e-10, 1e-2
 # Each stage divides the rounding by this, and after easy ones by up to that.
 _REDUCTION, _MOST_REDUCTION = 5.0, 100.0
-# A stage ends when a step promises this share of the barrier's weight for each scenario that is near
-# a corner, and the last one at that share.
+# A stage ends when a step promises this share of the barrier's weight for each scenario that is
+# near a corner, and the last one at that share.
 _CENTRED, _CENTRED_LAST = 0.2, 1e-13
 # The share of the scenarios that is near a corner, over the rounding.
 _NEAR = 10.0
-# Beside corners that are rounded, the bounds' barriers weigh this many times less. Otherwise the top
-# would leave the middle of the actions only once the corners are too sharp for long steps.
+# Beside corners that are rounded, the bounds' barriers weigh this many times less. Otherwise the
+# top would leave the middle of the actions only once the corners are too sharp for long steps.
 _LIGHTER = 1e3
 # A step along a curved row soon leaves a thin barrier (Maratos's effect). So such a row yields, by
 # this many times the rounding, and is shifted by its last price, as in the method of
@@ -111,13 +111,25 @@ class Precision(NamedTuple):
     centred: float = _CENTRED_LAST
 
 
-FINE = Precision()
+FINE, _BLUNT = Precision(), Precision(first=1e-4, last=1e-7)
 
 
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
     """The top, from a start within the bounds and about how large each entry is. Whole numbers
     are not heeded."""
-    return _Path(program, start, lengths, precision).followed()
+    found = _Path(program, start, lengths, precision).followed()
+
+    def bound() -> float | None:
+        own = found.bound()
+        if not program.concave or not found.feasible:
+            return own
+        if own is not None and own - found.value <= _LEVEL * program.utility.sizes[0] / _NEARBY:
+            return own
+        # At the sharpest corners the slopes are mostly rounding error. Blunter ones also bound it.
+        other = _Path(program, found.z, found.lengths, _BLUNT).followed().bound()
+        return min((each for each in (own, other) if each is not None), default=None)
+
+    return found._replace(bound=cache(bound))
 
 
 class _Path:
@@ -140,7 +152,7 @@ class _Path:
         self.curved = np.concatenate([part.flat(not part.affine) for part in self.parts])
         # The prices that the curved rows are expected to have.
         self.expected, self.yielding = np.zeros(len(self.curved)), _YIELDING
-        # What a unit of rounding adds to each row. Taking it off keeps the tops of all stages close.
+        # What a unit of rounding adds to each row. Taking it off keeps the stages' tops close.
         self.bias = np.zeros(len(self.curved))
         if self.curved.any():
             self.crowd = self.crowd * np.concatenate(
@@ -240,8 +252,8 @@ class _Path:
         return point, dual, step, count
 
     def _share(self) -> float:
-        """One scenario near a corner is enough to make a step short, so a step must be small beside
-        what the barrier is worth to those that are near one. They are about as many as the rounding."""
+        """One scenario near a corner is enough to make a step short, so a step must be small
+        beside what the barrier is worth to those that are near one."""
         measures = (own.measure for own in (self.program.utility, *self.program.limits))
         count = max(len(own.baseline) for own in measures if own is not None)
         return _CENTRED * min(max(1 / count, _NEAR * self.rounding), 1)

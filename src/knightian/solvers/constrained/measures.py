@@ -1,12 +1,12 @@
 """One number from a function's values in all the scenarios: T of them, or their quantile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Curvature, Operator, Rows
+from knightian.doubts import Composition, Curvature, Nested, Operator, Rows
 from knightian.doubts.operator import centred
 from knightian.objective import passes
 from knightian.objective.objective import Objective
@@ -21,9 +21,31 @@ _SHARPEST = 1e-10
 # The quantile is found to this share of the bandwidth.
 _PRECISION, _MOST_STEPS = 1e-13, 200
 
-# Minus a Hessian in the scenarios' values: a diagonal, and Σ factor·v·vᵀ over the rows v of some
-# matrices, which may be sparse.
-Bend = tuple[Array, list[tuple[Array, Any]]]
+# How some rows of the scenarios fall into the groups of a doubt's levels, and where those are.
+Grouped = tuple[Any, tuple[slice, slice]]
+
+
+class Bend(NamedTuple):
+    """Minus a Hessian in the scenarios' values, as a sum.
+
+    Attributes:
+        vectors: factors and matrices, which may be sparse, for Σ factor·v·vᵀ over their rows v.
+        grams: some scenarios, and a function from their slopes to their part of the whole Hessian.
+    """
+
+    diagonal: Array
+    vectors: list[tuple[Array, Any]]
+    grams: list[tuple[Any, Callable[[Any], Array]]]
+
+
+def _straight() -> Bend:
+    return Bend(None, [], [])
+
+
+def _gram(operator: Operator, u: Array, logp: Array, weights: Array) -> Callable[[Any], Array]:
+    kernel = operator.kernel
+    assert isinstance(kernel, Composition)
+    return lambda slopes: kernel.gram(u, logp, operator.floor, slopes, weights)
 
 
 class Measured(NamedTuple):
@@ -75,11 +97,18 @@ class Expectation:
 
     concave = True
 
-    def __init__(self, objective: Objective, prior: Array, logp: Array) -> None:
+    def __init__(
+        self, objective: Objective, prior: Array, logp: Array, blocks: Sequence[Grouped] = ()
+    ) -> None:
+        nested = isinstance(objective.doubts[1], Nested)
+        self.blocks = blocks if nested else [(None, (slice(None), slice(None)))]
         self.objective, self.prior, self.logp = objective, prior, logp
         self.baseline = np.exp(prior[:, None] + logp).ravel()
         self.linear = all(doubt.trusting for doubt in objective.doubts)
-        self._trails = [_Trail(not (doubt.smooth and doubt.xi)) for doubt in objective.doubts]
+        self._trails = [
+            _Trail(not isinstance(doubt, Nested) and not (doubt.smooth and doubt.xi))
+            for doubt in objective.doubts
+        ]
 
     def thinned(self, count: int) -> tuple[Array, "Expectation"]:
         """About this many of the scenarios, and the same T on those."""
@@ -97,37 +126,58 @@ class Expectation:
         values, weights = np.where(weights > 0, values, 0), weights / (weights.sum() or 1)
         return float(weights @ np.abs(values - weights @ values))
 
+    def _joined(self, tilts: Sequence[Rows]) -> Rows:
+        weights = np.zeros(self.logp.shape)
+        for (_, own), tilt in zip(self.blocks, tilts, strict=True):
+            weights[own] = tilt.weights
+        return tilts[0]._replace(value=np.vstack([own.value for own in tilts]), weights=weights)
+
     def at(self, values: Array, floor: float) -> Measured:
         u, logp, prior = np.broadcast_to(values, self.baseline.shape), self.logp, self.prior
         if self.linear:
             mean = float(self.baseline @ np.where(self.baseline > 0, u, 0))
-            return Measured(mean, self.baseline, lambda: (None, []), lambda: mean)
+            return Measured(mean, self.baseline, _straight, lambda: mean)
         u, doubts = u.reshape(logp.shape), self.objective.doubts
         outer, inner = self.objective.softened(floor).operators
-        rows = passes.tilt(inner, u, logp)
+        each = [(inner.on(nesting), own) for nesting, own in self.blocks]
+        tilts = [passes.tilt(operator, u[own], logp[own]) for operator, own in each]
+        rows = tilts[0] if len(tilts) == 1 else self._joined(tilts)
         risks = rows.value[:, 0]
         top = passes.tilt(outer, risks, prior)
 
         def bend() -> Bend:
-            diagonal, parts = None, []
-            if logp.shape[1] > 1 and not doubts[1].trusting:
-                own = self._trails[1].curvature(inner, rows, u, logp)
-                diagonal = (top.weights[:, None] * own.diagonal).ravel()
-                parts += [(-top.weights * c[:, 0], _by_row(e)) for c, e in own.corrections]
-            if len(prior) > 1 and not doubts[0].trusting:
-                across = self._trails[0].curvature(outer, top, risks, prior)
+            found = Bend(None, [], [])
+            if isinstance(inner.kernel, Composition):
+                places = np.arange(u.size).reshape(u.shape)
+                for operator, own in each:
+                    gram = _gram(operator, u[own], logp[own], top.weights[own[0]])
+                    found.grams.append((places[own].ravel(), gram))
+            elif logp.shape[1] > 1 and not doubts[1].trusting:
+                diagonal, parts = self._trails[1].curvature(inner, rows, u, logp)
+                found = found._replace(diagonal=(top.weights[:, None] * diagonal).ravel())
+                found.vectors.extend((-top.weights * c[:, 0], _by_row(e)) for c, e in parts)
+            if isinstance(outer.kernel, Composition):
+                across, by_row = _gram(outer, risks, prior, np.ones(1)), _by_row(rows.weights)
+                found.grams.append((slice(None), lambda slopes: across(by_row @ slopes)))
+            elif len(prior) > 1 and not doubts[0].trusting:
+                diagonal, parts = self._trails[0].curvature(outer, top, risks, prior)
                 if logp.shape[1] == 1:
-                    diagonal = across.diagonal
+                    found = found._replace(diagonal=diagonal)
                 else:
-                    parts.append((across.diagonal, _by_row(rows.weights)))
-                parts += [
-                    (-c, (e[:, None] * rows.weights).reshape(1, -1)) for c, e in across.corrections
-                ]
-            return diagonal, parts
+                    found.vectors.append((diagonal, _by_row(rows.weights)))
+                found.vectors.extend(
+                    (-c, (e[:, None] * rows.weights).reshape(1, -1)) for c, e in parts
+                )
+            return found
 
         def ceiling() -> float:
-            charged = passes.charge(doubts[1], rows.weights, u, logp)
-            return float(passes.charge(doubts[0], top.weights, charged, prior))
+            charged = [
+                passes.charge(doubts[1], operator, u[own], tilt.weights, logp[own])
+                for (operator, own), tilt in zip(each, tilts, strict=True)
+            ]
+            return float(
+                passes.charge(doubts[0], outer, risks, top.weights, prior, np.hstack(charged))
+            )
 
         weights = (top.weights[:, None] * rows.weights).ravel()
         return Measured(float(top.value[0]), weights, bend, ceiling)
@@ -152,7 +202,7 @@ class Quantile:
     """
 
     def __init__(self, chance: Expectation, level: float, share: float, ordered: bool) -> None:
-        """It is linear in an action that moves all the margins alike, and so keeps them `ordered`."""
+        """It is linear in an action that moves all the margins alike, which are then `ordered`."""
         self.concave = self.linear = ordered
         self.chance, self.level, self.share = chance, level, share
         self.baseline, self.spread = chance.baseline, chance.spread
@@ -193,7 +243,7 @@ class Quantile:
     def at(self, values: Array, floor: float) -> Measured:
         values, width = np.broadcast_to(values, self.baseline.shape), self.bandwidth + floor
         if not (values > -np.inf).all():
-            return Measured(-np.inf, self.baseline, lambda: (None, []), lambda: -np.inf)
+            return Measured(-np.inf, self.baseline, _straight, lambda: -np.inf)
         quantile = self._root(values, self.level, width)
         steps, own = self._steps(values, quantile, width)
         weights = own.weights * steps * (1 - steps) + 1e-300 * self.baseline
@@ -203,8 +253,9 @@ class Quantile:
             turn = weights * (2 * steps - 1)
             factors = np.array([turn.sum(), -0.5, 0.5]) / width
             if self.linear:
-                return None, []
-            return turn / width, [(factors, np.array([weights, turn + weights, turn - weights]))]
+                return _straight()
+            vectors = np.array([weights, turn + weights, turn - weights])
+            return Bend(turn / width, [(factors, vectors)], [])
 
         return Measured(quantile, weights, bend, lambda: quantile)
 

@@ -126,7 +126,9 @@ class Part:
 
         def bend(system: System, prices: Array) -> None:
             own_bend(system, prices[0] * measured.weights)
-            diagonal, vectors = measured.bend()
+            diagonal, vectors, grams = measured.bend()
+            for own, gram in grams:
+                system.add(prices[0] * finite(gram(placed()[own])))
             if diagonal is not None:
                 system.add_squares(prices[0] * finite(diagonal), placed())
             for factors, rows in vectors:

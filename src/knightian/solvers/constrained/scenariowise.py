@@ -154,7 +154,8 @@ class Scenariowise:
         margin = np.minimum(lengths[own, None], high - low) * FIRST_ROUNDING
         self.actions[own] = np.clip(self.actions[own], low + margin, high - margin)
         self.centre = self.actions[own] if pull is None else np.array(pull.toward)
-        self.scale, self.dual = np.ones(actions.shape[1]), None
+        self.scale = np.ones(actions.shape[1])
+        self.dual: Array = None
         self.calibrate(lengths)
 
     def calibrate(self, lengths: Array) -> Array:
@@ -179,9 +180,9 @@ class Scenariowise:
 
     def _barrier(self, rounding: float) -> Barrier:
         share = rounding * min(_MOST_ROWS / len(self.bound), 1) if len(self.bound) else rounding
-        share = share * (self.scale if self.scale.max() > 1 else np.ones(1))
+        shares = share * (self.scale if self.scale.max() > 1 else np.ones(1))
         softness = self.give * SOFTNESS * self.sizes**2 / self.unit
-        return Barrier(share * self.unit, share * softness, self.equal)
+        return Barrier(shares * self.unit, shares * softness, self.equal)
 
     def _hold(self, barrier: Barrier) -> Array:
         strength = barrier.weight + (0 if self.pull is None else self.pull.strength * self.unit)
@@ -310,13 +311,13 @@ class Scenariowise:
         self, rounding: float, earlier: Array = (), share: float = _CENTRED, steady: bool = False
     ) -> Outcome:
         """Take every scenario to its top at this rounding. The outcome is in the coordinates
-        `earlier`. Scenarios drop out as they arrive. A `steady` merit keeps its scales throughout."""
-        part, rows, whole = self, slice(None), None
+        `earlier`. Scenarios drop out as they arrive. A `steady` merit keeps its scales."""
+        part, rows, whole = self, np.arange(len(self.scale)), None
         value, earlier = self._value(self.actions, rounding), np.asarray(earlier, np.intp)
         for _ in range(_MOST_STEPS):
             step = part._stepped(value, rounding, earlier, share)
             if whole is None:
-                whole, rows = step.outcome, np.arange(len(self.scale))
+                whole = step.outcome
             else:
                 for kept, own in zip(whole, step.outcome, strict=True):
                     kept[..., rows] = own
@@ -334,7 +335,6 @@ class Scenariowise:
         return whole
 
     def _adopt(self, part: "Scenariowise", rows: Array) -> None:
-        assert self.dual is not None
         self.actions[:, rows], self.dual[:, rows] = part.actions, part.dual
         self.scale[rows], self.centre[:, rows] = part.scale, part.centre
 
@@ -361,7 +361,7 @@ class Scenariowise:
 
 
 def evened(space: Space, lengths: Array) -> Array:
-    """A coordinate that most scenarios leave at 0 may be as large as its action's others in some."""
+    """A coordinate that most scenarios leave at 0 may in some be as large as its neighbours."""
     found = np.array(lengths)
     for own in space.slices.values():
         found[own] = np.maximum(lengths[own], _EVEN * lengths[own].max())
@@ -397,11 +397,11 @@ def _merged(terms: list[Term]) -> list[Term]:
     found: list[Term] = []
     for term in terms:
         last = found[-1] if found else None
-        if isinstance(last, Affine) and isinstance(term, Affine):
-            if last.matrix.shape[1] == term.matrix.shape[1] == 1:
-                width = max(last.offset.shape[1], term.offset.shape[1])
-                offsets = [np.broadcast_to(t.offset, (len(t.offset), width)) for t in (last, term)]
-                found[-1] = Affine(np.vstack(offsets), np.vstack([last.matrix, term.matrix]))
-                continue
-        found.append(term)
+        pair = [own for own in (last, term) if isinstance(own, Affine) and own.matrix.shape[1] == 1]
+        if len(pair) < 2:
+            found.append(term)
+            continue
+        width = max(own.offset.shape[1] for own in pair)
+        offsets = [np.broadcast_to(own.offset, (len(own.offset), width)) for own in pair]
+        found[-1] = Affine(np.vstack(offsets), np.vstack([own.matrix for own in pair]))
     return found

@@ -13,7 +13,7 @@ from knightian.solvers.constrained.program import Program
 # Of this many scattered points, the best few are started from, and as many others.
 _SCATTERED, _BEST = 256, 6
 # A larger program gets fewer starts: about this many numbers in a pass, over all of them.
-_EFFORT = 2e6
+_EFFORT = 3e5
 # More rounding than this would pull every start to one peak, and less is not needed to rank them.
 _SCOUTING = FINE._replace(first=1e-3, last=1e-5, centred=1.0)
 # Points are scattered over a box this many times the first answer's lengths, and over the actions'
@@ -43,8 +43,8 @@ def best(
     wide = (high - low > _GENEROUS * reach) | (np.arange(_SCATTERED) % 2 == 0)[:, None]
     low = np.where(wide, np.maximum(low, first.z - reach), low)
     high = np.where(wide, np.minimum(high, first.z + reach), high)
-    numbers = len(program.utility.measure.baseline) * program.utility.index.shape[1]  # type: ignore[union-attr]
-    count = int(np.clip(_EFFORT / max(numbers, len(start) ** 2), 2, 2 * _BEST))
+    numbers = max(len(own.measure.baseline) for own in parts if own.measure) * len(parts[0].index.T)
+    count = int(np.clip(_EFFORT / max(numbers, len(start) ** 2), 4, 2 * _BEST))
     points = (low + rng.random(low.shape) * (high - low))[: count * _SCATTERED // (2 * _BEST)]
     ranked = sorted(points, key=lambda z: _rank(program, z), reverse=True)
     scouts = []

@@ -211,6 +211,8 @@ class Search:
         space, spent = self.space, len(self.tried) + 2 * _TRIALS * self.space.size
         lengths = np.where(space.unordered, 0, self._lengths(best.x))
         while share >= last and len(self.tried) < spent:
+            # Along a curved constraint the steps would creep, for gains that no one can see.
+            least = (self._rank(best)[0], best.value + last * self.unit)
             step = np.where(space.integer, np.ceil(share * lengths), share * lengths)
             others = [
                 np.where(np.arange(space.size) == j, option, best.x)
@@ -218,5 +220,5 @@ class Search:
                 for option in np.arange(space.low[j], space.high[j] + 1)
             ]
             trials = map(self.at, [*others, *(best.x + move for move in self._moves(step))])
-            better = next((own for own in trials if self._rank(own) > self._rank(best)), None)
+            better = next((own for own in trials if self._rank(own) > least), None)
             best, share = (best, share / 4) if better is None else (better, share)

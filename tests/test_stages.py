@@ -1,0 +1,175 @@
+"""Actions that see different names, against CVXPY and problems with the recourse written out."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, stats
+
+import knightian as kn
+from tests.generated import constrained
+
+PRICES, COSTS = np.array([[9, 6, 4], [3, 7, 8]]), np.array([3, 3.5])
+
+
+def plants(count=100, whole=False):
+    return kn.Problem(
+        likelihood={"demand": kn.Draws(np.random.default_rng(0).gamma(9, [10, 6, 8], (count, 3)))},
+        actions={
+            "capacity": kn.Interval([0, 0], 1e9),
+            "ship": kn.Interval(np.zeros((2, 3)), np.inf, whole),
+        },
+        observed={"ship": ["demand"]},
+        utility=lambda capacity, ship: (PRICES * ship).sum() - COSTS @ capacity,
+        constraints=[
+            kn.Always(lambda capacity, ship: capacity - ship.sum(1), low=0),
+            kn.Always(lambda demand, ship: demand - ship.sum(0), low=0),
+        ],
+    )
+
+
+def earned(capacity, demand):
+    rows = np.vstack([np.kron(np.eye(2), np.ones(3)), np.kron(np.ones(2), np.eye(3))])
+    return -optimize.linprog(-PRICES.ravel(), rows, np.r_[capacity, demand]).fun
+
+
+def vendor(demand, **changes):
+    return kn.Problem(
+        likelihood={"d": demand},
+        actions={"q": kn.Interval(0, np.inf), "sell": kn.Interval(0, np.inf)},
+        observed={"sell": "d"},
+        utility=lambda q, sell: 5 * sell - 2 * q,
+        constraints=kn.Always(lambda q, d, sell: [q - sell, d - sell], low=0),
+    ).replace(**changes)
+
+
+@pytest.mark.parametrize(
+    ("doubt", "value", "capacity"),
+    [
+        (None, 907.99743, [114.993, 98.299]),
+        (kn.KL(xi=200), 814.85838, [96.359, 89.390]),
+        (kn.CVaR(0.1), 631.11141, [74.316, 80.865]),
+    ],
+)
+def test_h4_capacity_before_demand(doubt, value, capacity):
+    solution = kn.solve(plants(), misspecification=doubt)
+    assert solution.value == approx(value, abs=1e-5)
+    assert solution.decide() == {"capacity": approx(capacity, abs=1e-3)}
+    assert solution.constraints.shadow_price[:2].tolist() == approx(COSTS, abs=1e-4)
+    assert solution.gap < 1e-3
+
+
+def test_the_recourse_is_solved_again_also_from_a_file(tmp_path):
+    solution, demand = kn.solve(plants(20)), np.array([[100, 50, 70], [0, 300, 1e7]])
+    solution.save(tmp_path / "plan.json")
+    for own in (solution, kn.load(tmp_path / "plan.json")):
+        chosen = own.decide(demand=demand)
+        best = [earned(chosen["capacity"][0], each) for each in demand]
+        assert (chosen["ship"] * PRICES).sum((1, 2)) == approx(best)
+        with pytest.raises(kn.InputError, match="No 'ship' meets the constraints"):
+            own.decide(demand=[-1, 0, 0])
+    assert "scenario by scenario" in str(solution)
+    assert solution.cross_validated is None
+
+
+def test_a_curved_recourse_is_not_in_the_file_and_evaluate_restores_it(tmp_path):
+    problem = vendor(kn.Finite([1.0, 4, 9]), utility=lambda q, sell: 9 * np.sqrt(sell) - q)
+    kn.solve(problem).save(tmp_path / "plan.json")
+    loaded = kn.load(tmp_path / "plan.json")
+    assert loaded.decide()["q"] == approx(4, abs=1e-6)
+    with pytest.raises(kn.InputError, match=r"kn\.evaluate"):
+        loaded.decide(d=2)
+    assert kn.evaluate(problem, loaded).decide(d=2)["sell"] == approx(2)
+
+
+def test_evaluate_chooses_the_recourse_and_reports_where_there_is_none():
+    problem = plants(20)
+    demand = np.random.default_rng(0).gamma(9, [10, 6, 8], (20, 3))
+    best = np.mean([earned([90, 80], each) for each in demand]) - COSTS @ [90, 80]
+    assert kn.evaluate(problem, {"capacity": [90, 80]}).value == approx(best)
+    every = vendor(
+        kn.Finite([10, 30]), constraints=kn.Always(lambda q, d, sell: [q - sell, sell - d], low=0)
+    )
+    assert kn.evaluate(every, {"q": 25}).constraints.violation.sum() == approx(5, abs=1e-4)
+    assert kn.solve(every.replace(utility=lambda q, sell: sell - 2 * q)).decide()["q"] == approx(30)
+
+
+def test_a_recourse_under_a_distribution_is_the_newsvendor():
+    demand = stats.gamma(9, scale=10)
+    q = demand.ppf(0.6)
+    solution = kn.solve(vendor(demand))
+    assert solution.value == approx(5 * demand.expect(ub=q) + 5 * 0.4 * q - 2 * q, abs=1e-4)
+    assert solution.decide()["q"] == approx(q, abs=0.05)
+
+
+def test_many_scenarios_give_their_quantile():
+    draws = np.random.default_rng(0).gamma(9, 10, 5001)
+    q = np.quantile(draws, 0.6, method="inverted_cdf")
+    solution = kn.solve(vendor(kn.Draws(draws)))
+    assert solution.value == approx(5 * np.minimum(q, draws).mean() - 2 * q, rel=1e-7)
+    assert solution.gap < 1e-4
+
+
+def test_seeing_more_never_lowers_the_value():
+    def problem(*top, sells=True):
+        return kn.Problem(
+            prior={"z": kn.Finite(["low", "high"])},
+            likelihood={"d": lambda z: kn.Finite([20, 40, 60] if z == "low" else [60, 90, 120])},
+            actions=dict.fromkeys(["q", "top", "sell"], kn.Interval(0, 500)),
+            observed={"top": top, "sell": ["z", "d"] * sells},
+            utility=lambda q, top, sell: 6 * sell - 2 * q - 3 * top,
+            constraints=kn.Always(lambda q, top, sell, d: [q + top - sell, d - sell], low=0),
+        )
+
+    def by_hand(x):
+        demand, top = np.array([[20, 40, 60], [60, 90, 120]]), x[1:, None]
+        u = 6 * np.minimum(x[0] + top, demand) - 2 * x[0] - 3 * top
+        return 100 * np.log((np.exp(-u / 200).mean(1) ** 2).mean())
+
+    doubts = kn.KL(xi=100), kn.KL(xi=200)
+    ways = problem(sells=False), problem(), problem("z"), problem("z", "d")
+    solutions = [kn.solve(own, *doubts) for own in ways]
+    assert (np.diff([own.value for own in solutions]) > 1).all()
+    best = optimize.differential_evolution(by_hand, [(0, 120)] * 3, seed=0, tol=1e-9)
+    assert solutions[2].value == approx(-best.fun, abs=1e-4)
+    assert list(solutions[2].decide(z="high")) == ["q", "top"]
+    assert "z = high" in str(solutions[2])
+
+
+def test_a_recourse_among_options():
+    demand, q = np.random.default_rng(0).gamma(9, 10, 50), np.linspace(0, 200, 200_001)[:, None]
+    problem = kn.Problem(
+        likelihood={"d": demand},
+        actions={"q": kn.Interval(0, 1e9), "mode": kn.Choice(["plain", "rush"])},
+        observed={"mode": ["d"]},
+        utility=lambda q, mode, d: (
+            (5 * min(q + 30, d) - 80 if mode == "rush" else 5 * min(q, d)) - 2 * q
+        ),
+    )
+    each = np.maximum(5 * np.minimum(q, demand), 5 * np.minimum(q + 30, demand) - 80) - 2 * q
+    solution = kn.solve(problem)
+    assert solution.value == approx(each.mean(1).max(), abs=1e-3)
+    assert solution.decide(d=[10, 500])["mode"].tolist() == ["plain", "rush"]
+
+
+def test_whole_shipments_are_those_for_whole_demands():
+    demand = np.floor(np.random.default_rng(0).gamma(9, [10, 6, 8], (15, 3)))
+    floored = kn.solve(plants().replace(likelihood={"demand": demand}))
+    solution = kn.solve(plants(15, whole=True))
+    assert solution.value == approx(floored.value, abs=1e-5)
+    assert solution.decide(demand=[10.5, 20.5, 30.5])["ship"].sum(0).tolist() == [10, 20, 30]
+
+
+def test_a_given_rule_may_not_use_what_an_action_does_not_see():
+    with pytest.raises(kn.InputError, match="changes 'q' with 'd'"):
+        kn.evaluate(vendor(kn.Finite([10, 30])), lambda d: {"q": d, "sell": d})
+
+
+def test_observed_must_name_actions():
+    with pytest.raises(kn.InputError, match="observed has the action 'd'"):
+        vendor(stats.expon(), observed={"d": ["sell"]})
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_problems_match_cvxpy(seed):
+    assert constrained.faults(constrained.two_stages(seed)) == []
