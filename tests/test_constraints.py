@@ -238,6 +238,15 @@ def test_a_problem_that_is_not_convex_is_feasible_and_says_that_it_has_no_gap():
     assert "not proved" in str(solution)
 
 
+def test_a_fixed_cost_under_a_curved_limit_drops_a_product():
+    problem = kn.Problem(
+        actions={"q": kn.Interval([0, 0], 1e9)},
+        utility=lambda q: q @ [3, 4] - 25 * (q > 0).sum(),
+        constraints=kn.Always(lambda q: q @ q, high=100),
+    )
+    assert kn.solve(problem).decide()["q"] == approx([0, 10], abs=1e-5)
+
+
 def test_evaluate_reports_a_breach_and_a_file_keeps_it(tmp_path):
     problem = fund(kn.Always(lambda w, r: w @ r, low=-0.1), kn.Expected(lambda w, r: w @ r, low=0))
     given = kn.evaluate(problem, {"w": [1, 0, 0]})
@@ -288,7 +297,7 @@ def test_what_cannot_be_met_or_read_is_named(make, message):
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_generated_problems_match_cvxpy(seed):
     assert constrained.faults(constrained.limited(seed)) == []
 

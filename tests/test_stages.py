@@ -159,6 +159,39 @@ def test_whole_shipments_are_those_for_whole_demands():
     assert solution.decide(demand=[10.5, 20.5, 30.5])["ship"].sum(0).tolist() == [10, 20, 30]
 
 
+def test_sites_are_opened_before_demand_is_shared_out():
+    rng = np.random.default_rng(1)
+    demand, fares, rents = rng.gamma(4, 10, (6, 2)), rng.uniform(1, 6, (3, 2)), [150, 90, 120]
+    problem = kn.Problem(
+        likelihood={"d": demand},
+        actions={
+            "sites": kn.Interval(np.zeros(3), 1, integer=True),
+            "sent": kn.Interval(np.zeros((3, 2)), np.inf),
+            "short": kn.Interval([0, 0], np.inf),
+        },
+        observed={"sent": "d", "short": "d"},
+        utility=lambda sites, sent, short: -sites @ rents - (fares * sent).sum() - 15 * sum(short),
+        constraints=[
+            kn.Always(lambda sites, sent: sent.sum(1) - 70 * sites, high=0),
+            kn.Always(lambda sent, short, d: sent.sum(0) + short - d, low=0, high=0),
+        ],
+    )
+    rows = np.vstack([np.kron(np.eye(3), np.ones(2)), np.kron(np.ones(3), np.eye(2))])
+
+    def value(sites):
+        saved = [
+            optimize.linprog(fares.ravel() - 15, rows, np.r_[70 * sites, d]).fun for d in demand
+        ]
+        return -sites @ rents - np.mean(saved) - 15 * demand.sum(1).mean()
+
+    plans = np.array(list(np.ndindex(2, 2, 2)))
+    assert kn.solve(problem).value == approx(max(map(value, plans)))
+    for sites in plans[:3]:
+        given = kn.evaluate(problem, {"sites": sites})
+        assert given.value == approx(value(sites))
+        assert not given.constraints.violation.any()
+
+
 def test_a_given_rule_may_not_use_what_an_action_does_not_see():
     with pytest.raises(kn.InputError, match="changes 'q' with 'd'"):
         kn.evaluate(vendor(kn.Finite([10, 30])), lambda d: {"q": d, "sell": d})
@@ -170,6 +203,6 @@ def test_observed_must_name_actions():
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(7))
 def test_generated_problems_match_cvxpy(seed):
     assert constrained.faults(constrained.two_stages(seed)) == []

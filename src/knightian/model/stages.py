@@ -97,10 +97,6 @@ class Staged(Policy):
             return self
         return Staged(part_of(self.space, taken), stages)
 
-    @property
-    def sees(self) -> set[str]:
-        return {name for own in (*self.stages, self.recourse) if own for name in own.sees}
-
     def within(self, space: Space) -> Policy:
         if space is self.space:
             return self

@@ -22,6 +22,7 @@ from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.results.marginals import parts
+from knightian.solvers.constrained.scenariowise import evened
 from knightian.trace.graph import Node
 from knightian.trace.margins import is_truth
 
@@ -29,6 +30,8 @@ from knightian.trace.margins import is_truth
 _MET = 3e-8
 # The size is measured by nudging each action by this share.
 _NUDGE = 1e-6
+# No action counts as smaller than this share of the largest.
+_BESIDE = 1e-3
 # With whole numbers, a strict comparison must hold by this much.
 _STRICT = 1e-6
 # A sum of chances may be off by this much.
@@ -177,7 +180,9 @@ class Everywhere(Check):
         sizes = np.abs(self.bound)
         for row in np.flatnonzero(self._slack(levels[:, None])[:, 0] < -_MET * sizes):
             action = actions[worst[row] % len(actions)]
-            lengths = np.maximum(np.abs(action), np.abs(actions).mean(0))
+            # A solver leaves a coordinate at 0 only to within the size of those beside it.
+            lengths = evened(policy.space, np.maximum(np.abs(action), np.abs(actions).mean(0)))
+            lengths = np.maximum(lengths, _BESIDE * lengths.max())
             sizes[row] += self._size(int(row), action, lengths, where)
         return Reading(levels, _MET * sizes, np.zeros(len(levels)), where)
 

@@ -41,6 +41,8 @@ _MOST_NUMBERS = 200
 _MOVES, _MOST_ROUNDS = 2, 6
 # An equality is met to this share of its bound.
 _EQUAL = 1e-7
+# An inequality is met this many times more closely than a check asks.
+_STRICTER = 1e-3
 
 
 class _Form(NamedTuple):
@@ -150,7 +152,10 @@ class Direct:
 
     def _read(self, check: Check, policy: Policy) -> Reading:
         if self.anchor is None or not isinstance(check, OnAverage) or check.is_chance:
-            return check.read(policy)
+            own = check.read(policy)
+            # A search would spend whatever it is allowed, which only a solver's rounding needs.
+            rounded = check.equal | self.arrangement.takes_recourse(check)
+            return own._replace(allowed=own.allowed * np.where(rounded, 1, _STRICTER))
         levels = np.array([self._value(check.row_job(i), policy) for i in range(len(check.bound))])
         return Reading(
             levels, check.equal * _EQUAL * (np.abs(check.bound) + 1), 0 * check.bound, {}

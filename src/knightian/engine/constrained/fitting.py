@@ -26,6 +26,7 @@ from knightian.solvers.constrained.measures import Expectation, Quantile
 from knightian.solvers.constrained.nested import AfterRecourse
 from knightian.solvers.constrained.program import Part, Program
 from knightian.solvers.constrained.scenariowise import evened
+from knightian.solvers.constrained.terms import Affine
 
 # The earlier actions need no more than this where the recourse is solved anew for them.
 _NESTED = Precision(last=1e-8)
@@ -33,6 +34,8 @@ _NESTED = Precision(last=1e-8)
 # them, and only its end on all.
 _MANY, _FEW = 4096, 512
 _NESTED_MANY = Precision(first=1e-4, last=1e-6, centred=1.0)
+# The last rounding of a solve that only gives another its start.
+_ROUGH = 1e-4
 # Beyond this many numbers in a pass, the last digits are not worth their cost.
 _LARGE, _COARSE = 1e5, Precision(last=1e-8)
 # Whole numbers beside a recourse are solved with all of it in one program up to this size.
@@ -129,7 +132,14 @@ class Fitting:
         check, term = demand.check, reader.term(choices)
         index, mass, crowd = layout.index(demand.columns, check.actions)
         if demand.averaged is None:
-            if not check.variables:
+            if (
+                isinstance(term, Affine)
+                and term.matrix.shape[1] == len(index) == 1
+                and not equal.any()
+            ):
+                # Where only the constants differ, the tightest scenario speaks for all.
+                term, crowd = Affine(term.offset.min(1, keepdims=True), term.matrix), np.ones(1)
+            elif not check.variables:
                 first = scenarios.distinct([index])[0]
                 index, mass, crowd = index[first], mass[first], np.ones(1)
             return Part(term, index, None, bound, equal, mass, crowd)
@@ -249,7 +259,7 @@ class Fitting:
             rows, measure = self.utility.expectation().thinned(_FEW)
             program, after = posed(rows, measure)
             rough = interior.solve(
-                program, start, lengths, _NESTED_MANY._replace(first=FINE.first, last=1e-4)
+                program, start, lengths, _NESTED_MANY._replace(first=FINE.first, last=_ROUGH)
             )
             start, lengths, sizes, precision = (
                 rough.z,
@@ -384,8 +394,11 @@ def _search(
         return chances.Kept(solver(program, start, lengths), program, {})
     if not atoms:
         return chances.Kept(starts.best(program, start, lengths, solver), program, {})
-    rough = partial(interior.solve, precision=precision._replace(last=1e-4, centred=1.0))
-    return chances.settled(program, atoms, starts.best(program, start, lengths, rough), solver)
+    if not all(chances.is_ordered(program.limits[place]) for place in atoms):
+        rough = partial(interior.solve, precision=precision._replace(last=_ROUGH, centred=1.0))
+        smooth = starts.best(program, start, lengths, rough)
+        start, lengths = smooth.z, smooth.lengths
+    return chances.settled(program, atoms, start, lengths, solver)
 
 
 def _prices(posed: Part, final: Part, prices: Array, z: Array, program: Program) -> Array:

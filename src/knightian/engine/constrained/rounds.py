@@ -235,7 +235,7 @@ class Rounds:
             if len(self.arrangement.groups) == 1 and self.arrangement.recourse is None:
                 safety.check(job, fit.policy)
             valued = self._valued(fit)
-            # On exact points the fit has met the constraints itself, but for a comparison's rounding.
+            # On exact points the fit meets the constraints, but for a comparison's rounding.
             sure = exact and not any(own.atoms for own in fitting.demands)
             met, settled = (True, True) if sure else self._is_met(fitting, fit, frozen)
             value = -np.inf if valued is None else valued.value

@@ -81,7 +81,8 @@ def _read_doubt(stored: Any) -> Doubt | None:
     if stored is None:
         return None
     kind: type[Doubt] = {**DIVERGENCES, "own": Divergence}[stored["divergence"]]
-    return kind(**{key: read_number(v) for key, v in stored.items() if key != "divergence"})
+    numbers: dict[str, Any] = {k: read_number(v) for k, v in stored.items() if k != "divergence"}
+    return kind(**numbers)
 
 
 class SavedWorstCase(WorstCase):

@@ -89,15 +89,19 @@ def _holding(part: Part, kept: Array, z: Array, cushion: float) -> tuple[Part, A
     ), rows
 
 
-def settled(program: Program, chances: list[int], smooth: Reached, solver: Solver) -> Kept:
-    """`chances` are the places of such limits, and `smooth` the answer with their quantiles."""
+def settled(
+    program: Program, chances: list[int], start: Array, lengths: Array, solver: Solver
+) -> Kept:
+    """`chances` are the places of such limits, and `start` ranks their scenarios."""
     limits = program.limits
+    for i in chances:
+        limits[i].calibrate(start, lengths)
 
-    def attempt(kept: dict[int, Array], near: Reached) -> tuple[Kept, dict[int, Array]]:
+    def attempt(kept: dict[int, Array], z: Array, lengths: Array) -> tuple[Kept, dict[int, Array]]:
         for cushion in _CUSHIONS[not (program.whole & program.free).any() :]:
-            held = {i: _holding(limits[i], kept[i], near.z, cushion) for i in chances}
+            held = {i: _holding(limits[i], kept[i], z, cushion) for i in chances}
             own = replace(program, limits=tuple(held.get(i, (p,))[0] for i, p in enumerate(limits)))
-            reached = solver(own, near.z, near.lengths)
+            reached = solver(own, z, lengths)
             if all(part.values(reached.z).min() >= 0 for part, _ in held.values()):
                 break
         return Kept(reached, own, {i: rows for i, (_, rows) in held.items()}), kept
@@ -120,7 +124,7 @@ def settled(program: Program, chances: list[int], smooth: Reached, solver: Solve
         return b"|".join(np.sort(own).tobytes() for own in kept.values())
 
     best, kept = attempt(
-        {i: _enough(limits[i], _ranked(limits[i], smooth.z)) for i in chances}, smooth
+        {i: _enough(limits[i], _ranked(limits[i], start)) for i in chances}, start, lengths
     )
     tried, waiting = {key(kept)}, exchanges(best, kept)
     most = min(_EFFORT // max(sum(map(len, kept.values())), 1) + 2, _MOST_EXCHANGES)
@@ -129,7 +133,7 @@ def settled(program: Program, chances: list[int], smooth: Reached, solver: Solve
             break
         if key(other) not in tried:
             tried.add(key(other))
-            own = attempt(other, best.reached)[0]
+            own = attempt(other, best.reached.z, best.reached.lengths)[0]
             if own.reached.rank > best.reached.rank:
                 best, kept = own, other
                 waiting = exchanges(best, kept)

@@ -52,7 +52,9 @@ _RUNAWAY = 1e24
 MET = 1e-8
 # The bound takes a slope below this share of the utility's for rounding error beyond these many
 # lengths, so that generous bounds on the actions do not swamp it.
-_LEVEL, _NEARBY = 1e-6, 10.0
+_LEVEL, _NEARBY = 1e-4, 10.0
+# A bound within this share of the utility's size is not worth tightening.
+_TIGHT = 1e-7
 # A row that gives this many times more readily than the others takes nearly all of a violation.
 GIVING = 1e5
 _NOISE = 16 * np.finfo(float).eps
@@ -111,7 +113,7 @@ class Precision(NamedTuple):
     centred: float = _CENTRED_LAST
 
 
-FINE, _BLUNT = Precision(), Precision(first=1e-4, last=1e-7)
+FINE, _BLUNT = Precision(), Precision(first=1e-4, last=1e-6)
 
 
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
@@ -123,7 +125,7 @@ def solve(program: Program, start: Array, lengths: Array, precision: Precision =
         own = found.bound()
         if not program.concave or not found.feasible:
             return own
-        if own is not None and own - found.value <= _LEVEL * program.utility.sizes[0] / _NEARBY:
+        if own is not None and own - found.value <= _TIGHT * program.utility.sizes[0]:
             return own
         # At the sharpest corners the slopes are mostly rounding error. Blunter ones also bound it.
         other = _Path(program, found.z, found.lengths, _BLUNT).followed().bound()

@@ -105,18 +105,24 @@ class Search:
         strata = np.random.default_rng(0).permuted(
             np.tile(np.arange(count), (space.size, 1)), axis=1
         )
-        trials = [self.at(x) for x in window.scatter((strata.T + 0.5) / count)]
+        points = window.scatter((strata.T + 0.5) / count)
+        # Fixed costs make it pay to do none at all of something, which no scatter would hit.
+        idle = np.roll(strata.T, 1, 0) < count // 2
+        trials = [self.at(x) for x in [*points, *np.where(idle, small, points)[::2]]]
         self._scale(trials)
+        for x in np.where(np.eye(space.size, dtype=bool), small, self._best().x):
+            self.at(x)
         return sorted(self.tried.values(), key=self._rank, reverse=True)
 
     def anywhere(self, start: Array) -> Trial:
         with suppress(_Enough):
-            ranked = self._scan(start)
+            ranked, space = self._scan(start), self.space
+            count = _CLIMBED if space.size <= _MOST_MODELLED else 1
+            # Points with other coordinates on their bounds lie in other basins.
+            faces = {((own.x == space.low) & ~space.integer).tobytes(): own for own in ranked[::-1]}
+            apart = sorted(faces.values(), key=self._rank, reverse=True)[1:count]
             # A start that breaks the constraints is often the best place to come at them from.
-            for own in [
-                *ranked[: _CLIMBED if self.space.size <= _MOST_MODELLED else 1],
-                self.at(start),
-            ]:
+            for own in [*ranked[:count], *apart, self.at(start)]:
                 self._patterned(self._modelled(own, _FAR), _FAR, _NEAR)
             self._patterned(self._modelled(self._best(), _NEAR), _NEAR, _LAST)
         return self._best()
@@ -134,7 +140,8 @@ class Search:
         from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, minimize
 
         space = self.space
-        free = np.flatnonzero(~space.integer & (space.high > space.low))
+        # A coordinate on a bound may be at a jump, and is left to the pattern search.
+        free = np.flatnonzero(~space.integer & (origin.x > space.low) & (origin.x < space.high))
         if not len(free) or origin.value == -np.inf:
             return origin
         lengths, met = self._lengths(origin.x)[free], [origin]
