@@ -1,6 +1,7 @@
 """Generated integrals against their closed forms: `python -m benchmarks.generated_integrals 0 500`.
 
-It prints each case that is not right or is slow, and then the totals. With a count of 1 it also
+It prints each case that is not right or is slow, and then the totals. Times are CPU time.
+With a count of 1 it also
 shows the utility, and lets an exception through.
 """
 
@@ -34,18 +35,18 @@ def main():
     )
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
-    parser.add_argument("--limit", type=float, default=20, help="seconds that count as too slow")
+    parser.add_argument("--limit", type=float, default=20, help="CPU seconds that are too slow")
     parser.add_argument("--slow", type=float, default=3, help="seconds that are worth a line")
     options = parser.parse_args()
 
     counts, times, show = collections.Counter(), [], options.count == 1
     for seed in range(options.first, options.first + options.count):
-        one, start = integral(seed), time.perf_counter()
+        one, start = integral(seed), time.process_time()
         if show:
             print(one.description)
         kind, text = attempt(one, options.limit, show)
         counts[kind] += 1
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
         if show or kind != "right" or times[-1] > options.slow:
             title = one.description.partition("\n")[0]
             print(f"{seed} {kind} ({title}): {text}, {times[-1]:.1f} s", flush=True)

@@ -1,12 +1,12 @@
 """Where a graph changes its behaviour: expressions that cross zero at each jump, kink and peak."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from functools import partial
 
 import numpy as np
 
-from knightian.trace.arrays import Along, Draw, Opaque, reshaped, total
+from knightian.trace.arrays import DOT, JOIN, Along, Draw, Gather, Opaque, reshaped, total
 from knightian.trace.calls import converted
 from knightian.trace.graph import Node, constant, make, ordered
 from knightian.trace.kinks import ABSOLUTE, Extreme
@@ -21,6 +21,7 @@ from knightian.trace.operations import (
     WHERE,
     Call,
     Curve,
+    curve,
     scaled,
     subtract,
 )
@@ -30,6 +31,7 @@ _SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
 _STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
 # Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
 _SIGMOIDS = frozenset(["tanh", "arctan", "expit", "log_expit", "ndtr", "log_ndtr", "erf"])
+_EVEN = (2, 4, 6, 8)
 _EXTREMES = frozenset(map(Along, ("max", "min")))
 _ARITHMETIC = frozenset([ADD, SUBTRACT, MULTIPLY, DIVIDE])
 # An expression with more smooth branches than this is taken whole.
@@ -70,6 +72,20 @@ def gaps(outputs: Iterable[Node]) -> dict[Node, Sharpness]:
     return found
 
 
+def centres(sharp: Iterable[Node]) -> list[Node]:
+    """What is squared within these gaps. A region inside one, however small, lies round where that
+    is zero, and a band's centre is straight where its gap is not."""
+    found: list[Node] = []
+    for node in ordered(sharp):
+        if isinstance(node.op, Curve) and node.op.exponent in _EVEN:
+            found += node.args
+        elif node.op in (MULTIPLY, DOT) and node.args[0] in ordered(node.args[1:]):
+            found.append(node.args[0])
+        elif node.op in (MULTIPLY, DOT) and node.args[1] in ordered(node.args[:1]):
+            found.append(node.args[1])
+    return [converted(node, float) for node in found if node.inputs and node.kind in "if"]
+
+
 def hides(outputs: Iterable[Node]) -> bool:
     """Whether the outputs can have features that no gap shows."""
     return any(
@@ -77,6 +93,23 @@ def hides(outputs: Iterable[Node]) -> bool:
         or getattr(getattr(node.op, "function", None), "__name__", "") in _STAIRS
         for node in ordered(outputs)
     )
+
+
+def is_straight(nodes: Iterable[Node], within: Collection[str] | None = None) -> bool:
+    """Whether these are affine in all the names `within` together, or else in each input alone."""
+
+    def moves(node: Node) -> bool:
+        return bool(node.inputs) if within is None else not node.inputs.isdisjoint(within)
+
+    def straight(node: Node) -> bool:
+        if node.op in (MULTIPLY, DOT):
+            x, y = node.args
+            return x.inputs.isdisjoint(y.inputs) if within is None else not (moves(x) and moves(y))
+        if node.op == DIVIDE:
+            return not moves(node.args[1])
+        return not node.args or node.op in (ADD, SUBTRACT, JOIN) or isinstance(node.op, Gather)
+
+    return all(map(straight, filter(moves, ordered(nodes))))
 
 
 def _bends(node: Node) -> bool:
@@ -102,8 +135,10 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
         yield x, Sharpness.PEAK if bent else Sharpness.KINK
     elif isinstance(op, Curve) and op.name in _SIGMOIDS:
         yield x, Sharpness.KINK
-    elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in (2, 4, 6, 8)):
+    elif isinstance(op, Curve) and bent and (op.name == "cosh" or op.exponent in _EVEN):
         yield x, Sharpness.PEAK
+    elif isinstance(op, Curve) and bent and op.name in ("sin", "cos"):
+        yield curve("cos" if op.name == "sin" else "sin", x), Sharpness.PEAK
     elif op in _EXTREMES:
         # Each element takes the lead by rising above the rest, or by falling below them.
         mean = scaled(total(x), 1 / x.shape[-1])
