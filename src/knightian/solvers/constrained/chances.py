@@ -104,6 +104,8 @@ def settled(
             reached = solver(own, z, lengths)
             if all(part.values(reached.z).min() >= 0 for part, _ in held.values()):
                 break
+            for i in chances:
+                limits[i].calibrate(reached.z, reached.lengths)
         return Kept(reached, own, {i: rows for i, (_, rows) in held.items()}), kept
 
     def exchanges(best: Kept, kept: dict[int, Array]) -> Iterator[dict[int, Array]]:
