@@ -13,6 +13,7 @@ import traceback
 from benchmarks import (
     ball,
     breadth,
+    constraints,
     everyday,
     growth,
     information,
@@ -34,6 +35,8 @@ WORKLOADS = {
     "portfolio-large": portfolio.large,
     "portfolio-cvxpy": portfolio.against_cvxpy,
     "portfolio-frontier": portfolio.frontier,
+    "constraints": constraints.portfolio,
+    "stages": constraints.stages,
     "divergences": portfolio.divergences,
     "gpu": portfolio.gpu,
     "ball": ball.run,

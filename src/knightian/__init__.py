@@ -21,6 +21,7 @@ from knightian.doubts import (
 from knightian.engine import evaluate, solve
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.actions import Choice, Interval, Simplex
+from knightian.model.constraints import Always, Expected
 from knightian.model.finite import Draws, Finite
 from knightian.model.problem import Problem
 from knightian.model.rules import Linear, Rule, Spline
@@ -29,6 +30,7 @@ from knightian.results.solution import Solution
 
 __all__ = [
     "KL",
+    "Always",
     "BreakdownError",
     "Burg",
     "CVaR",
@@ -38,6 +40,7 @@ __all__ = [
     "CressieRead",
     "Divergence",
     "Draws",
+    "Expected",
     "Finite",
     "Hellinger",
     "InputError",

@@ -145,7 +145,8 @@ def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
     job = replace(job, problem=job.problem.with_layers(layers, observed))
     lottery = payoff.space.lottery.all() and len(payoff.space.actions) == 1
     options = np.eye(payoff.space.size) if lottery else payoff.space.options(_MOST_OPTIONS)
-    if observed and options is not None and set(payoff.names) <= set(observed):
+    plain = not job.problem.constrained
+    if plain and observed and options is not None and set(payoff.names) <= set(observed):
         solution = evaluate_job(job, _Clairvoyant(payoff.space, payoff, options))
         return _Side(solution, solution.value)
     # A rule can overfit only draws that it does not see in full.
@@ -153,7 +154,7 @@ def _seeing(job: Job, observed: tuple[str, ...]) -> _Side:
     risky = [v for v in unseen if v.drawn and observed]
     if risky:
         return _validated(job, max(risky, key=lambda v: not set(v.names).isdisjoint(observed)))
-    if observed and job.problem.rule is None and not set(unseen) & set(layers.prior):
+    if plain and observed and job.problem.rule is None and not set(unseen) & set(layers.prior):
         # Knowing θ, the best rule makes each v(θ) as large as it can be, whatever the prior.
         solution = _fitted(replace(job, ambiguity=None))
         solution = evaluate_job(job, solution.policy) if job.ambiguity else solution

@@ -14,6 +14,8 @@ _MOST_OPTIONS, _MOST_RISKS = 200, 2e8
 def options_of(job: Job) -> Array | None:
     """Every decision, if they are few and all share the same points."""
     problem, space = job.problem, job.problem.payoff.space
+    if problem.limits:
+        return None
     if problem.observed or problem.rule is not None or problem.layers.acted or not space.size:
         return None
     options = space.options(_MOST_OPTIONS) if job.recipe.exact else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from knightian.analysis.path import Path
 from knightian.backend import Array
+from knightian.engine.constrained.routes import allows
 from knightian.model.policies import Constant, Lookup, Policy
 
 # The rivals that are followed one by one: on exact sums, and where each needs points of its own.
@@ -17,6 +18,10 @@ _MOST_SUMMED, _MOST_INTEGRATED = 1000, 24
 
 
 def rivals_of(path: Path) -> list[Policy]:
+    return [own for own in _others(path) if allows(path.job, own)]
+
+
+def _others(path: Path) -> list[Policy]:
     """Every other decision, if they are few. For a rule with too many to list, those that differ
     from it at one signal."""
     bayes, most = path.bayes.policy, _MOST_SUMMED if path.job.recipe.exact else _MOST_INTEGRATED

@@ -154,6 +154,11 @@ def _pure(problem: Problem) -> Problem:
 
 def _check(job: Job) -> None:
     problem = job.problem
+    if problem.limits:
+        raise InputError(
+            "A nearest reversal changes the distribution that the constraints rest on. Offer only "
+            "the options that meet them, and leave the constraints out."
+        )
     if problem.observed:
         raise InputError(
             "A nearest reversal is of one decision, and this problem has one for each value of "

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
+from knightian.engine.barrier import along_edges
 from knightian.engine.constrained import routes
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_of, best_rule, refuges
@@ -76,14 +77,18 @@ def _is_allowed(job: Job, policy: Policy) -> bool:
 def _best_rule(job: Job, hint: Policy | None) -> Answer:
     problem = job.problem
     plain = with_fixed_noise(problem, job.recipe.census.pilot) if problem.layers.acted else None
-    if plain is None:
+    if plain is None or (quiet := job.with_noise(plain)) is None:
         return _safe_rule(job, hint)
-    answer = _safe_rule(replace(job, problem=plain), hint)
+    answer = _safe_rule(quiet, hint)
     valued = job.accepted(job.value(answer.policy, job.recipe))
     return Answer(answer.policy, None, valued, answer.gap, answer.ending, answer.hemmed)
 
 
 def _safe_rule(job: Job, hint: Policy | None) -> Answer:
+    return along_edges(job, _fenced_rule(job, hint), _fenced_rule)
+
+
+def _fenced_rule(job: Job, hint: Policy | None) -> Answer:
     answer, limits = safely(job, lambda own: best_rule(own, hint))
     if not len(limits):
         return answer

@@ -10,6 +10,7 @@ from typing import Any
 from knightian.doubts import Doubt
 from knightian.engine import extras, keeping, signals
 from knightian.engine.attribution import attribution
+from knightian.engine.constrained import routes
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
@@ -69,7 +70,7 @@ def solve(
     job = Job.checked(
         problem, ambiguity, misspecification, tolerance, max_draws, seed, client, time_limit
     )
-    return solve_job(job, start=None if start is None else _policy(job.problem, start))
+    return solve_job(job, start=None if start is None else _policy(job, start))
 
 
 def evaluate(
@@ -89,7 +90,9 @@ def evaluate(
     The other arguments are those of `solve`.
     """
     job = Job.checked(problem, ambiguity, misspecification, tolerance, max_draws, seed, client)
-    return evaluate_job(job, _policy(job.problem, {} if decision is None else decision))
+    policy = _policy(job, {} if decision is None else decision)
+    routes.refuse_peeking(job, policy)
+    return evaluate_job(job, policy)
 
 
 def solve_job(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Solution:
@@ -109,8 +112,10 @@ def evaluate_job(job: Job, policy: Policy) -> Solution:
         return _solution(job, Answer(policy, None, valued, lambda: None, "given"), False)
 
 
-def _policy(problem: Problem, decision: Any) -> Policy:
-    space = problem.payoff.space
+def _policy(job: Job, decision: Any) -> Policy:
+    problem, space = job.problem, job.problem.payoff.space
+    if problem.constrained and (whole := routes.completed(job, decision, steered)) is not None:
+        return whole
     if isinstance(decision, Solution):
         if missing := [name for name in decision.observed if name not in problem.observed]:
             raise InputError(
@@ -143,6 +148,8 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
     if job.recipe.estimates and not (space.unordered | space.lottery).all():
         # A regression can weigh a draw below 0, and V is then only nearly concave.
         gap = cache(lambda: None)
+    # A recourse is solved anew in each scenario, so it memorises nothing.
+    fitted = optimised and getattr(policy, "recourse", None) is None
     keeping.keep(job, policy)
 
     @cache
@@ -212,11 +219,12 @@ def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
         "method": lambda: told().text,
         "caveats": lambda: told().caveats,
         "rivals": cache(rivals),
+        "standings": lambda: routes.standings_of(job, answer, optimised),
         "job": lambda: job,
         "worst_case": worst_case,
         "bayes": lambda: None if all(doubt.trusting for doubt in job.doubts) else under(None),
         "ambiguity_only": lambda: under(job.ambiguity),
-        "cross_validated": lambda: cross_validated(job, memorable(problem)) if optimised else None,
+        "cross_validated": lambda: cross_validated(job, memorable(problem)) if fitted else None,
         "lottery_gain": lambda: extras.lottery_gain(job, answer) if optimised else None,
         "attribution": attributed,
         "risk": lambda theta: extras.risk(job, policy, theta),

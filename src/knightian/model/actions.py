@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,13 @@ class Action:
 
     # The labels along each of the last axes, as far as it has any: a matrix's rows and columns.
     axes: tuple[tuple[Any, ...] | None, ...] = ()
+    # As they were given, so that a change in place is seen.
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        action = super().__new__(cls)
+        action.arguments = arguments, keywords
+        return action
 
     @property
     def names(self) -> tuple[Any, ...] | None:

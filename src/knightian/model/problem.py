@@ -118,7 +118,7 @@ class Problem:
             },
         )
         vars(self)["_source"] = _Source.of(
-            partial(_rebuilt, self._arguments), self.prior, self.likelihood
+            partial(_rebuilt, self._arguments), self.prior, self.likelihood, actions
         )
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -220,7 +220,11 @@ class Problem:
         origin = own.origin if {"utility", "prize"}.isdisjoint(arguments) else Origin()
         data = self._source.data if self._source else ()
         source = _Source.of(
-            partial(self.replace, **arguments), *data, other.prior, other.likelihood
+            partial(self.replace, **arguments),
+            *data,
+            other.prior,
+            other.likelihood,
+            dict(other.actions),
         )
         return other._with(origin=origin, _source=source).given(**self.layers.evidence)
 
@@ -333,7 +337,7 @@ class _Source(NamedTuple):
 
 
 def _rebuilt(arguments: Mapping[str, Any]) -> Problem:
-    layers = {name: reread(arguments[name]) for name in ("prior", "likelihood")}
+    layers = {name: reread(arguments[name]) for name in ("prior", "likelihood", "actions")}
     return Problem(**{**arguments, **layers})
 
 

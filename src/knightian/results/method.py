@@ -130,6 +130,8 @@ def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -
     reason = "the utility is not known to be concave in the actions"
     if problem.rule is not None:
         reason = "the value need not be concave in the rule's parameters"
+    elif problem.constrained:
+        reason = "with its constraints and stages the problem is not known to be convex"
     elif any(recipe.census.kind(name) == "continuous" for name in problem.observed):
         reason = "a rule in a continuous signal is found on a grid"
     elif concave:

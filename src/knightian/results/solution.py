@@ -24,6 +24,7 @@ from knightian.results.worst_case import WorstCase
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 class Split(NamedTuple):
@@ -138,6 +139,19 @@ class Solution:
     def worst_case(self) -> WorstCase:
         worst: WorstCase = self._get("worst_case")
         return worst
+
+    def attribution(self, groups: Any = None) -> "DataFrame":
+        """What the doubt on each variable costs at this decision, with a row for each.
+
+        `alone` is the cost of doubting only that one. `share` is its Shapley share, and the shares
+        sum to the whole cost. `error` is the share's, at about 95%, for the draws in hand.
+
+        Args:
+            groups: a mapping from a title to the names that share a row.
+        """
+        self.with_model("attribution")
+        frame: DataFrame = self.deferred["attribution"](groups)
+        return frame
 
     def risk(self, /, **theta: Any) -> Any:
         """v(θ): the rule's value if these are the prior's variables. Arrays in, arrays out."""

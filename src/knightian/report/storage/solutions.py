@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from knightian import doubts
-from knightian.doubts import Doubt, Tilt
+from knightian.doubts import TRUST, Doubt, Means, Nested, Tilt
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.functions import unknown_name
 from knightian.model.problem import Problem
@@ -70,9 +70,17 @@ class Divergence(Doubt):
         raise InputError("A saved file holds no code, so give φ again: kn.Divergence(phi, ...).")
 
 
+def _lost_keep() -> NoReturn:
+    raise InputError("A saved file holds no code, so give the doubt again with its keep=.")
+
+
 def write_doubt(doubt: Doubt | None) -> dict[str, Any] | None:
     if doubt is None:
         return None
+    if isinstance(doubt, Nested):
+        return {"levels": [[list(names), write_doubt(own)] for names, own in doubt.levels]}
+    if doubt.keep is not None:
+        return {**(write_doubt(doubt.lead) or {}), "keep": list(getattr(doubt.keep, "names", []))}
     name = next((name for name, kind in DIVERGENCES.items() if type(doubt) is kind), "own")
     return {"divergence": name, **{k: write_number(v) for k, v in doubt.arguments().items()}}
 
@@ -80,9 +88,16 @@ def write_doubt(doubt: Doubt | None) -> dict[str, Any] | None:
 def _read_doubt(stored: Any) -> Doubt | None:
     if stored is None:
         return None
-    kind: type[Doubt] = {**DIVERGENCES, "own": Divergence}[stored["divergence"]]
-    numbers: dict[str, Any] = {k: read_number(v) for k, v in stored.items() if k != "divergence"}
-    return kind(**numbers)
+    if "levels" in stored:
+        pairs = ((tuple(map(str, names)), _read_doubt(own)) for names, own in stored["levels"])
+        return Nested.of({names: own if own != TRUST else None for names, own in pairs}, "A doubt")
+    if "keep" in stored:
+        plain = _read_doubt({key: v for key, v in stored.items() if key != "keep"})
+        return plain and plain.keeping(
+            Means(tuple(stored["keep"])) if stored["keep"] else _lost_keep
+        )
+    kind: Callable[..., Doubt] = {**DIVERGENCES, "own": Divergence}[stored["divergence"]]
+    return kind(**{key: read_number(v) for key, v in stored.items() if key != "divergence"})
 
 
 class SavedWorstCase(WorstCase):
