@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import special
 
+from knightian.memo import Memo
 from knightian.objective.reading import _quadratic
 from knightian.trace.canonical import canonical
 from knightian.trace.convexity import Prover, pruned
@@ -141,6 +142,6 @@ class Case:
         return np.broadcast_to(self.tape(node, points, width).u, (len(points), COUNT))
 
     def shape(self, node):
-        block = SimpleNamespace(memo={}, columns=self.columns, shape=(1, COUNT))
+        block = SimpleNamespace(memo=Memo(), columns=self.columns, shape=(1, COUNT))
         ranges = within_walls(node, self._canonical[1])
         return Prover(ranges, lambda own: _quadratic(block, Utility(own, SIZE)))(node)

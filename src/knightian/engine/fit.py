@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine import grids, safety, signals
+from knightian.engine import grids, keeping, safety, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
+from knightian.memo import Slot
 from knightian.model.coded import Coded
 from knightian.model.policies import Carried, Constant, Curve, Lookup, Policy
 from knightian.model.rules import Linear, Rule
@@ -19,6 +20,8 @@ from knightian.results.method import Ending
 from knightian.solvers.found import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
+
+_FORM = Slot[None, Free]()
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,7 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
         own = hint.source if isinstance(hint, Carried) else hint
         known = own.params if isinstance(own, Coded) else None
         params = rule.start if known is None or known.shape != rule.start.shape else known
-        bound = problem.cache.setdefault("rule", rule.bind(problem.observed))
-        start = Coded(space, bound, params)
+        start = Coded(space, keeping.bound_rule(problem, rule), params)
         return Parametric(start), np.reshape(start.params, (1, -1))
     if isinstance(rule, Linear) and problem.observed:
         if previous is not None:
@@ -76,7 +78,7 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
         {} if cells is None else cells.columns(), 1
     )
     # One form for every solve on these points, so that what its blocks have worked out is kept.
-    free = plan.memo.setdefault("form", Free(space, cells))
+    free = _FORM.made(plan.memo, None, lambda: Free(space, cells))
     return free, space.repair(np.broadcast_to(start, (free.count, space.size)))
 
 

@@ -1,7 +1,7 @@
 """One call's problem, doubts and settings, and the value of a decision to their tolerance."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import forced
+from knightian.backend import Path, forced
 from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import Census, take_census
-from knightian.integration.plan import Block, Plan, Recipe
+from knightian.integration.plan import Block, Plan
+from knightian.integration.recipe import Recipe
 from knightian.integration.simulators import with_rare_events_exposed
 from knightian.integration.steps import REPLICATES
+from knightian.memo import Slot
 from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.levels import TITLES, resolved
 from knightian.model.policies import Policy
@@ -37,6 +39,8 @@ _DEEP_START = 256, 32
 # A mixture's points are dear, and so are samples within samples. Where the user set no tolerance,
 # this many are enough once the error is within a simulator's.
 _MIXED_DRAWS = 2**20
+
+_CENSUS, _PLAN = Slot[Path | None, Census](), Slot[Hashable, Plan]()
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,15 +230,11 @@ class Job:
 
     def plan(self, recipe: Recipe) -> Plan:
         """The recipe's plan. One that is the same for every decision is kept for the call."""
-        key = ("plan", forced())
-        reusable = recipe.exact and not recipe.axes and not self.problem.layers.acted
-        plan: Plan | None = self.problem.cache.get(key) if reusable else None
-        if plan is None or list(map(_outline, plan.recipe.levels)) != list(
-            map(_outline, recipe.levels)
-        ):
-            plan = recipe.plan(partial(self.workers.map, lambda: recipe.batches))
-            if reusable:
-                self.problem.cache[key] = plan
+        lay = partial(Plan.laid, recipe, partial(self.workers.map, lambda: recipe.batches))
+        if recipe.exact and not recipe.axes and not self.problem.layers.acted:
+            plan = _PLAN.latest(self.problem.cache, (forced(), *map(_outline, recipe.levels)), lay)
+        else:
+            plan = lay()
         self._check_effect(plan)
         return plan
 
@@ -373,19 +373,19 @@ def checked_doubt(title: str, doubt: Any) -> Doubt | None:
     return Nested.of(doubt, title)
 
 
-def _outline(doubt: Doubt) -> list[Any]:
+def _outline(doubt: Doubt) -> Hashable:
     """All of a doubt that its points' groups depend on."""
     levels = doubt.levels if isinstance(doubt, Nested) else ()
-    return [(names, own.trusting, own.keep and own.keep.call) for names, own in levels]
+    return tuple((names, own.trusting, own.keep and own.keep.call) for names, own in levels)
 
 
 def _census(problem: Problem) -> Census:
-    if (key := ("census", forced())) not in problem.cache:
+    def take() -> Census:
         taken = take_census(problem)
         refuse_hidden_crossings(problem, taken.pilot)
-        problem.cache[key] = taken
-    census: Census = problem.cache[key]
-    return census
+        return taken
+
+    return _CENSUS.made(problem.cache, forced(), take)
 
 
 def _has_spread(block: Block) -> bool:

@@ -7,11 +7,13 @@ import numpy as np
 
 from knightian.engine.job import Job
 from knightian.errors import InputError
+from knightian.memo import Slot
 from knightian.model.actions import Choice
 from knightian.model.coded import Coded
 from knightian.model.functions import Function
 from knightian.model.keeping import can_change
 from knightian.model.policies import Policy
+from knightian.model.problem import Problem
 from knightian.model.rules import Rule
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
@@ -23,12 +25,19 @@ _CALLS = 2
 _ROUNDING = 1e-9
 _LARGE = "An array that was too large to copy has been changed in place"
 
+_RULE = Slot[None, Function]()
+
 
 def _changed(what: str) -> InputError:
     return InputError(
         f"{what} since the problem was solved, so nothing more can be worked out for this result. "
         "Solve again, or give the problem a copy of whatever you go on to change."
     )
+
+
+def bound_rule(problem: Problem, rule: Rule) -> Function:
+    """The user's `Rule` as one function for the whole call, so that it is read once and kept."""
+    return _RULE.made(problem.cache, None, lambda: rule.bind(problem.observed))
 
 
 def keep(job: Job, policy: Policy | None = None) -> None:
@@ -43,7 +52,7 @@ def keep(job: Job, policy: Policy | None = None) -> None:
     pilot = job.recipe.census.pilot
     keeper.leave(x for a in pilot.values() if a.dtype == object for x in a.flat)
     sources = [variable.source for layer in problem.layers.both for variable in layer]
-    for function in [problem.payoff.utility, *sources, problem.cache.get("rule")]:
+    for function in [problem.payoff.utility, *sources, *_RULE.table(problem.cache).values()]:
         if isinstance(function, Function):
             function.keep(keeper.kept)
     if isinstance(problem.rule, Rule):

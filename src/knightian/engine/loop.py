@@ -14,7 +14,8 @@ from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import polish
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.integration.plan import Plan, Recipe
+from knightian.integration.plan import Plan
+from knightian.integration.recipe import Recipe
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import Axis
 from knightian.model.space import Space

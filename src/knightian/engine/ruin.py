@@ -17,6 +17,7 @@ from knightian.integration.plan import raise_ruin
 from knightian.integration.points import Ruin
 from knightian.integration.support import FAR, Support
 from knightian.integration.tails import CERTAIN_RUIN
+from knightian.memo import Slot
 from knightian.model.functions import Columns, describe
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
@@ -37,6 +38,8 @@ _NEGLIGIBLE = FAR**-0.5
 _TRIALS = 64
 # The most scenarios of one sweep that are confirmed by a plain call, besides one for each action.
 _CONFIRMED = 8
+
+_HAZARDS = Slot[None, "Hazards"]()
 
 
 class Witness(NamedTuple):
@@ -74,10 +77,7 @@ class Hazards:
 
     @classmethod
     def of(cls, problem: Problem, census: Census) -> "Hazards":
-        if "hazards" not in problem.cache:
-            problem.cache["hazards"] = cls(problem, census)
-        found: Hazards = problem.cache["hazards"]
-        return found
+        return _HAZARDS.made(problem.cache, None, lambda: cls(problem, census))
 
     def refuse(self, policy: Policy) -> None:
         """Raise `BreakdownError` if the decision can be ruined."""

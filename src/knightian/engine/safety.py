@@ -10,6 +10,7 @@ from knightian.backend import Array
 from knightian.engine import signals
 from knightian.engine.job import Job
 from knightian.errors import BreakdownError, InputError
+from knightian.memo import Slot
 from knightian.model.fenced import fenced, spans_actions
 from knightian.model.policies import Constant, Lookup, Policy
 
@@ -22,6 +23,9 @@ _DECIMALS = 12
 # Within this share of the actions' size, a decision is on a limit.
 _TOUCHING = 1e-6
 
+# Whether `safely` is there to start the search again.
+_MAY_NARROW = Slot[None, bool]()
+
 
 class _Unsafe(Exception):
     """A decision has broken limits that the search did not have."""
@@ -32,7 +36,7 @@ class _Unsafe(Exception):
 
 def check(job: Job, policy: Policy) -> None:
     """Within `safely`, start the search again if this decision shows new limits."""
-    if not job.problem.cache.get("may narrow"):
+    if not _MAY_NARROW.table(job.problem.cache).get(None):
         return
     hazards, space = job.hazards, job.problem.payoff.space
     rows = [row for row in map(hazards.limit, hazards.witnesses(policy)) if row is not None]
@@ -66,7 +70,7 @@ def safely(job: Job, search: Callable[[Job], Result]) -> tuple[Result, Array]:
     payoff, own = job.problem.payoff, job
     rows, rounds = np.empty((0, payoff.space.size + 1)), _MOST_ROUNDS
     while True:
-        own.problem.cache["may narrow"] = rounds > 0
+        _MAY_NARROW.table(own.problem.cache)[None] = rounds > 0
         try:
             if not len(rows):
                 check(own, Constant(payoff.space, payoff.space.centre))
@@ -83,7 +87,7 @@ def safely(job: Job, search: Callable[[Job], Result]) -> tuple[Result, Array]:
                 raise
             rounds -= 1
         finally:
-            own.problem.cache["may narrow"] = False
+            _MAY_NARROW.table(own.problem.cache)[None] = False
         own = replace(job, problem=job.problem.with_payoff(replace(payoff, space=space)))
 
 

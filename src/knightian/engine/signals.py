@@ -10,14 +10,17 @@ from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
+from knightian.memo import Slot
 from knightian.model.functions import Columns
 from knightian.model.policies import Policy
 from knightian.model.rules import Linear
-from knightian.model.signals import Basis, Cells, Levels, Signal, Trend, is_label
+from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
 from knightian.model.stages import Staged
 
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
+
+_CELLS = Slot[tuple[tuple[str, ...], tuple[Axis, ...]], Cells]()
 
 
 def _signals(job: Job) -> list[Signal]:
@@ -99,7 +102,8 @@ def cells(job: Job, plan: Plan) -> Cells | None:
     signals = [s for s in _signals(job) if (s.name, s.component) not in gridded]
     if not signals:
         return Cells((), np.zeros((1, 0), np.intp), axes) if axes else None
-    if "cells" not in plan.memo:
+    known, key = _CELLS.table(plan.memo), (job.problem.observed, axes)
+    if key not in known:
         counts = pd.concat(job.workers.over(plan, _distinct, signals))
         counts = counts.groupby(level=list(range(len(signals))), sort=False, dropna=False).sum()
         _refuse_memorising(job, signals, counts)
@@ -109,9 +113,8 @@ def cells(job: Job, plan: Plan) -> Cells | None:
             pd.Index(level.values).get_indexer(own)
             for level, own in zip(levels, columns, strict=True)
         ]
-        plan.memo["cells"] = Cells(levels, np.unique(np.stack(codes, -1), axis=0), axes)
-    found: Cells = plan.memo["cells"]
-    return found
+        known[key] = Cells(levels, np.unique(np.stack(codes, -1), axis=0), axes)
+    return known[key]
 
 
 def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -> None:

@@ -14,6 +14,7 @@ from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job
 from knightian.engine.ties import Layout, Ties, is_of_prior
 from knightian.integration.plan import Plan
+from knightian.memo import Memo
 from knightian.model.policies import Curve, Lookup
 from knightian.model.staircase import Staircase
 from knightian.objective.forms import Free
@@ -92,7 +93,7 @@ class _Search:
         if self.plan is None or self.of_prior or recipe.methods != self.plan.recipe.methods:
             self.plan = job.plan(recipe)
         else:
-            self.plan = replace(self.plan, recipe=recipe, memo={})
+            self.plan = replace(self.plan, recipe=recipe, memo=Memo())
         objective = Objective(self.plan, Free(self.space, layout.cells), job.doubts, job.workers)
         ties = Ties(objective, layout, floor)
         self.work -= objective.scenarios

@@ -6,6 +6,7 @@ it has a loss that their proposals would miss, and is surveyed in turn if it has
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from knightian.integration.product import slots
 from knightian.integration.scouting import lowest
 from knightian.integration.seeds import Seed, grown
 from knightian.integration.survey import LOST, Survey
+from knightian.memo import Slot
 
 Result = TypeVar("Result")
 
@@ -38,6 +40,8 @@ _UNROUNDED = 7.0
 # A region with less chance than this may have no point of a sample in it.
 _RARE = np.log(1e-4)
 _FIRST = np.zeros(1, np.intp)
+
+_SURVEYED = Slot[Hashable, "_Surveyed"]()
 
 
 class Pilot(Protocol):
@@ -126,10 +130,8 @@ def cover(pilot: Pilot) -> Covered:
         return Covered()
     assert task.features is not None
     # The rows that are surveyed first are the same for every block, so one survey serves them all.
-    memo, key = task.features.memo, (tuple(task.variables), task.doubt)
-    if key not in memo:
-        memo[key] = _within_reach(lambda edge: _first_survey(edge, discrete, pilot))
-    surveyed: _Surveyed = memo[key]
+    survey = partial(_within_reach, lambda edge: _first_survey(edge, discrete, pilot))
+    surveyed = _SURVEYED.made(task.features.memo, (*task.variables, task.doubt), survey)
     try:
         return _looked_over(surveyed, pilot)
     except ConvergenceError:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array
+from knightian.memo import Memo
 from knightian.model.actions import Choice
 from knightian.model.coded import Coded
 from knightian.model.finite import Finite, split
@@ -172,7 +173,7 @@ class Features:
         """`widths` holds the number of each table's points, and 1 for any other variable."""
         self.problem, self.pilot, self.widths, self.policy = problem, pilot, widths, policy
         self.counts = counts
-        self.memo: dict[Any, Any] = {}
+        self.memo = Memo()
         self.variables = problem.layers.prior + problem.layers.likelihood
         self.opaque: list[str] = []
         self._nodes: dict[Node, Sharpness] = {}

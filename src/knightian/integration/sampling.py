@@ -1,6 +1,7 @@
 """Scrambled Sobol points moved to the worst case, and seeded draws for simulators."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache, lru_cache
 
@@ -16,6 +17,7 @@ from knightian.integration.landscape import has_evidence, unit
 from knightian.integration.mixture import Component, Mixture, Shift
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
+from knightian.memo import Slot
 from knightian.model.marginals import Marginal
 
 _BITS = 30
@@ -29,6 +31,8 @@ _FEWEST_MIXED = 64
 # A shifted normal whose ratio to the tilt has less variance than this is the tilt. Then a probe of
 # the layer above needs only so many points.
 _EXACT, _EXACT_PROBE = 1e-4, 16
+
+_LEAD = Slot[Hashable, Component | None]()
 
 
 @lru_cache(8)
@@ -254,10 +258,9 @@ def _leading(task: Task) -> Component | None:
     """The proposal for one row, which is the same for every block if there are examples."""
     if (features := task.features) is None:
         return _aim(task.rows(np.zeros(1, np.intp)), None)
-    if (key := ("lead", *task.variables, task.doubt)) not in features.memo:
-        features.memo[key] = _aim(for_examples(task).rows(np.zeros(1, np.intp)), None)
-    lead: Component | None = features.memo[key]
-    return lead
+    first = np.zeros(1, np.intp)
+    key = *task.variables, task.doubt
+    return _LEAD.made(features.memo, key, lambda: _aim(for_examples(task).rows(first), None))
 
 
 def _is_straight(task: Task) -> bool:

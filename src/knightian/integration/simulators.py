@@ -7,7 +7,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.integration.census import Census, take_census
-from knightian.integration.plan import Recipe
+from knightian.integration.recipe import Recipe
 from knightian.integration.support import Support
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant

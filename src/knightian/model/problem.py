@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from knightian.backend import arithmetic
 from knightian.errors import InputError
+from knightian.memo import Memo
 from knightian.model import tables
 from knightian.model.actions import Action
 from knightian.model.constraints import Limit, bound_limits
@@ -49,7 +50,7 @@ class Problem:
     rule: Linear | Rule | None
     origin: Origin
     # What one call has worked out. Every call has a `fresh` copy of the problem.
-    cache: dict[Any, Any]
+    cache: Memo
     # Holds that call's copies of the user's data.
     keeper: Keeper
     _arguments: dict[str, Any]
@@ -104,7 +105,7 @@ class Problem:
             payoff=Payoff(space, function),
             rule=rule,
             origin=Origin(),
-            cache={},
+            cache=Memo(),
             keeper=Keeper(),
             _arguments={
                 "prior": _frozen(prior),
@@ -130,7 +131,7 @@ class Problem:
         raise AttributeError(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}, "actions": dict(self.actions)}
+        return vars(self) | {"cache": Memo(), "actions": dict(self.actions)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, actions=MappingProxyType(state["actions"]))

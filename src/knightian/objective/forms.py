@@ -10,6 +10,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.integration.plan import Block
+from knightian.memo import Slot
 from knightian.model.actions import Choice, Interval, Simplex
 from knightian.model.coded import Coded
 from knightian.model.payoff import Payoff
@@ -20,6 +21,8 @@ from knightian.objective.designs import ByCell, ByFeature, Design
 from knightian.objective.reading import fixed_values
 from knightian.trace.derivatives import Tape, Widths
 from knightian.trace.utility import Utility
+
+_DESIGN, _TAPE = Slot[uuid.UUID, Design](), Slot[uuid.UUID, tuple[Array, Tape]]()
 
 
 class Form:
@@ -46,10 +49,7 @@ class Form:
         return self.space.low, self.space.high
 
     def design(self, block: Block) -> Design:
-        if block.memo.get("form") != self.token:
-            block.memo.update(design=self._design(block), form=self.token)
-        design: Design = block.memo["design"]
-        return design
+        return _DESIGN.latest(block.memo, self.token, lambda: self._design(block))
 
     def _design(self, block: Block) -> Design:
         if self.cells is None:
@@ -116,13 +116,12 @@ class Traced(Free):
         return self.exact.design(block)
 
     def tape(self, block: Block, inputs: Array) -> Tape:
-        token, known, tape = block.memo.get("tape", (None, None, None))
-        if token != self.token or not np.array_equal(known, inputs):
+        taped = _TAPE.table(block.memo)
+        if self.token not in taped or not np.array_equal(taped[self.token][0], inputs):
             leaves = fixed_values(block, self.graph.leaves, frozenset())
-            tape = Tape(self.graph, inputs, leaves, self.widths)
-            block.memo["tape"] = self.token, inputs, tape
-        found: Tape = tape
-        return found
+            taped.clear()
+            taped[self.token] = inputs, Tape(self.graph, inputs, leaves, self.widths)
+        return taped[self.token][1]
 
 
 class Lottery(Form):

@@ -13,6 +13,7 @@ from knightian.doubts import Composition, Curvature, Doubt, Nested, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
+from knightian.memo import Slot
 from knightian.model.actions import Choice
 from knightian.objective import passes
 from knightian.objective.designs import stacked
@@ -32,6 +33,8 @@ _REBUILDING, _OVERHEAD = 50, 3e5
 _NESTED_EFFORT = 1e6
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
+
+_SHAPES = Slot[None, list[tuple[int, int]]]()
 
 
 class Survey(NamedTuple):
@@ -108,10 +111,7 @@ class Objective:
 
     @cached_property
     def _shapes(self) -> list[tuple[int, int]]:
-        if "shapes" not in self.plan.memo:
-            self.plan.memo["shapes"] = self._over(_shape)
-        shapes: list[tuple[int, int]] = self.plan.memo["shapes"]
-        return shapes
+        return _SHAPES.made(self.plan.memo, None, lambda: self._over(_shape))
 
     @property
     def scenarios(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from knightian.doubts import Composition, Curvature, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block
 from knightian.integration.points import size_of
+from knightian.memo import Slot
 from knightian.objective.designs import ByCell, Design
 from knightian.objective.differences import Stencil, chunks
 from knightian.objective.forms import Form, Given, Traced
@@ -22,6 +24,9 @@ _REMEMBERED = 4e6
 # Multiples of this, less their whole part, are spread as evenly as a sequence can be.
 GOLDEN = (5**0.5 - 1) / 2
 _ONE = np.ones((1, 1))
+
+# A block's last few tilts, and the slope of a utility that is affine.
+_TILTS, _SLOPE = Slot[None, list[tuple[object, Array, Rows]]](), Slot[UUID, Array]()
 
 
 class Steps(NamedTuple):
@@ -92,14 +97,15 @@ def tilted(
 ) -> tuple[Block, Array, Rows]:
     """u and the likelihood's tilt under one decision, with both axes in full."""
     key = form.token, operator, params.tobytes()
-    for kept, (u, rows) in block.memo.get("tilts", ()):
+    recent = _TILTS.made(block.memo, None, list)
+    for kept, u, rows in recent:
         if kept == key:
             return block, u, rows
     here, u = next(utilities(block, form, params[None]))
     u = np.broadcast_to(u[0], here.shape)
     rows = tilt(operator.on(here.nesting), u, here.points.logp)
     if here is block and block.recipe.size(0) * block.recipe.size(1) <= _REMEMBERED:
-        block.memo["tilts"] = [(key, (u, rows)), *block.memo.get("tilts", ())[:2]]
+        recent[:] = [(key, u, rows), *recent[:2]]
     return here, u, rows
 
 
@@ -198,8 +204,8 @@ def derivatives(
     narrow = None
     if isinstance(form, Traced):
         slope = np.where(weights[..., None] != 0, form.tape(block, inputs).slopes(_ONE, True), 0.0)
-    elif not bend_samples and block.memo.get("slope", (None,))[0] == form.token:
-        slope = block.memo["slope"][1]
+    elif not bend_samples and form.token in _SLOPE.table(block.memo):
+        slope = _SLOPE.table(block.memo)[form.token]
     elif form.linear:
         pure = np.eye(form.space.size)[:, None, None, None]
         slope = np.stack(np.broadcast_arrays(*(utility(option)[0] for option in pure)), -1)
@@ -210,7 +216,7 @@ def derivatives(
         narrow = Stencil(utility, inputs, design.steps(step), form.limits, u.size)
         slope = narrow.slope()
     if not bend_samples and slope.size * block.recipe.size(0) / block.shape[0] < 3e7:
-        block.memo["slope"] = form.token, slope
+        _SLOPE.latest(block.memo, form.token, lambda: slope)
     found = Partial(design.total(weights, slope), design.mass(weights))
     if steps.wide is None:
         return found

@@ -9,6 +9,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.integration.plan import Block, Plan
+from knightian.memo import Slot
 from knightian.model.actions import Choice
 from knightian.model.scenarios import Columns, Scenarios, item
 from knightian.model.space import Space
@@ -50,6 +51,8 @@ _EXTREME = 20
 # An eigenvalue, or a difference from the user's code, below this share is rounding.
 _ROUNDING, _AGREEMENT = 1e-12, 1e-7
 
+_FIXED, _READINGS = Slot[Node, Array](), Slot[Hashable, "Reading"]()
+
 
 class Proof(NamedTuple):
     """What is known of the utility's shape in the action."""
@@ -86,7 +89,7 @@ class Reading:
 
 def fixed_values(block: Block, nodes: Sequence[Node], rearranged: frozenset[Node]) -> list[Array]:
     """Nodes that do not depend on the action, computed once for a block."""
-    known: dict[Node, Array] = block.memo.setdefault("fixed", {})
+    known = _FIXED.table(block.memo)
     # Whatever is computed from data in some layout has that layout too.
     for node in ordered(node for node in nodes if node in rearranged and node not in known):
         if isinstance(node.op, Input) and node not in known:
@@ -120,11 +123,14 @@ def read(
 ) -> Reading:
     """The utility in the numeric actions, with each `Choice` at the option in this position. The
     space of a `regime` lies between the utility's jumps."""
-    known: dict[Hashable, Reading] = plan.memo.setdefault("readings", {})
     limits = np.r_[space.low, space.high, space.lower, space.upper].tobytes()
-    if (key := (*choices.items(), limits, regime)) not in known:
-        known[key] = _Reader(plan, workers, space, choices).reading(regime)
-    return known[key]
+    reading = partial(_Reader(plan, workers, space, choices).reading, regime)
+    return _READINGS.made(plan.memo, (*choices.items(), limits, regime), reading)
+
+
+def share_readings(whole: Plan, part: Plan) -> None:
+    """What was proved on all the scenarios holds on a part of them."""
+    _READINGS.share(whole.memo, part.memo)
 
 
 class _Reader:

@@ -10,6 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST, Composition, Doubt, Nesting, normalise
 from knightian.integration.plan import Block
+from knightian.memo import Slot
 from knightian.objective import compiled, passes
 from knightian.objective.forms import Traced
 from knightian.objective.objective import Model, Objective
@@ -28,6 +29,7 @@ from knightian.objective.sweep import (
 )
 from knightian.objective.workers import shared_out
 from knightian.trace.derivatives import Tape, Trail, Widths
+from knightian.trace.graph import Node
 from knightian.trace.jacobians import finite, weighted_products
 from knightian.trace.utility import Utility
 
@@ -43,6 +45,8 @@ _ALL_COUPLED, _NEWCOMERS = 64, 32
 _TRAIL = 3
 # On exact points, a gain below this share of the spread is of no use to anyone.
 _EXACT = 1e-8
+
+_STRIPS = Slot[tuple[Node, bool], list[Strip]]()
 
 
 class Rounding(NamedTuple):
@@ -387,11 +391,12 @@ def _nesting(block: Block) -> Nesting | None:
 def _sweep_block(block: Block, request: Request, alone: bool, importance: Array) -> list[Summary]:
     # The groups of a tilt with levels are those of the whole block.
     tiled = not request.compiled and block.nesting is None
-    if (key := ("strips", request.utility.output, tiled)) not in block.memo:
+    known, key = _STRIPS.table(block.memo), (request.utility.output, tiled)
+    if key not in known:
         leaves, logp = _leaves(block, request.utility)
-        block.memo[key] = strips(request.utility, leaves, logp, block.shape[0], tiled)
+        known[key] = strips(request.utility, leaves, logp, block.shape[0], tiled)
     request = request._replace(operator=request.operator.on(block.nesting))
-    return _sweep_strips(block.memo[key], request, importance, alone)
+    return _sweep_strips(known[key], request, importance, alone)
 
 
 def _sweep_strips(

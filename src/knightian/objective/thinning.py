@@ -9,7 +9,8 @@ from knightian.doubts import normalise
 from knightian.integration.plan import Block, Plan
 from knightian.objective import passes
 from knightian.objective.objective import Objective
-from knightian.objective.workers import Workers
+from knightian.objective.reading import share_readings
+from knightian.objective.workers import Workers, hold
 
 # Scenarios for each coordinate, and in all, that place a peak to within a few hundredths.
 _EACH, _FEWEST = 10, 1000
@@ -90,10 +91,9 @@ def thinned(objective: Objective) -> Objective | None:
     columns = {name: stacked([part.columns[name] for part in parts]) for name in parts[0].columns}
     block = Block(plan.recipe, 0, slice(0, len(rows)), points, columns)
     prior = replace(plan.prior, columns={}, logp=logp, importance=None)
-    # What was proved on all the scenarios holds on these.
-    small = Plan(
-        plan.recipe, prior, 1, {0: block, "readings": plan.memo.setdefault("readings", {})}
-    )
+    small = Plan(plan.recipe, prior, 1)
+    hold(small, block)
+    share_readings(plan, small)
     workers = Workers()
     workers.progress = objective.workers.progress
     return Thinned(small, objective.form, objective.doubts, workers)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from knightian.backend import arithmetic, limit_new_blas, shared_settings
 from knightian.integration.plan import Block, Plan
+from knightian.memo import Slot
 from knightian.objective import cluster
 from knightian.objective.progress import Progress
 
@@ -23,6 +24,10 @@ _KEPT_BYTES = 4 * 2**30
 _QUIET_SECONDS = 2.0
 # Beyond this many, threads wait on the interpreter's lock and on memory.
 _MOST_THREADS = 16
+
+_BLOCKS = Slot[int, Block]()
+# For each Dask client, the futures of a plan and of its blocks.
+_REMOTE = Slot[None, "weakref.WeakKeyDictionary[Any, dict[int | str, Any]]"]()
 
 
 def _cores() -> int:
@@ -67,6 +72,11 @@ def _watched() -> bool:
 
 def _same(value: Result) -> Result:
     return value
+
+
+def hold(plan: Plan, block: Block) -> None:
+    """Keep a block, so that no pass builds it again."""
+    _BLOCKS.table(plan.memo)[block.number] = block
 
 
 class Workers:
@@ -201,17 +211,17 @@ class Workers:
         return self._here(tasks, (lambda: plan.recipe.batches) if parallel is None else parallel)
 
     def _block(self, plan: Plan, number: int) -> Block:
-        block: Block | None = plan.memo.get(number)
+        block = _BLOCKS.table(plan.memo).get(number)
         if block is None:
             block = plan.block(number)
             if _fits(block, plan, _KEPT_BYTES):
-                plan.memo[number] = block
+                hold(plan, block)
         return block
 
     def _remote_blocks(self, plan: Plan, numbers: Sequence[int]) -> list[Any]:
         """Blocks are built on the workers from their seeds, and stay there while they fit."""
         client = self.client
-        kept = plan.memo.setdefault("remote", weakref.WeakKeyDictionary()).setdefault(client, {})
+        kept = _REMOTE.made(plan.memo, None, weakref.WeakKeyDictionary).setdefault(client, {})
         if not kept:
             kept["plan"] = self._send(plan)
         blocks = [

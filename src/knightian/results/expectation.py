@@ -11,7 +11,8 @@ from knightian.backend import Array
 from knightian.doubts import KL, Level, Nested
 from knightian.errors import InputError
 from knightian.integration.census import take_census
-from knightian.integration.plan import Guide, Recipe
+from knightian.integration.plan import Plan
+from knightian.integration.recipe import Guide, Recipe
 from knightian.model.functions import Function
 from knightian.model.policies import Policy
 from knightian.model.variables import Variable
@@ -69,6 +70,6 @@ def placed(objective: Objective, recipe: Recipe, xi: float, size: Array = None) 
         recipe = replace(recipe, doubts=(KL(xi=1), KL(xi=1)), guide=Guide(NAME, size, 1.0, False))
     elif size is not None:
         recipe = replace(recipe, guide=Guide(NAME, size, xi))
-    plan = recipe.plan(partial(objective.workers.map, lambda: recipe.batches))
+    plan = Plan.laid(recipe, partial(objective.workers.map, lambda: recipe.batches))
     found = Objective(plan, Given(recipe.anchors[0]), objective.doubts, objective.workers)
     return found.softened(objective.floor)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from knightian.integration.plan import Recipe
+from knightian.integration.recipe import Recipe
 from knightian.model.functions import Function
 from knightian.model.unfolding import is_draw
 

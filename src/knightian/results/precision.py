@@ -10,8 +10,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Operator, normalise
 from knightian.integration.census import Census
-from knightian.integration.plan import Block, Recipe
+from knightian.integration.plan import Block, Plan
 from knightian.integration.points import Points
+from knightian.integration.recipe import Recipe
 from knightian.model.laws import Elliptical, Independent
 from knightian.model.variables import Variable
 from knightian.objective import passes
@@ -62,7 +63,7 @@ def replanned(objective: Objective, params: Array, far: bool) -> Objective:
         checked=False,
         wide=_FAR_OUT * far,
     )
-    plan = recipe.plan(partial(objective.workers.map, lambda: recipe.batches))
+    plan = Plan.laid(recipe, partial(objective.workers.map, lambda: recipe.batches))
     return Objective(plan, Given(policy), objective.doubts, objective.workers)
 
 

@@ -1,6 +1,6 @@
 """How a decision stands against each constraint, on points of that constraint's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from knightian.engine.constrained import derived, scenarios
 from knightian.engine.job import Job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.labels import arranged, as_labelled, numbers_rows
+from knightian.memo import Memo, Slot
 from knightian.model.constraints import Always, Expected, Limit, title
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.policies import Policy
@@ -36,6 +37,10 @@ _BESIDE = 1e-3
 _STRICT = 1e-6
 # A sum of chances may be off by this much.
 CHANCE_ROUNDING = 1e-12
+
+# A check's jobs, for each row or for all; and its function, points and margins.
+_JOBS, _FUNCTIONS = Slot[int | None, Job](), Slot[None, Function]()
+_POINTS, _MARGINS = Slot[None, Columns](), Slot[int, Function | None]()
 
 
 class Reading(NamedTuple):
@@ -61,7 +66,7 @@ class Check:
     bound: Array
     equal: Array
     # What has been worked out, which copies with other bounds share.
-    memo: dict[Any, Any] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def function(self) -> Function:
@@ -78,11 +83,6 @@ class Check:
     @property
     def picks(self) -> Array:
         return self.sign[:, None] * (self.element[:, None] == np.arange(len(self.titles)))
-
-    def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self.memo:
-            self.memo[key] = make()
-        return self.memo[key]
 
     def read(self, policy: Policy) -> Reading:
         raise NotImplementedError
@@ -109,12 +109,11 @@ class Everywhere(Check):
     def carrier(self) -> Job:
         """A job whose plans hold the function's variables."""
         own = partial(scenarios.job_for, self.job, derived.nothing(self.variables), None, None)
-        job: Job = self._kept("carrier", own)
-        return job
+        return _JOBS.made(self.memo, None, own)
 
     def _each(self, actions: Array, columns: Columns) -> Array:
         """The rows in each scenario, under the worst of any lottery's outcomes."""
-        function = self._kept("every", partial(derived.every, self.function))
+        function = _FUNCTIONS.made(self.memo, None, partial(derived.every, self.function))
         payoff = replace(self.job.problem.payoff, utility=function)
         worst: Array = None
         wide = {name: values[None] for name, values in columns.items()}
@@ -141,11 +140,10 @@ class Everywhere(Check):
     def points(self, policy: Policy) -> Columns:
         """The scenarios of an ordinary integral."""
         job = self.carrier
-        if "points" not in self.memo or job.problem.layers.acted:
+        if None not in (known := _POINTS.table(self.memo)) or job.problem.layers.acted:
             plan = job.plan(scenarios.rough(job, policy))
-            self.memo["points"] = scenarios.flattened(job, plan).possible
-        found: Columns = self.memo["points"]
-        return found
+            known[None] = scenarios.flattened(job, plan).possible
+        return known[None]
 
     def _searched(self, policy: Policy, recourse: bool) -> list[Columns]:
         """Scenarios beyond those points in which the decision does worst."""
@@ -218,8 +216,7 @@ class OnAverage(Check):
 
     def row_job(self, row: int) -> Job:
         function = partial(derived.element, self.function, int(self.element[row]), self.sign[row])
-        job: Job = self._kept(("job", row), lambda: self.job_with(function()))
-        return job
+        return _JOBS.made(self.memo, row, lambda: self.job_with(function()))
 
     @cached_property
     def _graph(self) -> Node | None:
@@ -244,8 +241,7 @@ class OnAverage(Check):
             )
             return own and derived.element(own, int(self.element[row]), 1.0)
 
-        found: Function | None = self._kept(("margin", row), made)
-        return found
+        return _MARGINS.made(self.memo, row, made)
 
     def level(self, row: int, signed: float) -> float:
         """The chance that the margin is at least 0, from the row's value."""

@@ -38,10 +38,7 @@ def cells_of(job: Job, group: Group, plan: Plan) -> Cells | None:
     if not group.sees:
         return None
     axes = tuple(axis for axis in plan.recipe.axes if axis.name in group.sees)
-    memo = {key: value for key, value in plan.memo.items() if key != "cells"}
-    return signals.cells(
-        seeing(job, group), replace(plan, recipe=replace(plan.recipe, axes=axes), memo=memo)
-    )
+    return signals.cells(seeing(job, group), replace(plan, recipe=replace(plan.recipe, axes=axes)))
 
 
 def staged(space: Space, stages: Sequence[Stage], recourse: Recourse | None) -> Policy:

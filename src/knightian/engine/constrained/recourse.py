@@ -45,6 +45,16 @@ _WHOLE = 1e-6
 _REMEMBERED = 4
 
 
+@dataclass
+class _Known:
+    """The functions as read for each choice of options, the last few answers, and whether every
+    scenario's optimum has been proved so far."""
+
+    terms: dict[tuple[tuple[str, int], ...], list[Term]] = field(default_factory=dict)
+    recent: list[tuple[object, tuple[Array, Array]]] = field(default_factory=list)
+    proved: bool = True
+
+
 class Source(NamedTuple):
     """A function to read. A limit has a row of `picks` for each bound."""
 
@@ -131,7 +141,7 @@ class Solved(Recourse):
     following: tuple[Variable, ...] = ()
     lengths: Array = None
     guide: Guide | None = None
-    _memo: dict[Any, Any] = field(default_factory=dict)
+    _known: _Known = field(default_factory=_Known)
 
     @classmethod
     def of(cls, arrangement: Arrangement) -> "Solved":
@@ -142,7 +152,7 @@ class Solved(Recourse):
         return cls(*arrangement.recourse, space, utility, limits, tuple(arrangement.derived))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_memo": {}}
+        return vars(self) | {"_known": _Known()}
 
     @cached_property
     def _loose(self) -> Space:
@@ -166,9 +176,9 @@ class Solved(Recourse):
 
     def terms(self, columns: Columns, choices: Mapping[str, int], anew: bool = False) -> list[Term]:
         """Those on these scenarios. They are read only once, unless `anew`."""
-        if (key := tuple(choices.items())) not in self._memo or anew:
-            self._memo[key] = self.read(columns, choices)
-        return [template.on(columns) for template in self._memo[key]]
+        if (key := tuple(choices.items())) not in self._known.terms or anew:
+            self._known.terms[key] = self.read(columns, choices)
+        return [template.on(columns) for template in self._known.terms[key]]
 
     def program(
         self, terms: list[Term], own: Array, actions: Array, lengths: Array, near: Array = None
@@ -187,11 +197,9 @@ class Solved(Recourse):
 
     def completed(self, columns: Columns, actions: Array, strict: bool) -> Array:
         key = *map(_key, columns.values()), actions.tobytes()
-        known = [own for kept, own in self._memo.get("recent", ()) if kept == key]
+        known = [own for kept, own in self._known.recent if kept == key]
         found, violation = known[0] if known else self._completed(columns, actions)
-        self._memo["recent"] = [(key, (found, violation)), *self._memo.get("recent", ())][
-            :_REMEMBERED
-        ]
+        self._known.recent = [(key, (found, violation)), *self._known.recent][:_REMEMBERED]
         if strict and violation.max() > MET:
             where = describe({name: a[violation.argmax()] for name, a in columns.items()})
             raise InputError(
@@ -203,7 +211,7 @@ class Solved(Recourse):
     def remember(self, columns: Columns, earlier: Array, actions: Array) -> None:
         """Keep what a fit has found in these scenarios, where it met the constraints."""
         key = *(_key(columns[name]) for name in self.sees), earlier.tobytes()
-        self._memo["recent"] = [(key, (actions, np.zeros(len(actions))))]
+        self._known.recent = [(key, (actions, np.zeros(len(actions))))]
 
     def _completed(self, columns: Columns, actions: Array) -> tuple[Array, Array]:
         space, found, violation = self.space, np.array(actions), np.zeros(len(actions))
@@ -234,7 +242,7 @@ class Solved(Recourse):
     @property
     def is_exact(self) -> bool:
         """Whether each scenario's optimum has been proved so far."""
-        return not self._memo.get("unproved")
+        return self._known.proved
 
 
 def _key(values: Array) -> Any:
@@ -309,7 +317,7 @@ class _Batch:
                 for start in self._starts(smooth, concave or not len(smooth)):
                     self._offer(rule.program(terms, smooth, start, self.lengths, self.near))
             return
-        rule._memo["unproved"] = rule._memo.get("unproved") or not concave
+        rule._known.proved &= concave
         loose = rule.program(terms, own, self.start, self.lengths, self.near)
         actions = loose.solved().copy()
         apart = np.abs(actions[:, whole] - np.round(actions[:, whole])).max(1) > _WHOLE
@@ -322,7 +330,7 @@ class _Batch:
         yield self.start
         if concave:
             return
-        self.rule._memo["unproved"], space = True, self.rule.space
+        self.rule._known.proved, space = False, self.rule.space
         reach = 2 * np.maximum(np.abs(self.actions), self.lengths)[:, smooth]
         wide = (space.high - space.low)[smooth] > 1e3 * reach
         low = np.where(wide, np.maximum(space.low[smooth], -reach), space.low[smooth])

@@ -21,6 +21,7 @@ from knightian.engine.constrained.scenarios import Reader
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
+from knightian.memo import Slot
 from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.stages import Stage, Staged, part_of, places
 from knightian.objective.accuracy import NO_PARAMETERS
@@ -39,17 +40,18 @@ _EASED = 1e-3
 # The solver of problems without constraints, from a job, a hint and a start.
 Unconstrained = Callable[[Job, Policy | None, Policy | None], Answer]
 
+_CHECKS = Slot[tuple[int, float | None, int | None], list[Check]]()
+
 
 def checks_for(job: Job) -> list[Check]:
     """They are made once for a problem, from copies of the user's functions as they are now."""
-    known = job.problem.cache.setdefault("checks", {})
+    known = _CHECKS.table(job.problem.cache)
     if (key := (job.seed, job.tolerance, job.max_draws)) not in known:
         keeping.keep(job)
         for limit in job.problem.limits:
             limit.function.keep(job.problem.keeper.kept)
         known[key] = checks_of(job)
-    checks: list[Check] = known[key]
-    return checks
+    return known[key]
 
 
 def allows(job: Job, policy: Policy) -> bool:

@@ -11,7 +11,8 @@ from knightian.backend import Array
 from knightian.doubts import TRUST, normalise
 from knightian.engine.job import Job, checked_doubt
 from knightian.errors import InputError
-from knightian.integration.plan import Block, Plan, Recipe
+from knightian.integration.plan import Block, Plan
+from knightian.integration.recipe import Recipe
 from knightian.integration.support import Support
 from knightian.model.functions import Columns, Function
 from knightian.model.laws import Table

@@ -1,0 +1,168 @@
+"""Everything that fixes where a problem's points go."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.doubts import TRUST, Doubt, Nested, Nesting
+from knightian.integration import grouping
+from knightian.integration.census import Census, Method
+from knightian.integration.features import Features
+from knightian.integration.steps import Step, pooled, steps_of
+from knightian.model.functions import Columns, Function
+from knightian.model.levels import Stage, stages_of
+from knightian.model.policies import Constant, Policy
+from knightian.model.problem import Problem
+from knightian.model.signals import Axis
+
+
+class Guide(NamedTuple):
+    """A variable whose mean under the worst case is wanted. It enters the utility that points are
+    laid for, so that KL's worst case becomes the true one times about 1 + |variable|/`size`."""
+
+    name: str
+    size: Array
+    xi: float
+    utility: bool = True
+
+    def __call__(self, u: Array, columns: Columns) -> Array:
+        relative = (columns[self.name] / self.size).reshape(columns[self.name].shape[1], -1)
+        lead = -self.xi * np.log1p(np.hypot(1, np.hypot.reduce(relative, -1)))
+        return lead + (u if self.utility else np.zeros(u.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Everything that fixes where the points go.
+
+    Attributes:
+        anchors: the decisions whose worst cases the points must resolve. The first is the one
+            that is checked for breakdown.
+        tolerance: for quadrature.
+        draws: for a sampled layer, the points of the prior and of the likelihood.
+        axes: continuous signals to put on cells.
+        strict: whether to follow the worst case into the far tails.
+        checked: whether to probe beyond them for a breakdown as well.
+        wide: how many spreads out quadrature must go, whatever it finds there.
+        exacting: whether the tolerance is beyond the easy reach of Sobol points.
+        levels: the doubts whose levels the points are laid in, even while `doubts` are trust.
+        deeper: the points of a level that is sampled within another of its layer.
+    """
+
+    problem: Problem
+    census: Census
+    doubts: tuple[Doubt, Doubt] = (TRUST, TRUST)
+    anchors: tuple[Policy, ...] = ()
+    tolerance: float = 1e-6
+    draws: tuple[int, int] = (1024, 64)
+    seed: tuple[int, ...] = (0,)
+    axes: tuple[Axis, ...] = ()
+    strict: bool = True
+    checked: bool = True
+    wide: float = 0.0
+    exacting: bool = False
+    levels: tuple[Doubt, Doubt] = (TRUST, TRUST)
+    deeper: int = 16
+    guide: Guide | None = None
+
+    @cached_property
+    def _cells(self) -> dict[str, int]:
+        cells: dict[str, int] = {}
+        for axis in self.axes:
+            cells[axis.name] = cells.get(axis.name, 1) * len(axis.centres)
+        return cells
+
+    @cached_property
+    def stages(self) -> list[list[Stage]]:
+        stages = (stages_of(self.problem, i, doubt) for i, doubt in enumerate(self.levels))
+        return [pooled(own, self.census) for own in stages]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(
+            self.stages, self.census, self._cells, self.exacting, self.draws, self.deeper
+        )
+
+    @cached_property
+    def methods(self) -> list[Method]:
+        """For each layer, the least exact way in which any of its levels is integrated."""
+        ways: list[Method] = ["sample", "quadrature", "sum"]
+        return [
+            min((own.method for own in self.steps if own.layer == layer), key=ways.index)
+            for layer in (0, 1)
+        ]
+
+    @property
+    def estimates(self) -> bool:
+        """Whether a level may need the mean given some columns whose values never repeat."""
+        opened = (v for own in self.steps if not own.closed for v in own.variables)
+        return any(self.census.entries[variable].kind != "table" for variable in opened)
+
+    @property
+    def multiplicity(self) -> float:
+        """About how many points each of the `draws` is combined with."""
+        return math.prod(step.size for step in self.steps if step.method != "sample" or step.deep)
+
+    @property
+    def deep(self) -> int:
+        """How many levels take `deeper` points."""
+        return sum(step.deep for step in self.steps)
+
+    def nesting(
+        self, layer: int, columns: Columns, logp: Array, fineness: int = 1
+    ) -> Nesting | None:
+        """How a layer's points fall into its levels' groups, if it has any."""
+        if not isinstance(self.levels[layer], Nested):
+            return None
+        return grouping.nesting(self.stages[layer], self.census, columns, logp, fineness)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the points are the same for every decision and doubt."""
+        return self.methods == ["sum", "sum"]
+
+    @property
+    def simulates(self) -> bool:
+        return any(map(self.census.simulates, self.problem.layers.both))
+
+    @property
+    def batches(self) -> bool:
+        """Whether all of the user's functions have so far run on many scenarios at once."""
+        sources = [variable.source for variable in self.census.entries]
+        functions = [f for f in [*sources, self.problem.payoff.utility] if isinstance(f, Function)]
+        # A simulator that runs a draw at a time may be given too few at once for that to be noted.
+        return not any(f.loops or ("rng" in f.names and not f.tried) for f in functions)
+
+    def size(self, layer: int) -> float:
+        """About how many points a layer has."""
+        return math.prod(step.size for step in self.steps if step.layer == layer)
+
+    @cached_property
+    def panels(self) -> int:
+        """Small problems start with many panels, so that a narrow feature is not stepped over."""
+        free = sum(
+            self.census.points(step.variables, self._cells)[1]
+            for step in self.steps
+            if step.method == "quadrature"
+        )
+        room = (2e4 / (self.size(0) * self.size(1))) ** (1 / max(free, 1))
+        return int(np.clip(2 * round(5 * room), 6, 128))
+
+    @cached_property
+    def features(self) -> Features | None:
+        """What the graphs show under the first anchor. A sum has no use for it."""
+        if self.exact or not self.anchors:
+            return None
+        entries = self.census.entries.items()
+        widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
+        counts = [variable for variable, entry in entries if entry.kind == "count"]
+        return Features(self.problem, self.census.pilot, widths, counts, self.anchors[0])
+
+    @property
+    def central_features(self) -> Features | None:
+        space = self.problem.payoff.space
+        return replace(self, anchors=(Constant(space, space.centre),)).features

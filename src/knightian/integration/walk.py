@@ -1,0 +1,264 @@
+"""The one walk over a problem's variables, a level at a time.
+
+Each level's integrand is T of all the levels inside it, so its points follow the worst case.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from knightian.backend import Array, arithmetic
+from knightian.doubts import Doubt, Nested, normalise
+from knightian.errors import InputError, KnightianError
+from knightian.integration import moments, quadrature, sampling
+from knightian.integration.features import Features
+from knightian.integration.joining import contexts, joined, marked
+from knightian.integration.points import Outcome, Points, Task
+from knightian.integration.product import NotFiniteError, multiply, outcomes
+from knightian.integration.recipe import Recipe
+from knightian.integration.steps import Step
+from knightian.model.functions import Columns
+from knightian.model.marginals import pick
+
+# Scenarios in a block, chosen so that its arrays stay in cache.
+BLOCK = 2**17
+
+Mapper = Callable[..., Iterable[Any]]
+# A probe far out only has to show whether a tail breaks down.
+_PROBING_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Walk:
+    recipe: Recipe
+    features: Features | None
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Walk":
+        return cls(recipe, recipe.features)
+
+    def _needs(self, number: int) -> list[str]:
+        """The names that are known after this step, and that the utility or a later step takes."""
+        problem, later = self.recipe.problem, self.recipe.steps[number + 1 :]
+        unknown = {name for step in later for v in step.variables for name in v.names}
+        needs = [*problem.payoff.names, *problem.observed, *(self.recipe.guide or ())[:1]]
+        needs += [name for step in later for v in step.variables for name in v.parents]
+        for stage in itertools.chain(*self.recipe.stages) if unknown else ():
+            needs += getattr(stage.level.doubt.keep, "names", ())
+        return [k for k in dict.fromkeys(needs) if k not in unknown and k not in problem.actions]
+
+    def _utilities(self, columns: Columns, probing: bool) -> Outcome:
+        columns = {name: values[None] for name, values in columns.items()}
+        anchors = (
+            self.recipe.anchors[:1] if probing and not self.recipe.axes else self.recipe.anchors
+        )
+        u = [
+            self.recipe.problem.payoff(a.actions(columns, 2)[None], columns)[0, 0] for a in anchors
+        ]
+        found = np.array(np.broadcast_arrays(*u))
+        return Outcome(found if self.recipe.guide is None else self.recipe.guide(found, columns))
+
+    def _risks(self, step: int, mapper: Mapper, theta: Columns, probing: bool) -> Outcome:
+        """T from this step inward, for each row of the values that are known before it."""
+        count = max((len(values) for values in theta.values()), default=1)
+        width = math.prod(own.size for own in self.recipe.steps[step:])
+        rows = np.array_split(np.arange(count), block_count(count, width, self.recipe.simulates))
+        chunks = [{name: pick(values, own) for name, values in theta.items()} for own in rows]
+        risk = partial(self._risk, step, probing)
+        return _joined(list(mapper(risk, chunks, map(len, rows), range(len(rows)))))
+
+    def _risk(self, step: int, probing: bool, theta: Columns, count: int, number: int) -> Outcome:
+        rough = replace(self.recipe, anchors=self.recipe.anchors[:1], tolerance=_PROBING_TOLERANCE)
+        walk = replace(self, recipe=rough) if probing else self
+        with arithmetic():
+            try:
+                task = replace(walk._task(step, theta, count, (2, number)), lenient=probing)
+                points = walk._valued(task, step)
+            except KnightianError:
+                if not probing:
+                    raise
+                if count == 1:
+                    return Outcome(np.full((1, 1), np.nan), np.zeros(1), np.zeros(1))
+                halves = np.array_split(np.arange(count), 2)
+                parts = [
+                    {name: pick(values, own) for name, values in theta.items()} for own in halves
+                ]
+                return _joined(
+                    [
+                        self._risk(step, True, part, len(own), number)
+                        for part, own in zip(parts, halves, strict=True)
+                    ]
+                )
+        zero = np.zeros(count)
+        return Outcome(
+            points.values + zero, points.log_mass + zero, points.scale + zero, points.ruin
+        )
+
+    def _task(
+        self,
+        number: int,
+        context: Mapping[str, Array],
+        count: int,
+        seed: Sequence[int],
+        mapper: Mapper = map,
+    ) -> Task:
+        step, later = self.recipe.steps[number], self.recipe.steps[number + 1 :]
+        task = Task(
+            ("prior", "likelihood")[step.layer],
+            step.variables,
+            self.recipe.census.sizes(step.variables),
+            context,
+            count,
+            self._needs(number),
+            self._utilities,
+            self._doubt(step).lead,
+            (*self.recipe.seed, number, *seed),
+            self.recipe.problem.observed,
+            self.recipe.axes,
+            self.recipe.anchors[0] if self.recipe.anchors else None,
+            self.recipe.strict,
+            self.recipe.strict and self.recipe.checked,
+            # Code that runs a scenario at a time may well loop over a count.
+            reach=(1e100, 1e15 if self.recipe.batches else 1e5),
+            antithetic=any(isinstance(doubt, Nested) for doubt in self.recipe.levels),
+            map=mapper,
+            features=self.features,
+        )
+        if not (variables := [variable for own in later for variable in own.variables]):
+            return task
+        sampled = any(own.method == "sample" for own in later)
+        task = replace(
+            task,
+            outcome=partial(self._risks, number + 1, mapper),
+            reach=(1e7 if sampled else 1e12, min(task.reach[1], 1e9)),
+            nested=True,
+            informed=any(variable.evidence for variable in variables),
+        )
+        if not self.recipe.axes:
+            return task
+        # On cells the rule is a staircase, whose ripples in v(θ) are not worth chasing.
+        affordable = 4e5 / math.prod(own.size for own in later) / 8
+        return replace(
+            task, most=count * max(3 * max(len(a.centres) for a in self.recipe.axes), affordable)
+        )
+
+    def _doubt(self, step: Step) -> Doubt:
+        own = self.recipe.doubts[step.layer]
+        return step.doubt if isinstance(own, Nested) else own
+
+    def _placed(self, number: int, task: Task, wide: float = 0.0) -> Points:
+        step = self.recipe.steps[number]
+        if step.method == "sample":
+            evidence = task.informed or any(variable.evidence for variable in task.variables)
+            aim = task.strict and (evidence or not task.doubt.trusting)
+            scout = task.strict and not self.recipe.simulates
+            # The blocks of a sample of θ are alike, so the first is probed for them all.
+            first = not number or self.recipe.methods[0] != "sample" or task.seed[-1] == 0
+            check = task.checked and not self.recipe.simulates and first
+            return sampling.sample(task, step.draws, step.replicates, aim, scout, check)
+        if step.method == "sum":
+            try:
+                return multiply(task)
+            except NotFiniteError:
+                raise InputError(
+                    "A variable is a table in some scenarios and has a density in others, so their "
+                    "chances cannot be compared. Use one kind throughout."
+                ) from None
+        tolerance = step.share * self.recipe.tolerance
+        return quadrature.integrate(
+            task, tolerance, self.recipe.panels, max(wide, self.recipe.wide)
+        )
+
+    def _integrate(self, task: Task, number: int, valued: bool) -> Points:
+        """One step's points. If they are `valued`, T for each row comes too."""
+        step, place = self.recipe.steps[number], partial(self._placed, number)
+        doubt = self._doubt(step)
+        if doubt.keep is not None and (valued or step.method != "sum"):
+            task, points = moments.balanced(task, doubt, place)
+        else:
+            points = place(task)
+        if step.method == "quadrature":
+            return points
+        informed = outcomes(task, points) if task.informed else None
+        points = sampling.value(task, points) if valued else points
+        if informed is not None:
+            evidence = np.broadcast_to(informed[0].log_mass, informed[1].size)
+            mass = normalise(points.logp + evidence.reshape(informed[1].shape))[1]
+            points = replace(points, logp=informed[1], log_mass=points.log_mass + mass)
+        return points
+
+    def _valued(self, task: Task, number: int) -> Points:
+        if (
+            number != self._first(1)
+            or self.recipe.methods[1] != "sum"
+            or not isinstance(self.recipe.doubts[1], Nested)
+        ):
+            return self._integrate(task, number, True)
+        # Tables are cheap to tilt level by level, even where one spans several.
+        points = self._layer(task, number)
+        columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
+        doubt = self.recipe.doubts[1].on(self.recipe.nesting(1, columns, points.logp))
+        whole = self._task(len(self.recipe.steps) - 1, task.context, task.count, task.seed)
+        return sampling.value(replace(whole, doubt=doubt, lenient=task.lenient), points)
+
+    def _first(self, layer: int) -> int:
+        return next(i for i, step in enumerate(self.recipe.steps) if step.layer == layer)
+
+    def _layer(self, task: Task, first: int) -> Points:
+        """A layer's points, from the task of its first step."""
+        points, layer = self._integrate(task, first, False), self.recipe.steps[first].layer
+        if not isinstance(self.recipe.levels[layer], Nested):
+            return points
+        points = marked(points, self.recipe.steps[first], outermost=not first)
+        for number, step in enumerate(self.recipe.steps):
+            if number <= first or step.layer != layer:
+                continue
+            known = {name: values[:, None] for name, values in task.context.items()}
+            known |= points.columns
+            parents = [name for variable in step.variables for name in task.parents(variable)]
+            plain = step.method == "sum" and not self.recipe.problem.layers.evidence
+            names = [k for k in [*parents, *self._needs(number) * (not plain)] if k in known]
+            rows = max((len(known[name]) for name in names), default=1) if plain else task.count
+            width = points.logp.shape[1]
+            context = contexts({name: known[name] for name in names}, rows, width)
+            inner = self._task(number, context, rows * width, (3, *task.seed[-1:]), task.map)
+            if points.importance is not None and not plain:
+                importance = np.reshape(task.importance, (-1, 1)) * points.importance
+                inner = replace(
+                    inner, importance=np.broadcast_to(importance, (rows, width)).ravel()
+                )
+            own = self._integrate(replace(inner, lenient=task.lenient), number, False)
+            points = marked(joined(points, own, rows), step, own)
+        return points
+
+    def likelihood(
+        self, theta: Columns, count: int, seed: Sequence[int], importance: Array = 1.0
+    ) -> Points:
+        """The likelihood's points for `count` values of θ."""
+        first = self._first(1)
+        return self._layer(
+            replace(self._task(first, theta, count, seed), importance=importance), first
+        )
+
+    def prior(self, mapper: Mapper) -> Points:
+        """`mapper` shares out the work that placing them takes."""
+        return self._layer(self._task(0, {}, 1, (), mapper), 0)
+
+
+def block_count(count: int, width: float, slow: bool) -> int:
+    """How many blocks to cut the prior's points into. Slow work gets enough to share out."""
+    blocks = int(np.ceil(count * width / BLOCK))
+    blocks = min(count, max(blocks + blocks % 2 * (blocks > 1), 16 if slow else 1))
+    # Blocks of one size are compiled for once.
+    return next((own for own in range(blocks, blocks * 3 // 2, 2) if count % own == 0), blocks)
+
+
+def _joined(parts: Sequence[Outcome]) -> Outcome:
+    u, log_mass, scale = (np.concatenate([part[i] for part in parts], -1) for i in range(3))
+    ruins = [part.ruin for part in parts if part.ruin is not None]
+    return Outcome(u, log_mass, scale, max(ruins, key=lambda r: r.least_xi or np.inf, default=None))
