@@ -10,13 +10,17 @@ from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
+from knightian.memo import Slot
 from knightian.model.functions import Columns
 from knightian.model.policies import Policy
 from knightian.model.rules import Linear
-from knightian.model.signals import Basis, Cells, Levels, Signal, Trend, is_label
+from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
+from knightian.model.stages import Staged
 
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
+
+_CELLS = Slot[tuple[tuple[str, ...], tuple[Axis, ...]], Cells]()
 
 
 def _signals(job: Job) -> list[Signal]:
@@ -62,6 +66,8 @@ def _check_rule(block: Block, policy: Policy, prior: Array) -> None:
     columns, weights = _scenarios(block, block.recipe.problem.observed, prior)
     likely = weights > (0 if block.recipe.exact else 1e-10)
     if likely.any():
+        # A recourse that fails a constraint is reported, as any other breach of one is.
+        policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
         policy.actions({name: values[likely] for name, values in columns.items()}, 1, strict=True)
 
 
@@ -96,7 +102,8 @@ def cells(job: Job, plan: Plan) -> Cells | None:
     signals = [s for s in _signals(job) if (s.name, s.component) not in gridded]
     if not signals:
         return Cells((), np.zeros((1, 0), np.intp), axes) if axes else None
-    if "cells" not in plan.memo:
+    known, key = _CELLS.table(plan.memo), (job.problem.observed, axes)
+    if key not in known:
         counts = pd.concat(job.workers.over(plan, _distinct, signals))
         counts = counts.groupby(level=list(range(len(signals))), sort=False, dropna=False).sum()
         _refuse_memorising(job, signals, counts)
@@ -106,9 +113,8 @@ def cells(job: Job, plan: Plan) -> Cells | None:
             pd.Index(level.values).get_indexer(own)
             for level, own in zip(levels, columns, strict=True)
         ]
-        plan.memo["cells"] = Cells(levels, np.unique(np.stack(codes, -1), axis=0), axes)
-    found: Cells = plan.memo["cells"]
-    return found
+        known[key] = Cells(levels, np.unique(np.stack(codes, -1), axis=0), axes)
+    return known[key]
 
 
 def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -> None:

@@ -239,7 +239,7 @@ def _shares(x: Array, caps: Array) -> Array:
         return np.clip(x + find_root(np, probe, bracket, 0 * bracket[0], 1e-14)[0], 0, caps)
 
 
-def _pulled_in(x: Array, action: Action, centre: Array) -> Array:
+def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     """x moved onto the equalities, and then toward the centre until it is feasible."""
     matrix = np.vstack([action.matrix, np.eye(len(centre))])
     lower, upper = np.r_[action.lower, action.low], np.r_[action.upper, action.high]
