@@ -21,6 +21,7 @@ from benchmarks import (
     levels,
     portfolio,
     rules,
+    sequential,
     spellings,
     tables,
 )
@@ -48,6 +49,7 @@ WORKLOADS = {
     "nested": integrals.nested,
     "generated": integrals.generated,
     "dask": integrals.dask,
+    "sequential": sequential.run,
     "rules": rules.known,
     "linear-rule": rules.linear,
     **{

@@ -2,7 +2,6 @@
 
 from knightian.analysis import (
     calibrate,
-    frontier,
     nearest_reversal,
     tipping_point,
     value_of_information,
@@ -18,7 +17,6 @@ from knightian.doubts import (
     Tilt,
     TotalVariation,
 )
-from knightian.engine import evaluate, solve
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.actions import Choice, Interval, Simplex
 from knightian.model.constraints import Always, Expected
@@ -27,6 +25,8 @@ from knightian.model.problem import Problem
 from knightian.model.rules import Linear, Rule, Spline
 from knightian.report.storage import load
 from knightian.results.solution import Solution
+from knightian.sequential.problem import Sequential
+from knightian.verbs import evaluate, frontier, solve
 
 __all__ = [
     "KL",
@@ -49,6 +49,7 @@ __all__ = [
     "Linear",
     "Problem",
     "Rule",
+    "Sequential",
     "Simplex",
     "Solution",
     "Spline",

@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import knightian as kn
-from knightian.cli import output, terminal
+from knightian.cli import output, sequential, terminal
 from knightian.cli.doubts import doubt
 from knightian.cli.files import check_paths, run_problem
 from knightian.cli.margins import margins_of
@@ -27,20 +27,28 @@ def run(options: Namespace) -> None:
     # Whatever the user's own code prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
         problem = _problem(options)
-        with _cluster(options.scheduler) as client:
-            settings = _given(options, _SETTINGS) | {"client": client}
-            solution = kn.solve(problem, *doubts, **settings)
-            margins = None
-            if doubts == (None, None):
-                margins = margins_of(problem, solution, settings, not _is_code(options))
-            if options.json:
-                wtps = problem.origin.wtps
-                others = [kn.solve(problem.at_wtp(wtp), *doubts, **settings) for wtp in wtps[1:]]
-                text = output.as_json(solution, margins, others)
-            else:
-                text = output.as_text(solution, margins)
-            output.write_files(solution, options)
+        if isinstance(problem, kn.Sequential):
+            text = sequential.solve(problem, doubts, options)
+        else:
+            text = _solve(problem, doubts, options)
     terminal.say(text)
+
+
+def _solve(problem: kn.Problem, doubts: tuple[Any, Any], options: Namespace) -> str:
+    with _cluster(options.scheduler) as client:
+        settings = _given(options, _SETTINGS) | {"client": client}
+        solution = kn.solve(problem, *doubts, **settings)
+        margins = None
+        if doubts == (None, None):
+            margins = margins_of(problem, solution, settings, not _is_code(options))
+        if options.json:
+            wtps = problem.origin.wtps
+            others = [kn.solve(problem.at_wtp(wtp), *doubts, **settings) for wtp in wtps[1:]]
+            text = output.as_json(solution, margins, others)
+        else:
+            text = output.as_text(solution, margins)
+        output.write_files(solution, options)
+    return text
 
 
 def _given(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -57,7 +65,7 @@ def _is_code(options: Namespace) -> bool:
     return options.file is not None and options.file.lower().endswith(".py")
 
 
-def _problem(options: Namespace) -> kn.Problem:
+def _problem(options: Namespace) -> kn.Problem | kn.Sequential:
     if _is_code(options):
         _refuse(options, [*_TABLE, *_PSA, "relative_to"], "a .py file, which defines its problem")
         return run_problem(options.file)
