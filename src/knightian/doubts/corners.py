@@ -20,6 +20,13 @@ from knightian.doubts.operator import (
 from knightian.doubts.smooth import Penalty
 
 
+def _shared(xp: Any, tied: Array, logp: Array) -> Array:
+    """Weights that share a unit among each row's tied points, as the baseline does."""
+    if xp is np and (total(tied) == 1).all():
+        return tied.astype(float)
+    return softmax(xp, xp.where(tied, logp, -xp.inf))[0]
+
+
 @dataclass(frozen=True)
 class Mean(Kernel):
     """Full trust."""
@@ -52,7 +59,7 @@ class Worst(Kernel):
         lowest, live = least(u), logp > -xp.inf
         zero = xp.zeros_like(lowest)
         if not self.rounded:
-            weights = softmax(xp, xp.where(live & (u <= lowest), logp, -xp.inf))[0]
+            weights = _shared(xp, live & (u <= lowest), logp)
             return Rows(lowest, weights, zero, lowest, zero)
         # The baseline plays no part, so that the least likely point is rounded as little as any.
         weights, log_mass = softmax(xp, xp.where(live, (lowest - u) / floor, -xp.inf))
@@ -84,13 +91,15 @@ class Tail(Kernel):
             quantile = xp.partition(u, rank, axis=-1)[..., rank, None]
         else:
             order = xp.argsort(u, axis=-1)
-            short = total(xp.cumsum(xp.take_along_axis(p, order, axis=-1), axis=-1) < self.tail)
+            alike = own.size == own.shape[-1] == u.shape[-1]
+            masses = xp.exp(own).take(order) if alike else xp.take_along_axis(p, order, axis=-1)
+            short = total(xp.cumsum(masses, axis=-1) < self.tail)
             place = xp.take_along_axis(order, xp.minimum(short, u.shape[-1] - 1), axis=-1)
             quantile = xp.take_along_axis(u, place, axis=-1)
         if self.rounded:
             return self._soft.rows_from(xp, u, logp, floor, quantile)
-        below = xp.where(u < quantile, p / self.tail, 0.0)
-        tied = softmax(xp, xp.where(u == quantile, logp, -xp.inf))[0]
+        below = (u < quantile) * (xp.exp(own) / self.tail)
+        tied = _shared(xp, u == quantile, logp)
         weights = below + xp.maximum(1 - total(below), 0.0) * tied
         value = quantile + total(below * (u - quantile))
         zero = xp.zeros_like(value)

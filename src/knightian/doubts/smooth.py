@@ -113,7 +113,8 @@ def _dual(
         (origin, bend), w = _unit(xp, family), s.u * (1 / xi)
         mean = total(s.p * w)
         lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
-        second, third = total(s.p * (w - mean) ** 2), lean * total(s.p * (w - mean) ** 3)
+        squares = s.p * (w - mean) ** 2
+        second, third = total(squares), lean * total(squares * (w - mean))
         near = _Dual(
             mean - bend * second / 2 + third / 6,
             s.p * (1 - bend * (w - mean) + lean * ((w - mean) ** 2 - second) / 2),

@@ -154,7 +154,7 @@ class Listed(Backup):
     def followed(self) -> Followed:
         rows, places = self._kinds(self._pairs)
         if self._planes is not None and self.model.trusting:
-            return Followed(None, places, linear=self._planes[1][rows])
+            return Followed(None, places, linear=_rows_of(self._planes[1], rows))
         extra = 0.0 if self._shared is None else self._shared.extra[self._pairs]
         return Followed(self.kept.take(rows), places, extra)
 
@@ -199,8 +199,17 @@ class Listed(Backup):
             bounds[rows], known[rows] = self._valued(rows, later, planes), True
             best = best if last else np.maximum(best, self._each(bounds)[pairs])
         rows = np.flatnonzero(known & unknown)
-        heights[rows] = bounds[rows] - matrix[rows] @ following
+        heights[rows] = bounds[rows] - _rows_of(matrix, rows) @ following
         return bounds
+
+
+def _rows_of(matrix: Any, rows: Array) -> Any:
+    """Some rows of a sparse matrix whose rows are all as long, and so can be taken as blocks."""
+    data, nodes = (
+        own.reshape(matrix.shape[0], -1).take(rows, 0).ravel()
+        for own in (matrix.data, matrix.indices)
+    )
+    return type(matrix)((data, nodes, matrix.indptr[: len(rows) + 1]), (len(rows), matrix.shape[1]))
 
 
 def _means(u: Array, chances: Array, possible: Array) -> Array:

@@ -51,11 +51,11 @@ class System:
             return residual
         wanted, precision = residual / unit, float(np.clip(precision, 1e-13, 0.3))
         found = self._swept(moves, wanted, precision) if self._sweeps else None
-        return unit * (self._solved(moves, wanted, precision) if found is None else found)
+        return unit * (found if self._sweeps else self._solved(moves, wanted, precision, found))
 
-    def _swept(self, moves: Moves, term: Array, precision: float) -> Array | None:
-        """Neumann's series. Once a term is nearly level, the rest sum to a known amount, as in
-        MacQueen's bounds."""
+    def _swept(self, moves: Moves, term: Array, precision: float) -> Array:
+        """Neumann's series, as far as it pays. Once a term is nearly level, the rest sum to a
+        known amount, as in MacQueen's bounds."""
         total, span = term.copy(), np.ptp(term)
         for done in range(_RUN, _MOST_SWEEPS + 1, _RUN):
             for _ in range(_RUN):
@@ -63,15 +63,16 @@ class System:
                 term *= self.discount
                 total += term
             low, high = term.min(), term.max()
+            rest = (low + high) / 2 * self.discount / (1 - self.discount)
             if high - low <= 2 * precision:
-                return total + (low + high) / 2 * self.discount / (1 - self.discount)
+                return total + rest
             rate, span = (high - low) / span, high - low
-            if done > 2 * _RUN and span * rate ** ((2 * _MOST_SWEEPS - done) / _RUN) > precision:
+            if done > 2 * _RUN and span * rate ** ((_MOST_SWEEPS - done) / _RUN) > precision:
                 break
         self._sweeps = False
-        return None
+        return total + rest
 
-    def _solved(self, moves: Moves, wanted: Array, precision: float) -> Array:
+    def _solved(self, moves: Moves, wanted: Array, precision: float, start: Array) -> Array:
         from scipy import sparse
         from scipy.linalg import solve_banded
         from scipy.sparse import linalg
@@ -79,7 +80,7 @@ class System:
         size, shape = len(wanted), (len(wanted),) * 2
         operator = linalg.LinearOperator(shape, lambda x: x - self.discount * moves(x), dtype=float)
         if self._krylov:
-            found, failed = linalg.bicgstab(operator, wanted, rtol=precision, maxiter=_KRYLOV_STEPS)
+            found, failed = linalg.bicgstab(operator, wanted, start, rtol=precision, maxiter=_KRYLOV_STEPS)
             if not failed:
                 return found
         self._krylov, matrix = False, moves.whole

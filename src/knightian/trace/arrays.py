@@ -127,12 +127,25 @@ class Pick(Op):
         rank = max(len(index.shape) for index in given)
         indices = [lined_up(a, len(i.shape), rank) for a, i in zip(arrays[1:], given, strict=True)]
         table, flat = arrays[0], indices[0].ravel()
-        if source.value is not None and len(indices) == 1 and xp is np and _is_run(flat):
+        fixed = source.value is not None and xp is np
+        if fixed and len(indices) == 1 and _is_run(flat):
             # Consecutive rows of a table are a view of it, however large it is.
-            rows = source.value[flat[0] : flat[-1] + 1]
+            rows = np.asarray(source.value)[flat[0] : flat[-1] + 1]
             return rows.reshape(indices[0].shape + source.shape[1:])
+        if fixed and not node.shape and _is_crossed(indices, source.shape[-1]):
+            # Whole rows are copied far faster than single entries are looked up.
+            rows = np.asarray(source.value)[tuple(index[..., 0] for index in indices[:-1])]
+            return rows.take(indices[-1].ravel(), -1)
         own = np.ix_(*map(np.arange, leading(table, source)))
         return table[(*(axis.reshape(axis.shape + (1,) * rank) for axis in own), *indices)]
+
+
+def _is_crossed(indices: list[Array], length: int) -> bool:
+    """Whether the last index alone varies along the last axis of scenarios, and only along that,
+    and is long enough to use much of a row of this `length`."""
+    *first, last = indices
+    alone = last.ndim > 1 and last.size == last.shape[-1] > length / 2
+    return alone and bool(first) and all(own.shape[last.ndim - 1 :] == (1,) for own in first)
 
 
 def _is_run(indices: Array) -> bool:
