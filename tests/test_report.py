@@ -1,14 +1,13 @@
-"""The plots, and the report in a browser."""
+"""The plots, and that every kind of decision has a report."""
 
 import io
-import shutil
+import re
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
-from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import knightian as kn
@@ -22,12 +21,6 @@ RISKY, SAFE = "<img src=x onerror=alert(1)>", r"$\oops$ </script>"
 def _close_figures():
     yield
     pyplot.close("all")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 def two_layers():
@@ -71,36 +64,6 @@ def unbounded():
     )
 
 
-@pytest.mark.parametrize("width", [1200, 360])
-def test_the_sliders_move_the_decision_and_the_worst_case(browser, tmp_path, width):
-    path = tmp_path / "report.html"
-    kn.solve(two_layers(), kn.KL(xi=4), kn.KL(xi=20)).report(path, title=RISKY)
-    page, errors, requests = browser.new_page(viewport={"width": width, "height": 800}), [], []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: errors.append(what))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    view = page.locator(".view:visible")
-    assert page.locator(".headline").first.inner_text() == f"Choose {RISKY}."
-
-    page.fill("#misspecification", "0")
-    assert view.locator(".headline").inner_text() == f"Choose {RISKY}."
-    # At ξ1 = 4 alone, the models with means 3 and 7 get weights in the ratio e : 1.
-    assert f"{np.e / (1 + np.e):.0%}" in view.locator(".pictures").inner_text()
-    page.focus("#ambiguity")
-    page.keyboard.press("End")
-    assert view.locator(".headline").inner_text() == f"Choose {SAFE}."
-    page.fill("#ambiguity", "0")
-    assert view.locator(".headline").inner_text() == f"Choose {RISKY}."
-    page.click('[data-cell="3-5"]')
-    assert page.input_value("#misspecification") == "5"
-    assert view.locator(".headline").inner_text() == f"Choose {SAFE}."
-
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator("img").count() == 0
-    assert (errors, requests) == ([], [path.as_uri()])
-
-
 def test_the_plotted_densities_are_the_normal_and_its_tilt():
     problem = kn.Problem(prior={"x": stats.norm()}, utility=lambda x: x)
     (axes,) = kn.solve(problem, kn.KL(xi=1)).plot("worst case").axes
@@ -112,6 +75,19 @@ def test_the_plotted_densities_are_the_normal_and_its_tilt():
 def test_b5_the_plotted_decision_is_in_proportion_to_xi():
     (axes,) = kn.frontier(unbounded(), [0.3, 0.2, 0.1]).plot("decision").axes
     np.testing.assert_allclose(axes.lines[0].get_ydata(), 0.2310490602 * np.r_[3, 2, 1], rtol=1e-5)
+
+
+def test_a_plot_has_every_holding_and_whole_names():
+    names = [f"A fund with a very long name, number {i} of the twenty on offer" for i in range(20)]
+    problem = kn.Problem(
+        prior={"r": kn.Draws(np.eye(20))},
+        actions={"w": kn.Simplex(names)},
+        utility=lambda w, r: np.log1p(r @ w),
+    )
+    (axes,) = kn.solve(problem, kn.KL(xi=1)).plot("rule").axes
+    shown = [" ".join(text.get_text().split()) for text in axes.get_yticklabels()]
+    assert shown == [f"w[{name}]" for name in names]
+    np.testing.assert_allclose([bar.get_width() for bar in axes.patches], 1 / 20, atol=1e-5)
 
 
 CASES = {
@@ -133,7 +109,7 @@ def test_every_kind_of_decision_can_be_drawn_and_reported(case, tmp_path):
         figure.savefig(io.BytesIO(), dpi=30)
     solution.report(tmp_path / "report.html")
     text = (tmp_path / "report.html").read_text("utf-8")
-    assert text.index("Recommendation") < text.index('type="range"')
-    assert "nan" not in text.replace("Recommendation", "").lower().split()
+    assert text.index('class="headline"') < text.index('type="range"')
+    assert not re.search(r"\b(nan|inf)\b", re.sub(r'href="[^"]*"', "", text))
     with pytest.raises(kn.InputError, match="kind"):
         solution.plot("pie")

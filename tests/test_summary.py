@@ -106,3 +106,66 @@ def test_a_table_is_summarised_without_the_slow_libraries():
         print({"scipy", "jax", "matplotlib"} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def shop(**words):
+    return kn.Problem(
+        prior={"rate": kn.Finite([2, 4])},
+        likelihood={"d": lambda rate: kn.Finite([0, rate]), "sky": kn.Finite(["wet", "dry"])},
+        actions={"q": kn.Interval(0, 4)},
+        utility=lambda q, d: q * d - q**2 / 2,
+        **words,
+    )
+
+
+WORDS = {"utility_name": "profit", "unit": "€", "descriptions": {"d": "demand", "q": "loaves"}}
+
+
+def test_a_problems_own_words_survive_changes_and_saving(tmp_path):
+    problem = shop(**WORDS)
+    for other in (problem, problem.given(sky="wet"), problem.replace(utility=lambda q, d: q * d)):
+        solution = kn.solve(other, misspecification=kn.KL(xi=30))
+        text = said(solution)
+        assert all(own in text for own in ("Profit, in €", "robust profit", "loaves", "demand"))
+        solution.save(tmp_path / "saved.json")
+        assert vars(kn.load(tmp_path / "saved.json").origin.words) == WORDS
+    assert problem.replace(unit="$").unit == "$"
+    fewer = problem.replace(likelihood=None, utility=lambda q, rate: q * rate)
+    assert fewer.descriptions == {"q": "loaves"}
+
+
+def test_a_psa_keeps_its_unit_at_another_price():
+    problem = kn.Problem.from_psa(DATA / "savi_cost.csv", DATA / "savi_effect.csv", 10000)
+    assert "paying £30,000 a unit" in said(kn.solve(problem.replace(unit="£").at_wtp(30000)))
+
+
+@pytest.mark.parametrize(("unit", "sure"), [(None, False), ("utils", False), ("euros", True)])
+def test_only_an_amount_is_called_a_sure_amount(unit, sure):
+    assert ("sure amount" in said(kn.solve(shop(unit=unit), kn.KL(xi=5)))) == sure
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ({"descriptions": {"rat": "mean"}}, "'rat'"),
+        ({"descriptions": ["demand"]}, "must map names"),
+        ({"descriptions": {"d": 3}}, "must be some text"),
+        ({"unit": ""}, "unit must be some text"),
+    ],
+)
+def test_bad_words_are_refused(words, message):
+    with pytest.raises(kn.InputError, match=message):
+        shop(**words)
+
+
+def test_a_tiny_holding_is_not_shown_as_none_and_a_frontier_has_every_part():
+    chances = np.r_[0.0002, np.full(6, 0.9998 / 6)]
+    problem = kn.Problem(
+        prior={"r": kn.Finite(np.eye(7, 8), chances)},
+        actions={"w": kn.Simplex(list("abcdefgh"))},
+        utility=lambda w, r: np.log(r @ w),
+    )
+    text = said(kn.solve(problem))
+    assert "w[a] 0.02% w[b] 16.7%" in text
+    assert "Nothing goes to w[h]." in text
+    assert all(f"w[{name}]" in str(kn.frontier(problem, [None, 5])) for name in "abcdefgh")

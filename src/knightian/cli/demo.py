@@ -14,6 +14,8 @@ from knightian.cli.files import check_paths
 from knightian.readers import Sample
 
 WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+QUESTION = "How many steaks should a restaurant prepare on each day of the week?"
 PRICE, COST = 12, 5
 AMBIGUITY, MISSPECIFICATION = kn.KL(xi=2), kn.KL(xi=100)
 # The restaurant's busiest day saw 82, and the model's chance beyond these is below 1e-6.
@@ -69,6 +71,16 @@ def problem() -> kn.Problem:
         observed=["weekday"],
         actions={"steaks": kn.Interval(0, 60, integer=True)},
         utility=lambda steaks, demand: PRICE * np.minimum(steaks, demand) - COST * steaks,
+        utility_name="profit a day",
+        unit="€",
+        descriptions={
+            "steaks": "steaks to prepare",
+            "weekday": "day of the week",
+            "demand": "a day's demand",
+            "rate": "each weekday's usual demand",
+            "shape": "the steadiness of demand",
+            **{f"rate[{k}]": f"{day}'s demand" for k, day in zip(WEEKDAYS, _DAYS, strict=True)},
+        },
     )
 
 
@@ -76,7 +88,7 @@ def run(options: Namespace) -> None:
     check_paths([], {"--save": options.save, "--report": options.report})
     robust = kn.solve(problem(), AMBIGUITY, MISSPECIFICATION)
     text = output.as_json(robust) if options.json else _story(robust)
-    output.write_files(robust, options)
+    output.write_files(robust, options, QUESTION)
     terminal.say(text)
 
 
@@ -99,7 +111,7 @@ def _story(robust: kn.Solution) -> str:
     ).round(1)
     given_up, gained = (values["both doubts"] - values["Bayes"]) * [-1, 1]
     return f"""\
-How many steaks should a restaurant prepare on each day of the week?
+{QUESTION}
 {CREDIT}
 
 A steak costs {COST} to prepare, sells for {PRICE}, and is thrown away at night (made-up prices).

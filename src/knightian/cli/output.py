@@ -13,19 +13,20 @@ from knightian.analysis import Reversal, TippingPoint
 from knightian.cli.margins import Margins, paragraphs
 from knightian.errors import InputError, KnightianError
 from knightian.model.policies import Lookup, Policy
+from knightian.report import choices
 from knightian.report.storage.solutions import write_doubt
 from knightian.results import decisions
 from knightian.results.solution import Solution
 
-_MOST_CASES, _TYPICAL_CASES = 10_000, 21
+_TYPICAL_CASES = 21
 
 
-def write_files(solution: Solution, options: Namespace) -> None:
+def write_files(solution: Solution, options: Namespace, title: str | None = None) -> None:
     if options.save is not None:
         solution.save(options.save)
     if options.report is not None:
         try:
-            solution.report(options.report)
+            solution.report(options.report, title)
         except OSError as error:
             raise InputError(f"Cannot write {options.report}: {error.strerror}.") from None
 
@@ -84,11 +85,13 @@ def _reversal(found: Reversal | KnightianError | None) -> Any:
 
 def _decision(solution: Solution, policy: Policy) -> Any:
     """The actions. For a rule that sees something, a list of its cases or of typical ones."""
-    if type(policy) is Lookup and policy.cells.count <= _MOST_CASES:
+    if type(policy) is Lookup:
         cells = policy.cells.columns()
         columns = {name: a.reshape(-1, *solution.observed[name]) for name, a in cells.items()}
     else:
-        columns, _ = decisions.situations(solution, _TYPICAL_CASES, _TYPICAL_CASES)
+        columns, complete = choices.situations(solution)
+        if not complete:
+            columns, _ = decisions.situations(solution, _TYPICAL_CASES, _TYPICAL_CASES)
     actions = list(map(policy.space.present, decisions.coordinates(policy, columns)))
     if not solution.observed:
         return actions[0]

@@ -1,16 +1,14 @@
 """The look that every Matplotlib figure shares."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from knightian.errors import InputError
 from knightian.extras import require
+from knightian.report.pictures import INK
 from knightian.report.text import harmless, label, number
-
-BASELINE, WORST, INK = "#56789a", "#c8501e", "#22272e"
-# Okabe and Ito's colours, which stay distinct to colour-blind readers.
-CATEGORIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#888")
 
 _STYLE = {
     "font.size": 9.5,
@@ -47,18 +45,14 @@ def canvas(width: float, height: float) -> Iterator[Any]:
             raise
 
 
-def category(code: int) -> str:
-    return CATEGORIES[code % len(CATEGORIES)]
-
-
 def literal(text: str) -> str:
     """Matplotlib would read what lies between dollar signs as mathematics."""
     return harmless(text).replace("$", r"\$")
 
 
 def named(value: Any, most: int = 32) -> str:
-    text = label(value)
-    return literal(text if len(text) <= most else text[: most - 1] + "…")
+    """In full, on lines of at most `most` characters."""
+    return "\n".join(map(literal, textwrap.wrap(label(value), most)))
 
 
 def plain_numbers(axis: Any) -> None:

@@ -11,36 +11,45 @@ from knightian.analysis.path import LAYERS, Tradeoff
 from knightian.analysis.reversal import Reversal
 from knightian.analysis.tipping import TippingPoint
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.policies import Lookup
-from knightian.report import phrases
+from knightian.model.policies import Lookup, Policy
+from knightian.model.words import Words
+from knightian.report import choices, phrases
 from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, listed, number
 from knightian.results import decisions
 
+# The parts of a decision that fit across a frontier's table.
+_ACROSS = 4
 
-def change_blocks(tip: TippingPoint) -> Iterator[Block]:
+
+def _change_blocks(tip: TippingPoint) -> Iterator[Block]:
     yield Heading(f"Tipping point in {tip.layer}")
-    kind, rule, before = type(tip.doubt).__name__, tip.policy, tip.bayes_policy
+    kind = type(tip.doubt.lead).__name__
     if tip.xi == math.inf:
         when = f"With any {kind} doubt at all"
     else:
         when = f"Once the {kind} doubt grows to ξ = {number(tip.xi, 6)}"
+    yield from change_blocks(when, tip.bayes_policy, tip.policy, tip.problem.origin.words)
+
+
+def change_blocks(when: str, before: Policy, rule: Policy, words: Words) -> Iterator[Block]:
+    """How one rule gives way to another. `when` opens the sentence."""
     if isinstance(rule, Lookup):
         columns = rule.cells.columns()
         differs = decisions.coordinates(rule, columns) != decisions.coordinates(before, columns)
         rows = np.flatnonzero(differs.any(-1))
-        yield Paragraph(f"{when}, the rule changes at {len(rows):,} of {len(differs):,} signals.")
-        shown = {name: values[rows[: phrases.MOST_ROWS]] for name, values in columns.items()}
-        yield from phrases.rule_blocks({"from": before, "to": rule}, shown, True)
-    elif rule.space.lottery.any():
-        old = phrases.decision_phrase(before)
+        yield Paragraph(f"{when}, the rule changes in {len(rows):,} of its {len(differs):,} cases.")
+        shown = {name: values[rows] for name, values in columns.items()}
+        yield from choices.rule_blocks({"from": before, "to": rule}, shown, True, words=words)
+        return
+    old, new = (choices.decision_phrase(own, words=words) for own in (before, rule))
+    if rule.space.lottery.any():
         yield Paragraph(f"{when}, a lottery starts to do better than {old}.")
     else:
-        old, new = phrases.decision_phrase(before), phrases.decision_phrase(rule)
         yield Paragraph(f"{when}, the decision changes from {old} to {new}.")
 
 
 def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
-    yield from change_blocks(tip)
+    yield from _change_blocks(tip)
     if tip.xi == math.inf:
         return
     try:
@@ -62,7 +71,8 @@ def tipping_blocks(tip: TippingPoint, most: int = 4) -> Iterator[Block]:
 
 def reversal_blocks(found: Reversal, most: int = 4) -> Iterator[Block]:
     yield Heading("Nearest reversal")
-    old, new = map(phrases.decision_phrase, (found.bayes_policy, found.policy))
+    words = found.lead.origin.words
+    old, new = (choices.decision_phrase(p, words=words) for p in (found.bayes_policy, found.policy))
     if not found.radius:
         yield Paragraph(
             f"On average {new} is as good as {old} already, so the least change in the model can "
@@ -89,17 +99,21 @@ def frontier_blocks(frontier: Frontier) -> Iterator[Block]:
             unit, texts = phrases.doubt_scale(list(frame[name]))
             columns[f"{name} {unit}".strip()] = texts
     actions = list(frame.columns[4 : -1 - len(Tradeoff._fields)])
-    # Of many, the first, the middle and the last show how the rule moves.
-    shown = actions if len(actions) <= 4 else [actions[0], actions[len(actions) // 2], actions[-1]]
-    for name in [*shown, "value", "premium", "protection"]:
-        values = frame[name].tolist()
-        numeric = frame[name].dtype.kind == "f"
-        columns[label(name)] = aligned(values) if numeric else list(map(label, values))
-    yield Table(list(columns), list(zip(*columns.values(), strict=True)))
-    rest = f" to_frame() has all {len(actions):,} parts of the decision." * (shown != actions)
+
+    def table(names: list[str]) -> Table:
+        shown = dict(columns)
+        for name in names:
+            values, numeric = frame[name].tolist(), frame[name].dtype.kind == "f"
+            shown[label(name)] = aligned(values) if numeric else list(map(label, values))
+        return Table(list(shown), list(zip(*shown.values(), strict=True)))
+
+    # A long decision is folded into tables of its own.
+    apart = actions if len(actions) > _ACROSS else []
+    yield from (table(apart[i : i + _ACROSS]) for i in range(0, len(apart), _ACROSS))
+    yield table([*actions[len(apart) :], "value", "premium", "protection"])
     yield Paragraph(
         "Against the Bayes decision, the premium is what this one loses if the model is right, and "
-        f"the protection is what it saves under the doubt.{rest}"
+        "the protection is what it saves under the doubt."
     )
     for failure in {type(error): error for error in frontier.failures.values()}.values():
         yield Paragraph(f"Some doubts have no decision. {failure}")

@@ -1,6 +1,6 @@
 """`Frontier.plot`: the decision, the value and the price of robustness over the doubts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,10 @@ from knightian.backend import Array
 from knightian.doubts import Doubt
 from knightian.extras import require
 from knightian.report import phrases
-from knightian.report.canvas import (
-    BASELINE,
-    CATEGORIES,
-    INK,
-    WORST,
-    canvas,
-    category,
-    chosen_kinds,
-    legend_below,
-    named,
-    plain_numbers,
-)
-from knightian.report.maps import decision_map
-from knightian.report.text import number
-from knightian.results import decisions
+from knightian.report.canvas import canvas, chosen_kinds, legend_below, named, plain_numbers
+from knightian.report.drawing import draw, labels_across
+from knightian.report.maps import decision_picture, laid_out, price_picture
+from knightian.report.pictures import BASELINE, WORST, Axis
 
 
 def frontier_figure(frontier: Frontier, kind: str | None) -> Any:
@@ -54,21 +43,23 @@ def _doubts(frontier: Frontier, layer: int) -> Sequence[Doubt | None]:
     return (frontier.ambiguity, frontier.misspecification)[layer]
 
 
-def _axis(axis: Any, frontier: Frontier, layer: int) -> None:
+def _scale(frontier: Frontier, layer: int) -> Axis:
     """The doubts are evenly spaced, since trust and ξ = 0 have no place on a log scale."""
-    doubts = _doubts(frontier, layer)
-    unit, texts = phrases.doubt_scale(doubts)
-    room = 12 if axis.axis_name == "y" else 42 // (max(map(len, texts)) + 1.5)
-    places = range(0, len(doubts), int(np.ceil(len(doubts) / max(room, 1))))
-    axis.set_ticks(places, [texts[i] for i in places])
-    axis.set_label_text(f"{LAYERS[layer]}, {unit}" if unit else LAYERS[layer])
+    unit, texts = phrases.doubt_scale(_doubts(frontier, layer))
+    return Axis(f"{LAYERS[layer]}, {unit}" if unit else LAYERS[layer], texts)
+
+
+def _axis(axes: Any, frontier: Frontier) -> None:
+    scale = _scale(frontier, _main(frontier))
+    labels_across(axes, scale.labels)
+    axes.set_xlabel(scale.title)
 
 
 def _lines(frontier: Frontier, values: Any) -> Array:
     """A figure for each cell, as one line along the main layer for each doubt of the other."""
     grid = np.asarray(values, float).reshape(frontier.shape)
     grid = np.where(np.isfinite(grid), grid, np.nan)
-    return grid if _main(frontier) else grid.T
+    return laid_out(grid, _main(frontier))
 
 
 def _shades(count: int) -> Any:
@@ -87,55 +78,9 @@ def _family(axes: Any, frontier: Frontier, x: Array | None, y: Array) -> None:
         legend_below(axes, lines[every], texts[every], f"{LAYERS[other]}, {unit}")
 
 
-def _cells(axes: Any, codes: Array, names: Mapping[int, str]) -> None:
-    colours, patches = (require(f"matplotlib.{own}", "plot") for own in ("colors", "patches"))
-    palette = [category(code) for code in range(max(names) + 1)]
-    edges = [np.arange(size + 1) - 0.5 for size in codes.shape[::-1]]
-    shades = colours.ListedColormap(palette)
-    axes.pcolormesh(*edges, codes, cmap=shades, vmin=-0.5, vmax=len(palette) - 0.5)
-    keys = [patches.Patch(color=palette[code]) for code in names]
-    legend_below(axes, keys, list(map(named, names.values())))
-
-
 def _decision(axes: Any, frontier: Frontier) -> None:
-    found, main = decision_map(frontier), _main(frontier)
-    grid = _lines(frontier, found.values)
-    axes.set_title("The decision")
-    _axis(axes.xaxis, frontier, main)
-    if len(grid) > 1:
-        if found.names is None:
-            mesh = axes.imshow(grid, origin="lower", aspect="auto", cmap="cividis")
-            axes.get_figure().colorbar(mesh, ax=axes, pad=0.02, label=named(found.title, 50))
-        else:
-            _cells(axes, grid, found.names)
-        _axis(axes.yaxis, frontier, 1 - main)
-    elif found.names is not None:
-        places = {code: place for place, code in enumerate(found.names)}
-        steps = [places.get(code, np.nan) for code in grid[0]]
-        axes.plot(steps, color=WORST, marker="o", markersize=3, drawstyle="steps-mid")
-        axes.set_yticks(range(len(places)), list(map(named, found.names.values())))
-        axes.set_ylim(len(places) - 0.5, -0.5)
-    else:
-        _actions(axes, frontier)
-
-
-def _actions(axes: Any, frontier: Frontier) -> None:
-    """A line for each of the parts of the decision that move most."""
-    columns, points = frontier.situations, frontier.points
-    policies = [point.policy for point in points.values()]
-    kept, titles = phrases.shown_parts(policies, columns), phrases.rule_rows(policies, columns)
-    values = np.full((len(frontier), len(titles)), np.nan)
-    for k, cell in enumerate(frontier.cells):
-        if cell in points:
-            values[k] = decisions.coordinates(points[cell].policy, columns)[:, kept].ravel()
-    moved = np.nanmax(values, 0) - np.nanmin(values, 0)
-    shown = np.sort(np.argsort(-moved, kind="stable")[: len(CATEGORIES)])
-    colours = CATEGORIES if len(shown) > 1 else [WORST]
-    lines = [axes.plot(values[:, j], color=c)[0] for j, c in zip(shown, colours, strict=False)]
-    if len(shown) > 1:
-        legend_below(axes, lines, [named(titles[j][0]) for j in shown])
-    if len(kept) == 1:
-        axes.set_ylabel(named(list(decisions.actions(policies[0], columns))[kept[0]]))
+    scales = _scale(frontier, 0), _scale(frontier, 1)
+    draw(axes, decision_picture(frontier, scales, _main(frontier)))
 
 
 def _value(axes: Any, frontier: Frontier) -> None:
@@ -147,10 +92,10 @@ def _value(axes: Any, frontier: Frontier) -> None:
         lines = [axes.lines[0]]
         lines += axes.plot(_lines(frontier, exposed)[0], color=BASELINE, linestyle="--")
         legend_below(axes, lines, ["robust decision", "Bayes decision"])
-    _axis(axes.xaxis, frontier, _main(frontier))
+    _axis(axes, frontier)
     plain_numbers(axes.yaxis)
     axes.grid(axis="y", color="#eee")
-    axes.set(title=f"The robust {word}", ylabel=word)
+    axes.set(title=named(f"The robust {word}"), ylabel=named(word))
 
 
 def _tradeoff(axes: Any, frontier: Frontier) -> None:
@@ -161,7 +106,7 @@ def _tradeoff(axes: Any, frontier: Frontier) -> None:
         lines = axes.plot(protection[0], color=WORST, marker="o", markersize=3)
         lines += axes.plot(premium[0], color=BASELINE, linestyle="--", drawstyle="steps-mid")
         legend_below(axes, lines, ["saved under the doubt", "lost if the model is right"])
-        _axis(axes.xaxis, frontier, _main(frontier))
+        _axis(axes, frontier)
         axes.set_ylabel("against the Bayes decision")
     else:
         _family(axes, frontier, premium, protection)
@@ -175,12 +120,4 @@ def _tradeoff(axes: Any, frontier: Frontier) -> None:
 
 
 def _wtp(axes: Any, frontier: Frontier) -> None:
-    best, origin = frontier.by_wtp(), frontier.path.problem.origin
-    codes = best.map(list(origin.psa.costs).index).to_numpy()
-    _cells(axes, codes, {i: name for i, name in enumerate(origin.psa.costs) if i in codes})
-    wtps, places = best.columns.to_numpy(), range(4, best.shape[1], 5)
-    axes.set_xticks(places, [number(wtps[i]) for i in places])
-    if origin.wtp:
-        axes.axvline(np.interp(origin.wtp, wtps, range(len(wtps))), color=INK, ls=":", lw=1.2)
-    _axis(axes.yaxis, frontier, _main(frontier))
-    axes.set(title="The best strategy", xlabel="willingness to pay")
+    draw(axes, price_picture(frontier, _scale(frontier, _main(frontier))))

@@ -1,52 +1,97 @@
-"""A frontier's decisions as one figure for each cell, to be shown in colour."""
-
-from typing import NamedTuple
+"""The pictures of a frontier: the decision over the doubts, and over the willingness to pay."""
 
 import numpy as np
 
-from knightian.analysis.grid import Frontier
+from knightian.analysis.grid import Cell, Frontier
 from knightian.backend import Array
-from knightian.report import phrases
+from knightian.model.policies import Constant
+from knightian.report import choices, phrases
+from knightian.report.pictures import DASHES, WORST, Axis, Lines, Map, Series, category
 from knightian.report.text import label
 from knightian.results import decisions
 
+# Whole numbers are named like options if they take no more values than this.
 _MOST_NAMES = 8
+_TITLE = "The decision"
 
 
-class DecisionMap(NamedTuple):
-    """`values` has the frontier's shape, and NaN where there is no decision. They are keys of
-    `names` if the decisions are few, and otherwise the amounts of `title`."""
-
-    values: Array
-    title: str
-    names: dict[int, str] | None
+def laid_out(values: Array, main: int) -> Array:
+    """From the frontier's shape to one with the `main` layer across."""
+    return values if main else values.T
 
 
-def decision_map(frontier: Frontier) -> DecisionMap:
-    cells, columns = [c for c in frontier.cells if c in frontier.points], frontier.situations
+def decision_picture(
+    frontier: Frontier, axes: tuple[Axis, Axis], main: int, marked: Cell | None = None
+) -> Map | Lines:
+    """`axes` are the two layers', and the `main` one goes across."""
+    cells = [cell for cell in frontier.cells if cell in frontier.points]
     policies = [frontier.points[cell].policy for cell in cells]
+    space, words = policies[0].space, frontier.path.problem.origin.words
+    columns = choices.situations(frontier[cells[0]])[0] if frontier.path.problem.observed else {}
     vectors = np.array([decisions.coordinates(policy, columns) for policy in policies])
-    space, values = policies[0].space, np.full(frontier.shape, np.nan)
-    where = tuple(np.transpose(cells))
-    distinct = dict.fromkeys(vector.tobytes() for vector in vectors)
-    few = len(distinct) <= _MOST_NAMES and not columns
-    if space.unordered.all() or (space.integer.all() and few):
+
+    def spread(figures: Array) -> Array:
+        values = np.full(frontier.shape, np.nan)
+        values[tuple(np.transpose(cells))] = figures
+        return laid_out(values, main)
+
+    def mapped(figures: Array, names: dict[int, str] | None = None, quantity: str = "") -> Map:
+        here = marked and (marked[1 - main], marked[main])
+        return Map(_TITLE, spread(figures), axes[main], axes[1 - main], names, quantity, here)
+
+    order = list(dict.fromkeys(vector.tobytes() for vector in vectors))
+    few = space.unordered.all() or (space.integer.all() and len(order) <= _MOST_NAMES)
+    if few and not columns:
         # A lone choice's options keep their own numbers, so each has one colour in every picture.
-        lone = space.size == 1 and space.unordered.all() and space.high[0] < _MOST_NAMES
-        order = list(distinct)
-        codes = [
-            int(v[0, 0]) if lone and not columns else order.index(v.tobytes()) for v in vectors
-        ]
-        values[where] = codes
-        names = {
-            code: ", ".join(row[1][0] for row in phrases.rule_rows([policy], columns))
-            if columns
-            else phrases.decision_phrase(policy)
-            for code, policy in dict(zip(codes, policies, strict=True)).items()
-        }
-        return DecisionMap(values, "decision", names)
-    means = vectors.mean(1)
-    part = int(np.where(space.unordered, -1, np.ptp(means, axis=0) / space.width).argmax())
-    values[where] = means[:, part]
-    title = label(list(decisions.actions(policies[0], columns))[part])
-    return DecisionMap(values, f"mean {title}" if columns else title, None)
+        lone = space.size == 1 and space.unordered.all()
+        codes = [int(v[0, 0]) if lone else order.index(v.tobytes()) for v in vectors]
+        named = dict(zip(codes, policies, strict=True))
+        if lone:
+            named = {
+                k: Constant(space, np.array([k], float)) for k in range(int(space.high[0]) + 1)
+            }
+        return mapped(codes, {k: choices.decision_phrase(p, words=words) for k, p in named.items()})
+    if space.unordered.all():
+        changed = (vectors != vectors[0]).any(-1).sum(-1)
+        return mapped(changed, quantity="number of cases in which doubt changes the choice")
+    found = choices.Entries.of(space, vectors)
+    if frontier.shape[1 - main] > 1:
+        means = vectors.mean(1)
+        part = int(np.where(space.unordered, -1, np.ptp(means, axis=0) / space.width).argmax())
+        quantity = found.parts[part].title(words) + ", averaged over the cases" * bool(columns)
+        return mapped(found.values[part].mean(1), quantity=quantity)
+    numbers = [
+        np.zeros(x.shape) if u else x for x, u in zip(found.values, space.unordered, strict=True)
+    ]
+    shares = all(part.share for part in found.parts)
+    values = choices.by_row(found, numbers) * (100.0 if shares else 1.0)
+    corner, titles = choices.row_titles(found, columns, words)
+    shown = np.sort(np.argsort(-np.ptp(values, axis=0), kind="stable")[: len(DASHES)])
+    series = [
+        Series(titles[j], category(i), spread(values[:, j])[0], dashes=DASHES[i])
+        for i, j in enumerate(shown)
+    ]
+    if len(titles) == 1:
+        series, corner = [series[0]._replace(colour=WORST)], corner or titles[0]
+    title = _TITLE + f": the {len(shown)} parts that move most" * (len(shown) < len(titles))
+    up = Axis(f"{corner}, %".removeprefix(", ") if shares else corner)
+    return Lines(
+        title,
+        np.arange(frontier.shape[main]),
+        series,
+        axes[main],
+        up,
+        marked=marked and marked[main],
+    )
+
+
+def price_picture(frontier: Frontier, doubts: Axis, marked: int | None = None) -> Map:
+    """A PSA's best strategy, with the doubts across and the willingness to pay down."""
+    origin = frontier.path.problem.origin
+    prices, names = phrases.prices(origin, fine=True), list(origin.psa.costs)
+    codes = frontier.by_wtp(prices).map(names.index).to_numpy(float).T
+    down = Axis("willingness to pay", [phrases.amount(origin, own, 9) for own in prices])
+    here = None if marked is None else (prices.index(origin.wtp or 0), marked)
+    return Map(
+        "The best strategy", codes, doubts, down, dict(enumerate(map(label, names))), marked=here
+    )

@@ -20,14 +20,9 @@ def verbatim(text: str) -> str:
     return "<pre>" + "\n".join(map(escaped, text.split("\n"))) + "</pre>"
 
 
-def _cell(text: str) -> str:
-    """An interval may go on a line of its own, but not be split."""
-    return escaped(text).replace(" to ", "&nbsp;to&nbsp;").replace(" = ", "&nbsp;=&nbsp;")
-
-
 def _row(cells: Sequence[str], tag: str) -> str:
-    first = f'<th style="text-align:left">{_cell(cells[0])}</th>'
-    return f"<tr>{first}{''.join(f'<{tag}>{_cell(cell)}</{tag}>' for cell in cells[1:])}</tr>"
+    first = f'<th style="text-align:left">{escaped(cells[0])}</th>'
+    return f"<tr>{first}{''.join(f'<{tag}>{escaped(cell)}</{tag}>' for cell in cells[1:])}</tr>"
 
 
 def as_html(blocks: Iterable[Block], heading: str = "h4") -> str:

@@ -1,30 +1,37 @@
 """`Solution.report`: one HTML file, with a view for each position of its sliders."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
-from importlib import resources
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
-import numpy as np
-
-from knightian.analysis import grid
+from knightian.analysis import grid, psa
 from knightian.analysis.grid import Cell, Frontier
-from knightian.analysis.path import LAYERS, Path, family_of, job_of
-from knightian.analysis.tipping import find_tipping_point
-from knightian.doubts import KL, CVaR, Doubt
-from knightian.errors import BreakdownError
+from knightian.analysis.path import LAYERS, Path, job_of
+from knightian.model.policies import Policy
 from knightian.readers.export import writable, write_text
-from knightian.report import advice, findings, phrases, sketches, summary
-from knightian.report.canvas import category
-from knightian.report.maps import decision_map
-from knightian.report.markup import as_html, escaped, plain
-from knightian.report.profiles import featured, has_bars, profile, span
-from knightian.report.text import Heading, aligned, label, number
+from knightian.report import (
+    advice,
+    choices,
+    document,
+    maps,
+    phrases,
+    sensitivity,
+    sketches,
+    subjects,
+    summary,
+)
+from knightian.report.document import Html, Piece, section
+from knightian.report.downloads import Download
+from knightian.report.pictures import Dots, Map
+from knightian.report.profiles import has_bars, span
+from knightian.report.sliders import COARSE, FINE, MEDIUM, Slider
+from knightian.report.text import Heading, Paragraph, Table
 from knightian.results import decisions
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
+_PICTURES = 4
 
 
 def write_report(solution: Solution, path: str | os.PathLike[str], title: str | None) -> None:
@@ -33,214 +40,213 @@ def write_report(solution: Solution, path: str | os.PathLike[str], title: str | 
     job = job_of(solution)
     with job.workers.session():
         page = _Page(solution, Path(job, None if solution.optimised else solution.policy))
-        write_text(path, page.html(title or "Decision report"))
+        write_text(path, document.page(title or "Decision report", page.sections()))
 
 
-def _around(doubt: Doubt, strengths: Sequence[float]) -> list[Doubt | None]:
-    """Trust, then weaker and stronger doubts. A strength of 2 moves a normal twice as far."""
-    found: list[Doubt | None] = [None]
-    for strength in strengths:
-        if strength == 1:
-            found.append(doubt)
-        elif isinstance(doubt, CVaR):
-            found.append(CVaR(float(f"{doubt.tail**strength:.3g}") or doubt.tail))
-        elif doubt.xi is not None:
-            found.append(doubt.at(xi=float(f"{doubt.xi / strength:.2g}")))
-        elif doubt.radius is not None:
-            found.append(doubt.at(radius=float(f"{doubt.radius * strength**2:.2g}")))
-    return list(dict.fromkeys(found))
-
-
-def _stops(solution: Solution, path: Path) -> tuple[list[list[Doubt | None]], Cell]:
-    """The doubts along each slider, and the positions of the solution's own."""
-    given = {LAYERS.index(name): doubt for name, doubt, _ in phrases.doubted(solution)}
+def _sliders(solution: Solution, path: Path) -> list[Slider]:
+    given = {name: doubt for name, doubt, _ in phrases.doubted(solution)}
     layers = grid.doubtable(path)
     if solution.origin.pooled:
-        layers = 1 not in given, 1 in given
-    if not all(layers) and not path.costly:
-        strengths = (2 ** np.arange(-3, 3.1, 0.5)).tolist()
-    else:
-        strengths = [0.5, 1, 2] if all(layers) and path.costly else [0.25, 0.5, 1, 2, 4]
-    stops: list[list[Doubt | None]] = []
-    for layer, usable in enumerate(layers):
-        doubt = given.get(layer)
-        if doubt is None:
-            stops.append(grid.ladder(path, layer, len(strengths)) if usable else [None])
-        elif doubt.xi == 0 or doubt.radius == math.inf:
-            stops.append([*grid.ladder(path, layer, len(strengths) - 1), doubt])
-        else:
-            stops.append(_around(doubt, strengths))
-    return stops, (stops[0].index(given.get(0)), stops[1].index(given.get(1)))
+        layers = LAYERS[1] not in given, LAYERS[1] in given
+    strengths = (FINE, MEDIUM, COARSE)[all(layers) + path.costly]
+    return [
+        Slider.around(
+            name,
+            advice.about(solution, given.get(name), layer),
+            given.get(name),
+            strengths,
+            grid.ladder(path, layer, len(strengths) * (layers[layer] or name in given)),
+            solution.origin.words,
+        )
+        for layer, name in enumerate(LAYERS)
+    ]
 
 
 class _Page:
     def __init__(self, solution: Solution, path: Path) -> None:
         self.solution, self.path = solution, path
-        self.stops, self.home = _stops(solution, path)
-        self.frontier: Frontier = grid.trace(path, self.stops[0], self.stops[1], lenient=True)
-        self.situations = decisions.situations(solution, phrases.MOST_ROWS, 5)
+        names = [*solution.policy.space.actions, *solution.observed]
+        self.words = choices.headed(solution.origin.words, names)
+        self.sliders = first, second = _sliders(solution, path)
+        self.home = first.home, second.home
+        self.frontier: Frontier = grid.trace(path, first.stops, second.stops, lenient=True)
+        self.columns, self.complete = choices.situations(solution)
+        self.line = subjects.curve_situations(solution) if solution.policy.space.size else None
+        self.mark = "recommended" if solution.optimised else "as given"
+        self.main = int(not first.moves)
 
-    def html(self, title: str) -> str:
-        solution, assets = self.solution, resources.files("knightian.report") / "assets"
-        words = [*advice.reasons(solution, self.path, *self.situations), *advice.fears(solution)]
-        details = [
-            *summary.value_blocks(solution),
-            *summary.cautions(solution),
-            *summary.source_blocks(solution),
-        ]
-        if phrases.doubted(solution):
-            details[:0] = [Heading("How much doubt this is"), *phrases.doubt_paragraphs(solution)]
-        sections = [
-            f'<section class="advice"><h2>Recommendation</h2>'
-            f'<p class="headline">{escaped(advice.headline(solution))}</p>'
-            f"{as_html([*words, *summary.thin_tails(solution)])}</section>",
-            *self._economics(),
-            self._explorer(),
-            *self._map(),
-            f"<section><h2>Details</h2>{as_html(details, 'h3')}</section>",
-        ]
-        return (
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-            f'<link rel="icon" href="data:,">\n<title>{plain(title)}</title>\n'
-            f"<style>\n{(assets / 'report.css').read_text('utf-8')}</style>\n"
-            f"<main>\n<h1>{escaped(title)}</h1>\n" + "\n".join(sections) + "\n</main>\n"
-            f"<script>\n{(assets / 'report.js').read_text('utf-8')}</script>\n</html>\n"
+    def sections(self) -> Iterator[str]:
+        solution, path = self.solution, self.path
+        yield section(
+            "advice", "Recommendation" if solution.optimised else "Assessment", self._advice()
         )
+        if solution.optimised and (options := subjects.options(solution, path)):
+            yield section("options", "How the options compare", self._options(options))
+        yield section("economics", "Costs and effects", self._economics())
+        limits = self._limits()
+        views = {cell: self._view(cell, limits) for cell in self.frontier.cells}
+        yield document.explorer(self.sliders, views, self.mark)
+        if solution.optimised and solution.policy.space.size:
+            yield section("levels", "How much doubt changes the decision?", self._levels())
+            title = "How wrong would the model have to be?"
+            yield section("reversal", title, sensitivity.reversal(solution, path))
+        yield section("costs", "Which doubts cost the most?", sensitivity.costs(solution, path))
+        notes = [*solution.origin.notes, *path.problem.layers.notes]
+        remarks = [*summary.cautions(solution), *map(Paragraph, notes)]
+        yield section("sources", "What this rests on", remarks)
+        yield document.appendix(self._notes())
 
-    def _economics(self) -> Iterator[str]:
+    @property
+    def _tabular(self) -> bool:
+        """Whether a decision is more than its headline can hold or compare."""
+        size = self.solution.policy.space.size
+        return size > 1 or bool(size and self.columns)
+
+    def _advice(self) -> Iterator[Piece]:
+        solution = self.solution
+        yield document.headline(advice.headline(solution))
+        rules = advice.compared(solution, self.path, self.mark)
+        if self._tabular:
+            wobble = decisions.wobble(solution, self.columns)
+            yield from choices.rule_blocks(rules, self.columns, self.complete, wobble, self.words)
+        yield from advice.reasons(solution, self.path, self.columns, self.complete)
+        yield from advice.fears(solution)
+        if evidence := self.path.problem.layers.evidence:
+            known = {self.words.title(name): value for name, value in evidence.items()}
+            yield Paragraph(f"This takes as known that {phrases.situation(known)}.")
+        yield from summary.thin_tails(solution)
+        if solution.policy.space.size:
+            yield self._download("Download the decision", "decision", rules)
+
+    def _download(self, text: str, name: str, rules: dict[str, Policy]) -> Download:
+        """A row for each case and part of the decision, with a column for each rule."""
+        found = choices.entries(list(rules.values()), self.columns)
+        signals, titles = choices.signal_columns(self.columns, self.words), found.titles(self.words)
+        rows: Iterator[list[Any]] = (
+            [*(own[case] for _, own in signals), title, *values[:, case]]
+            for case in range(found.values[0].shape[1])
+            for title, values in zip(titles, found.values, strict=True)
+        )
+        return Download(text, name, [*(name for name, _ in signals), "decision", *rules], rows)
+
+    def _options(self, options: Dots) -> Iterator[Piece]:
+        better = "Lower" if self.path.sign < 0 else "Higher"
+        yield Paragraph(f"{better} is better. The recommended option is in bold.")
+        yield options._replace(title=options.title * (options.title != subjects.EVERY_OPTION))
+
+    def _economics(self) -> Iterator[Piece]:
         origin = self.solution.origin
         if origin.psa is None:
             return
-        best, layer = self.frontier.by_wtp(), int(len(self.stops[1]) > 1)
-        names = list(origin.psa.costs)
-        cells = [
-            [
-                f'<td style="background:{category(names.index(name))}" '
-                f'title="{plain(label(name))} at {number(wtp)}"></td>'
-                for wtp, name in row.items()
-            ]
-            for _, row in best.iterrows()
-        ]
-        unit, stops = phrases.doubt_scale(self.stops[layer])
-        across = "willingness to pay", [number(wtp) for wtp in best.columns]
-        yield (
-            f"<section>{as_html(summary.psa_blocks(self.solution), 'h2')}"
-            "<h3>The best strategy by willingness to pay and doubt</h3>"
-            f"{sketches.legend({i: label(x) for i, x in enumerate(names) if x in best.to_numpy()})}"
-            f"{sketches.grid(cells, across, (f'more and more doubt ({unit})', stops))}</section>"
+        yield from summary.psa_blocks(self.solution)
+        yield Paragraph(
+            "The ICER is the extra cost of each extra unit of effect. A strategy is dominated if "
+            "another, or a mix of two, gives more for less. The EVPI is the most that it could be "
+            "worth to remove all uncertainty before choosing."
         )
+        frame = psa.strategies(origin).reset_index()
+        yield Download("Download this table", "strategies", list(frame), frame.to_numpy())
+        if not self.solution.optimised:
+            return
+        slider = self.sliders[self.main]
+        picture = maps.price_picture(self.frontier, slider.axis, slider.home)
+        names, prices = picture.names or {}, picture.down.labels
+        spans = []
+        for code, run in groupby(range(len(prices)), picture.values[:, slider.home].__getitem__):
+            low, *higher = (prices[i] for i in run)
+            spans.append([f"{low} to {higher[-1]}" if higher else low, names[int(code)]])
+        yield Heading("The best strategy at other prices")
+        best_at = "best with the doubt given" if slider.home else "best if the model is right"
+        yield Table(["price of a unit of effect, of those tried", best_at], spans)
+        yield Html(sketches.grid(picture._replace(title=""), "the price and doubt given"))
+        header = [picture.down.title, *map(slider.reading, range(len(slider.stops)))]
+        best = zip(phrases.prices(origin, fine=True), picture.values.astype(int), strict=True)
+        rows = ([price, *(names[code] for code in codes)] for price, codes in best)
+        yield Download("Download this map", "best-strategy", header, rows)
 
-    def _layer_title(self, layer: int) -> str:
-        return f"doubt about {phrases.subject(self.solution, layer)}"
-
-    def _slider(self, layer: int) -> str:
-        unit, stops = phrases.doubt_scale(self.stops[layer])
-        readings = ["full trust", *(f"{unit} = {stop}" if unit else stop for stop in stops[1:])]
-        readings[self.home[layer]] += " (yours)"
-        return (
-            f"<label{' hidden' * (len(stops) == 1)}><span>"
-            f"<b>{escaped(self._layer_title(layer).capitalize())}</b> "
-            f"<output>{escaped(readings[self.home[layer]])}</output></span>"
-            f'<input type="range" id="{LAYERS[layer]}" min="0" max="{len(stops) - 1}" '
-            f'value="{self.home[layer]}" autocomplete="off" '
-            f'data-readings="{plain("|".join(readings))}">'
-            "<small><span>trust</span><span>strong doubt</span></small></label>"
-        )
-
-    def _explorer(self) -> str:
+    def _limits(self) -> dict[str, tuple[float, float] | None]:
+        """The variables to draw, with ends that stay put while a slider moves."""
         frontier = self.frontier
         # A decision that leaves nothing to exploit does not show which variables matter.
         strongest_first = (frontier[cell] for cell in sorted(frontier.points, reverse=True))
         strongest = next(filter(phrases.exposed, strongest_first), self.solution)
-        lead = self.solution if phrases.exposed(self.solution) else strongest
-        shown = featured(lead.worst_case.marginals, 4)
-        # The axes stay put while a slider moves, so they allow for the strongest doubt.
+        shown = advice.noticeable(self.solution) or advice.noticeable(strongest)
         furthest = {m.name: m for m in strongest.worst_case.marginals}
-        limits = {m.name: _limits(m, furthest[m.name]) for m in shown}
-        views = "\n".join(
-            f'<div class="view" id="view-{i}-{j}"{" hidden" * ((i, j) != self.home)}>'
-            f"{self._view((i, j), limits)}</div>"
-            for j in range(frontier.shape[1])
-            for i in range(frontier.shape[0])
-        )
-        return (
-            '<section id="explore"><h2>What if you doubt the model more, or less?</h2>'
-            f'<div class="sliders">{self._slider(0)}{self._slider(1)}</div>{views}</section>'
-        )
+        return {
+            m.name: _ends(m, furthest[m.name])
+            for m in [m for m in shown if len(m.values) > 1][:_PICTURES]
+        }
 
-    def _view(self, cell: Cell, limits: dict[str, tuple[float, float] | None]) -> str:
+    def _view(self, cell: Cell, limits: dict[str, tuple[float, float] | None]) -> Iterator[Piece]:
         if cell != self.home and (failure := self.frontier.failures.get(cell)):
-            broken = isinstance(failure, BreakdownError)
-            text = "the worst case has no bound" if broken else "no answer could be computed"
-            return f'<p class="headline">With this much doubt {text}.</p>' + (
-                f"<p>{escaped(str(failure))}</p>"
-            )
+            yield from document.unanswered(failure)
+            return
         solution = self.solution if cell == self.home else self.frontier[cell]
-        marginals = {m.name: m for m in solution.worst_case.marginals}
-        pictures = "".join(
-            sketches.distribution(label(marginals[name].title), profile(marginals[name], own))
-            for name, own in limits.items()
-        )
-        words = list(advice.reasons(solution, self.path, *self.situations))
-        bites = []
-        if phrases.doubted(solution):
-            words += [*advice.fears(solution)][1:]
-            words += [*summary.thin_tails(solution)]
-            bites = [Heading("Where uncertainty bites"), *phrases.bite_blocks(solution, 6)]
-        return (
-            f'<div class="words"><p class="headline">{escaped(advice.headline(solution))}</p>'
-            f'{as_html(words)}</div><div class="pictures">{sketches.KEY}{pictures}</div>'
-            f'<div class="bites">{as_html(bites, "h3")}</div>'
-        )
-
-    def _map(self) -> Iterator[str]:
-        if not (self.solution.optimised and self.solution.policy.space.size):
-            return
-        found, main = decision_map(self.frontier), int(len(self.stops[0]) == 1)
-        low, high = np.nanmin(found.values), np.nanmax(found.values)
-        texts = np.reshape(aligned(found.values.ravel().tolist(), digits=3), found.values.shape)
-
-        def paint(cell: Cell) -> str:
-            value, text, colour = found.values[cell], str(texts[cell]), "transparent"
-            name = text
-            if found.names is not None and not np.isnan(value):
-                text, name, colour = "", found.names[int(value)], category(int(value))
-            elif not np.isnan(value):
-                colour = f"rgb(86 120 154 / {0.1 + 0.6 * (value - low) / (high - low or 1):.2f})"
-            return (
-                f'<td style="background:{colour}" data-cell="{cell[0]}-{cell[1]}" '
-                f'title="{plain(name)}">{text * (len(self.stops[main]) <= 7)}</td>'
+        yield document.headline(advice.headline(solution))
+        title = self.mark if cell == self.home else "with this doubt"
+        rules = advice.compared(solution, self.path, title if any(cell) else advice.TRUSTED)
+        if self._tabular:
+            wobble = decisions.wobble(solution, self.columns)
+            yield subjects.rule_bars(rules, self.columns, self.words, wobble)._replace(title="")
+            _, *remarks = choices.rule_blocks(
+                rules, self.columns, self.complete, wobble, self.words
             )
-
-        axes = []
-        for layer in (main, 1 - main):
-            unit, stops = phrases.doubt_scale(self.stops[layer])
-            axes.append((f"{self._layer_title(layer)} ({unit})" * (len(stops) > 1), stops))
-        cells = [
-            [paint((row, column) if main else (column, row)) for column in range(len(axes[0][1]))]
-            for row in range(len(axes[1][1]))
-        ]
-        key = f"<p>The shade shows the {escaped(found.title)}. Darker is more.</p>"
-        yield (
-            "<section><h2>The decision at every level of doubt</h2>"
-            f"{key if found.names is None else sketches.legend(found.names)}"
-            f"{sketches.grid(cells, *axes)}{''.join(self._tipping())}</section>"
+            yield from remarks
+        if self.line:
+            yield subjects.rule_curves(rules, *self.line, self.words)._replace(title="")
+        yield from advice.reasons(solution, self.path, self.columns, self.complete)
+        yield from summary.thin_tails(solution)
+        marginals = {m.name: m for m in solution.worst_case.marginals}
+        if limits or any(cell):
+            yield Heading("The worst case" if any(cell) else "What the model expects")
+        yield from advice.fears(solution)
+        yield document.gallery(
+            [
+                subjects.distribution(subjects.variable(solution, marginals[k]), marginals[k], own)
+                for k, own in limits.items()
+            ]
         )
+        yield from advice.averages(solution)
 
-    def _tipping(self) -> Iterator[str]:
-        if self.path.options is None:
+    def _levels(self) -> Iterator[Piece]:
+        first, second = self.sliders
+        if not (first.moves or second.moves):
             return
-        for layer, stops in zip(LAYERS, self.stops, strict=True):
-            if len(stops) > 1:
-                own = stops[-1]
-                family = family_of(KL if own is None or isinstance(own, CVaR) else own)
-                if (tip := find_tipping_point(self.path, layer, family)) is not None:
-                    yield as_html(findings.change_blocks(tip), "h3")
+        picture = maps.decision_picture(
+            self.frontier, (first.axis, second.axis), self.main, self.home
+        )
+        if isinstance(picture, Map):
+            order = "{0}-{1}" if self.main else "{1}-{0}"
+            yield Html(sketches.grid(picture._replace(title=""), self.mark, order.format))
+        else:
+            yield picture
+        rules = {
+            "; ".join(
+                f"{own.about}: {own.reading(stop)}"
+                for own, stop in zip(self.sliders, cell, strict=True)
+                if own.moves
+            ): (self.solution if cell == self.home else self.frontier.points[cell]).policy
+            for cell in sorted(self.frontier.points)
+        }
+        yield self._download("Download the decision at every level of doubt", "every-level", rules)
+        yield from sensitivity.tipping(self.path, self.sliders, self.columns)
+
+    def _notes(self) -> Iterator[Piece]:
+        solution = self.solution
+        yield from summary.value_blocks(solution)
+        if phrases.doubted(solution):
+            yield Heading("How much doubt this is")
+            yield Paragraph(
+                "A slider's penalty is xi. Twice the doubt is half the penalty, four times the "
+                "radius, or the square of a tail's share."
+            )
+            yield from phrases.doubt_paragraphs(solution)
+            if advice.noticeable(solution):
+                yield subjects.ranking(solution)
+        yield from summary.source_blocks(solution)
 
 
-def _limits(*marginals: Marginal) -> tuple[float, float] | None:
+def _ends(*marginals: Marginal) -> tuple[float, float] | None:
     if any(map(has_bars, marginals)):
         return None
     ends = [end for marginal in marginals for end in span(marginal)]

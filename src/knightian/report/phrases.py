@@ -1,18 +1,16 @@
-"""Decisions, doubts and worst cases in everyday words, for every kind of report."""
+"""Values, doubts and worst cases in everyday words, for every kind of report."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.analysis import psa
 from knightian.doubts import CVaR, Doubt, Nested
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.actions import Simplex
-from knightian.model.functions import Columns
 from knightian.model.policies import Policy
-from knightian.model.signals import is_label
 from knightian.model.tables import Origin
+from knightian.model.words import Words
 from knightian.report.text import (
     Block,
     Paragraph,
@@ -24,13 +22,11 @@ from knightian.report.text import (
     percent,
     rough,
 )
-from knightian.results import decisions
 from knightian.results.marginals import INTERVAL, Marginal
 from knightian.results.solution import Solution
 
-MOST_ROWS = 12
 # A variable that moves by less than this many standard deviations has not visibly moved.
-STILL = 0.005
+STILL = 0.05
 # A mean's error is shown once it is this share of the variable's 5% to 95% range.
 _VISIBLE = 0.005
 
@@ -54,7 +50,58 @@ def bayes_of(solution: Solution) -> Solution | None:
 
 
 def value_word(origin: Origin) -> str:
-    return "loss" if origin.sign < 0 else "value" if origin.psa is None else "net benefit"
+    usual = "loss" if origin.sign < 0 else "value" if origin.psa is None else "net benefit"
+    return label(origin.words.utility_name or usual)
+
+
+def capital(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the rest as it was typed."""
+    return text[:1].upper() + text[1:]
+
+
+def value_title(origin: Origin) -> str:
+    unit = origin.words.unit
+    return capital(value_word(origin)) + (f", in {label(unit)}" if unit else "")
+
+
+def amount(origin: Origin, value: float, digits: int = 4) -> str:
+    """A figure in utility, with its unit. Money that needs cents gets both of their digits."""
+    text = number(value, digits)
+    if origin.words.is_money and len(text.partition(".")[2]) == 1 and "e" not in text:
+        text = f"{value:,.2f}"
+    return label(origin.words.with_unit(text))
+
+
+def amounts(origin: Origin, values: Sequence[float], digits: int = 4) -> list[str]:
+    """Figures to compare, with their unit and the same decimal places."""
+    texts = aligned(values, digits=digits)
+    if origin.words.is_money and any(len(text.partition(".")[2]) == 1 for text in texts):
+        texts = aligned(values, digits=digits + 1)
+    return [label(origin.words.with_unit(text)) for text in texts]
+
+
+def worth(origin: Origin) -> str:
+    """What the robust value means. Only money and the like can be had for sure."""
+    start = f"The robust {value_word(origin)} is"
+    if origin.words.is_amount or origin.psa is not None:
+        return f"{start} the sure amount that this decision is worth to someone with these doubts."
+    scale = "the table's payoffs" if origin.pooled else "the utility"
+    return f"{start} this decision's score under these doubts, on the scale of {scale}."
+
+
+def prices(origin: Origin, fine: bool = False) -> list[float]:
+    """Round figures for the willingness to pay, on both sides of those that the user gave."""
+    given = [float(own) for own in origin.wtps or [origin.wtp or 0]]
+    if origin.wtps and not fine:
+        return sorted(set(given))
+    largest = float(np.nanmax([0.0, *psa.strategies(origin)["icer"]]))
+    middle = origin.wtp or largest or 1.0
+    steps = (1, 1.5, 2, 2.5, 3, 4, 5, 7.5) if fine else (1, 2, 3, 5)
+    # Far enough to pass the dearest strategy's ICER, unless that is out of all reach.
+    low, high = middle / (4 if fine else 2), min(max(5 * middle, 1.5 * largest * fine), 20 * middle)
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    rounds = [float(f"{step}e{power}") for power in powers for step in steps]
+    return sorted({*given, *(own for own in rounds if low <= own <= high)})
 
 
 def margin(error: float) -> str:
@@ -85,32 +132,7 @@ def doubt_scale(doubts: Sequence[Doubt | None]) -> tuple[str, list[str]]:
 
 
 def situation(signals: Mapping[str, object]) -> str:
-    pairs = [f"{label(name)} = {label(value)}" for name, value in signals.items()]
-    return ", ".join(pairs if len(pairs) <= 4 else [*pairs[:3], "…"])
-
-
-def _shown(columns: Sequence[Array], shares: bool, wobble: float) -> list[list[str]]:
-    """One action under several rules, in a common format, to the digits that are settled."""
-    if is_label(columns[0]) or columns[0].dtype.kind != "f":
-        return [[label(value) for value in column] for column in columns]
-    flat = np.concatenate(columns).tolist()
-    # The last digit shown is one that the wobble moves by no more than one.
-    places = -math.ceil(math.log10(wobble)) if wobble > 0 else math.inf
-    size = max(map(abs, flat))
-    if shares:
-        texts = [f"{x:z.{int(places >= 3)}%}" for x in flat]
-    elif wobble > 0 and wobble > 10.0 ** (math.floor(math.log10(size or wobble)) - 3):
-        texts = [f"{round(x, int(places)):z,.{max(int(places), 0)}f}" for x in flat]
-    else:
-        texts = aligned(flat)
-    return [texts[i : i + len(columns[0])] for i in range(0, len(texts), len(columns[0]))]
-
-
-def shares_of(policy: Policy) -> Array:
-    """For each title in `decisions.actions`, whether it is a share or a chance."""
-    space = policy.space
-    simplex = [isinstance(a, Simplex) for a in space.actions.values() for _ in a.low]
-    return space.lottery | np.array(simplex, bool)
+    return ", ".join(f"{label(name)} = {label(value)}" for name, value in signals.items())
 
 
 def rules_of(solution: Solution) -> dict[str, Policy]:
@@ -119,69 +141,6 @@ def rules_of(solution: Solution) -> dict[str, Policy]:
         return {"Bayes" if solution.optimised else "as given": solution.policy}
     bayes = bayes_of(solution)
     return {"robust": solution.policy} | ({} if bayes is None else {"Bayes": bayes.policy})
-
-
-def shown_parts(rules: Sequence[Policy], columns: Columns) -> Array:
-    """Which scalars of the action there is room for. Of a long vector, the largest are kept,
-    and of many shares only those that some rule holds."""
-    vectors = np.abs([decisions.coordinates(rule, columns) for rule in rules])
-    sizes = np.where(rules[0].space.unordered, np.inf, vectors.max((0, 1)))
-    room = max(MOST_ROWS * (2 if columns else 1) // vectors.shape[1], 2)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
-    visible = ~shares_of(rules[0])[kept] | (sizes[kept] >= 5e-4)
-    return kept[visible] if len(sizes) > min(room, MOST_ROWS // 2) and visible.any() else kept
-
-
-def rule_rows(
-    rules: Sequence[Policy], columns: Columns, wobble: Array = 0.0
-) -> list[tuple[str, list[str]]]:
-    """For each situation and shown scalar of the action, a title and its value under each rule."""
-    found, kept = [decisions.actions(rule, columns) for rule in rules], shown_parts(rules, columns)
-    seen, titles, shares = decisions.signals(columns), list(found[0]), shares_of(rules[0])
-    wobble = np.broadcast_to(wobble, shares.shape)
-    texts = {
-        j: _shown([own[titles[j]] for own in found], shares[j], wobble[j]) for j in kept.tolist()
-    }
-    rows = []
-    for i, signals in enumerate(seen):
-        for j, own in texts.items():
-            names = [situation(signals)] if signals else []
-            names += [label(titles[j])] if len(titles) > 1 or not signals else []
-            rows.append((": ".join(names), [column[i] for column in own]))
-    return rows
-
-
-def rule_blocks(
-    rules: Mapping[str, Policy], columns: Columns, complete: bool, wobble: Array = 0.0
-) -> Iterator[Block]:
-    first = next(iter(rules.values()))
-    rows = rule_rows(list(rules.values()), columns, wobble)
-    titles = list(decisions.actions(first, columns))
-    corner = label(titles[0]) if columns and len(titles) == 1 else ""
-    yield Table([corner, *rules], [[title, *cells] for title, cells in rows])
-    if hidden := len(titles) - len(rows) // len(decisions.signals(columns)):
-        yield Paragraph(f"{hidden:,} smaller entries of the action are not shown.")
-    if np.any(wobble * first.space.integer):
-        yield Paragraph("Another seed gives another choice, so these points do not settle it.")
-    elif rows != rule_rows(list(rules.values()), columns):
-        yield Paragraph("Further digits change with the seed. A smaller tolerance settles more.")
-    if not complete:
-        yield Paragraph("These are typical signals. The rule has an answer for the others too.")
-
-
-def decision_phrase(policy: Policy, wobble: Array = 0.0) -> str:
-    """A decision that sees no signal, as part of a sentence."""
-    rows = rule_rows([policy], {}, wobble)
-    if len(rows) == 1 and rows[0][0] == "action":
-        return rows[0][1][0]
-    if len(policy.space.actions) == 1 and shares_of(policy).all():
-        shares = sorted(rows, key=lambda row: -float(row[1][0].rstrip("%")))
-        names = [(title.partition("[")[2][:-1] or title, cells[0]) for title, cells in shares]
-        if not any(name.isdigit() for name, _ in names):
-            return listed([f"{share} {name}" for name, share in names if float(share[:-1])])
-    return listed(
-        [f"{title} = {cells[0]}" for title, cells in rows if cells[0] not in ("0.0%", "0%")]
-    )
 
 
 def detectability(solution: Solution, layer: int, world: str = "the worst case") -> str:
@@ -196,6 +155,11 @@ def detectability(solution: Solution, layer: int, world: str = "the worst case")
         f"It would take about {rough(round(observations))} {many} to tell {world} from the "
         "baseline nine times in ten."
     )
+
+
+def bent(doubt: Nested, words: Words) -> list[str]:
+    """The variables that a mapping doubts."""
+    return [label(words.title(k)) for names, own in doubt.levels if not own.trusting for k in names]
 
 
 def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
@@ -215,8 +179,7 @@ def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
                 size += f", as it would be with the penalty ξ = {number(found.xi, 3)}"
         about = subject(solution, layer)
         if isinstance(doubt, Nested):
-            bent = [label(k) for names, own in doubt.levels if not own.trusting for k in names]
-            about = f"{' and '.join(filter(None, [', '.join(bent[:-1]), bent[-1]]))} alone"
+            about = f"{listed(bent(doubt, solution.origin.words))} alone"
         if doubt.keep is not None or (
             isinstance(doubt, Nested) and any(own.keep for _, own in doubt.levels)
         ):
@@ -250,6 +213,13 @@ def exposed(solution: Solution) -> bool:
     return any(marginal.shift > 1e-9 for marginal in solution.worst_case.marginals)
 
 
+def moved(solution: Solution) -> list[Marginal]:
+    """The variables worth a mention: those that move visibly or, under a weak doubt, about as far
+    as any does."""
+    marginals = solution.worst_case.marginals
+    return [m for m in marginals if m.shift >= min(STILL, marginals[0].shift / 2)]
+
+
 def bite_blocks(
     solution: Solution,
     most: int = 8,
@@ -260,9 +230,10 @@ def bite_blocks(
     if not exposed(solution):
         yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
         return
+    most = min(most, len(moved(solution)))
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]
     yield Table(["", "baseline", title, "shift"], rows)
-    rest = f" {len(marginals) - most:,} more move less." * (len(marginals) > most)
+    rest = " The other variables move less." * (len(marginals) > most)
     yield Paragraph(
         f"Means, with 5% to 95% in brackets. The shift is how far {world} "
         f"moves the variable, in standard deviations.{rest}"

@@ -1,0 +1,216 @@
+"""The page's account of how firm a decision is, and of where the cost of doubt comes from."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from knightian.analysis.path import Path, family_of, in_layer
+from knightian.analysis.reversal import find_reversal
+from knightian.analysis.tipping import find_tipping_ball, find_tipping_point, is_discrete
+from knightian.doubts import KL, Doubt
+from knightian.errors import BreakdownError, KnightianError
+from knightian.model.actions import Choice
+from knightian.model.functions import Columns
+from knightian.model.policies import Policy
+from knightian.report import advice, choices, findings, phrases
+from knightian.report.document import Piece
+from knightian.report.downloads import Download
+from knightian.report.pictures import WORST, Axis, Bars, Series
+from knightian.report.sliders import Slider, doubts_in, is_extreme, scaled
+from knightian.report.text import Heading, Paragraph, label, number, percent
+from knightian.results import decisions
+from knightian.results.solution import Solution
+
+# A walk along a slider goes on to this multiple of its last stop.
+_BEYOND = (4, 16)
+# It narrows a change to this ratio of strengths: where a solve is quick, and where it is not.
+_NARROW, _ROUGH = 1 + 1e-5, 1.1
+# Below the first stop it steps down by this ratio, and past the last share any doubt will do.
+_DOWN, _ANY = 8, 1e-6
+# The error of a part of the cost is mentioned once it is this share of the whole.
+_UNSURE = 0.01
+
+Tip = tuple[Doubt | None, Policy]
+
+
+def _walk(path: Path, slider: Slider, columns: Columns) -> Tip | None:
+    """The first change along a slider, by bisection. It is for doubts that have no one ξ or radius,
+    and for problems too slow for the search that misses nothing."""
+    first = slider.stops[slider.home if slider.strengths else 1]
+    assert first is not None
+    given = [own.xi for own in slider.stops if own and own.xi]
+    strengths = list(slider.strengths or [0, *((first.xi or 0) / xi for xi in given)])
+
+    def rival(strength: float) -> Policy | None:
+        try:
+            policy = path.best(in_layer(slider.name, scaled(first, strength))).policy
+        except BreakdownError:
+            return None
+        return None if decisions.alike(policy, path.bayes.policy, columns) else policy
+
+    safe = 0.0
+    for tipped in [*strengths[1:], *(strengths[-1] * more for more in _BEYOND)]:
+        if (found := rival(tipped)) is not None:
+            break
+        safe = tipped
+    else:
+        return None
+    while not safe:
+        if (earlier := rival(tipped / _DOWN)) is None:
+            safe = tipped / _DOWN
+        elif (tipped := tipped / _DOWN) < _ANY:
+            return None, earlier
+        else:
+            found = earlier
+    while tipped > safe * (_ROUGH if path.costly else _NARROW):
+        if (other := rival(middle := math.sqrt(safe * tipped))) is None:
+            safe = middle
+        else:
+            tipped, found = middle, other
+    return scaled(first, tipped, 2 if path.costly else 17), found
+
+
+def _strength(slider: Slider, doubt: Doubt) -> float | None:
+    """How many times the doubt given this one is."""
+    given = slider.stops[slider.home]
+    if given is None or slider.strengths is None or is_extreme(doubt):
+        return None
+    old, new = next(
+        pair
+        for pair in zip(doubts_in(given), doubts_in(doubt), strict=True)
+        if not is_extreme(pair[0])
+    )
+    if old.xi and new.xi:
+        return old.xi / new.xi
+    if old.radius and new.radius:
+        return math.sqrt(new.radius / old.radius)
+    return math.log(new.arguments()["tail"]) / math.log(old.arguments()["tail"])
+
+
+def _tip(path: Path, slider: Slider, columns: Columns) -> tuple[Tip | None, bool]:
+    """The tip, and whether the search covered every doubt of the slider's kind."""
+    doubt = slider.stops[1]
+    assert doubt is not None
+    levels = doubts_in(doubt)
+    if path.costly or not (all(own.xi for own in levels) or (len(levels) == 1 and doubt.radius)):
+        return _walk(path, slider, columns), False
+    if doubt.radius:
+        return find_tipping_ball(path, slider.name, family_of(doubt)), True
+    found = find_tipping_point(path, slider.name, family_of(doubt))
+    return found and (None if found.xi == math.inf else found.doubt, found.policy), True
+
+
+def tipping(path: Path, sliders: list[Slider], columns: Columns) -> Iterator[Piece]:
+    """For each slider, where along it the decision at full trust gives way, or that it does not."""
+    moving = [own for own in sliders if own.moves]
+    if not is_discrete(path.job) or path.bayes_or_none is None:
+        yield Paragraph(
+            "There is no single tipping point: this decision can move by degrees as doubt grows."
+        )
+        return
+    for slider in moving:
+        alone = " alone" * (len(moving) > 1)
+        yield Heading(f"Tipping point for doubt about {slider.about}{alone}")
+        try:
+            tip, thorough = _tip(path, slider, columns)
+        except KnightianError as error:
+            yield Paragraph(f"It could not be found. {error}")
+            continue
+        if tip is None:
+            reach = (
+                "however strong the doubt"
+                if thorough
+                else "at every level tried, to past the slider's end"
+            )
+            yield Paragraph(f"There is none: the decision stays the same {reach}.")
+            continue
+        doubt, policy = tip
+        when = "With even a trace of doubt"
+        if doubt is not None and not doubt.trusting:
+            when = f"At {'about ' * path.costly}{slider.describe(doubt, _strength(slider, doubt))}"
+        yield from findings.change_blocks(when, path.bayes.policy, policy, slider.words)
+
+
+def reversal(solution: Solution, path: Path) -> Iterator[Piece]:
+    """The smallest error in the model that makes another decision as good on average."""
+    if solution.observed or path.problem.layers.acted or not is_discrete(path.job):
+        return
+    doubts = [own for _, own, _ in phrases.doubted(solution)]
+    usable = len(doubts) == 1 and all(own.smooth for own in doubts_in(doubts[0]))
+    try:
+        found = find_reversal(path.job, family_of(doubts[0] if usable else KL))
+    except KnightianError as error:
+        yield Paragraph(f"The nearest reversal could not be found. {error}")
+        return
+    if found is None:
+        yield Paragraph(
+            "No other choice does better in any scenario, so no change in the odds reverses it."
+        )
+        return
+    words = solution.origin.words
+    old, new = (choices.decision_phrase(p, words=words) for p in (found.bayes_policy, found.policy))
+    if not found.radius:
+        yield Paragraph(f"Not at all: on average {new} is already as good as {old}.")
+        return
+    story = advice.story(found.lead, found.policy)
+    world = f"is a world in which {story}" if story else "is too slight to see in any one average"
+    yield Paragraph(
+        f"If the model is right, {old} does best on average. The smallest change to the model "
+        f"that lets another choice catch up favours {new}. That change, the nearest reversal, "
+        f"{world}."
+    )
+    yield Paragraph(
+        f"{advice.evidence(found.lead, 0)} The more it takes, the closer the call. As a "
+        f"{type(found.doubt.lead).__name__} radius, the change is {number(found.radius)}."
+    )
+    yield from advice.averages(found.lead, "the reversal", found.policy)
+    if not all(tail.reliable for tail in found.lead.tails):
+        yield Paragraph("few scenarios carry that world, so more of them could move it.", True)
+
+
+def _groups(solution: Solution, path: Path) -> dict[str, list[str]] | None:
+    """A table's payoffs are one source of doubt, unless there are parameters to explain them."""
+    action, psa = solution.policy.space.actions.get("action"), solution.origin.psa
+    names = path.problem.layers.names
+    if not isinstance(action, Choice) or (psa is not None and psa.parameters):
+        return None
+    payoffs = [name for name in names if name in map(str, action.options)]
+    others = {name: [name] for name in names if name not in payoffs and not name.startswith("_")}
+    return {"the payoffs": payoffs} | others if len(payoffs) == len(action.options) else None
+
+
+def costs(solution: Solution, path: Path) -> Iterator[Piece]:
+    """The cost of the doubts, shared among the variables."""
+    if not phrases.doubted(solution) or not phrases.exposed(solution):
+        return
+    origin = solution.origin
+    try:
+        frame = solution.attribution(_groups(solution, path))
+    except KnightianError as error:
+        yield Paragraph(f"The cost could not be shared among the variables. {error}")
+        return
+    frame = frame.sort_values("share", ascending=False, kind="stable")
+    titles, total = [label(origin.words.title(name)) for name in frame.index], frame["share"].sum()
+    if not total > 0:
+        return
+    whole = f"The doubt costs this decision {phrases.amount(origin, total, 3)}"
+    if len(frame) == 1:
+        yield Paragraph(f"{whole}, all of it from doubt about {titles[0]}.")
+        return
+    yield Paragraph(
+        f"{whole}. The largest part, {percent(frame['share'].iloc[0] / total)}, comes from doubt "
+        f"about {titles[0]}."
+    )
+    shares = frame["share"].to_numpy()
+    figures = zip(phrases.amounts(origin, shares.tolist(), 3), shares / total, strict=True)
+    texts = [f"{figure} ({part:z.0%})" for figure, part in figures]
+    yield Bars(
+        "", Axis("doubt about", titles), [Series("its part of the cost", WORST, shares, texts)]
+    )
+    if np.any(frame["error"] > _UNSURE * total):
+        worst = phrases.amount(origin, frame["error"].max(), 2)
+        yield Paragraph(f"These parts are estimates, good to within about {worst}.")
+    header = ["variable", "part of the cost", "its error", "cost if doubted alone"]
+    rows = zip(titles, *(frame[name] for name in ("share", "error", "alone")), strict=True)
+    yield Download("Download these costs", "cost-of-doubt", header, rows)
