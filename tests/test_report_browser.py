@@ -346,7 +346,9 @@ def test_an_action_of_zero_is_zero(opened, bound):
     solution = kn.solve(problem, kn.KL(xi=1))
     page = opened(solution)
     assert words(page.locator("#advice .headline")) == "Choose a = 0."
-    assert not re.search(r"\de-\d", str(solution) + page.locator("main").text_content())
+    text = " ".join((str(solution) + page.locator("main").text_content()).split())
+    # A proved bound on the search, "no better by more than", may well be that small.
+    assert not re.search(r"(?<!than )(?<!\.)\b\d[\d.]*e-\d", text)
 
 
 def test_a_variable_that_barely_moves_is_not_mentioned(opened):

@@ -224,16 +224,17 @@ def rule_blocks(
         yield Paragraph("Further digits change with the seed. A smaller tolerance settles more.")
     if not complete:
         yield Paragraph("These are typical signals. The rule has an answer for the others too.")
-        yield from _steps(policies[0], columns, words)
+        steps = {title: thresholds(rule, columns) for title, rule in rules.items()}
+        if told := [f"{listed(told_apart(own))} ({title})" for title, own in steps.items() if own]:
+            signal = label(words.title(next(iter(columns))))
+            yield Paragraph(f"The choice changes where {signal} passes {', or '.join(told)}.")
 
 
-def _steps(policy: Policy, columns: Columns, words: Words) -> Iterator[Paragraph]:
-    """Typical values of a signal do not show where a choice changes."""
+def thresholds(policy: Policy, columns: Columns) -> list[float]:
+    """Where a choice that follows one continuous signal changes, which typical values miss."""
     if isinstance(policy, Lookup) and len(columns) == 1 and policy.space.unordered.any():
-        (name,) = columns
-        if len(edges := policy.thresholds(name, 0)):
-            at = listed(told_apart(edges.tolist()))
-            yield Paragraph(f"The choice changes where {label(words.title(name))} passes {at}.")
+        return list(policy.thresholds(next(iter(columns)), 0))
+    return []
 
 
 def decision_items(policy: Policy, wobble: Array = 0.0, words: Words = _PLAIN) -> list[str]:

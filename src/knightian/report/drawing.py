@@ -21,8 +21,8 @@ from knightian.report.pictures import (
 
 # Inches for a line of a row's label. Past so many rows a figure stops growing, and has no labels.
 _ROW, _MOST_ROWS = 0.24, 400
-# The characters that fit along the bottom of a panel.
-_ROOM = 46
+# The characters that fit along the bottom of a panel, and the inches that each takes.
+_ROOM, _CHARACTER = 46, 0.075
 
 
 def height(picture: Picture) -> float:
@@ -34,8 +34,18 @@ def height(picture: Picture) -> float:
     return 1.3 + _ROW * min(len(rows), _MOST_ROWS) * max(0.7 * lines, 1.2)
 
 
+def width(picture: Picture) -> float:
+    """The inches that its rows' labels take from the side of a panel."""
+    if isinstance(picture, Lines | Map):
+        return 0
+    rows = picture.rows.labels if isinstance(picture, Bars) else picture.rows
+    return _CHARACTER * max(
+        (len(line) for row in rows for line in named(row).split("\n")), default=0
+    )
+
+
 def draw(axes: Any, picture: Picture, key: bool = True) -> None:
-    axes.set_title(named(picture.title, 44))
+    axes.set_title(named(picture.title, 34))
     if isinstance(picture, Map):
         return _map(axes, picture)
     if isinstance(picture, Lines):
@@ -49,7 +59,7 @@ def draw(axes: Any, picture: Picture, key: bool = True) -> None:
         legend_below(axes, handles, names)
     elif key and len(picture.series) == 2:
         # Below the title, and clear of the data.
-        axes.set_title(named(picture.title, 44), pad=22)
+        axes.set_title(named(picture.title, 34), pad=22)
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
         axes.legend(handles, names, ncols=2, borderpad=0.2, **place)
 
@@ -130,7 +140,7 @@ def _bars(axes: Any, picture: Bars) -> None:
 def _dots(axes: Any, picture: Dots) -> None:
     y = np.arange(len(picture.rows))
     for i, own in enumerate(picture.series):
-        place = y
+        place = y.astype(float)
         if own.spans is not None:
             place = y + (i - 0.5) * min(0.03 * len(y) + 0.12, 0.32)
             axes.hlines(place, *own.spans.T, own.colour, linewidth=1.8)
@@ -147,7 +157,7 @@ def _dots(axes: Any, picture: Dots) -> None:
         axes.text(1.03, 1.02, picture.notes.title, transform=axes.transAxes, color="#555")
     axes.locator_params("x", nbins=5)
     plain_numbers(axes.xaxis)
-    axes.set_xlabel(named(picture.across, 60))
+    axes.set_xlabel(named(picture.across, 40))
 
 
 def _map(axes: Any, picture: Map) -> None:

@@ -51,9 +51,15 @@ def decision_picture(
                 k: Constant(space, np.array([k], float)) for k in range(int(space.high[0]) + 1)
             }
         return mapped(codes, {k: choices.decision_phrase(p, words=words) for k, p in named.items()})
+    steps = [choices.thresholds(policy, columns) for policy in policies]
+    if max(map(len, steps)) == 1:
+        quantity = f"{label(words.title(next(iter(columns))))} at which the choice changes"
+        return mapped([own[0] if own else np.nan for own in steps], quantity=quantity)
     if space.unordered.all():
         changed = (vectors != vectors[0]).any(-1).sum(-1)
-        return mapped(changed, quantity="number of cases in which doubt changes the choice")
+        return mapped(
+            changed, quantity=f"number of the {vectors.shape[1]:,} cases that doubt changes"
+        )
     found = choices.Entries.of(space, vectors)
     if frontier.shape[1 - main] > 1:
         means = vectors.mean(1)

@@ -65,9 +65,10 @@ def value_title(origin: Origin) -> str:
 
 
 def amount(origin: Origin, value: float, digits: int = 4) -> str:
-    """A figure in utility, with its unit. Money that needs cents gets both of their digits."""
+    """A figure in utility, with its unit. Money that has cents gets their two digits."""
     text = number(value, digits)
-    if origin.words.is_money and len(text.partition(".")[2]) == 1 and "e" not in text:
+    places = len(text.partition(".")[2])
+    if origin.words.is_money and "e" not in text and (places == 1 or (places and abs(value) >= 1)):
         text = f"{value:,.2f}"
     return label(origin.words.with_unit(text))
 

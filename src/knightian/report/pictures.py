@@ -4,6 +4,7 @@
 import colorsys
 import itertools
 import re
+import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -127,8 +128,10 @@ def tags(names: Mapping[int, str]) -> dict[int, str]:
 def _shortenings(name: str) -> Iterator[str]:
     """Its initial with a number or a later word's initial, then any letter; at last a count."""
     first, *rest = re.findall(r"\d+|[^\W\d_]+", name) or ["?"]
+    if first.isdigit():  # Two of a number's digits would pass for another number.
+        first, rest = "N", list(string.ascii_lowercase)
     numbers = [word for word in rest if word.isdigit() and len(word) <= 2]
     yield from (own if len(own) == 2 else first[0].upper() + own for own in numbers)
-    yield from ((first[0] + word[0]).upper() for word in rest)
+    yield from ((first[0] + word[0]).upper() for word in rest if not word.isdigit())
     yield from (first[0].upper() + letter for letter in "".join([first[1:], *rest]))
     yield from map(str, itertools.count(1))

@@ -5,7 +5,7 @@ from typing import Any
 from knightian.analysis.path import Path, job_of
 from knightian.report import choices, phrases, subjects
 from knightian.report.canvas import canvas, chosen_kinds
-from knightian.report.drawing import draw, height
+from knightian.report.drawing import draw, height, width
 from knightian.report.pictures import Picture
 from knightian.report.profiles import featured
 from knightian.results.solution import Solution
@@ -20,7 +20,8 @@ def solution_figure(solution: Solution, kind: str | None) -> Any:
     lower = [subjects.distribution(subjects.variable(solution, own), own) for own in shown]
     rows = [(own, least) for own, least in ((upper, 3.5), (lower, 2.7)) if own]
     heights = [max(least, *map(height, own)) for own, least in rows]
-    with canvas(max(5.2 * len(upper), 3.4 * len(lower), 5), sum(heights) or 1) as figure:
+    across = max(sum(least + width(p) for p in own) for own, least in ((upper, 4.6), (lower, 3.4)))
+    with canvas(max(across, 5), sum(heights) or 1) as figure:
         bands = figure.subfigures(len(rows) or 1, height_ratios=heights or None, squeeze=False)
         for band, (pictures, _) in zip(bands[:, 0], rows, strict=False):
             for i, picture in enumerate(pictures, start=1):

@@ -98,7 +98,9 @@ def _tip(path: Path, slider: Slider, columns: Columns) -> tuple[Tip | None, bool
     if doubt.radius:
         return find_tipping_ball(path, slider.name, family_of(doubt)), True
     found = find_tipping_point(path, slider.name, family_of(doubt))
-    return found and (None if found.xi == math.inf else found.doubt, found.policy), True
+    if found is None:
+        return None, True
+    return (None if found.xi == math.inf else found.doubt, found.policy), True
 
 
 def tipping(path: Path, sliders: list[Slider], columns: Columns) -> Iterator[Piece]:
@@ -190,7 +192,7 @@ def costs(solution: Solution, path: Path) -> Iterator[Piece]:
     except KnightianError as error:
         yield Paragraph(f"The cost could not be shared among the variables. {error}")
         return
-    frame = frame.sort_values("share", ascending=False, kind="stable")
+    frame = frame[frame["share"] != 0].sort_values("share", ascending=False, kind="stable")
     titles, total = [label(origin.words.title(name)) for name in frame.index], frame["share"].sum()
     if not total > 0:
         return

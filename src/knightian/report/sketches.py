@@ -15,7 +15,7 @@ from knightian.report.text import Table, aligned, number
 _MOST_ROWS = 40
 # The characters that fit across a phone and across a sheet. A wider table is shown row by row.
 _PHONE, _SHEET = 42, 105
-# The room that a column of words needs before they start to break.
+# A longer word may be broken to fit its column.
 _WORD = 11
 _FIGURE = re.compile(r"[-+±\d.,%e–∞ ]*")
 # The characters of labels that fit along a picture, and the columns of a map that need no turning.
@@ -25,12 +25,18 @@ _MOST_POINTS = 130
 
 
 def _kind(text: str) -> str:
-    """A figure must stay on one line."""
-    return "figure" if _FIGURE.fullmatch(text) else "text"
+    """A figure must stay on one line, and only a long word may be broken."""
+    if _FIGURE.fullmatch(text):
+        return "figure"
+    return "text" if all(len(word) <= _WORD for word in text.split()) else "unbroken"
+
+
+def _heading(text: str, scope: str = "row") -> str:
+    return f'<th scope="{scope}" class="{_kind(text)}">{escaped(text)}</th>'
 
 
 def _framed(header: Sequence[str], rows: Sequence[str], kind: str) -> str:
-    head = "".join(f'<th scope="col">{escaped(own)}</th>' for own in header)
+    head = "".join(_heading(own, "col") for own in header)
     whole = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
     if len(rows) <= _MOST_ROWS:
         return f'<div class="table {kind}">{whole}</div>'
@@ -50,7 +56,7 @@ def table(block: Table) -> str:
         )
     )
     rows = [
-        f'<tr><th scope="row">{escaped(first)}</th>'
+        f"<tr>{_heading(first)}"
         + "".join(
             f'<td class="{_kind(cell)}" data-title="{plain(title)}">{escaped(cell)}</td>'
             for title, cell in zip(header[1:], cells, strict=True)
@@ -87,7 +93,7 @@ def bars(picture: Bars) -> str:
             bar = f'<i class="bar" style="{look}"></i>' if math.isfinite(end) else ""
             text = own.texts[i]
             cells.append(f'<td class="{_kind(text)}">{escaped(text)}{bar}</td>')
-        rows.append(f'<tr><th scope="row">{escaped(name)}</th>{"".join(cells)}</tr>')
+        rows.append(f"<tr>{_heading(name)}{''.join(cells)}</tr>")
     header = [picture.rows.title, *(own.name for own in picture.series)]
     return _figure(picture.title, _framed(header, rows, "bars"), "rows")
 
@@ -115,7 +121,7 @@ def dots(picture: Dots) -> str:
                 marks.append(f'<i class="dot dot{k}" style="left:{at:.1f}%;{look}"></i>')
         cells = "".join(f'<td class="figure">{escaped(texts[i])}</td>' for _, texts in columns)
         rows.append(
-            f'<tr{" class=chosen" * (i == picture.chosen)}><th scope="row">{escaped(name)}</th>'
+            f"<tr{' class=chosen' * (i == picture.chosen)}>{_heading(name)}"
             f'{cells}<td class="track">{"".join(marks)}</td></tr>'
         )
     keys = "".join(
