@@ -1,20 +1,21 @@
 """Scrambled Sobol points moved to the worst case, and seeded draws for simulators."""
 
+import math
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import Rows, normalise
+from knightian.doubts import TRUST, Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 from knightian.integration import scouting, tails
-from knightian.integration.covering import cover
-from knightian.integration.mixture import Component, Mixture
+from knightian.integration.covering import PILOT, Covered, cover, for_examples, to_lowest
+from knightian.integration.landscape import has_evidence, unit
+from knightian.integration.mixture import Component, Mixture, Shift
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
-from knightian.model.laws import Density
 from knightian.model.marginals import Marginal
 
 _BITS = 30
@@ -22,6 +23,12 @@ _MOST_MOVES, _PROBING_MOVES = 60, 3
 # A pilot's fit costs its size times the square of the dimension. Beyond this many points it grows
 # by only this many for each coordinate, and `_fit` ignores the spread that is then noise.
 _LARGE_PILOT, _FEWEST_EACH = 4096, 16
+# A mixing share that is fitted to fewer points than this has a bias, which is the same in every row
+# and so never averages out. Small replicates are pooled for it.
+_FEWEST_MIXED = 64
+# A shifted normal whose ratio to the tilt has less variance than this is the tilt. Then a probe of
+# the layer above needs only so many points.
+_EXACT, _EXACT_PROBE = 1e-4, 16
 
 
 @lru_cache(8)
@@ -58,8 +65,15 @@ class _Sobol:
         size = rows, 1, self.copies, dimensions + extra
         shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
         net = _net(before * each, dimensions + extra, self.task.seed[0])
+        shift = self.proposal.mean if isinstance(self.proposal, Shift) else None
+        mirrored = (shift is not None or self.task.antithetic) and before == 1 and each > 1
+        net = net[: each // 2] if mirrored else net
         units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
-        scores = self.scores = ndtri(units[..., extra:])
+        scores = ndtri(units[..., extra:])
+        if mirrored:
+            scores = np.concatenate([scores, _images(scores, shift)], 1)
+            units = np.tile(units[..., :extra], (1, 2, 1))
+        self.scores = scores
         if self.proposal is None:
             return np.zeros((1, 1, shape[2])), scores.reshape(*shape, -1)
         if isinstance(self.proposal, Mixture):
@@ -68,15 +82,26 @@ class _Sobol:
             mean, root = self.proposal.mean[:, None], self.proposal.root
             scores[:, 1::2] = mean + (scores[:, 1::2] if root is None else scores[:, 1::2] @ root)
         log_ratio = self.proposal.log_ratio(scores)
-        logw = _mixed(log_ratio.reshape(rows, -1, self.copies // 2, 2))
+        replicates = self.copies // 2
+        pools = max(log_ratio.shape[1] // _FEWEST_MIXED, 2) if rows > 1 else replicates
+        logw = _mixed(log_ratio.reshape(rows, -1, math.gcd(pools, replicates), 2))
         self.log_proposal = logw.reshape(rows, -1) + log_ratio
         return logw.reshape(shape), scores.reshape(*shape, -1)
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return place_by_quantile(marginal, scores)
 
-    def whole(self, law: Density, scores: Array) -> Array | None:
-        return law.from_scores(scores)
+    def weigh(self, scores: Array) -> Array:
+        return 0.0
+
+
+def _images(scores: Array, shift: Array | None) -> Array:
+    """The points' mirror images, in the origin or else in the line along a `Shift`. Such a pair has
+    one utility, so every other direction's noise cancels, in a decision's slope as in a mean."""
+    if shift is None:
+        return -scores
+    way = unit(shift)[:, None]
+    return 2 * np.vecdot(scores, way)[..., None] * way - scores
 
 
 def _mixed(log_ratio: Array) -> Array:
@@ -120,61 +145,78 @@ def value(task: Task, points: Points) -> Points:
     return replace(points, values=values, scale=scale, ruin=ruin)
 
 
+class _Pilot:
+    """What a few points show of a task."""
+
+    def __init__(self, task: Task, aim: bool) -> None:
+        self.task, self.aim = task, aim
+        # Python 3.11's `cached_property` holds one lock for all, which a nested layer would await.
+        self._normal = cache(lambda doubt: _aim_rows(replace(task, doubt=doubt)))
+
+    def of(self, task: Task) -> "_Pilot":
+        return _Pilot(task, self.aim)
+
+    @property
+    def aimed(self) -> Component | None:
+        return self._normal(self.task.doubt) if self.aim else None
+
+    @property
+    def posterior(self) -> Component | None:
+        doubt = self.task.doubt
+        return self._normal(doubt if doubt.trusting else TRUST) if has_evidence(self.task) else None
+
+    def tilted(self, proposal: Component | Mixture | None, size: int) -> tuple[Rows, Array]:
+        """Each row's tilt and scale, from about `size` points."""
+        task = self.task
+        found, logp = outcomes(task, draw(task, size, 1, proposal)[0])
+        rows = task.doubt.operator().rows(found.u[0], logp)
+        return rows, size_of(found.u[0], logp, rows)
+
+
 def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check: bool) -> Points:
     """The layer's points: moved to the worst case if `aim`, and to its other modes and any
     rare hazard if `scout`, and with the tails probed for a breakdown if `check`."""
-    rows = np.unique(np.linspace(0, task.count - 1, 4).astype(np.intp))
-    check, proposal = check and any(task.sizes), None
+    check, pilot = check and any(task.sizes), _Pilot(task, aim)
+    rows = tails.steepest_rows(task) if check else np.empty(0, np.intp)
     probes = tails.probe(task.rows(rows)) if check else None
-    aimed = cache(partial(_aim_rows, task))
-
-    def pilot(row: Task) -> tuple[Component, Rows, float]:
-        own = None if not aim else aimed() if row is task else _aim(row, None)
-        own = own or Component(np.zeros((1, int(slots(task.sizes)[-1]))))
-        return own, *_tilted(row, own)
-
     sound = any(task.sizes) and (probes is None or probes.ruin is None)
     lowest = task.doubt.operator().kernel.reaches_worst
-    survey = cover(task, pilot) if sound and scout and not lowest else None
-    if aim and sound and (survey is None or survey.found.aims or not task.context):
-        proposal = aimed()
-        if check and proposal is not None:
-            # A breakdown that lies between the rays draws the proposal toward it.
-            lead = proposal.mean[0]
-            if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
-                lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
-            probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
-    mixture = None
-    if survey is not None and survey.found.seeds:
-        mixture = survey.mixture(task, proposal if survey.found.aims else None)
-    elif scout and sound and not task.lenient and (probes is None or probes.ruin is None):
-        proposal = _scouted(task, proposal)
-    points = draw(task, size, replicates, mixture or proposal)[0]
-    points.error = 0.0 if survey is None else survey.found.unseen
-    points.proposals = 0 if survey is None else len(survey.found.seeds)
+    covered = cover(pilot) if sound and scout and not lowest else Covered()
+    proposal = pilot.aimed if sound and (covered.aims or not task.context) else None
+    if check and proposal is not None:
+        # A breakdown that lies between the rays draws the proposal toward it.
+        lead = proposal.mean[0]
+        if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
+            lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
+        probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
+    sound = sound and (probes is None or probes.ruin is None)
+    if covered.mixture is None and scout and sound and not task.lenient:
+        if lowest:
+            proposal, covered = to_lowest(pilot, proposal)
+        elif not has_evidence(task):
+            proposal = _scouted(pilot, proposal)
+    if task.lenient and isinstance(proposal, Shift) and covered.mixture is None:
+        size = min(size, _EXACT_PROBE)
+    points = draw(task, size, replicates, covered.mixture or proposal)[0]
+    points.error, points.proposals = covered.unseen, covered.proposals
+    if probes is not None or np.any(covered.ruined):
+        points.values = np.where(covered.ruined, -np.inf, np.zeros((1, task.count)))
+        points.ruin = tails.certain_ruin(task) if np.any(covered.ruined) else None
     if probes is not None:
-        points.ruin, points.values = probes.ruin, np.zeros((1, task.count))
+        points.ruin = probes.ruin or points.ruin
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
 
 
-def _tilted(task: Task, proposal: Component) -> tuple[Rows, float]:
-    """The tilt and the scale of a task of one row, from a few points."""
-    found, logp = outcomes(task, draw(task, 256, 1, proposal)[0])
-    rows = task.doubt.operator().rows(found.u[0], logp)
-    return rows, float(size_of(found.u[0], logp, rows)[0])
-
-
-def _scouted(task: Task, proposal: Component | None) -> Component | None:
+def _scouted(pilot: _Pilot, proposal: Component | None) -> Component | None:
+    task = pilot.task
     dimensions = int(slots(task.sizes)[-1])
     identity = np.eye(dimensions)[None]
     mean, root = (proposal or Component(np.zeros((1, dimensions))))[:2]
-    if task.doubt.operator().kernel.reaches_worst:
-        return Component(scouting.lowest(task, mean), 1e-4 * identity)
     first, root = task.rows(np.zeros(1, np.intp)), identity if root is None else root
-    rows, scale = _tilted(first, Component(mean[:1], root[:1]))
+    rows, scale = pilot.of(first).tilted(Component(mean[:1], root[:1]), PILOT)
     try:
-        place = scouting.hazard(first, rows, scale, dimensions)
+        place = scouting.hazard(first, rows, float(scale[0]), dimensions)
     except ConvergenceError:  # Quantiles that fail so far out leave nothing to scout.
         return proposal
     if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:
@@ -191,7 +233,7 @@ def _aim_rows(task: Task) -> Component | None:
     """The rows' worst cases are usually alike, so one goes first, and a few more check on it."""
     if task.count <= 16:
         return _aim(task, None)
-    lead = _aim(task.rows(np.zeros(1, np.intp)), None)
+    lead = _leading(task)
     numeric = [
         v.reshape(len(v), -1)[:, :4] for v in task.context.values() if v.dtype.kind in "biuf"
     ]
@@ -205,6 +247,22 @@ def _aim_rows(task: Task) -> Component | None:
     return (
         lead if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25 else _aim(task, lead)
     )
+
+
+def _leading(task: Task) -> Component | None:
+    """The proposal for one row, which is the same for every block if there are examples."""
+    if (features := task.features) is None:
+        return _aim(task.rows(np.zeros(1, np.intp)), None)
+    if (key := ("lead", *task.variables, task.doubt)) not in features.memo:
+        features.memo[key] = _aim(for_examples(task).rows(np.zeros(1, np.intp)), None)
+    lead: Component | None = features.memo[key]
+    return lead
+
+
+def _is_straight(task: Task) -> bool:
+    """Whether no kink or jump may lie beyond the points that found the tilt to be a shift."""
+    features = task.features
+    return features is not None and not features.opaque and task.gaps(task.variables) is None
 
 
 def _aim(task: Task, proposal: Component | None) -> Component | None:
@@ -246,6 +304,8 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         elif not far.any():
             if proposal is None and misfit < 0.02:
                 return None
+            if misfit < _EXACT and moved.root is None and _is_straight(task):
+                return Shift(moved.mean)
             far[:] = (1e-4 if task.count == 1 else 0.2) < misfit < 0.85 * last
             last = misfit
         proposal = moved

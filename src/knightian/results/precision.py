@@ -31,6 +31,8 @@ _LONG, _FAR_OUT = 25, 1e60
 _HEAVY = 0.7
 # The least error of a mean from quadrature, as a share of its size and spread.
 _ROUNDING = 1e-9
+# Parts can agree to the last digit, and all be off by this share from rounding in their weights.
+_SUM_ROUNDING = 1e-13
 # A density's power law is read between these two distances.
 _DISTANCES = np.array([[1e6, 1e12]])
 
@@ -125,6 +127,7 @@ def sampling_errors(objective: Objective, params: Array, names: Sequence[str]) -
             means = np.array([own[name] for own in each])
             spread = means.var(0, ddof=1) if len(each) > 1 else np.inf
             squares[name] += critical(len(each) - 1) ** 2 * spread / len(each)
+            squares[name] += (_SUM_ROUNDING * means[0]) ** 2
     return {name: np.sqrt(own) for name, own in squares.items()}
 
 
@@ -149,7 +152,7 @@ def _means(
 
 def _risks(block: Block, form: Form, operator: Operator, params: Array, part: _Part) -> Array:
     here, u, _ = passes.tilted(block, form, operator, params)
-    return passes.tilt(operator, u, part.logp(1, here.points)).value[:, 0]
+    return passes.tilt(operator.on(here.nesting), u, part.logp(1, here.points)).value[:, 0]
 
 
 def _sums(
@@ -164,7 +167,7 @@ def _sums(
 ) -> dict[str, Array]:
     here, u, rows = passes.tilted(block, form, operator, params)
     logp = part.logp(1, here.points)
-    weights = (passes.tilt(operator, u, logp) if part.layer else rows).weights
+    weights = (passes.tilt(operator.on(here.nesting), u, logp) if part.layer else rows).weights
     columns = {name: here.columns[name] for name in names}
     return weighted_sums(columns, baseline[:, None] * np.exp(logp), worst[:, None] * weights)
 
