@@ -52,7 +52,7 @@ class Words:
     def title(self, name: str, place: str = "") -> str:
         """What to call a variable or an action, or its component with the label `place`."""
         own = f"{name}[{place}]" if place else name
-        if own in self.descriptions or name not in self.descriptions:
+        if own in self.descriptions or self.descriptions.get(name, name) == name:
             return self.descriptions.get(own, own)
         return f"{self.descriptions[name]} ({place})"
 

@@ -20,6 +20,8 @@ _WORD = 11
 _FIGURE = re.compile(r"[-+±\d.,%e–∞ ]*")
 # The characters of labels that fit along a picture, and the columns of a map that need no turning.
 _ROOM, _FEW_COLUMNS = 36, 7
+# A longer label at an end of an axis is moved inward, so that it stays on the page.
+_SHORT = 4
 # More points than this are finer than a line shows.
 _MOST_POINTS = 130
 
@@ -206,7 +208,8 @@ def lines(picture: Lines, keyed: bool = True) -> str:
         for y, text in levels
     )
     below = "".join(
-        f'<span style="--at:{across(at):.1f}%">{escaped(text)}</span>'
+        f'<span style="--at:{across(at):.1f}%"{" class=short" * (len(text) <= _SHORT)}>'
+        f"{escaped(text)}</span>"
         for at, text in _ticks(x, picture.across.labels, _ROOM)
     )
     names = " and ".join(own.name for own in picture.series)
