@@ -154,6 +154,11 @@ def _pure(problem: Problem) -> Problem:
 
 def _check(job: Job) -> None:
     problem = job.problem
+    if problem.limits:
+        raise InputError(
+            "A nearest reversal changes the distribution that the constraints rest on. Offer only "
+            "the options that meet them, and leave the constraints out."
+        )
     if problem.observed:
         raise InputError(
             "A nearest reversal is of one decision, and this problem has one for each value of "
@@ -268,8 +273,8 @@ class _Race:
                 return own.value(self.bayes, own.recipe).value
             except BreakdownError as error:
                 raise BreakdownError(
-                    f"No reversal is nearest by {type(doubt.lead).__name__}: a change as small as you "
-                    f"like, far in a tail, makes {self.bayes.space.present(rival)} the better "
+                    f"No reversal is nearest by {type(doubt.lead).__name__}: a change as small as "
+                    f"you like, far in a tail, makes {self.bayes.space.present(rival)} the better "
                     "bet. Use kn.ChiSquare, which needs only a finite variance, or bounded "
                     "distributions."
                 ) from error

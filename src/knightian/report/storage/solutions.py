@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from knightian import doubts
-from knightian.doubts import Doubt, Tilt
+from knightian.doubts import TRUST, Doubt, Means, Nested, Tilt
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.functions import unknown_name
 from knightian.model.problem import Problem
@@ -29,6 +29,7 @@ from knightian.report.storage.values import (
 )
 from knightian.results.decisions import situations
 from knightian.results.solution import Solution
+from knightian.results.standings import FIGURES, Standing
 from knightian.results.worst_case import WorstCase
 
 # About 20 MB of text. A rule fitted to ten million rows should not have to carry them around.
@@ -69,9 +70,17 @@ class Divergence(Doubt):
         raise InputError("A saved file holds no code, so give φ again: kn.Divergence(phi, ...).")
 
 
+def _lost_keep() -> NoReturn:
+    raise InputError("A saved file holds no code, so give the doubt again with its keep=.")
+
+
 def write_doubt(doubt: Doubt | None) -> dict[str, Any] | None:
     if doubt is None:
         return None
+    if isinstance(doubt, Nested):
+        return {"levels": [[list(names), write_doubt(own)] for names, own in doubt.levels]}
+    if doubt.keep is not None:
+        return {**(write_doubt(doubt.lead) or {}), "keep": list(getattr(doubt.keep, "names", []))}
     name = next((name for name, kind in DIVERGENCES.items() if type(doubt) is kind), "own")
     return {"divergence": name, **{k: write_number(v) for k, v in doubt.arguments().items()}}
 
@@ -79,7 +88,15 @@ def write_doubt(doubt: Doubt | None) -> dict[str, Any] | None:
 def _read_doubt(stored: Any) -> Doubt | None:
     if stored is None:
         return None
-    kind: type[Doubt] = {**DIVERGENCES, "own": Divergence}[stored["divergence"]]
+    if "levels" in stored:
+        pairs = ((tuple(map(str, names)), _read_doubt(own)) for names, own in stored["levels"])
+        return Nested.of({names: own if own != TRUST else None for names, own in pairs}, "A doubt")
+    if "keep" in stored:
+        plain = _read_doubt({key: v for key, v in stored.items() if key != "keep"})
+        return plain and plain.keeping(
+            Means(tuple(stored["keep"])) if stored["keep"] else _lost_keep
+        )
+    kind: Callable[..., Doubt] = {**DIVERGENCES, "own": Divergence}[stored["divergence"]]
     return kind(**{key: read_number(v) for key, v in stored.items() if key != "divergence"})
 
 
@@ -196,9 +213,25 @@ def write_solution(solution: Solution, with_points: bool = True) -> dict[str, An
             }
             for tail in solution.tails
         ],
+        **(
+            {"constraints": list(map(_write_standing, solution.standings))}
+            if problem.limits
+            else {}
+        ),
         "bayes": _write_bayes(solution),
         "worst_case": _write_worst_case(solution.worst_case, problem, with_points),
     }
+
+
+def _write_standing(own: Standing) -> dict[str, Any]:
+    return {k: write_number(v) if k in FIGURES else v for k, v in own._asdict().items()}
+
+
+def _read_standing(stored: Any) -> Standing:
+    texts = (expect(stored[key], str) for key in ("name", "side", "note"))
+    name, side, note = texts
+    value, bound, price, violation, error = (read_number(stored[key]) for key in FIGURES)
+    return Standing(name, value, bound, price, violation, error, side, note)
 
 
 def _write_bayes(solution: Solution) -> dict[str, Any] | None:
@@ -245,6 +278,7 @@ def read_solution(stored: Any, function: Callable[..., Any] | None) -> Solution:
         "method": _NO_METHOD if stored["method"] is None else expect(stored["method"], str),
         "summary": expect(stored["summary"], str),
         "worst_case": SavedWorstCase(stored["worst_case"]),
+        "standings": tuple(map(_read_standing, expect(stored.get("constraints", []), list))),
         "stored": stored,
     }
     return Solution(
