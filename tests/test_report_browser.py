@@ -362,6 +362,65 @@ def test_a_variable_that_barely_moves_is_not_mentioned(opened):
     assert "salary" not in str(solution) + words(page.locator("#advice")) + words(view(page))
 
 
+def test_a_limit_is_shown_with_its_worth(opened):
+    """V = 3a − a², whose slope at the limit of 1 is 1."""
+    problem = kn.Problem(
+        prior={"x": stats.norm(3, 1)},
+        actions={"a": kn.Interval(-5, 5)},
+        utility=lambda a, x: a * x - a**2 / 2,
+        constraints={
+            "budget": kn.Always(lambda a: a, high=1),
+            RISKY: kn.Always(lambda a: 2 * a, low=-1),
+        },
+        unit="$",
+    )
+    page = opened(kn.solve(problem, kn.KL(xi=1)), PHONE)
+    assert rows(page.locator("#limits table")) == {
+        "budget": ["at most 1", "1", "at its limit", "$1"],
+        RISKY: ["at least -1", "2", "has room", "–"],
+    }
+    assert page.evaluate(FAULTS) == []
+
+
+def test_a_first_stage_is_shown_without_its_recourse(opened):
+    """The second unit gains 2 or loses 1, so it is built while the chance of selling it is ⅓."""
+    problem = kn.Problem(
+        likelihood={"demand": kn.Finite([1, 2])},
+        actions={"build": kn.Interval(0, 2, integer=True), "sell": kn.Interval(0, 2)},
+        observed={"sell": ["demand"]},
+        utility=lambda build, sell: 3 * sell - build,
+        constraints=[
+            kn.Always(lambda build, sell: build - sell, low=0),
+            kn.Always(lambda demand, sell: demand - sell, low=0),
+        ],
+    )
+    page = opened(kn.solve(problem, misspecification=kn.CVaR(0.5)))
+    assert rows(page.locator("#advice table")) == {"build": ["1", "2"]}
+    assert "Leave sell until you know demand" in words(page.locator("#advice"))
+    assert "(worst 75%), the decision changes from build = 2" in words(page.locator("#levels"))
+
+
+def test_wide_bounds_do_not_hide_that_doubt_moves_the_decision(opened):
+    """The best action is 3/(1 + 1/ξ)."""
+    problem = kn.Problem(
+        prior={"x": stats.norm(3, 1)},
+        actions={"a": kn.Interval(0, 1e9)},
+        utility=lambda a, x: a * x - a**2 / 2,
+    )
+    solution = kn.solve(problem, kn.KL(xi=9))
+    assert "does not change" not in str(solution)
+    text = words(opened(solution).locator("#advice"))
+    assert "Choose a = 2.700. If the model were exactly right, a = 3" in text
+
+
+def test_regret_is_told_by_the_payoff_that_moves(opened):
+    problem = kn.Problem.from_table(E1, exact=True, minimize=True, relative_to="best")
+    page = opened(kn.solve(problem, kn.KL(xi=4)))
+    assert f"the loss of A averages {10 / (1 + np.e):.1f}, not 5.0" in words(
+        page.locator("#advice")
+    )
+
+
 def test_users_text_stays_text_in_the_page_and_its_downloads(opened):
     formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", '\t=1","=2']
     problem = kn.Problem(

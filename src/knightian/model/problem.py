@@ -22,6 +22,7 @@ from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
 from knightian.model.stages import Sight, listed_names, sight_of
 from knightian.model.tables import Origin
+from knightian.model.words import Words, is_about
 
 
 class Problem:
@@ -35,6 +36,8 @@ class Problem:
         actions: name to `Choice`, `Interval` or `Simplex`.
         prize: an optional function of actions and data, which `utility` then gets as `prize`.
         utility: a function of any of the names. Larger is better.
+        utility_name, unit: what results call the utility and its unit, such as "profit" and "€".
+        descriptions: what they call variables and actions, by name or as in "rate[SAT]".
         rule: `Linear()`, `Spline()` or `Rule(...)`. Left out, the best of all rules is sought.
         constraints: a list of `Always` and `Expected`, or a mapping that names them.
     """
@@ -64,6 +67,9 @@ class Problem:
         actions: Mapping[str, Action] | None = None,
         prize: Callable[..., Any] | None = None,
         utility: Callable[..., Any] | Function,
+        utility_name: str | None = None,
+        unit: str | None = None,
+        descriptions: Mapping[str, str] | None = None,
         rule: Linear | Rule | None = None,
         constraints: Any = (),
     ) -> None:
@@ -80,6 +86,7 @@ class Problem:
                 raise unknown_name("observed lists", name, layers.names)
             if name in layers.acted:
                 raise InputError(f"{name!r} depends on an action, so it cannot be observed first.")
+        words = Words.checked(utility_name, unit, descriptions, [*actions, *layers.names])
         space = Space(actions)
         if layers.acted and space.lottery.any():
             raise InputError(
@@ -103,7 +110,7 @@ class Problem:
             actions=MappingProxyType(actions),
             payoff=Payoff(space, function),
             rule=rule,
-            origin=Origin(),
+            origin=Origin(words=words),
             cache={},
             keeper=Keeper(),
             _arguments={
@@ -113,6 +120,7 @@ class Problem:
                 "actions": actions,
                 "prize": prize,
                 "utility": utility,
+                **vars(words),
                 "rule": rule,
                 "constraints": copy.copy(constraints),
             },
@@ -127,6 +135,8 @@ class Problem:
     def __getattr__(self, name: str) -> Any:
         if name in {"prior", "likelihood", "prize", "utility", "constraints"}:
             return self._arguments[name]
+        if name in {"utility_name", "unit", "descriptions"}:
+            return copy.copy(self._arguments[name])
         raise AttributeError(name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -216,7 +226,10 @@ class Problem:
             if name not in self._arguments:
                 raise unknown_name("replace got", name, list(self._arguments))
         own = self._current()
-        other = Problem(**own._arguments | arguments)
+        merged: dict[str, Any] = {**own._arguments, "descriptions": None, **arguments}
+        other = Problem(**merged)
+        if "descriptions" not in arguments:
+            other = other._described(own.origin.words.descriptions)
         origin = own.origin if {"utility", "prize"}.isdisjoint(arguments) else Origin()
         data = self._source.data if self._source else ()
         source = _Source.of(
@@ -226,7 +239,15 @@ class Problem:
             other.likelihood,
             dict(other.actions),
         )
+        origin = replace(origin, words=other.origin.words)
         return other._with(origin=origin, _source=source).given(**self.layers.evidence)
+
+    def _described(self, descriptions: Mapping[str, str]) -> "Problem":
+        """With those of another problem's descriptions that are of names in this one."""
+        names = [*self.actions, *self.layers.names]
+        kept = {key: text for key, text in descriptions.items() if is_about(key, names)}
+        origin = replace(self.origin, words=replace(self.origin.words, descriptions=kept))
+        return self._with(origin=origin, _arguments=self._arguments | {"descriptions": kept})
 
     def given(self, /, **values: Any) -> "Problem":
         """The problem after seeing these values: the prior becomes the posterior."""
@@ -315,6 +336,8 @@ class Problem:
         arguments, origin = tables.from_psa(
             self._current().origin.psa, wtp, self.origin.relative_to
         )
+        arguments |= vars(self.origin.words)
+        origin = replace(origin, words=self.origin.words)
         source = self._source and _Source.of(partial(self.at_wtp, wtp), *self._source.data)
         other = Problem(**arguments, constraints=self.constraints)
         return other._with(origin=origin, _source=source)

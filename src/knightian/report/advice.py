@@ -1,16 +1,17 @@
 """The recommendation, in words for someone who knows no statistics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from knightian.analysis.path import Path, Point
 from knightian.doubts import Doubt, Nested
-from knightian.model.functions import Columns
 from knightian.model.policies import Policy
+from knightian.model.stages import Staged
 from knightian.model.words import Words, is_about
 from knightian.report import choices, phrases, subjects
+from knightian.report.choices import Layout
 from knightian.report.text import Block, Paragraph, Table, aligned, label, listed, percent, rough
 from knightian.results import decisions
 from knightian.results.marginals import Marginal
@@ -40,17 +41,22 @@ def about(solution: Solution, doubt: Doubt | None, layer: int) -> str:
     return doubt_about(doubt, layer, solution.origin.words, estimated)
 
 
-def headline(solution: Solution, given: str = "Choose") -> str:
-    policy, words = solution.policy, solution.origin.words
-    if not policy.space.size:
+def _named(names: Iterable[str], words: Words) -> str:
+    return listed([label(words.title(name)) for name in names])
+
+
+def headline(solution: Solution, first: Layout | None) -> str:
+    """Of a decision in stages, this is the `first`."""
+    words = solution.origin.words
+    if first is None:
         return f"The {phrases.value_word(solution.origin)} is {_amount(solution, solution.value)}."
-    actions = listed([label(words.title(name)) for name in policy.space.actions])
-    if solution.observed:
-        seen = listed([label(words.title(name)) for name in solution.observed])
+    policy = first.of(solution.policy)
+    actions = _named(policy.space.actions, words)
+    if first.columns:
         verb = "Choose" if actions == "action" else f"Set {actions}"
-        return f"{verb} by {seen}, as in this table."
-    items = choices.decision_items(policy, decisions.wobble(solution, {}), words)
-    verb = "Draw lots:" if policy.space.lottery.any() else given
+        return f"{verb} by {_named(first.columns, words)}, as in this table."
+    items = choices.decision_items(policy, first.wobble(solution), words)
+    verb = "Draw lots:" if policy.space.lottery.any() else "Choose"
     if len(items) <= _FEW_PARTS:
         return f"{verb if solution.optimised else 'You gave'} {listed(items)}."
     if policy.space.lottery.all():
@@ -59,6 +65,24 @@ def headline(solution: Solution, given: str = "Choose") -> str:
         some = "all" if len(items) == policy.space.size else f"{len(items):,} of the"
         return f"Spread {actions} over {some} {policy.space.size:,} options, as in this table."
     return f"Set {actions} as in this table."
+
+
+def later(solution: Solution) -> Iterator[Block]:
+    """What is left to be decided once all is known."""
+    if isinstance(solution.policy, Staged) and (last := solution.policy.recourse):
+        actions, seen = (_named(own, solution.origin.words) for own in (last.actions, last.sees))
+        yield Paragraph(
+            f"Leave {actions} until you know {seen}, and then do the best that the limits allow."
+        )
+
+
+def caution(cost: str, gain: float, worded: str) -> str:
+    """What the robust decision gives up and gains against Bayes's."""
+    saving = "averts ruin" if gain == math.inf else f"gains {worded}"
+    return (
+        f"Being careful gives up {cost} on average if the model is right, and {saving} once the "
+        "doubt is allowed for."
+    )
 
 
 def compared(solution: Solution, path: Path, title: str) -> dict[str, Policy]:
@@ -72,7 +96,7 @@ def _amount(solution: Solution, value: float, digits: int = 4) -> str:
     return phrases.amount(solution.origin, 0 if small else choices.cleared(solution, value), digits)
 
 
-def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) -> Iterator[Block]:
+def reasons(solution: Solution, path: Path, layouts: Sequence[Layout]) -> Iterator[Block]:
     """What the decision is worth, and what its caution costs and saves against Bayes's."""
     policy, origin = solution.policy, solution.origin
     word = phrases.value_word(origin)
@@ -86,18 +110,19 @@ def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) ->
     doubts = solution.ambiguity, solution.misspecification
     found = path.tradeoff(Point(policy, path.sign * solution.value), doubts)
     bayes = compared(solution, path, "").get(TRUSTED)
-    if bayes is not None and decisions.alike(policy, bayes, columns) and complete:
+    if bayes is not None and all(
+        own.complete and decisions.alike(own.of(policy), own.of(bayes), own.columns)
+        for own in layouts
+    ):
         yield Paragraph("It is also the best if the model is exactly right.")
     elif bayes is not None:
         other = ""
-        if not columns and policy.space.size == 1:
+        if not solution.observed and policy.space.size == 1:
             other = choices.decision_phrase(bayes, words=origin.words)
-        saving = f"gains {_amount(solution, found.protection, 3)}"
+        cost, gain = (_amount(solution, own, 3) for own in (found.premium, found.protection))
         yield Paragraph(
             f"If the model were exactly right, {other} would be best. " * bool(other)
-            + f"Being careful gives up {_amount(solution, found.premium, 3)} on average if the "
-            + f"model is right, and {'averts ruin' if found.protection == math.inf else saving} "
-            + "once the doubt is allowed for."
+            + caution(cost, found.protection, gain)
         )
     # Enough digits to tell the two apart.
     gap, size = abs(found.baseline - solution.value), abs(solution.value)
@@ -112,10 +137,11 @@ def reasons(solution: Solution, path: Path, columns: Columns, complete: bool) ->
 
 def noticeable(world: Solution, rival: Policy | None = None) -> list[Marginal]:
     """The variables that move visibly, with those that the utility takes first. Of a table's
-    payoffs, only those of the decision and of its rival matter."""
+    payoffs, only those of the decision, its rival and its baseline matter."""
     found = [own for own in world.worst_case.marginals if own.shift >= phrases.STILL]
-    if not world.observed:
-        played = set()
+    baseline = world.origin.relative_to
+    if not world.observed and baseline != "best":
+        played = {baseline}
         for policy in filter(None, (world.policy, rival)):
             parts, values, _ = choices.entries([policy], {})
             pairs = zip(parts, (own.item() for own in values), strict=True)
@@ -175,7 +201,7 @@ def fears(solution: Solution) -> Iterator[Block]:
         told = evidence(solution, doubts[-1][2])
         yield Paragraph(f"It guards against a world in which {text}. {told}")
     elif phrases.exposed(solution):
-        yield Paragraph("The worst case that this doubt allows is hardly different from the model.")
+        yield Paragraph("In the worst case that this doubt allows, no one variable moves by much.")
     else:
         yield Paragraph("This decision leaves nothing for the doubt to make worse.")
 

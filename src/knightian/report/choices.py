@@ -14,6 +14,7 @@ from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
 from knightian.model.signals import is_label
 from knightian.model.space import Space
+from knightian.model.stages import Stage, Staged, places
 from knightian.model.words import Words
 from knightian.report.text import (
     Block,
@@ -31,9 +32,8 @@ from knightian.results.solution import Solution
 
 # A rule that is a formula in a number is shown at all its values if they are this few.
 _FEW_VALUES, _TYPICAL = 24, 7
-# An action this close to 0, as a share of 1 or of a narrower range, is 0 but for rounding. So is
-# a value that such an action leaves below the second figure.
-_NO_ACTION, _NO_VALUE = 1e-9, 1e-12
+# An action that is 0 but for rounding leaves a value below this, which is then 0 too.
+_NO_VALUE = 1e-12
 # A smaller share is what the solver leaves of none.
 _NO_SHARE = 1e-6
 # In a longer list of shares, those that no rule holds are named together below the table.
@@ -41,22 +41,59 @@ _FEW_SHARES = 6
 _PLAIN = Words()
 
 
-def situations(solution: Solution) -> tuple[Columns, bool]:
-    """Every case that a rule has an entry for. Only a rule in a number that takes too many values
-    to list is shown at typical ones, and then the second result is false."""
-    policy = solution.policy
-    if isinstance(policy, Lookup) and not policy.cells.axes and solution.observed:
-        columns, complete = decisions.situations(solution, policy.cells.count, _TYPICAL)
+def situations(solution: Solution, stage: Stage | None = None) -> tuple[Columns, bool]:
+    """Every case that a rule, or one `stage` of it, has an entry for. Only a rule in a number that
+    takes too many values to list is shown at typical ones, and then the second result is false."""
+    names, policy = stage or (tuple(solution.observed), solution.policy)
+    if isinstance(policy, Lookup) and not policy.cells.axes and names:
+        columns, complete = decisions.situations(solution, policy.cells.count, _TYPICAL, stage)
         every = policy.cells.columns()
         # The sample keeps the user's order of the labels, but may miss the rare ones.
         missed = len(next(iter(columns.values()))) < policy.cells.count or not complete
-        if missed and every.keys() == solution.observed.keys():
+        if missed and every.keys() == set(names):
             return {k: a.reshape(-1, *solution.observed[k]) for k, a in every.items()}, True
         return columns, complete
-    columns, complete = decisions.situations(solution, _FEW_VALUES, _TYPICAL)
+    columns, complete = decisions.situations(solution, _FEW_VALUES, _TYPICAL, stage)
     if not complete and all(map(is_label, columns.values())):
-        return decisions.situations(solution, np.iinfo(int).max, _TYPICAL)
+        return decisions.situations(solution, np.iinfo(int).max, _TYPICAL, stage)
     return columns, complete
+
+
+class Layout(NamedTuple):
+    """The cases of one table of a decision. A decision in stages has a table for each, and `place`
+    is that stage's."""
+
+    columns: Columns
+    complete: bool
+    place: int | None = None
+
+    def of(self, policy: Policy) -> Policy:
+        """The part of a rule that this table shows."""
+        if self.place is None or not isinstance(policy, Staged):
+            return policy
+        return policy.stages[self.place].policy
+
+    def rules(self, rules: Mapping[str, Policy]) -> dict[str, Policy]:
+        return {title: self.of(rule) for title, rule in rules.items()}
+
+    def wobble(self, solution: Solution) -> Array:
+        own = places(solution.policy.space, self.of(solution.policy).space.actions)
+        return decisions.wobble(solution, self.columns)[own]
+
+    def blocks(
+        self, solution: Solution, rules: Mapping[str, Policy], words: Words
+    ) -> Iterator[Block]:
+        wobble = self.wobble(solution)
+        return rule_blocks(self.rules(rules), self.columns, self.complete, wobble, words)
+
+
+def layouts(solution: Solution) -> list[Layout]:
+    """Stages are in the order of how much they see."""
+    policy = solution.policy
+    if not isinstance(policy, Staged):
+        return [Layout(*situations(solution))] if policy.space.size else []
+    stages = sorted(enumerate(policy.stages), key=lambda each: len(each[1].sees))
+    return [Layout(*situations(solution, stage), place) for place, stage in stages]
 
 
 def headed(words: Words, names: Iterable[str]) -> Words:
@@ -104,7 +141,7 @@ def parts_of(space: Space) -> list[Part]:
 
 def _zeroed(space: Space, vectors: Array) -> Array:
     shares = np.array([part.share for part in parts_of(space)], bool)
-    least = np.where(shares, _NO_SHARE, _NO_ACTION * np.minimum(space.width, 1))
+    least = np.where(shares, _NO_SHARE, decisions.rounding(space))
     return np.where(np.abs(vectors) < least, 0.0, vectors)
 
 

@@ -5,31 +5,26 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from knightian.model.policies import Policy
-from knightian.model.stages import Staged, places
-from knightian.report import phrases
+from knightian.model.stages import Staged
+from knightian.model.words import Words
+from knightian.report import choices, phrases
 from knightian.report.text import Block, Heading, Paragraph, Table, label, listed, number
-from knightian.results import decisions
 from knightian.results.solution import Solution
 from knightian.results.standings import Standing
 
 _SIGNS = {"low": "≥", "high": "≤", "equal": "="}
 # A value within this share of its bound, or this near a bound of 0, is shown as the bound.
 _AT_BOUND = 1e-6
-_MOST_NOTES = 3
+_MOST_ROWS, _MOST_NOTES = 12, 3
 
 
-def stage_blocks(solution: Solution, rules: Mapping[str, Policy]) -> Iterator[Block]:
+def stage_blocks(solution: Solution, rules: Mapping[str, Policy], words: Words) -> Iterator[Block]:
     """A table for each stage, in the order of how much they see."""
     policy = solution.policy
     assert isinstance(policy, Staged)
     bare = {name: own for name, own in rules.items() if isinstance(own, Staged)}
-    for place, stage in sorted(enumerate(policy.stages), key=lambda each: len(each[1].sees)):
-        columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7, stage)
-        own = {name: rule.stages[place].policy for name, rule in bare.items()}
-        wobble = decisions.wobble(solution, columns)[
-            places(policy.space, stage.policy.space.actions)
-        ]
-        yield from phrases.rule_blocks(own, columns, complete, wobble)
+    for layout in choices.layouts(solution):
+        yield from layout.blocks(solution, bare, words)
     if (last := policy.recourse) is not None:
         actions, seen = (listed([repr(name) for name in own]) for own in (last.actions, last.sees))
         yield Paragraph(
@@ -39,11 +34,14 @@ def stage_blocks(solution: Solution, rules: Mapping[str, Policy]) -> Iterator[Bl
         )
 
 
+def is_tight(own: Standing) -> bool:
+    return abs(own.value - own.bound) <= _AT_BOUND * (abs(own.bound) or 1) and not own.violation
+
+
 def _row(own: Standing, priced: bool) -> list[str]:
-    near = abs(own.value - own.bound) <= _AT_BOUND * (abs(own.bound) or 1) and not own.violation
     cells = [
         label(own.name),
-        number(own.bound if near else own.value, 5),
+        number(own.bound if is_tight(own) else own.value, 5),
         phrases.margin(own.error if own.error > _AT_BOUND * abs(own.value) else 0),
         f"{_SIGNS[own.side]} {number(own.bound, 5)}",
     ]
@@ -58,7 +56,7 @@ def constraint_blocks(solution: Solution) -> Iterator[Block]:
         return
     priced = solution.optimised
     weights = [(not own.violation, -np.nan_to_num(abs(own.shadow_price))) for own in every]
-    kept = sorted(sorted(range(len(every)), key=weights.__getitem__)[: phrases.MOST_ROWS])
+    kept = sorted(sorted(range(len(every)), key=weights.__getitem__)[:_MOST_ROWS])
     shown = [every[i] for i in kept]
     yield Heading("Constraints")
     header = ["", "value", "", "bound", "shadow price" if priced else "broken by"]

@@ -25,9 +25,9 @@ def decision_picture(
 ) -> Map | Lines:
     """`axes` are the two layers', and the `main` one goes across."""
     cells = [cell for cell in frontier.cells if cell in frontier.points]
-    policies = [frontier.points[cell].policy for cell in cells]
+    layout, *_ = choices.layouts(frontier[cells[0]]) or [choices.Layout({}, True)]
+    policies, columns = [layout.of(frontier.points[cell].policy) for cell in cells], layout.columns
     space, words = policies[0].space, frontier.path.problem.origin.words
-    columns = choices.situations(frontier[cells[0]])[0] if frontier.path.problem.observed else {}
     vectors = np.array([decisions.coordinates(policy, columns) for policy in policies])
 
     def spread(figures: Array) -> Array:
@@ -71,8 +71,10 @@ def decision_picture(
     ]
     shares = all(part.share for part in found.parts)
     values = choices.by_row(found, numbers) * (100.0 if shares else 1.0)
-    corner, titles = choices.row_titles(found, columns, words)
-    shown = np.sort(np.argsort(-np.ptp(values, axis=0), kind="stable")[: len(DASHES)])
+    corner, titles = choices.row_titles(found, columns, choices.headed(words, space.actions))
+    # A choice has no size to draw.
+    sized = np.flatnonzero(~np.tile(space.unordered[found.held], vectors.shape[1]))
+    shown = np.sort(sized[np.argsort(-np.ptp(values, axis=0)[sized], kind="stable")[: len(DASHES)]])
     series = [
         Series(titles[j], category(i), spread(values[:, j])[0], dashes=DASHES[i])
         for i, j in enumerate(shown)

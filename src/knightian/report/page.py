@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from knightian.analysis import grid, psa
 from knightian.analysis.grid import Cell, Frontier
@@ -21,13 +20,13 @@ from knightian.report import (
     subjects,
     summary,
 )
+from knightian.report.choices import Layout
 from knightian.report.document import Html, Piece, section
 from knightian.report.downloads import Download
 from knightian.report.pictures import Dots, Map
 from knightian.report.profiles import has_bars, span
 from knightian.report.sliders import COARSE, FINE, MEDIUM, Slider
-from knightian.report.text import Heading, Paragraph, Table
-from knightian.results import decisions
+from knightian.report.text import Heading, Paragraph, Table, label, listed
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
 
@@ -70,7 +69,8 @@ class _Page:
         self.sliders = first, second = _sliders(solution, path)
         self.home = first.home, second.home
         self.frontier: Frontier = grid.trace(path, first.stops, second.stops, lenient=True)
-        self.columns, self.complete = choices.situations(solution)
+        self.layouts = choices.layouts(solution)
+        self.first = self.layouts[0] if self.layouts else None
         self.line = subjects.curve_situations(solution) if solution.policy.space.size else None
         self.mark = "recommended" if solution.optimised else "as given"
         self.main = int(not first.moves)
@@ -80,14 +80,17 @@ class _Page:
         yield section(
             "advice", "Recommendation" if solution.optimised else "Assessment", self._advice()
         )
+        yield section("limits", "The limits on the decision", sensitivity.standings(solution))
         if solution.optimised and (options := subjects.options(solution, path)):
             yield section("options", "How the options compare", self._options(options))
         yield section("economics", "Costs and effects", self._economics())
         limits = self._limits()
         views = {cell: self._view(cell, limits) for cell in self.frontier.cells}
         yield document.explorer(self.sliders, views, self.mark)
-        if solution.optimised and solution.policy.space.size:
-            yield section("levels", "How much doubt changes the decision?", self._levels())
+        if solution.optimised and self.first is not None:
+            yield section(
+                "levels", "How much doubt changes the decision?", self._levels(self.first)
+            )
             title = "How wrong would the model have to be?"
             yield section("reversal", title, sensitivity.reversal(solution, path))
         yield section("costs", "Which doubts cost the most?", sensitivity.costs(solution, path))
@@ -97,37 +100,45 @@ class _Page:
         yield document.appendix(self._notes())
 
     @property
-    def _tabular(self) -> bool:
-        """Whether a decision is more than its headline can hold or compare."""
-        size = self.solution.policy.space.size
-        return size > 1 or bool(size and self.columns)
+    def _tables(self) -> list[Layout]:
+        """None, if the headline holds the whole decision and a sentence can compare it."""
+        return self.layouts if self.solution.policy.space.size > 1 or self.solution.observed else []
 
     def _advice(self) -> Iterator[Piece]:
         solution = self.solution
-        yield document.headline(advice.headline(solution))
+        yield document.headline(advice.headline(solution, self.first))
         rules = advice.compared(solution, self.path, self.mark)
-        if self._tabular:
-            wobble = decisions.wobble(solution, self.columns)
-            yield from choices.rule_blocks(rules, self.columns, self.complete, wobble, self.words)
-        yield from advice.reasons(solution, self.path, self.columns, self.complete)
+        for layout in self._tables:
+            yield from layout.blocks(solution, rules, self.words)
+        yield from advice.later(solution)
+        if broken := [label(own.name) for own in solution.standings if own.violation]:
+            yield Paragraph(f"this decision breaks {listed(broken)}.", warning=True)
+        yield from advice.reasons(solution, self.path, self.layouts)
         yield from advice.fears(solution)
         if evidence := self.path.problem.layers.evidence:
             known = {self.words.title(name): value for name, value in evidence.items()}
             yield Paragraph(f"This takes as known that {phrases.situation(known)}.")
         yield from summary.thin_tails(solution)
-        if solution.policy.space.size:
-            yield self._download("Download the decision", "decision", rules)
+        yield from self._downloads("Download the decision", "decision", rules)
 
-    def _download(self, text: str, name: str, rules: dict[str, Policy]) -> Download:
-        """A row for each case and part of the decision, with a column for each rule."""
-        found = choices.entries(list(rules.values()), self.columns)
-        signals, titles = choices.signal_columns(self.columns, self.words), found.titles(self.words)
-        rows: Iterator[list[Any]] = (
-            [*(own[case] for _, own in signals), title, *values[:, case]]
-            for case in range(found.values[0].shape[1])
-            for title, values in zip(titles, found.values, strict=True)
-        )
-        return Download(text, name, [*(name for name, _ in signals), "decision", *rules], rows)
+    def _downloads(self, text: str, name: str, rules: dict[str, Policy]) -> Iterator[Download]:
+        """For each stage, a row for each case and part of it, with a column for each rule."""
+        for stage, layout in enumerate(self.layouts, start=1):
+            found = choices.entries(list(layout.rules(rules).values()), layout.columns)
+            signals = choices.signal_columns(layout.columns, self.words)
+            parts = list(zip(found.titles(self.words), found.values, strict=True))
+            rows = [
+                [*(own[case] for _, own in signals), title, *values[:, case]]
+                for case in range(found.values[0].shape[1])
+                for title, values in parts
+            ]
+            header, several = (
+                [*(name for name, _ in signals), "decision", *rules],
+                len(self.layouts) > 1,
+            )
+            yield Download(
+                text + f", stage {stage}" * several, name + f"-{stage}" * several, header, rows
+            )
 
     def _options(self, options: Dots) -> Iterator[Piece]:
         better = "Lower" if self.path.sign < 0 else "Higher"
@@ -182,19 +193,17 @@ class _Page:
             yield from document.unanswered(failure)
             return
         solution = self.solution if cell == self.home else self.frontier[cell]
-        yield document.headline(advice.headline(solution))
+        yield document.headline(advice.headline(solution, self.first))
         title = self.mark if cell == self.home else "with this doubt"
         rules = advice.compared(solution, self.path, title if any(cell) else advice.TRUSTED)
-        if self._tabular:
-            wobble = decisions.wobble(solution, self.columns)
-            yield subjects.rule_bars(rules, self.columns, self.words, wobble)._replace(title="")
-            _, *remarks = choices.rule_blocks(
-                rules, self.columns, self.complete, wobble, self.words
-            )
+        for layout in self._tables:
+            own, wobble = layout.rules(rules), layout.wobble(solution)
+            yield subjects.rule_bars(own, layout.columns, self.words, wobble)._replace(title="")
+            _, *remarks = layout.blocks(solution, rules, self.words)
             yield from remarks
         if self.line:
             yield subjects.rule_curves(rules, *self.line, self.words)._replace(title="")
-        yield from advice.reasons(solution, self.path, self.columns, self.complete)
+        yield from advice.reasons(solution, self.path, self.layouts)
         yield from summary.thin_tails(solution)
         marginals = {m.name: m for m in solution.worst_case.marginals}
         if limits or any(cell):
@@ -208,7 +217,7 @@ class _Page:
         )
         yield from advice.averages(solution)
 
-    def _levels(self) -> Iterator[Piece]:
+    def _levels(self, layout: Layout) -> Iterator[Piece]:
         first, second = self.sliders
         if not (first.moves or second.moves):
             return
@@ -228,8 +237,10 @@ class _Page:
             ): (self.solution if cell == self.home else self.frontier.points[cell]).policy
             for cell in sorted(self.frontier.points)
         }
-        yield self._download("Download the decision at every level of doubt", "every-level", rules)
-        yield from sensitivity.tipping(self.path, self.sliders, self.columns)
+        yield from self._downloads(
+            "Download the decision at every level of doubt", "every-level", rules
+        )
+        yield from sensitivity.tipping(self.path, self.sliders, layout)
 
     def _notes(self) -> Iterator[Piece]:
         solution = self.solution

@@ -40,4 +40,5 @@ def _rule(solution: Solution) -> Picture:
         return found
     if line := subjects.curve_situations(solution):
         return subjects.rule_curves(rules, *line, words)
-    return subjects.rule_bars(rules, choices.situations(solution)[0], words)
+    first, *_ = choices.layouts(solution) or [choices.Layout(*choices.situations(solution))]
+    return subjects.rule_bars(first.rules(rules), first.columns, words)

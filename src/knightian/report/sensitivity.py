@@ -11,14 +11,14 @@ from knightian.analysis.tipping import find_tipping_ball, find_tipping_point, is
 from knightian.doubts import KL, Doubt
 from knightian.errors import BreakdownError, KnightianError
 from knightian.model.actions import Choice
-from knightian.model.functions import Columns
 from knightian.model.policies import Policy
-from knightian.report import advice, choices, findings, phrases
+from knightian.report import advice, choices, findings, limits, phrases
+from knightian.report.choices import Layout
 from knightian.report.document import Piece
 from knightian.report.downloads import Download
 from knightian.report.pictures import WORST, Axis, Bars, Series
 from knightian.report.sliders import Slider, doubts_in, is_extreme, scaled
-from knightian.report.text import Heading, Paragraph, label, number, percent
+from knightian.report.text import Heading, Paragraph, Table, label, number, percent
 from knightian.results import decisions
 from knightian.results.solution import Solution
 
@@ -31,23 +31,27 @@ _DOWN, _ANY = 8, 1e-6
 # The error of a part of the cost is mentioned once it is this share of the whole.
 _UNSURE = 0.01
 
+_SIDES = {"low": "at least", "high": "at most", "equal": "exactly"}
+
 Tip = tuple[Doubt | None, Policy]
 
 
-def _walk(path: Path, slider: Slider, columns: Columns) -> Tip | None:
+def _walk(path: Path, slider: Slider, layout: Layout) -> Tip | None:
     """The first change along a slider, by bisection. It is for doubts that have no one ξ or radius,
-    and for problems too slow for the search that misses nothing."""
+    and for problems too slow or too constrained for the search that misses nothing."""
     first = slider.stops[slider.home if slider.strengths else 1]
     assert first is not None
     given = [own.xi for own in slider.stops if own and own.xi]
     strengths = list(slider.strengths or [0, *((first.xi or 0) / xi for xi in given)])
+
+    bayes = layout.of(path.bayes.policy)
 
     def rival(strength: float) -> Policy | None:
         try:
             policy = path.best(in_layer(slider.name, scaled(first, strength))).policy
         except BreakdownError:
             return None
-        return None if decisions.alike(policy, path.bayes.policy, columns) else policy
+        return None if decisions.alike(layout.of(policy), bayes, layout.columns) else policy
 
     safe = 0.0
     for tipped in [*strengths[1:], *(strengths[-1] * more for more in _BEYOND)]:
@@ -88,13 +92,14 @@ def _strength(slider: Slider, doubt: Doubt) -> float | None:
     return math.log(new.arguments()["tail"]) / math.log(old.arguments()["tail"])
 
 
-def _tip(path: Path, slider: Slider, columns: Columns) -> tuple[Tip | None, bool]:
+def _tip(path: Path, slider: Slider, layout: Layout) -> tuple[Tip | None, bool]:
     """The tip, and whether the search covered every doubt of the slider's kind."""
     doubt = slider.stops[1]
     assert doubt is not None
     levels = doubts_in(doubt)
-    if path.costly or not (all(own.xi for own in levels) or (len(levels) == 1 and doubt.radius)):
-        return _walk(path, slider, columns), False
+    scalar = all(own.xi for own in levels) or (len(levels) == 1 and doubt.radius)
+    if path.costly or path.problem.constrained or not scalar:
+        return _walk(path, slider, layout), False
     if doubt.radius:
         return find_tipping_ball(path, slider.name, family_of(doubt)), True
     found = find_tipping_point(path, slider.name, family_of(doubt))
@@ -103,10 +108,15 @@ def _tip(path: Path, slider: Slider, columns: Columns) -> tuple[Tip | None, bool
     return (None if found.xi == math.inf else found.doubt, found.policy), True
 
 
-def tipping(path: Path, sliders: list[Slider], columns: Columns) -> Iterator[Piece]:
+def tipping(path: Path, sliders: list[Slider], layout: Layout) -> Iterator[Piece]:
     """For each slider, where along it the decision at full trust gives way, or that it does not."""
     moving = [own for own in sliders if own.moves]
-    if not is_discrete(path.job) or path.bayes_or_none is None:
+    bayes = path.bayes_or_none
+    if bayes is not None and layout.place is not None:
+        discrete = layout.complete and bool(layout.of(bayes.policy).space.integer.all())
+    else:
+        discrete = is_discrete(path.job)
+    if bayes is None or not discrete:
         yield Paragraph(
             "There is no single tipping point: this decision can move by degrees as doubt grows."
         )
@@ -115,7 +125,7 @@ def tipping(path: Path, sliders: list[Slider], columns: Columns) -> Iterator[Pie
         alone = " alone" * (len(moving) > 1)
         yield Heading(f"Tipping point for doubt about {slider.about}{alone}")
         try:
-            tip, thorough = _tip(path, slider, columns)
+            tip, thorough = _tip(path, slider, layout)
         except KnightianError as error:
             yield Paragraph(f"It could not be found. {error}")
             continue
@@ -131,12 +141,15 @@ def tipping(path: Path, sliders: list[Slider], columns: Columns) -> Iterator[Pie
         when = "With even a trace of doubt"
         if doubt is not None and not doubt.trusting:
             when = f"At {'about ' * path.costly}{slider.describe(doubt, _strength(slider, doubt))}"
-        yield from findings.change_blocks(when, path.bayes.policy, policy, slider.words)
+        yield from findings.change_blocks(
+            when, layout.of(bayes.policy), layout.of(policy), slider.words
+        )
 
 
 def reversal(solution: Solution, path: Path) -> Iterator[Piece]:
     """The smallest error in the model that makes another decision as good on average."""
-    if solution.observed or path.problem.layers.acted or not is_discrete(path.job):
+    problem = path.problem
+    if solution.observed or problem.layers.acted or problem.limits or not is_discrete(path.job):
         return
     doubts = [own for _, own, _ in phrases.doubted(solution)]
     usable = len(doubts) == 1 and all(own.smooth for own in doubts_in(doubts[0]))
@@ -169,6 +182,35 @@ def reversal(solution: Solution, path: Path) -> Iterator[Piece]:
     yield from advice.averages(found.lead, "the reversal", found.policy)
     if not all(tail.reliable for tail in found.lead.tails):
         yield Paragraph("few scenarios carry that world, so more of them could move it.", True)
+
+
+def standings(solution: Solution) -> Iterator[Piece]:
+    """Where the decision stands against each constraint, and what easing it would be worth."""
+    if not (every := solution.standings):
+        return
+    priced, rows = any(abs(own.shadow_price) > 0 for own in every), []
+    for own in every:
+        tight, bound = limits.is_tight(own), number(own.bound, 5)
+        state = "broken" if own.violation else "at its limit" if tight else "has room"
+        price = (
+            phrases.amount(solution.origin, own.shadow_price, 3)
+            if abs(own.shadow_price) > 0
+            else "–"
+        )
+        reached = bound if tight else number(own.value, 5)
+        rows.append(
+            [label(own.name), f"{_SIDES[own.side]} {bound}", reached, state, *[price] * priced]
+        )
+    yield Table(["limit", "must be", "is", "standing", *["worth of easing"] * priced], rows)
+    if priced:
+        yield Paragraph(
+            f"The worth of easing is how much the {phrases.value_word(solution.origin)} would "
+            "improve for each unit by which a limit is relaxed, or an exact one raised. It holds "
+            "for small changes."
+        )
+    yield from map(Paragraph, dict.fromkeys(own.note for own in every if own.note))
+    frame = solution.constraints.reset_index()
+    yield Download("Download the limits", "limits", list(frame), frame.to_numpy())
 
 
 def _groups(solution: Solution, path: Path) -> dict[str, list[str]] | None:

@@ -258,7 +258,7 @@ def grid(picture: Map, mark: str, stops: Callable[[int, int], str] | None = None
     )
     keys = [
         f'<span><i class="swatch" style="{_swatch(code)}">{escaped(short[code])}</i>'
-        f"{escaped(name)}</span>"
+        f"{escaped(name) * (name != short[code])}</span>"
         for code, name in picture.used.items()
     ] or [f"<span>Each figure is the {escaped(picture.quantity)}.</span>"]
     keys += [f'<span><i class="swatch marked"></i>{mark}</span>'] * (picture.marked is not None)

@@ -11,6 +11,7 @@ from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import is_label
+from knightian.model.stages import Staged
 from knightian.model.words import Words
 from knightian.report import choices, phrases
 from knightian.report.pictures import BASELINE, DASHED, WORST, Axis, Bars, Dots, Lines, Series
@@ -86,7 +87,8 @@ def options(solution: Solution, path: Path) -> Dots | None:
     """A choice has no size to draw, so each option's value is drawn."""
     space, words = solution.policy.space, solution.origin.words
     every = space.options(_MOST_VALUED)
-    if solution.observed or every is None or not space.unordered.any():
+    # Under constraints the option with the best value need not be allowed.
+    if solution.observed or path.problem.limits or every is None or not space.unordered.any():
         return None
     policies = [Constant(space, option) for option in every]
     columns = {"if the model is right": TRUSTING}
@@ -139,7 +141,7 @@ def over(title: str, across: str, x: Array, up: str, series: Sequence[Series], s
 
 def curve_situations(solution: Solution) -> tuple[Columns, bool] | None:
     """Where to draw a rule as a curve, if it sees one number."""
-    if list(solution.observed.values()) != [()]:
+    if list(solution.observed.values()) != [()] or isinstance(solution.policy, Staged):
         return None
     columns, complete = decisions.situations(solution, _FEW_VALUES, _POINTS)
     return None if any(map(is_label, columns.values())) else (columns, complete)

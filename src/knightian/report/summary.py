@@ -7,7 +7,7 @@ from knightian.analysis import psa
 from knightian.analysis.path import TRUSTING, job_of
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.stages import Staged
-from knightian.report import limits, phrases
+from knightian.report import choices, limits, phrases
 from knightian.report.text import (
     Block,
     Heading,
@@ -79,9 +79,8 @@ def psa_blocks(solution: Solution) -> Iterator[Block]:
         told_apart(frame["net_benefit"].tolist(), 6),
         (f"{chance:.1%}" for chance in frame["chance_best"]),
     ]
-    yield Heading(
-        f"Cost-effectiveness at full trust, paying {number(origin.wtp, 6)} a unit of effect"
-    )
+    price = phrases.amount(origin, origin.wtp, 6)
+    yield Heading(f"Cost-effectiveness at full trust, paying {price} a unit of effect")
     header = [
         "",
         "cost",
@@ -93,7 +92,7 @@ def psa_blocks(solution: Solution) -> Iterator[Block]:
         "chance best",
     ]
     yield Table(header, list(zip(*columns, strict=True)))
-    evpi = number(psa.perfect_information(origin), 6)
+    evpi = phrases.amount(origin, psa.perfect_information(origin), 6)
     yield Paragraph(
         "Increments are over the last strategy above that is not dominated. The expected value of "
         f"perfect information (EVPI) is {evpi}."
@@ -111,10 +110,11 @@ def _decision_blocks(solution: Solution) -> Iterator[Block]:
     yield Heading("Decision")
     rules = phrases.rules_of(solution)
     if isinstance(solution.policy, Staged):
-        yield from limits.stage_blocks(solution, rules)
+        yield from limits.stage_blocks(solution, rules, solution.origin.words)
         return
-    columns, complete = decisions.situations(solution, phrases.MOST_ROWS, 7)
-    yield from phrases.rule_blocks(rules, columns, complete, decisions.wobble(solution, columns))
+    columns, complete = choices.situations(solution)
+    wobble = decisions.wobble(solution, columns)
+    yield from choices.rule_blocks(rules, columns, complete, wobble, solution.origin.words)
     if list(rules) == ["robust"]:
         yield Paragraph("At full trust no best decision was found, so there is none to compare.")
     elif len(rules) == 2 and complete and decisions.alike(rules["robust"], rules["Bayes"], columns):
@@ -136,18 +136,20 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
             costs = {"the doubts": solution.origin.sign * (bayes.value - solution.value)}
         rows += [(f"cost of {name}", cost) for name, cost in costs.items()]
     rows.append((f"robust {word}" if doubts else f"expected {word}", solution.value))
+    rows = [(title, choices.cleared(solution, value)) for title, value in rows]
+    error = choices.cleared(solution, error)
     largest = max(abs(value) for _, value in rows)
     # Six digits, or as far as the error's second.
     size = max(largest, 1e4 * error if error < math.inf else 0)
     texts = aligned([value for _, value in rows], size, 6)
     margin = phrases.margin(error)
-    yield Heading(word.capitalize())
+    yield Heading(phrases.value_title(solution.origin))
     notes = [""] * (len(rows) - 1) + [margin]
     yield Table([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
     if doubts:
         yield Paragraph(
-            f"The robust {word} is the sure amount that this decision is worth to someone with "
-            "these doubts." + " The ± is its error, at about 95%." * (0 < error < math.inf)
+            phrases.worth(solution.origin)
+            + " The ± is its error, at about 95%." * (0 < error < math.inf)
         )
 
 
@@ -191,7 +193,7 @@ def cautions(solution: Solution) -> Iterator[Paragraph]:
 def _wtp_blocks(solution: Solution) -> Iterator[Block]:
     if solution.origin.psa is None or not solution.optimised:
         return
-    wtps, rows = psa.wtp_range(solution.origin, 4).tolist(), {"Bayes": TRUSTING}
+    wtps, rows = phrases.prices(solution.origin), {"Bayes": TRUSTING}
     if phrases.doubted(solution):
         rows = {"robust": (solution.ambiguity, solution.misspecification)} | rows
     best = psa.best_strategies(job_of(solution), wtps, list(rows.values()))

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 _WIDTH = 88
-_LONGEST_LABEL = 48
+# In a table that is too wide, a text longer than this gets a line of its own.
+_LONGEST_CELL = 40
 
 
 class Heading(NamedTuple):
@@ -43,16 +44,15 @@ def harmless(text: str) -> str:
 
 
 def label(value: Any) -> str:
-    """A name, an option or a signal's value, short enough for a table."""
+    """A name, an option or a signal's value, in full."""
     if isinstance(value, float | np.floating):
-        return number(float(value), 4)
+        typed = math.isclose(float(f"{value:.9g}"), value, rel_tol=1e-14)
+        return number(float(value), 9 if typed else 4)
     if isinstance(value, np.datetime64 | np.timedelta64):
         return str(pd.Index([value])[0]).removesuffix(" 00:00:00")
-    text = harmless(
+    return harmless(
         " ".join(str(value).split("\n")) if isinstance(value, np.ndarray) else str(value)
     )
-    half = _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -101,9 +101,9 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if 0.095 < share < 0.99 or share in {0, 1} else f"{share:.1%}"
 
 
-def listed(items: Sequence[str], most: int = 6) -> str:
-    shown = [*items[: most - 1], f"{len(items) - most + 1} more"] if len(items) > most else items
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def listed(items: Sequence[str]) -> str:
+    comma = "; " if any(", " in item for item in items) else ", "
+    return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
 
 
 def as_text(blocks: Iterable[Block]) -> str:
@@ -116,14 +116,7 @@ def as_text(blocks: Iterable[Block]) -> str:
             lines.append(harmless(block.text))
             indent = "  "
         elif isinstance(block, Paragraph):
-            lines += textwrap.wrap(
-                "Warning: " * block.warning + harmless(block.text),
-                _WIDTH,
-                initial_indent=indent,
-                subsequent_indent=indent,
-                break_on_hyphens=False,
-                break_long_words=False,
-            )
+            lines += _wrapped("Warning: " * block.warning + harmless(block.text), indent, indent)
         else:
             lines += [indent + line for line in _laid_out(block)]
     return "\n".join(lines)
@@ -139,9 +132,34 @@ def _width(text: str) -> int:
 def _laid_out(table: Table) -> list[str]:
     rows = [list(map(harmless, row)) for row in [table.header, *table.rows] if row]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    if sum(widths) + 3 * len(widths) > _WIDTH and max(widths) > _LONGEST_CELL:
+        return _stacked(table)
     lines = []
     for row in rows:
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
         lines.append("   ".join([row[0] + gaps[0], *rest]).rstrip())
     return lines
+
+
+def _stacked(table: Table) -> list[str]:
+    """Each row as a record, in which long names have whole lines to wrap on."""
+    titles = [harmless(title) for title in table.header[1:]] or [""] * (len(table.rows[0]) - 1)
+    room = min(max(map(_width, titles), default=0), _LONGEST_CELL)
+    lines = [harmless(title) for title in table.header[:1] if title]
+    for first, *cells in table.rows:
+        pairs = [(f"  {title:<{room}}   ", cell) for title, cell in zip(titles, cells, strict=True)]
+        for start, text in [("", first), *pairs]:
+            lines += _wrapped(harmless(text), start, " " * min(len(start), room + 5), _WIDTH - 2)
+    return lines
+
+
+def _wrapped(text: str, start: str, indent: str, width: int = _WIDTH) -> list[str]:
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=start,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

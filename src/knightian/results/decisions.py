@@ -17,6 +17,8 @@ from knightian.objective.passes import resample
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
 
+_ROUNDING = 1e-9
+
 
 def situations(
     solution: Solution, most: int, typical: int, stage: Stage | None = None
@@ -99,8 +101,13 @@ def signals(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
     return [dict(zip(flat, row, strict=True)) for row in zip(*flat.values(), strict=True)] or [{}]
 
 
+def rounding(space: Space) -> Array:
+    """How far from 0 rounding may leave each scalar of an action. Wide bounds do not add to it."""
+    return _ROUNDING * np.minimum(space.width, 1)
+
+
 def alike(first: Policy, second: Policy, columns: Mapping[str, Array]) -> bool:
     """Whether two rules act the same in these situations, to the digits that are shown."""
     ours, theirs = coordinates(first, columns), coordinates(second, columns)
-    slack = np.where(first.space.integer, 0, 1e-4 * np.abs(ours).max(0) + 1e-9 * first.space.width)
+    slack = np.where(first.space.integer, 0, 1e-4 * np.abs(ours).max(0) + rounding(first.space))
     return bool((np.abs(ours - theirs) <= slack).all())

@@ -13,6 +13,7 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.functions import unknown_name
 from knightian.model.problem import Problem
 from knightian.model.tables import Origin
+from knightian.model.words import Words
 from knightian.objective.sampling_error import Tail
 from knightian.report.storage.rules import read_rule, write_rule
 from knightian.report.storage.values import (
@@ -201,6 +202,7 @@ def write_solution(solution: Solution, with_points: bool = True) -> dict[str, An
             "relative_to": origin.relative_to,
             "wtp": origin.wtp,
             "notes": list(origin.notes),
+            **({"words": vars(origin.words)} if origin.words != Words() else {}),
         },
         "summary": str(solution),
         "tails": [
@@ -255,6 +257,11 @@ def _read_bayes(stored: Any, function: Callable[..., Any] | None) -> Callable[[]
     return lambda: bayes
 
 
+def _read_words(stored: Any) -> Words:
+    descriptions = expect(stored["descriptions"], dict)
+    return Words.checked(stored["utility_name"], stored["unit"], descriptions, descriptions)
+
+
 def read_solution(stored: Any, function: Callable[..., Any] | None) -> Solution:
     observed = {
         name: tuple(expect(length, int) for length in shape)
@@ -293,6 +300,7 @@ def read_solution(stored: Any, function: Callable[..., Any] | None) -> Solution:
             relative_to=source["relative_to"],
             notes=tuple(expect(note, str) for note in source["notes"]),
             wtp=read_optional(source["wtp"]),
+            words=_read_words(source["words"]) if "words" in source else Words(),
         ),
         optimised=expect(stored["optimised"], bool),
         problem=None,
