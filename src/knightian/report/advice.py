@@ -19,7 +19,7 @@ from knightian.results.solution import Solution
 
 TRUSTED = "if the model is right"
 # A decision of more parts than this is read from its table, and not from a sentence.
-_FEW_PARTS = 4
+_FEW_PARTS = 6
 # The variables in the sentence about a worst case, and in its table.
 _TOLD, _TABULATED = 3, 12
 # A cost below this share of the value is rounding.
