@@ -400,6 +400,36 @@ def test_a_first_stage_is_shown_without_its_recourse(opened):
     assert "(worst 75%), the decision changes from build = 2" in words(page.locator("#levels"))
 
 
+def test_a_sequential_policy_is_beside_bayes_with_a_worst_case_for_each_state(opened):
+    chances, demand = stats.binom(20, 0.5).pmf(np.arange(21)), np.arange(21)
+    shop = kn.Sequential(
+        state={"stock": kn.Interval(0, 20, integer=True)},
+        likelihood={"demand": stats.binom(20, 0.5)},
+        actions={"level": kn.Interval(0, 20, integer=True)},
+        constraints=[kn.Always(lambda stock, level: level - stock, low=0)],
+        utility=lambda stock, level, demand: 5 * min(level, demand) - 2 * (level - stock),
+        transition=lambda level, demand: {"stock": max(level - demand, 0)},
+        horizon=1,
+        start={"stock": 0},
+    )
+    page = opened(kn.solve(shop, misspecification=kn.KL(xi=3)), PHONE)
+    profits = 5 * np.minimum(demand[:, None], demand) - 2 * demand[:, None]
+    tilted = chances * np.exp(-profits / 3)
+    levels = tilted.sum(-1).argmin(), (profits @ chances).argmax()
+    assert rows(page.locator("#advice table")) == {
+        str(stock): [str(max(stock, own)) for own in levels] for stock in range(21)
+    }
+    feared = [float(cells[1]) for cells in rows(view(page).locator("table").last).values()]
+    means = tilted @ demand / tilted.sum(-1)
+    assert feared == approx(means[np.maximum(demand, levels[0])], abs=0.051)
+    assert len(downloaded(page, "Download the whole policy")) == 22
+    page.fill("#misspecification", "0")
+    assert words(view(page).locator(".headline")) == f"Start with level = {levels[1]}."
+    page.click("#reset")
+    page.evaluate("scrollTo(0, 0)")
+    assert page.evaluate(FAULTS) == printed(page).evaluate(FAULTS) == []
+
+
 def test_wide_bounds_do_not_hide_that_doubt_moves_the_decision(opened):
     """The best action is 3/(1 + 1/ξ)."""
     problem = kn.Problem(

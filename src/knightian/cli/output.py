@@ -17,11 +17,14 @@ from knightian.report import choices
 from knightian.report.storage.solutions import write_doubt
 from knightian.results import decisions
 from knightian.results.solution import Solution
+from knightian.sequential.solution import SequentialSolution
 
 _TYPICAL_CASES = 21
 
 
-def write_files(solution: Solution, options: Namespace, title: str | None = None) -> None:
+def write_files(
+    solution: Solution | SequentialSolution, options: Namespace, title: str | None = None
+) -> None:
     if options.save is not None:
         solution.save(options.save)
     if options.report is not None:
