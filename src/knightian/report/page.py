@@ -47,7 +47,7 @@ def _sliders(solution: Solution, path: Path) -> list[Slider]:
     layers = grid.doubtable(path)
     if solution.origin.pooled:
         layers = LAYERS[1] not in given, LAYERS[1] in given
-    strengths = (FINE, MEDIUM, COARSE)[all(layers) + path.costly]
+    strengths = (FINE, MEDIUM, COARSE)[all(layers) + (path.costly or path.problem.constrained)]
     return [
         Slider.around(
             name,
