@@ -126,8 +126,6 @@ def test_the_summary_and_the_plot(solved):
     robust, bayes = solved["search"].plot("value").axes[0].lines
     assert (robust.get_ydata()[0], bayes.get_ydata()[0]) == approx((122.12635, 151.54137))
     plt.close("all")
-    with pytest.raises(kn.InputError, match="no HTML report"):
-        solved["machine"].report("page.html")
 
 
 STATES = {
@@ -179,8 +177,8 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     (tmp_path / "rows.csv").write_text("id,condition\n1,broken\n2,worn\n")
     assert main(["decide", "policy.json", "rows.csv", "--output", "out.csv"]) == 0
     assert pd.read_csv("out.csv")["action"].tolist() == ["repair", "run"]
-    assert main(["solve", "machine.py", "--report", "page.html"]) == 2
-    assert "--report does not apply to a Sequential" in capsys.readouterr().err
+    assert main(["solve", "machine.py", "--report", "page.html"]) == 0
+    assert "Start with run, and then" in (tmp_path / "page.html").read_text("utf-8")
     (tmp_path / "bandit.py").write_text(script.format("bandit"))
     assert main(["solve", "bandit.py", "--save", "policy.json"]) == 0
     (tmp_path / "rows.csv").write_text("period,belief[0.25],belief[0.75]\n1,.25,.75\n3,.9,.1\n")

@@ -225,9 +225,13 @@ def doubtable(path: Path) -> tuple[bool, bool]:
 
 
 def ladder(path: Path, layer: int, count: int) -> list[Doubt | None]:
-    """Trust, and then KL doubts that move the utility by up to a few standard deviations."""
+    return rungs(path.scales[layer], count) if count else [None]
+
+
+def rungs(scale: float, count: int) -> list[Doubt | None]:
+    """Trust, and then KL doubts that move the utility by up to a few times its `scale`."""
     steps = np.geomspace(0.1, 3, count) if count > 10 else np.geomspace(0.15, 1.5, count)
-    return [None, *(KL(xi=float(f"{path.scales[layer] / step:.2g}")) for step in steps)]
+    return [None, *(KL(xi=float(f"{scale / step:.2g}")) for step in steps)]
 
 
 def default_grid(path: Path) -> tuple[list[Doubt | None], list[Doubt | None]]:

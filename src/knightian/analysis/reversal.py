@@ -126,6 +126,11 @@ def nearest_reversal(
     """
     family = family_of(divergence)
     job = Job.checked(_pure(problem), None, None, tolerance, max_draws, seed, client)
+    return find_reversal(job, family)
+
+
+def find_reversal(job: Job, family: Doubt) -> Reversal | None:
+    job = replace(job, problem=_pure(job.problem), ambiguity=None, misspecification=None)
     with job.workers.session():
         _check(job)
         keep(job)

@@ -54,11 +54,8 @@ class TippingPoint:
     def radius(self) -> float | None:
         """The least radius that changes the decision, or `None` if none does. A ball gives each
         decision its own ξ, so this is not the divergence of the worst case at `xi`."""
-        path = self._search.path
-        with path.job.workers.session():
-            search = _Search(path, self.layer, self._search.family, ball=True)
-            found = search.run()
-        return None if found is None else search.doubt(found[0]).radius
+        found = find_tipping_ball(self._search.path, self.layer, self._search.family)
+        return None if found is None else found[0].radius
 
     @property
     def decision(self) -> dict[Any, Any]:
@@ -72,6 +69,10 @@ class TippingPoint:
             key if len(key) > 1 else key[0]: policy.space.present(action)
             for key, action in zip(keys, policy.table, strict=True)
         }
+
+    @property
+    def problem(self) -> Problem:
+        return self._search.path.problem
 
     @property
     def bayes_policy(self) -> Policy:
@@ -135,6 +136,14 @@ def find_tipping_point(path: Path, layer: str, family: Doubt) -> TippingPoint | 
         search = _Search(path, layer, family, ball=False)
         found = search.run()
     return None if found is None else TippingPoint(layer, *found, search)
+
+
+def find_tipping_ball(path: Path, layer: str, family: Doubt) -> tuple[Doubt, Policy] | None:
+    """The least ball that changes the decision, and the rule that takes over."""
+    with path.job.workers.session():
+        search = _Search(path, layer, family, ball=True)
+        found = search.run()
+    return None if found is None else (search.doubt(found[0]), found[1])
 
 
 class _Search:

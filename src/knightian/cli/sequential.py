@@ -9,7 +9,7 @@ import numpy as np
 
 from knightian import verbs
 from knightian.backend import Array
-from knightian.cli.output import _plain
+from knightian.cli.output import _plain, write_files
 from knightian.doubts import Doubt
 from knightian.errors import InputError
 from knightian.model.actions import Choice
@@ -29,15 +29,14 @@ def solve(
     problem: Sequential, doubts: tuple[Doubt | None, Doubt | None], options: Namespace
 ) -> str:
     """Write the files that were asked for, and give the text to print."""
-    for name in ("report", "scheduler", "max_draws"):
+    for name in ("scheduler", "max_draws"):
         if getattr(options, name) is not None:
             raise InputError(
                 f"--{name.replace('_', '-')} does not apply to a Sequential. Leave it out."
             )
     solution = verbs.solve(problem, *doubts, tolerance=options.tolerance)
     text = _as_json(solution) if options.json else str(solution)
-    if options.save is not None:
-        solution.save(options.save)
+    write_files(solution, options)
     return text
 
 

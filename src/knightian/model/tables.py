@@ -1,7 +1,7 @@
 """Payoff tables and sensitivity analyses as the arguments of an ordinary problem."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -16,6 +16,7 @@ from knightian.model.finite import Joined, as_array
 from knightian.model.functions import Function
 from knightian.model.laws import Table
 from knightian.model.variables import Variable
+from knightian.model.words import Words
 
 # A few models are rivals that the user has listed. So many, with no prior, are a sample.
 _MANY_MODELS = 20
@@ -23,7 +24,7 @@ _MANY_MODELS = 20
 
 @dataclass(frozen=True)
 class Origin:
-    """What a result must say of a problem that came from a table.
+    """What a result must say of a problem: its own words, and the table that it came from.
 
     Attributes:
         sign: −1 if the payoffs are losses, so that results are turned back to the table's sign.
@@ -38,6 +39,7 @@ class Origin:
     psa: Any = None
     wtp: float | None = None
     wtps: tuple[float, ...] = ()
+    words: Words = field(default_factory=Words)
 
 
 def from_payoffs(

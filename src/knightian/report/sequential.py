@@ -13,7 +13,9 @@ from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
 from knightian.sequential.solution import SequentialSolution
 
-_MOST_STATES, _MOST_ACTIONS, _MOST_VARIABLES = 16, 3, 2
+# Up to this many discrete states are all listed.
+MOST_STATES = 2000
+_MOST_VARIABLES = 2
 
 
 def bayes_of(solution: SequentialSolution) -> SequentialSolution | None:
@@ -24,21 +26,21 @@ def bayes_of(solution: SequentialSolution) -> SequentialSolution | None:
         return None
 
 
-def _cells(values: Array) -> list[str]:
+def cells(values: Array) -> list[str]:
     return aligned(values.tolist()) if values.dtype.kind == "f" else list(map(label, values))
 
 
-def _table(columns: list[tuple[str, list[str]]]) -> Table:
-    titles, cells = zip(*columns, strict=True)
-    return Table(list(map(label, titles)), list(zip(*cells, strict=True)))
+def table(columns: list[tuple[str, list[str]]]) -> Table:
+    titles, texts = zip(*columns, strict=True)
+    return Table(list(map(label, titles)), list(zip(*texts, strict=True)))
 
 
-def _where(solution: SequentialSolution, situations: Array) -> list[tuple[str, list[str]]]:
+def where(solution: SequentialSolution, situations: Array) -> list[tuple[str, list[str]]]:
     found = situation_columns(solution.states, solution.models, situations)
     # The chances sum to 1, so the last tells all of two, and it is the one that is varied.
     titles = list(found)
     del titles[solution.states.size : -1 if solution.models.learns else None]
-    return [(title, _cells(found[title])) for title in titles] or [("state", ["any"])]
+    return [(title, cells(found[title])) for title in titles] or [("state", ["any"])]
 
 
 def summarise(solution: SequentialSolution) -> Iterator[Block]:
@@ -60,7 +62,7 @@ def summarise(solution: SequentialSolution) -> Iterator[Block]:
     adversary = f"The doubt is {' and '.join(held)}, and the adversary chooses afresh each period."
     if text := start + adversary * (not solution.trusting):
         yield Paragraph(text.strip())
-    situations, complete = showing.telling(solution, _MOST_STATES)
+    situations, complete = showing.telling(solution, MOST_STATES)
     yield from _policy(solution, bayes, situations)
     if not complete:
         yield Paragraph("These vary the start one part at a time. to_frame() has more states.")
@@ -77,12 +79,12 @@ def _policy(
     chosen = solution.chosen(situations)
     rival = bayes.chosen(situations) if bayes and solution.optimised else None
     theirs = scalars(solution.space, rival.actions) if rival else {}
-    columns = _where(solution, situations)
-    for title, own in list(scalars(solution.space, chosen.actions).items())[:_MOST_ACTIONS]:
-        both = _cells(np.concatenate([own, theirs[title]]) if rival else own)
+    columns = where(solution, situations)
+    for title, own in scalars(solution.space, chosen.actions).items():
+        both = cells(np.concatenate([own, theirs[title]]) if rival else own)
         columns += [(title, both[: len(own)]), ("Bayes", both[len(own) :])][: 1 + bool(rival)]
     columns.append(("value", aligned(chosen.values.tolist(), digits=5)))
-    yield _table(columns)
+    yield table(columns)
 
 
 def _worst_case(solution: SequentialSolution, situations: Array) -> Iterator[Block]:
@@ -92,8 +94,8 @@ def _worst_case(solution: SequentialSolution, situations: Array) -> Iterator[Blo
     if not shifts:
         yield Paragraph("In these states the policy leaves the adversary nothing to move.")
         return
-    columns = _where(solution, situations)
+    columns = where(solution, situations)
     for shift in shifts:
         both = aligned(np.r_[shift.baseline, shift.worst].round(12).tolist(), digits=3)
         columns += [(shift.title, both[: len(situations)]), ("worst", both[len(situations) :])]
-    yield _table(columns)
+    yield table(columns)

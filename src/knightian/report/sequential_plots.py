@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from knightian.analysis.path import LAYERS
 from knightian.analysis.sequential import SequentialFrontier
 from knightian.backend import Array
-from knightian.model.signals import is_label
-from knightian.report import phrases
-from knightian.report.canvas import BASELINE, WORST, canvas, category, chosen_kinds, named
+from knightian.report import phrases, subjects
+from knightian.report.canvas import canvas, chosen_kinds
+from knightian.report.drawing import draw
+from knightian.report.pictures import DASHES, Lines, Series, category
 from knightian.report.sequential import bayes_of
+from knightian.report.text import label
 from knightian.results.decisions import scalars
 from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
@@ -33,51 +34,45 @@ def _line(solution: SequentialSolution) -> tuple[Array, str, Array]:
     return lines[j], *columns[j if j < solution.states.size else -1]
 
 
-def _draw(axes: Any, x: Array, series: Sequence[tuple[str, Array]], colours: Sequence[str]) -> None:
-    """Lines over x. Labels on either axis are spaced evenly, in the order that they come."""
-    heights = np.concatenate([own for _, own in series])
-    if is_label(heights) or heights.dtype.kind == "b":
-        heights, labels = pd.factorize(np.array(list(map(named, heights)), object))
-        axes.set_yticks(range(len(labels)), labels)
-    if is_label(x) or x.dtype.kind == "b":
-        step = 1 + len(x) // 8
-        axes.set_xticks(range(len(x))[::step], [named(own, 12) for own in x[::step]])
-        x = np.arange(len(x))
-    marker = "o" if len(x) < _POINTS // 2 else ""
-    for i, own in enumerate(np.split(heights.astype(float), len(series))):
-        style = {"color": colours[i], "ls": "--" if colours[i] == BASELINE else "-", "ms": 4}
-        axes.plot(
-            x, np.where(np.isfinite(own), own, np.nan), marker=marker, label=series[i][0], **style
-        )
-    if len(series) > 1:
-        axes.legend()
+def panels(
+    solution: SequentialSolution,
+    bayes: SequentialSolution | None,
+    kinds: Sequence[str],
+    names: Sequence[str],
+) -> list[Lines]:
+    """The pictures of these kinds, for a figure or a page. `names` are the two policies'."""
+    situations, title, x = _line(solution)
+    chosen = [own.chosen(situations) for own in (solution, bayes) if own is not None]
+    style = "points" if len(x) < _POINTS // 2 else "curve"
+
+    def panel(heading: str, up: str, x: Array, names: Sequence[str], values: Any) -> Lines:
+        series = subjects.pair(names[: len(values)], values)
+        return subjects.over(heading, title, x, up, series, style)
+
+    found = []
+    if "policy" in kinds:
+        actions = [scalars(solution.space, own.actions) for own in chosen]
+        for part in list(actions[0])[:_MOST_ACTIONS]:
+            found.append(panel("Policy", part, x, names, [own[part] for own in actions]))
+    if "value" in kinds:
+        found.append(panel("Value", "value", x, names, [own.values for own in chosen]))
+    if "worst case" in kinds and (alive := chosen[0].values > -np.inf).any():
+        for shift in showing.shifts(solution, situations[alive])[:1]:
+            worlds, means = (subjects.FEARED, subjects.MODEL), [shift.worst, shift.baseline]
+            found.append(panel("Worst case", shift.title, x[alive], worlds, means))
+    return found
 
 
 def sequential_figure(solution: SequentialSolution, kind: str | None) -> Any:
     solution.with_model("plot")
     kinds = chosen_kinds("policy" if kind == "rule" else kind, ["policy", "value", "worst case"])
-    situations, title, x = _line(solution)
     bayes = bayes_of(solution)
     name = "robust" if solution.optimised and bayes else "policy"
-    choices = [(name, solution.chosen(situations))]
-    choices += [("Bayes", bayes.chosen(situations))] if bayes else []
-    panels: list[tuple[str, str, Array, list[tuple[str, Array]]]] = []
-    if "policy" in kinds:
-        actions = [(name, scalars(solution.space, own.actions)) for name, own in choices]
-        for part in list(actions[0][1])[:_MOST_ACTIONS]:
-            panels.append(("Policy", part, x, [(name, own[part]) for name, own in actions]))
-    if "value" in kinds:
-        panels.append(("Value", "value", x, [(name, own.values) for name, own in choices]))
-    if "worst case" in kinds and (alive := choices[0][1].values > -np.inf).any():
-        for shift in showing.shifts(solution, situations[alive])[:1]:
-            pair = [("worst case", shift.worst), ("baseline", shift.baseline)]
-            panels.append(("Worst case", shift.title, x[alive], pair))
-    with canvas(4.2 * max(len(panels), 1), 3.4) as figure:
-        for i, (heading, quantity, places, series) in enumerate(panels, start=1):
-            axes = figure.add_subplot(1, len(panels), i)
-            _draw(axes, places, series, [WORST, BASELINE])
-            axes.set(title=heading, xlabel=named(title), ylabel=named(quantity, 40))
-        if not panels:
+    pictures = panels(solution, bayes, kinds, (name, "Bayes"))
+    with canvas(4.2 * max(len(pictures), 1), 3.4) as figure:
+        for i, picture in enumerate(pictures, start=1):
+            draw(figure.add_subplot(1, len(pictures), i), picture)
+        if not pictures:
             figure.text(0.5, 0.5, f"This solution has no {kind} to show.", ha="center")
     return figure
 
@@ -99,14 +94,18 @@ def frontier_figure(frontier: SequentialFrontier, kind: str | None) -> Any:
     shown = actions[:: 1 + len(actions) // _MOST_LINES]
     rivals = [f"{LAYERS[1 - layer]} {own}" for own in others]
     series = {
-        "decision": [(named(own, 40), rows(own)[0]) for own in shown],
+        "decision": [(label(own), rows(own)[0]) for own in shown],
         "value": list(zip(rivals, rows("value"), strict=True)),
         "tradeoff": [(own, rows(own)[0]) for own in ("premium", "protection") if own in frame],
     }
     kinds = [own for own in kinds if series[own]]
     with canvas(4.6 * max(len(kinds), 1), 3.6) as figure:
         for i, own in enumerate(kinds, start=1):
-            axes = figure.add_subplot(1, len(kinds), i)
-            _draw(axes, x, series[own], list(map(category, range(len(series[own])))))
-            axes.set(title=own.capitalize(), xlabel=f"{LAYERS[layer]} {unit}".strip())
+            lines = [
+                Series(name, category(k), values, dashes=DASHES[k % len(DASHES)])
+                for k, (name, values) in enumerate(series[own])
+            ]
+            across = f"{LAYERS[layer]} {unit}".strip()
+            picture = subjects.over(own.capitalize(), across, x, "", lines, "curve")
+            draw(figure.add_subplot(1, len(kinds), i), picture)
     return figure

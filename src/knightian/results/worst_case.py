@@ -279,16 +279,15 @@ class WorstCase:
         size = sum(pilot[name][:1].size for name in names)
         sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
         means = self._means([name for name in names if not is_label(pilot[name])])
-        psa = self._problem.origin.psa
+        psa, words = self._problem.origin.psa, self._problem.origin.words
         found: dict[str, list[Marginal]] = {name: [] for name in names}
         for name in names:
             kind = self._census.kind(name)
             meaning = "net benefit of " * bool(psa and name in psa.costs)
             for j, (part, values) in enumerate(self._parts(name, sample.columns[name])):
                 own = means[name].reshape(2, -1)[:, j] if name in means else None
-                found[name].append(
-                    Marginal(part, meaning + part, layer, *tally(values, sample), kind, own)
-                )
+                title = meaning + words.title(name, part.removeprefix(name)[1:-1])
+                found[name].append(Marginal(part, title, layer, *tally(values, sample), kind, own))
         return found
 
     def _parts(self, name: str, values: Array) -> Iterator[tuple[str, Array]]:

@@ -225,8 +225,12 @@ class SequentialSolution:
         figure: Figure = sequential_figure(self, kind)
         return figure
 
-    def report(self, path: str | os.PathLike[str], title: str | None = None) -> NoReturn:
-        raise InputError("A Sequential has no HTML report. Use print(solution) or solution.plot().")
+    def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
+        """Write one HTML file that needs no network: the policy beside Bayes's and the worst case
+        in each state, with sliders for the doubts. That solves again for each of their stops."""
+        from knightian.report.sequential_page import write_report
+
+        write_report(self, path, title)
 
     def __str__(self) -> str:
         if self.summary is not None:
