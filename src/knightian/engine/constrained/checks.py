@@ -11,18 +11,20 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import KL
 from knightian.engine.constrained import derived, scenarios
+from knightian.engine.constrained.ends import Ends
 from knightian.engine.job import Job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
-from knightian.labels import arranged, as_labelled, numbers_rows
+from knightian.integration.support import FAR, Support
 from knightian.memo import Memo, Slot
-from knightian.model.constraints import Always, Expected, Limit, title
+from knightian.model.constraints import Expected, Limit
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.policies import Policy
 from knightian.model.scenarios import item
+from knightian.model.stages import Staged
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
-from knightian.results.marginals import parts
+from knightian.solvers.constrained.measures import CHANCE_ROUNDING
 from knightian.solvers.constrained.scenariowise import evened
 from knightian.trace.graph import Node
 from knightian.trace.margins import is_truth
@@ -33,10 +35,11 @@ _MET = 3e-8
 _NUDGE = 1e-6
 # No action counts as smaller than this share of the largest.
 _BESIDE = 1e-3
+# A recourse misses a bound without end if it misses by this many times more, that many times
+# further out.
+_GROWING, _FURTHER = 1.5, 1e3
 # With whole numbers, a strict comparison must hold by this much.
 _STRICT = 1e-6
-# A sum of chances may be off by this much.
-CHANCE_ROUNDING = 1e-12
 
 # A check's jobs, for each row or for all; and its function, points and margins.
 _JOBS, _FUNCTIONS = Slot[int | None, Job](), Slot[None, Function]()
@@ -65,6 +68,8 @@ class Check:
     sign: Array
     bound: Array
     equal: Array
+    # The chance of 1 whose event has this function as its margin.
+    stands_for: "Check | None" = None
     # What has been worked out, which copies with other bounds share.
     memo: Memo = field(default_factory=Memo)
 
@@ -100,6 +105,17 @@ class Check:
 
     def eased(self, row: int, amount: float) -> "Check":
         return replace(self, bound=self.bound - amount * (np.arange(len(self.bound)) == row))
+
+    def part(self, rows: Array) -> "Check":
+        """Only these rows."""
+        each = {name: getattr(self, name)[rows] for name in ("element", "sign", "bound", "equal")}
+        return replace(self, memo=Memo(), **each)
+
+    def turned(self, rows: Array) -> "Check":
+        """With no equalities, and with these rows as bounds on the other side."""
+        sign = np.where(rows, -1, 1)
+        each = {"sign": sign * self.sign, "bound": sign * self.bound, "equal": 0 * sign > 0}
+        return replace(self, memo=Memo(), **each)
 
 
 class Everywhere(Check):
@@ -145,17 +161,16 @@ class Everywhere(Check):
             known[None] = scenarios.flattened(job, plan).possible
         return known[None]
 
-    def _searched(self, policy: Policy, recourse: bool) -> list[Columns]:
-        """Scenarios beyond those points in which the decision does worst."""
-        job = self.carrier
-        if job.recipe.exact or not self.variables:
-            return []
+    def levels(self, policy: Policy, columns: Columns) -> Array:
+        """Each row in each of these scenarios."""
+        return self._each(policy.actions(columns, 1), columns)
 
-        def slack(columns: Columns) -> Array:
-            return self._slack(self._each(policy.actions(columns, 1), columns))
-
-        found = [scenarios.at_ends(job, policy, slack, not recourse)]
-        if not recourse and not job.sampled:
+    def _searched(self, policy: Policy) -> list[Columns]:
+        """Scenarios beyond those points in which a decision with no recourse does worst."""
+        job, ends, found = self.carrier, Ends(self.carrier, policy), []
+        if ends.exist:
+            found.append(ends.at(ends.tightest(lambda own: self._slack(self.levels(policy, own)))))
+        if not job.sampled:
             # With no trust at all, quadrature closes in on a worst point inside the support.
             function = derived.tightest(self.function, self.picks, self.bound)
             doubts = (KL(xi=0) if layer else None for layer in job.problem.layers.both)
@@ -165,12 +180,61 @@ class Everywhere(Check):
                 found.append(scenarios.flattened(own, plan).possible)
         return [own for own in found if own]
 
-    def read(self, policy: Policy) -> Reading:
-        recourse = getattr(policy, "recourse", None) is not None
-        if self.variables or any(map(self.job.problem.sees, self.actions)):
-            columns = scenarios.joined([self.points(policy), *self._searched(policy, recourse)])
-        else:
-            columns = scenarios.rows_of(self.job.recipe.census.pilot, slice(1))
+    def at_ends(self, policy: Policy, points: Columns) -> Reading | None:
+        """How a decision with a recourse stands at the ends, which lie beyond these points. A level
+        is −∞ if it falls without end."""
+        if not (ends := Ends(self.carrier, policy)).exist:
+            return None
+        reach = ends.reach(points)
+        held = policy.actions(scenarios.rows_of(self.job.recipe.census.pilot, slice(1)), 1)
+
+        def pressure(columns: Columns) -> Array:
+            """A recourse hides a variable's push on a row until it can give way no more."""
+            own = self._each(held, columns)
+            own = np.vstack([own, own.sum(0), -own[self.equal], -own[self.equal].sum(0)])
+            return np.vstack([own, self._slack(self.levels(policy, columns))])
+
+        rows = ends.corners()
+        rows = rows if len(rows) > 1 else ends.tightest(pressure, reach or FAR)
+        if not (columns := ends.at(rows, reach or FAR)):
+            return None
+        near = self._among(policy, columns)
+        if reach is None or not (broken := self.broken(near)).any():
+            return near
+        far = self._among(policy, ends.at(rows, _FURTHER * reach) or columns)
+        endless = broken & (self.shortfalls(far) > _GROWING * self.shortfalls(near))
+        return near._replace(levels=np.where(endless, -np.inf, near.levels))
+
+    def read(self, policy: Policy, fitted: Columns | None = None) -> Reading:
+        """`fitted` are the scenarios of a fit, which a recourse must outlast."""
+        if not self.variables and not any(map(self.job.problem.sees, self.actions)):
+            return self._among(policy, scenarios.rows_of(self.job.recipe.census.pilot, slice(1)))
+        points, recourse = self.points(policy), getattr(policy, "recourse", None)
+        if self.carrier.recipe.exact:
+            return self._among(policy, points)
+        if recourse is None or self.actions.isdisjoint(recourse.actions):
+            earlier = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
+            beyond = self._searched(earlier) if self.variables else []
+            return self._among(earlier, scenarios.joined([points, *beyond]))
+        known = (
+            points
+            if fitted is None
+            else scenarios.joined([{k: points[k] for k in points if k in fitted}, fitted])
+        )
+        ends = self.at_ends(policy, known)
+        if ends is not None and (ends.levels == -np.inf).any():
+            return ends
+        inside = self._among(policy, points)
+        if ends is None:
+            return inside
+        both = scenarios.joined([inside.where, ends.where])
+        outer = self.shortfalls(ends) > self.shortfalls(inside)
+        where = scenarios.rows_of(both, np.arange(len(outer)) + outer * len(outer))
+        return Reading(
+            *(np.where(outer, *own) for own in zip(ends[:3], inside[:3], strict=True)), where
+        )
+
+    def _among(self, policy: Policy, columns: Columns) -> Reading:
         actions = policy.actions(columns, 1)
         each = self._each(actions, columns)
         worst = self._slack(each).argmin(1)
@@ -220,13 +284,20 @@ class OnAverage(Check):
 
     @cached_property
     def _graph(self) -> Node | None:
-        return derived.graph_of(self.function, _example(self.job, relaxed=True))
+        return derived.graph_of(self.function, example_of(self.job, relaxed=True))
 
     @cached_property
     def is_chance(self) -> bool:
         if self._graph is not None:
             return is_truth(self._graph)
-        return np.asarray(_plainly(self.job, self.function)).dtype == bool
+        return np.asarray(plainly(self.job, self.function)).dtype == bool
+
+    @property
+    def draws(self) -> int:
+        """How many draws the function's variables rest on, or 0 if on none."""
+        job = self.row_job(0)
+        sources = Support(job.problem, job.recipe.census).ancestors(self.variables)
+        return min((job.recipe.census.entries[v].width for v in sources if v.drawn), default=0)
 
     def margin(self, row: int) -> Function | None:
         """For a chance that must be high, by how much its event holds, and for one that must be
@@ -270,7 +341,7 @@ class OnAverage(Check):
         return Reading(levels, allowed + np.where(self.equal, errors, 0), errors, {})
 
 
-def _example(job: Job, relaxed: bool = False) -> Columns:
+def example_of(job: Job, relaxed: bool = False) -> Columns:
     """One ordinary scenario, with the actions at their centre."""
     space, pilot = job.problem.payoff.space, job.recipe.census.pilot
     actions = {
@@ -282,76 +353,9 @@ def _example(job: Job, relaxed: bool = False) -> Columns:
     return scenarios.rows_of(pilot, slice(1)) | actions
 
 
-def _plainly(job: Job, function: Function) -> Any:
-    example = _example(job)
+def plainly(job: Job, function: Function) -> Any:
+    example = example_of(job)
     return function.one({name: item(example[name][0]) for name in function.names}, True)
-
-
-def _labels(job: Job, limit: Limit, result: Any, shape: tuple[int, ...]) -> Sequence[Any]:
-    """The result's own labels, or those of an argument of its shape, or else a bound's."""
-    if hasattr(result, "axes"):
-        return [None if numbers_rows(axis) else tuple(axis) for axis in result.axes]
-    problem, names = job.problem, limit.function.names
-    bounds = map(as_labelled, (limit.constraint.low, limit.constraint.high))
-    given = [list(map(tuple, own.axes)) for own in bounds if own is not None and own.shape == shape]
-    known = [problem.actions[name].axes for name in names if name in problem.actions]
-    known += [tuple(own for _, own in problem.layers.axes.get(name, ())) for name in names]
-    for axes in known:
-        fits = tuple(len(own or ()) for own in axes) == shape
-        if fits and all(not set(own[-1]).isdisjoint(axes[-1] or ()) for own in given):
-            return axes
-    return given[0] if given else ()
-
-
-def _check(job: Job, limit: Limit) -> Check:
-    constraint, result = limit.constraint, _plainly(job, limit.function)
-    shape = limit.function.numbers(_example(job), 1).shape[1:]
-    if 0 in shape:
-        raise InputError(f"{title(limit.name)} returns no numbers at all.")
-    labels = _labels(job, limit, result, shape)
-    ends = []
-    for side, open_ in (("low", -np.inf), ("high", np.inf)):
-        bound = open_ if getattr(constraint, side) is None else getattr(constraint, side)
-        own = np.asarray(arranged(bound, labels, f"the {side} of {limit.name}"), float)
-        try:
-            ends.append(np.broadcast_to(own, shape or (1,)).ravel())
-        except ValueError:
-            raise InputError(
-                f"{title(limit.name)} returns the shape {shape}, but its {side}= has {own.shape}."
-            ) from None
-    low, high = ends
-    if ((low > high) | (low == np.inf) | (high == -np.inf)).any():
-        raise InputError(f"{title(limit.name)} cannot be met: its low= is above its high=.")
-    titles = [name for name, _ in parts(limit.name, np.empty((1, *shape)), labels)]
-    always = isinstance(constraint, Always)
-    # An adversary pushes each side its own way, so under doubt two equal bounds stay two rows.
-    doubts = (getattr(constraint, name, None) for name in ("ambiguity", "misspecification"))
-    equal = (low == high) & all(getattr(own, "trusting", not own) for own in doubts)
-    lows, highs = np.flatnonzero(low > -np.inf), np.flatnonzero((high < np.inf) & ~equal)
-    element, sign = np.r_[lows, highs], np.repeat([1.0, -1.0], [len(lows), len(highs)])
-    bound = np.r_[low[lows], -high[highs]]
-    check = (Everywhere if always else OnAverage)(
-        job, limit, titles, element, sign, bound, equal[element]
-    )
-    if isinstance(check, OnAverage) and len(bound):
-        _refuse_unusable(check)
-    return check
-
-
-def _refuse_unusable(check: OnAverage) -> None:
-    try:
-        check.row_job(0).recipe  # noqa: B018
-    except InputError as error:
-        raise InputError(f"In {title(check.limit.name).lower()}: {error}") from None
-    if check.is_chance and (check.bound + (check.sign < 0) > 1).any():
-        raise InputError(
-            f"{title(check.limit.name)} returns a truth value, so its bounds are chances and must "
-            "lie between 0 and 1."
-        )
-
-
-def checks_of(job: Job) -> list[Check]:
-    return [check for limit in job.problem.limits if len((check := _check(job, limit)).bound)]
 
 
 def meets(checks: Sequence[Check], policy: Policy) -> bool:

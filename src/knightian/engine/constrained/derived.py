@@ -52,8 +52,22 @@ def _blurred(call: Callable[..., Any], width: float, /, **values: Any) -> Any:
     return np.tanh(call(**values) / (2 * width))
 
 
+def _unlabelled(call: Callable[..., Any], axes: Sequence[Any], /, **values: Any) -> Any:
+    result = call(**values)
+    if len(axes) == 1:
+        entries = [result[label] for label in axes[0]] if axes[0].is_unique else list(result)
+    else:
+        entries = result.to_numpy().tolist()
+    return Symbol(node_of(entries)) if is_symbolic(entries) else np.array(entries)
+
+
 def _nothing(**values: Any) -> float:
     return 0.0
+
+
+def unlabelled(function: Function, axes: Sequence[Any]) -> Function:
+    """A result that is a mapping, a Series or a frame with these axes, as a plain array."""
+    return _derived(function, partial(_unlabelled, function.call, axes))
 
 
 def every(function: Function) -> Function:

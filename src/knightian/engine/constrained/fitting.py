@@ -1,9 +1,10 @@
 """The best feasible rule on fixed points: builds the program, and reads its answer back."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
@@ -11,22 +12,26 @@ from knightian.backend import Array
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.arrangement import Arrangement, combinations, first_guess
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
+from knightian.engine.constrained.demands import Averaged, Demand
+from knightian.engine.constrained.guiding import guide_of
 from knightian.engine.constrained.layout import Layout, staged
-from knightian.engine.constrained.recourse import Guide, Solved, source_of
-from knightian.engine.constrained.scenarios import Flat, Reader
+from knightian.engine.constrained.prices import prices_of
+from knightian.engine.constrained.recourse import Solved, filled, source_of
+from knightian.engine.constrained.scenarios import Reader
 from knightian.integration.plan import Plan
-from knightian.model.functions import Columns, Function
+from knightian.model.functions import Columns
 from knightian.model.policies import Policy
 from knightian.model.stages import Staged, places
-from knightian.objective.objective import Objective
-from knightian.solvers.constrained import chances, integers, interior, starts
+from knightian.solvers.constrained import chances, interior
 from knightian.solvers.constrained.deadline import Deadline
-from knightian.solvers.constrained.interior import FINE, MET, Precision, Reached
+from knightian.solvers.constrained.finish import MET, Reached
+from knightian.solvers.constrained.interior import FINE, Precision
 from knightian.solvers.constrained.measures import Expectation, Quantile
 from knightian.solvers.constrained.nested import AfterRecourse
 from knightian.solvers.constrained.program import Part, Program
 from knightian.solvers.constrained.scenariowise import evened
-from knightian.solvers.constrained.terms import Affine
+from knightian.solvers.constrained.search import ROUGH, search
+from knightian.solvers.constrained.terms import Affine, Term
 
 # The earlier actions need no more than this where the recourse is solved anew for them.
 _NESTED = Precision(last=1e-8)
@@ -34,43 +39,13 @@ _NESTED = Precision(last=1e-8)
 # them, and only its end on all.
 _MANY, _FEW = 4096, 512
 _NESTED_MANY = Precision(first=1e-4, last=1e-6, centred=1.0)
-# The last rounding of a solve that only gives another its start.
-_ROUGH = 1e-4
 # Beyond this many numbers in a pass, the last digits are not worth their cost.
 _LARGE, _COARSE = 1e5, Precision(last=1e-8)
 # Whole numbers beside a recourse are solved with all of it in one program up to this size.
 _MOST_EXTENSIVE = 20_000
-# A price below this, in the sizes of its row and of the utility, is only the barrier's.
-_SLACK = 1e-7
-
-
-class Averaged(NamedTuple):
-    """A function whose mean or quantile counts, with its scenarios. `objective` has its doubts."""
-
-    function: Function
-    flat: Flat
-    objective: Objective
-
-    def expectation(self) -> Expectation:
-        return Expectation(self.objective, *self.flat[1:])
-
-
-class Demand(NamedTuple):
-    """A check, or one row of an `Expected` one, on the scenarios that it is to be fitted on.
-
-    Attributes:
-        blur: for a chance, the share of its margin's spread over which the step is smoothed.
-        atoms: whether that chance is a sum over finitely many scenarios.
-        shift: what the fit's value must exceed the bound by, for the true value to meet it.
-    """
-
-    check: Check
-    columns: Columns
-    row: int = 0
-    averaged: Averaged | None = None
-    blur: float = 0.0
-    atoms: bool = False
-    shift: float = 0.0
+# A scenario that is left with no feasible recourse becomes a cut: a copy of the recourse that must
+# be feasible (Zeng and Zhao). This many are added at a time, up to that many times.
+_CUTS_AT_ONCE, _MOST_CUTTINGS = 3, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +60,8 @@ class Fitted:
     # Whether the program is convex, so that no feasible point has been missed.
     convex: bool
     nearest: Callable[[Check], Policy]
+    # For a demand and an element of it: its size if its price may be one of many, and otherwise 0.
+    wedged: Callable[[int, int], float]
     # If the fit was a hasty one, works out one whose prices and bound are to be used instead.
     sharper: Callable[[], "Fitted"] | None = None
 
@@ -102,6 +79,18 @@ class Fitting:
         # Whether a program that is not convex is searched from afar, and not only from the hint.
         self.afar = True
         self.demands, self.deadline, self.space = demands, deadline, arrangement.working
+        # What the recourse sees in the scenarios that have been found to leave it no room.
+        self.cuts: list[Columns] = []
+        self._readers: dict[int, Reader] = {}
+
+    def cut(self, columns: Columns) -> bool:
+        """Add these scenarios to the cuts. It returns whether any is new."""
+        assert self.arrangement.recourse is not None
+        own = {name: columns[name] for name in self.arrangement.recourse.sees}
+        every = scenarios.joined([*self.cuts, own])
+        known = scenarios.count_of(every) - scenarios.count_of(own)
+        self.cuts.append(own)
+        return bool(scenarios.distinct(every.values())[0].max() >= known)
 
     def _reader(self, own: Averaged) -> Reader:
         return Reader(own.function, self.space, own.flat.columns, own.flat.chances)
@@ -110,41 +99,48 @@ class Fitting:
     def _utility_reader(self) -> Reader:
         return self._reader(self.utility)
 
-    def _read(self, number: int) -> tuple[Reader, Array, Array]:
+    def _read(self, number: int, demand: Demand) -> tuple[Reader, Array, Array]:
         """A demand's reader, its bounds and which are equalities."""
-        known = vars(self).setdefault("_readers", {})
-        if number not in known:
-            demand = self.demands[number]
-            check = demand.check
-            if isinstance(check, Everywhere):
-                own = source_of(check, self.space)
-                reader = Reader(own.function, self.space, demand.columns, picks=own.picks)
-                known[number] = reader, own.bound[:, None], own.equal[:, None]
-            else:
-                assert demand.averaged is not None
-                bound = 0.0 if demand.blur else check.bound[demand.row]
-                known[number] = self._reader(demand.averaged), bound, check.equal[demand.row]
-        found: tuple[Reader, Array, Array] = known[number]
-        return found
+        check, known = demand.check, self._readers.get(number)
+        known = known if known is not None and known.columns is demand.columns else None
+        if isinstance(check, Everywhere):
+            own = source_of(check, self.space)
+            reader = known or Reader(own.function, self.space, demand.columns, picks=own.picks)
+            bound, equal = own.bound[:, None], own.equal[:, None]
+        else:
+            assert demand.averaged is not None
+            reader = known or self._reader(demand.averaged)
+            bound, equal = 0.0 if demand.blur else check.bound[demand.row], check.equal[demand.row]
+        self._readers[number] = reader
+        return reader, bound + demand.shift, equal
 
-    def _part(self, number: int, layout: Layout, choices: Mapping[str, int]) -> Part:
-        demand, (reader, bound, equal) = self.demands[number], self._read(number)
+    def _is_inner(self, demand: Demand) -> bool:
+        """Whether it limits the recourse in each scenario."""
+        return demand.averaged is None and self.arrangement.takes_recourse(demand.check)
+
+    def _part(
+        self, number: int, layout: Layout, choices: Mapping[str, int], inner: Columns | None
+    ) -> Part:
+        """`inner` are the scenarios in which the recourse is limited."""
+        demand = self.demands[number]
+        if inner is not None and self._is_inner(demand):
+            demand = demand._replace(columns=inner)
+        reader, bound, equal = self._read(number, demand)
         check, term = demand.check, reader.term(choices)
         index, mass, crowd = layout.index(demand.columns, check.actions)
         if demand.averaged is None:
-            if (
-                isinstance(term, Affine)
-                and term.matrix.shape[1] == len(index) == 1
-                and not equal.any()
-            ):
-                # Where only the constants differ, the tightest scenario speaks for all.
-                term, crowd = Affine(term.offset.min(1, keepdims=True), term.matrix), np.ones(1)
+            alike = isinstance(term, Affine) and term.matrix.shape[1] == 1 and not equal.any()
+            if alike and (len(index) == 1 or not self._is_inner(demand)):
+                # Where only the constants differ, a cell's tightest scenario speaks for all.
+                first, kind = scenarios.distinct([index])
+                term, bound = cast(Affine, term).least(bound, kind), 0.0
+                index, mass, crowd = index[first], mass[first], np.ones(1)
             elif not check.variables:
                 first = scenarios.distinct([index])[0]
                 index, mass, crowd = index[first], mass[first], np.ones(1)
             return Part(term, index, None, bound, equal, mass, crowd)
         mean = demand.averaged.expectation()
-        part = Part(term, index, mean, bound + demand.shift, equal)
+        part = Part(term, index, mean, bound, equal)
         if demand.blur:
             assert isinstance(check, OnAverage)
             level = check.level(demand.row, check.bound[demand.row])
@@ -161,7 +157,7 @@ class Fitting:
         low, high = self.space.low.copy(), self.space.high.copy()
         chosen = places(self.space, choices)
         low[chosen] = high[chosen] = list(choices.values())
-        if utility.term.nested:
+        if utility.term.nested and layout.known is None:
             low[layout.places[-1]] = high[layout.places[-1]] = 0
         coordinate = layout.everywhere(np.arange(self.space.size))
         return Program(
@@ -191,36 +187,39 @@ class Fitting:
         best = max(fits, key=lambda own: own.reached.rank)
         return replace(best, bound=bound, convex=all(own.convex for own in fits))
 
+    def eased(self, number: int, row: int, amount: float) -> "Fitting":
+        """The same fit with one row of a demand's check eased, to be made near the last one."""
+        check = self.demands[number].check
+        checks = {own: own for own in self.arrangement.checks} | {check: check.eased(row, amount)}
+        other = copy.copy(self)
+        other.arrangement = Arrangement(self.arrangement.job, list(checks.values()))
+        other.demands = [own._replace(check=checks[own.check]) for own in self.demands]
+        other.deadline, other.afar = Deadline(None), False
+        return other
+
     def _may_nest(self) -> bool:
         arrangement, space = self.arrangement, self.arrangement.space
         if arrangement.recourse is None or arrangement.priced:
             return False
         own, columns = places(space, arrangement.recourse.actions), self.utility.flat.columns
         small = scenarios.count_of(columns) * len(own) <= _MOST_EXTENSIVE
-        inner = (own for own in self.demands if arrangement.takes_recourse(own.check))
-        same = all(own.columns is columns for own in inner)
-        return (
-            same
-            and not arrangement.lotteries
-            and not (small and (space.integer & ~space.unordered).any())
+        return not arrangement.lotteries and not (
+            small and (space.integer & ~space.unordered).any()
         )
 
     def _branch(self, choices: Mapping[str, int], hint: Policy | None) -> Fitted:
         if self._may_nest() and (found := self._nested(choices, hint)) is not None:
             return found
-        arrangement, flat, known = self.arrangement, self.utility.flat, None
+        arrangement, flat, known, inner = self.arrangement, self.utility.flat, None, None
         if arrangement.recourse is not None:
-            each = [
-                flat.columns,
-                *(d.columns for d in self.demands if arrangement.takes_recourse(d.check)),
-            ]
-            known = scenarios.joined(
-                [{k: own[k] for k in arrangement.recourse.sees} for own in each]
-            )
+            own = (d.columns for d in self.demands if arrangement.takes_recourse(d.check))
+            each = [flat.columns, *self.cuts, *(d for d in own if d is not flat.columns)]
+            known = scenarios.joined([{k: d[k] for k in arrangement.recourse.sees} for d in each])
+            inner = filled(known, arrangement.derived) if self.cuts else None
         layout = Layout(arrangement, self.plan, flat, known)
         index = layout.index(flat.columns, self.utility.function.names)[0]
         utility = Part(self._utility_reader.term(choices), index, self.utility.expectation())
-        parts = [self._part(i, layout, choices) for i in range(len(self.demands))]
+        parts = [self._part(i, layout, choices, inner) for i in range(len(self.demands))]
         program = self._program(layout, utility, parts, choices)
         numbers = max(map(scenarios.count_of, [flat.columns, *(d.columns for d in self.demands)]))
         precision = _COARSE if numbers * self.space.size > _LARGE else FINE
@@ -231,14 +230,33 @@ class Fitting:
         return (start if hint is None else layout.vector(hint, start)), lengths
 
     def _nested(self, choices: Mapping[str, int], hint: Policy | None) -> Fitted | None:
-        """`None` if the recourse is not concave, or a scenario is left with no feasible one."""
-        arrangement, flat, rule = self.arrangement, self.utility.flat, Solved.of(self.arrangement)
-        layout, terms = Layout(arrangement, self.plan, flat), rule.terms(flat.columns, choices)
-        if not all(term.concave for term in terms):
-            return None
+        """`None` if the recourse is not concave, or cuts do not leave it feasible everywhere."""
+        columns, rule = self.utility.flat.columns, Solved.of(self.arrangement)
+        terms = rule.terms(columns, choices)
+        for _ in range(_MOST_CUTTINGS if all(term.concave for term in terms) else 0):
+            found, violation = self._decomposed(rule, terms, choices, hint)
+            if violation.max() <= MET:
+                return found
+            if not found.reached.feasible:
+                break
+            worst = np.argsort(-violation, kind="stable")[:_CUTS_AT_ONCE]
+            self.cut(scenarios.rows_of(columns, worst[violation[worst] > MET]))
+            hint = found.policy
+        return None
+
+    def _decomposed(
+        self, rule: Solved, terms: list[Term], choices: Mapping[str, int], hint: Policy | None
+    ) -> tuple[Fitted, Array]:
+        """The fit with the cuts in hand, and by how much it leaves each scenario infeasible."""
+        arrangement, flat = self.arrangement, self.utility.flat
+        known = scenarios.joined(self.cuts) if self.cuts else None
+        layout = Layout(arrangement, self.plan, flat, known, cuts=True)
         index = layout.index(flat.columns, [k for g in arrangement.groups for k in g.actions])[0]
-        inner = [arrangement.takes_recourse(demand.check) for demand in self.demands]
-        parts = [None if own else self._part(i, layout, choices) for i, own in enumerate(inner)]
+        inner = layout.known and filled(layout.known, arrangement.derived)
+        parts = [
+            None if self._is_inner(own) and not inner else self._part(i, layout, choices, inner)
+            for i, own in enumerate(self.demands)
+        ]
         own = rule.own[(self.space.high > self.space.low)[rule.own]]
         earlier = np.setdiff1d(np.arange(self.space.size), rule.own)
         (start, lengths), count, precision = self._start(layout, hint), len(flat.chances), _NESTED
@@ -259,7 +277,7 @@ class Fitting:
             rows, measure = self.utility.expectation().thinned(_FEW)
             program, after = posed(rows, measure)
             rough = interior.solve(
-                program, start, lengths, _NESTED_MANY._replace(first=FINE.first, last=_ROUGH)
+                program, start, lengths, _NESTED_MANY._replace(first=FINE.first, last=ROUGH)
             )
             start, lengths, sizes, precision = (
                 rough.z,
@@ -270,15 +288,14 @@ class Fitting:
             actions[:, own] = after.recourse.actions[own].mean(1) / 2
         program, after = posed(np.arange(count), self.utility.expectation())
         found = self._solved(layout, program, parts, start, lengths, precision, after)
-        if after.recourse.judged()[1].max() > MET:
-            return None
+        violation = after.recourse.judged()[1]
         if not hasty:
-            return found
+            return found, violation
         z, end = found.reached.z, Precision(precision.last, precision.last / 10)
         sharper = cache(
             partial(self._solved, layout, program, parts, z, found.reached.lengths, end, after)
         )
-        return replace(found, bound=lambda: sharper().bound(), sharper=sharper)
+        return replace(found, bound=lambda: sharper().bound(), sharper=sharper), violation
 
     def _solved(
         self,
@@ -291,12 +308,14 @@ class Fitting:
         after: AfterRecourse | None = None,
     ) -> Fitted:
         posed = [i for i, part in enumerate(parts) if part is not None]
+        inner = [i for i, own in enumerate(self.demands) if self._is_inner(own)]
         atoms = [place for place, i in enumerate(posed) if self.demands[i].atoms]
-        reached, final, kept = _search(program, atoms, start, lengths, precision, self.afar)
+        reached, final, kept = search(program, atoms, start, lengths, precision, self.afar)
         rule = Solved.of(self.arrangement) if self.arrangement.recourse else None
         prices = [np.zeros(0)] * len(parts)
         for place, i in enumerate(posed if reached.rows else ()):
-            prices[i] = _prices(
+            prices[i] = prices_of(
+                self.demands[i],
                 program.limits[place],
                 final.limits[place],
                 reached.prices[place],
@@ -307,17 +326,18 @@ class Fitting:
             sizes = reached.lengths[program.utility.index[0]]
             if after is not None:
                 weights, sizes = reached.rows[0].weights, after.recourse.lengths
-                for i, own in zip(
-                    (i for i in range(len(parts)) if i not in posed),
-                    after.prices(weights),
-                    strict=True,
-                ):
-                    prices[i] = own.sum(1)
+                for i, own in zip(inner, after.prices(weights), strict=True):
+                    prices[i] = own.sum(1) + (prices[i] if i in posed else 0)
             rule = replace(
                 rule, lengths=None if self.arrangement.lotteries else evened(self.space, sizes)
             )
             if self.arrangement.priced:
-                rule = replace(rule, guide=self._guide(layout, final, reached, kept))
+                rule = replace(
+                    rule,
+                    guide=guide_of(
+                        layout, self.utility, self.demands, chances.Kept(reached, final, kept)
+                    ),
+                )
 
         def policy(z: Array) -> Policy:
             return staged(self.arrangement.space, layout.stages(z), rule)
@@ -329,84 +349,27 @@ class Fitting:
                 for p, own in zip(program.limits, soft, strict=True)
             )
             own = replace(program, limits=tuple(limits))
-            return policy(_search(own, atoms, reached.z, reached.lengths, FINE, False).reached.z)
+            return policy(search(own, atoms, reached.z, reached.lengths, FINE, False).reached.z)
+
+        def wedged(number: int, element: int) -> float:
+            if after is not None and number in inner:
+                return float(after.wedged(reached.rows[0].weights)[inner.index(number)][element])
+            part = final.limits[place := posed.index(number)]
+            return reached.wedged(place, element) * part.sizes.reshape(part.shape)[element].mean()
 
         convex = program.concave
         bound = reached.bound if convex else lambda: None
         found = policy(reached.z)
         if after is not None and isinstance(found, Staged) and reached.feasible:
             self._finish(found, after)
-        return Fitted(found, reached, prices, parts, bound, convex, nearest)
+        return Fitted(found, reached, prices, parts, bound, convex, nearest, wedged)
 
     def _finish(self, policy: Staged, after: AfterRecourse) -> None:
         """The recourse in these scenarios is all but solved, so the rule need not start afresh."""
         rule, columns = policy.recourse, self.utility.flat.columns
-        if isinstance(rule, Solved) and not policy.space.integer[rule.own].any():
+        met = after.recourse.judged()[1].max() <= MET
+        if met and isinstance(rule, Solved) and not policy.space.integer[rule.own].any():
             earlier = replace(policy, recourse=None).actions(columns, 1)
             earlier = np.broadcast_to(earlier, (scenarios.count_of(columns), policy.space.size))
             if (actions := after.finished(earlier)) is not None:
                 rule.remember(columns, earlier, actions)
-
-    def _guide(
-        self, layout: Layout, program: Program, reached: Reached, kept: dict[int, Array]
-    ) -> Guide:
-        """Each scenario's weights in the Lagrangian, as shares of their sum."""
-        assert layout.known is not None
-        count, masses = len(layout.slots[-1]), layout.masses[-1]
-
-        def by_cell(columns: Columns, weights: Array, rows: Array = slice(None)) -> Array:
-            cells = layout.recourse_cells(layout.index(columns, layout.groups[-1].actions)[0])
-            return np.bincount(
-                np.broadcast_to(cells, scenarios.count_of(columns))[rows], weights, count
-            )
-
-        weights = [by_cell(self.utility.flat.columns, reached.rows[0].weights) + _SLACK * masses]
-        functions, total = [], weights[0]
-        for i, demand in enumerate(self.demands):
-            if demand.averaged is not None and self.arrangement.takes_recourse(demand.check):
-                price, own = reached.prices[i], reached.rows[1 + i].weights
-                if i in kept:
-                    weights.append(by_cell(demand.columns, price[: len(kept[i])], kept[i]))
-                else:
-                    weights.append(by_cell(demand.columns, price[0] * own))
-                functions.append(demand.averaged.function)
-                total = (
-                    total
-                    + np.abs(weights[-1])
-                    * program.limits[i].sizes.mean()
-                    / program.utility.sizes[0]
-                )
-        return Guide(
-            layout.known, layout.table(reached.z, -1), functions, np.array(weights) / total
-        )
-
-
-def _search(
-    program: Program,
-    atoms: list[int],
-    start: Array,
-    lengths: Array,
-    precision: Precision,
-    afar: bool,
-) -> chances.Kept:
-    solver = partial(integers.solve, precision=precision)
-    if not afar and not atoms:
-        return chances.Kept(solver(program, start, lengths), program, {})
-    if not atoms:
-        return chances.Kept(starts.best(program, start, lengths, solver), program, {})
-    if not all(chances.is_ordered(program.limits[place]) for place in atoms):
-        rough = partial(interior.solve, precision=precision._replace(last=_ROUGH, centred=1.0))
-        smooth = starts.best(program, start, lengths, rough)
-        start, lengths = smooth.z, smooth.lengths
-    return chances.settled(program, atoms, start, lengths, solver)
-
-
-def _prices(posed: Part, final: Part, prices: Array, z: Array, program: Program) -> Array:
-    """For each bound, over all the scenarios, and for a chance by the chance itself."""
-    sizes = final.sizes.reshape(final.shape).mean(1)
-    prices = prices.reshape(final.shape).sum(1)
-    prices = np.where(np.abs(prices) * sizes > _SLACK * program.utility.sizes[0], prices, 0.0)
-    if isinstance(quantile := posed.measure, Quantile) and prices.any():
-        quantile.calibrate(values := posed.values(z)[0], posed.sizes[0])
-        prices = prices / quantile.reached(values, quantile.level, _SLACK * posed.sizes[0])[1]
-    return prices

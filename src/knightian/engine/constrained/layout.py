@@ -49,10 +49,15 @@ def staged(space: Space, stages: Sequence[Stage], recourse: Recourse | None) -> 
 
 class Layout:
     """With `known` scenarios, the recourse has a cell for each that is distinct. Without, it has
-    one cell that only holds its place."""
+    one cell that only holds its place. `cuts` are scenarios of no integral, and weigh alike."""
 
     def __init__(
-        self, arrangement: Arrangement, plan: Plan, flat: Flat, known: Columns | None = None
+        self,
+        arrangement: Arrangement,
+        plan: Plan,
+        flat: Flat,
+        known: Columns | None = None,
+        cuts: bool = False,
     ) -> None:
         self.arrangement, self.space, self.known = arrangement, arrangement.working, known
         self.groups = list(arrangement.groups)
@@ -72,8 +77,8 @@ class Layout:
                 self.slots[i], self.size = self.size + own, self.size + own.size
         self.chances = [
             np.bincount(self._cell(i, flat.columns), flat.chances, count)
-            if count > 1
-            else np.ones(1)
+            if count > 1 and not (cuts and i == len(self.cells))
+            else np.full(count, 1 / count)
             for i, count in enumerate(counts)
         ]
         self.masses = [np.maximum(own, _LEAST_MASS / len(own)) for own in self.chances]

@@ -28,7 +28,7 @@ from knightian.model.space import Space
 from knightian.model.stages import Recourse, places
 from knightian.model.variables import Variable
 from knightian.solvers.constrained import integers
-from knightian.solvers.constrained.interior import MET
+from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.scenariowise import Floor, Pull, Scenariowise, evened
 from knightian.solvers.constrained.terms import PICK, Term
 
@@ -180,6 +180,11 @@ class Solved(Recourse):
             self._known.terms[key] = self.read(columns, choices)
         return [template.on(columns) for template in self._known.terms[key]]
 
+    def _yields(self, limit: Source) -> bool:
+        """A limit that takes no variable says what the actions can do, and the others what a
+        scenario asks of them."""
+        return not set(limit.function.names) <= {PICK, *self.space.actions}
+
     def program(
         self, terms: list[Term], own: Array, actions: Array, lengths: Array, near: Array = None
     ) -> Scenariowise:
@@ -189,7 +194,7 @@ class Solved(Recourse):
         if self.guide is not None:
             pull = Pull(self.guide.actions[near][:, own].T, _PULL)
         floors = [
-            Floor(term, source.bound[:, None], source.equal[:, None])
+            Floor(term, source.bound[:, None], source.equal[:, None], self._yields(source))
             for term, source in zip(terms[count:], self.limits, strict=True)
         ]
         utility = list(zip(terms, prices, strict=False))
@@ -267,7 +272,12 @@ class _Batch:
         self.violation = np.full(len(actions), np.inf)
 
     def _offer(self, program: Scenariowise, rows: Array = slice(None)) -> None:
+        fresh = program.take(np.arange(len(program.scale)))
         actions, (worth, violation) = program.solved(), program.judged()
+        yields = set(map(self.rule._yields, self.rule.limits))
+        if len(yields) > 1 and len(short := np.flatnonzero(violation > MET)):
+            firm = fresh.yielding(short)
+            actions[short], worth[short] = firm.solved(), firm.judged()[0]
         violation = np.where(violation <= MET, 0, violation)
         known = self.violation[rows]
         better = (violation < known) | ((violation == known) & (worth > self.worth[rows]))

@@ -5,7 +5,6 @@ is carried into the next fit as a shift of its bound, and a scenario that breaks
 the fit.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -15,13 +14,17 @@ from knightian.backend import Array
 from knightian.doubts import Nested
 from knightian.engine import grids, safety, signals
 from knightian.engine.constrained import derived, scenarios
-from knightian.engine.constrained.arrangement import Arrangement, first_guess
+from knightian.engine.constrained.arrangement import Arrangement, first_guess, relaxed
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
-from knightian.engine.constrained.fitting import Averaged, Demand, Fitted, Fitting
+from knightian.engine.constrained.curves import Correction
+from knightian.engine.constrained.demands import Averaged, Demand
+from knightian.engine.constrained.ends import ENDLESS
+from knightian.engine.constrained.fitting import Fitted, Fitting
 from knightian.engine.constrained.layout import seeing
-from knightian.engine.constrained.recourse import filled
+from knightian.engine.constrained.prices import least_prices, prices_by_check
+from knightian.engine.constrained.recourse import Solved, filled
 from knightian.engine.constrained.scenarios import Flat
-from knightian.engine.constrained.standings import unmet
+from knightian.engine.constrained.standings import endless, unmet
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, refuges
 from knightian.errors import BreakdownError, ConvergenceError, InputError
@@ -31,11 +34,12 @@ from knightian.model.constraints import title
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import Axis
-from knightian.model.stages import places
+from knightian.model.stages import Staged
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.results.method import Ending
 from knightian.solvers.constrained.deadline import Deadline
+from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.measures import Quantile
 
 # The points follow the decision for this many rounds at most: with quadrature, and with samples,
@@ -45,6 +49,13 @@ _MOST_MOVES, _MOST_ROUNDS = (8, 3), 30
 # any, and the bias falls with its square. Samples and draws need enough of their number within it.
 _BLURS = (0.3, 0.1, 0.03, 0.01)
 _SAMPLED_BLUR, _DRAWN_BLUR = 0.1, 0.15
+# A curve's bounds follow it for this many rounds.
+_CORRECTED = 2
+# A recourse must come this much nearer to its bounds than a check asks, as `decide` is stricter.
+_CLOSER = 0.05
+# The rounds give up on a mean that stays this many errors short, and has not halved that in these
+# many rounds.
+_CLEARLY, _PATIENCE = 100.0, 4
 
 
 def is_smoothed(check: Check, arrangement: Arrangement) -> bool:
@@ -64,6 +75,10 @@ class Rounds:
         self.axes: tuple[Axis, ...] = ()
         self.moves = 0
         self.extra: dict[Check, list[Columns]] = {}
+        self.cuts: list[Columns] = []
+        self.corrections: dict[Check, Correction] = {}
+        # By how much each round has clearly missed each row of a constraint on a mean.
+        self.misses: dict[Check, list[Array]] = {check: [] for check in self.checks}
         # For each row of a check: its shift, its margin of safety, and a chance's bandwidth.
         self.shifts, self.cushions, self.widths = (
             {check: np.zeros(len(check.bound)) for check in self.checks} for _ in range(3)
@@ -112,7 +127,17 @@ class Rounds:
                 for own in extra
             ]
             columns = scenarios.joined([{k: own[k] for k in extra[0]} for own in (columns, *extra)])
-        return Demand(check, columns)
+        if not self._is_curved(check):
+            return Demand(check, columns)
+        own = self.corrections.setdefault(check, Correction(check, self.axes))
+        return Demand(check, columns, shift=own.shift(columns))
+
+    def _is_curved(self, check: Everywhere) -> bool:
+        """Whether it takes both variables and a rule in continuous signals."""
+        seen = {name for action in check.actions for name in self.job.problem.sees(action)}
+        curved = check.variables and any(axis.name in seen for axis in self.axes)
+        played = self.arrangement.working.lottery.any()
+        return bool(curved) and not played and not self.arrangement.takes_recourse(check)
 
     def _expected(self, check: OnAverage, row: int, utility: Averaged) -> Demand:
         job = placing = check.row_job(row)
@@ -154,12 +179,14 @@ class Rounds:
                 demands.append(self._always(check, utility))
             elif isinstance(check, OnAverage):
                 demands += [self._expected(check, row, utility) for row in range(len(check.bound))]
-        return Fitting(self.arrangement, plan, utility, demands, self.deadline)
+        fitting = Fitting(self.arrangement, plan, utility, demands, self.deadline)
+        fitting.cuts = self.cuts
+        return fitting
 
     def _fit(self, fitting: Fitting, hint: Policy | None) -> Fitted:
         fitting.demands = [
             self._always(own.check, fitting.utility)
-            if isinstance(own.check, Everywhere) and own.check in self.extra
+            if isinstance(own.check, Everywhere) and own.check in self.extra | self.corrections
             else own._replace(
                 shift=self.shifts[own.check][own.row] + self.cushions[own.check][own.row]
             )
@@ -202,18 +229,69 @@ class Rounds:
         """Whether the constraints hold, and whether they are also as tight as they should be."""
         met = settled = True
         for check in self.checks:
+            if isinstance(check, Everywhere):
+                met &= self._holds(check, fitting, fit)
+                continue
             reading = check.read(fit.policy)
-            broken = check.broken(reading)
-            met &= not broken.any()
-            if isinstance(check, Everywhere) and broken.any():
-                sure = check.shortfalls(reading) > scenarios.ENDLESS * (1 + reading.allowed / 1e-8)
-                if sure.any():
-                    raise unmet([check], fit.policy, True)
-                self.extra.setdefault(check, []).append(scenarios.rows_of(reading.where, broken))
+            met &= not check.broken(reading).any()
+            short = check.shortfalls(reading)
+            clear = (short > _CLEARLY * (reading.errors + reading.allowed)) & (short < np.inf)
+            self.misses[check].append(short * clear)
             for number, demand in enumerate(fitting.demands):
-                if demand.check is check and isinstance(check, OnAverage):
+                if demand.check is check:
                     settled &= self._corrected(demand, fit, number, reading, frozen)
         return met, met and settled
+
+    @property
+    def _stuck(self) -> bool:
+        """Whether an adversary keeps a mean from its bound, wherever the points are moved."""
+        recent = (
+            np.array(own[-_PATIENCE:]) for own in self.misses.values() if len(own) > _PATIENCE
+        )
+        return any((own.min(0) > own.max(0) / 2).any() for own in recent)
+
+    def _refuse_endless(self, check: Everywhere, reading: Reading) -> None:
+        if (check.shortfalls(reading) > ENDLESS * (1 + reading.allowed / MET)).any():
+            recourse = self.arrangement.recourse
+            own = [name for name in recourse.actions if name in check.actions] if recourse else []
+            raise endless(check, reading, own)
+
+    def _holds(self, check: Everywhere, fitting: Fitting, fit: Fitted) -> bool:
+        """The scenarios in which it does not hold join the next fit."""
+        inner = self.arrangement.takes_recourse(check)
+        reading = check.read(fit.policy, fitting.utility.flat.columns if inner else None)
+        self._refuse_endless(check, reading)
+        broken = check.shortfalls(reading) > reading.allowed * (_CLOSER if inner else 1)
+        worst = scenarios.rows_of(reading.where, broken)
+        if (correction := self.corrections.get(check)) is not None:
+            if self.moves < _CORRECTED:
+                correction.follow(fit.policy)
+            elif broken.any():
+                own = next(d.columns for d in fitting.demands if d.check is check)
+                correction.mend(fit.policy, scenarios.joined([worst, own]))
+        if not broken.any():
+            return True
+        if inner:
+            return not fitting.cut(worst) and not check.broken(reading).any()
+        self.extra.setdefault(check, []).append(worst)
+        return False
+
+    def _refuse_hopeless(self, fitting: Fitting) -> None:
+        """A fit is slow to fail. So first see whether any actions at all would do at the ends."""
+        arrangement, space = self.arrangement, self.arrangement.space
+        if arrangement.recourse is None or self.job.recipe.exact or space.unordered.any():
+            return
+        free = replace(
+            Solved.of(arrangement),
+            actions=tuple(space.actions),
+            space=relaxed(space),
+            utility=derived.nothing(()),
+        )
+        for check in filter(arrangement.takes_recourse, self.checks):
+            if isinstance(check, Everywhere):
+                own = check.at_ends(Staged(free.space, (), free), fitting.utility.flat.columns)
+                if own is not None and free.is_exact:
+                    self._refuse_endless(check, own)
 
     def answer(self, hint: Policy | None) -> Answer:
         job, space = self.job, self.arrangement.space
@@ -224,20 +302,23 @@ class Rounds:
         self.anchors = (next(filter(job.hazards.spare, chain([first], refuges(space))), first),)
         fitting, frozen, before = self._laid(), False, -np.inf
         exact = job.recipe.exact
+        self._refuse_hopeless(fitting)
         best: tuple[Valued, Fitting, Fitted] | None = None
         for number in range(_MOST_ROUNDS):
             fitting.afar = number < 2
             fit = self._fit(fitting, hint)
             if fit.reached.value == -np.inf and fit.reached.violation == np.inf:
                 job.value(fit.policy, job.recipe)  # It names the ruin, or the fault.
-            if not fit.reached.feasible and (exact or number > len(_BLURS)):
+            # Points that are real scenarios prove that a convex `Always` cannot be met.
+            hard = fit.convex and not self.axes and not any(d.averaged for d in fitting.demands)
+            if not fit.reached.feasible and (exact or hard or number > len(_BLURS)):
                 break
             if len(self.arrangement.groups) == 1 and self.arrangement.recourse is None:
                 safety.check(job, fit.policy)
-            valued = self._valued(fit)
             # On exact points the fit meets the constraints, but for a comparison's rounding.
             sure = exact and not any(own.atoms for own in fitting.demands)
             met, settled = (True, True) if sure else self._is_met(fitting, fit, frozen)
+            valued = self._valued(fit)
             value = -np.inf if valued is None else valued.value
             if valued is not None and met:
                 if best is None or settled or value > best[0].value:
@@ -251,7 +332,7 @@ class Rounds:
                     )
                 ):
                     break
-            if exact:
+            if exact or self._stuck:
                 break
             hint, before = fit.policy, value
             if not frozen:
@@ -266,6 +347,8 @@ class Rounds:
         return self._answer(*best)
 
     def _least_moves(self, fitting: Fitting) -> int:
+        if self.corrections:
+            return _CORRECTED
         smoothed = any(own.blur and not own.atoms for own in fitting.demands)
         return len(_BLURS) - 1 if smoothed and not self.job.sampled else 1
 
@@ -279,6 +362,8 @@ class Rounds:
             return None
 
     def _failure(self, fit: Fitted) -> Exception:
+        if self._stuck:
+            return unmet(self.checks, fit.policy, False)
         if fit.reached.feasible and not self.job.recipe.exact:
             return ConvergenceError(
                 f"The constraints were still not met after {_MOST_ROUNDS} rounds of refining their "
@@ -297,24 +382,6 @@ class Rounds:
         )
 
         def prices() -> list[Array]:
-            return prices_by_check(
-                self.checks, fitting.demands, (fit.sharper() if fit.sharper else fit).prices
-            )
+            return prices_by_check(self.checks, fitting.demands, least_prices(fitting, fit))
 
         return Answer(fit.policy, None, self.job.accepted(valued), gap, ending, prices=prices)
-
-
-def prices_by_check(
-    checks: Sequence[Check], demands: Sequence[Demand], prices: list[Array]
-) -> list[Array]:
-    found = []
-    for check in checks:
-        own = np.concatenate([p for d, p in zip(demands, prices, strict=True) if d.check is check])
-        space = check.job.problem.payoff.space
-        # Whole numbers move in steps, and a lottery's outcomes are in or out.
-        moving = ~space.integer[places(space, check.actions or space.actions)]
-        played = isinstance(check, Everywhere) and any(
-            space.lottery[space.slices[k]].any() for k in check.actions
-        )
-        found.append(own if moving.any() and not played else np.full(len(check.bound), np.nan))
-    return found

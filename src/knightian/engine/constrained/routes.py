@@ -3,30 +3,29 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.engine import keeping, safety
-from knightian.engine.constrained import derived, standings
-from knightian.engine.constrained.arrangement import Arrangement, combinations
-from knightian.engine.constrained.checks import Check, OnAverage, checks_of, meets
+from knightian.engine.constrained import relaxing, standings
+from knightian.engine.constrained.arrangement import Arrangement
+from knightian.engine.constrained.binding import checks_of
+from knightian.engine.constrained.checks import Check, OnAverage, meets
 from knightian.engine.constrained.direct import Direct, sized_recourse
 from knightian.engine.constrained.fences import fenced_space
+from knightian.engine.constrained.prices import by_differences
 from knightian.engine.constrained.recourse import Solved
+from knightian.engine.constrained.relaxing import pilot_term
 from knightian.engine.constrained.rounds import Rounds, is_smoothed
-from knightian.engine.constrained.scenarios import Reader
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.memo import Slot
 from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.stages import Stage, Staged, part_of, places
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Given
-from knightian.objective.objective import Objective
 from knightian.results.standings import Standing
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.terms import Term
@@ -34,8 +33,6 @@ from knightian.solvers.constrained.terms import Term
 # Up to this many options are each valued: where a program could be solved instead, where none can,
 # and where none can and the points are exact. A program is solved for each of that many choices.
 _FEW_OPTIONS, _MOST_OPTIONS, _MOST_BRANCHES = 32, (256, 8192), 256
-# A price is found by easing and tightening its bound by this share of the function's size.
-_EASED = 1e-3
 
 # The solver of problems without constraints, from a job, a hint and a start.
 Unconstrained = Callable[[Job, Policy | None, Policy | None], Answer]
@@ -103,10 +100,43 @@ class _Router:
         earlier = [name for group in arrangement.groups for name in group.actions]
         blind = not any(group.sees for group in arrangement.groups) and not arrangement.recourse
         few = blind and earlier and part_of(space, earlier).options(_FEW_OPTIONS) is not None
+        if not few and (found := self._relaxed(hint)) is not None:
+            return found
         if not few and self._has_program():
             answer = self._fitted(hint)
             return self._polished(answer) if self._was_relaxed(answer) else answer
         return self._searched(hint)
+
+    def _relaxed(self, hint: Policy | None) -> Answer | None:
+        """The answer without the bounds that are not convex, if it is proved and meets them too."""
+        if self.job.problem.layers.acted or self.job.problem.rule is not None:
+            return None
+        each = zip(self._unsmoothed, self._pilot_terms[1:], strict=True)
+        doubtful = (c for c, (t, _) in each if not t.affine and (c.equal.any() or not t.concave))
+        parts = relaxing.convex_parts(self.arrangement, doubtful)
+        if not parts or not self._pilot_terms[0][0].concave:
+            return None
+        checks = relaxing.remaining(self.checks, parts)
+        router = _Router(self.job, checks, self.plain, self.deadline)
+        if router.arrangement.recourse != self.arrangement.recourse:
+            return None
+        try:
+            answer = router.answer(hint, None)
+        except (BreakdownError, ConvergenceError):  # Those bounds may be what holds the actions.
+            return None
+        if not meets(list(parts), answer.policy):
+            return None
+
+        def prices() -> list[Array]:
+            assert answer.prices is not None
+            return relaxing.restored(self.checks, parts, answer.prices())
+
+        return replace(answer, prices=prices)
+
+    @cached_property
+    def _unsmoothed(self) -> list[Check]:
+        """The checks that a fit takes as they are written."""
+        return [own for own in self.checks if not is_smoothed(own, self.arrangement)]
 
     def _fenced(
         self, checks: Sequence[Check], hint: Policy | None, floor: Policy | None = None
@@ -128,16 +158,17 @@ class _Router:
             with suppress(KnightianError):
                 own = Rounds(self.arrangement, Deadline(None)).answer(answer.policy)
                 return own.prices() if own.prices else []
-        return self._prices(answer, lambda checks: self._fenced(checks, answer.policy))
+        return by_differences(
+            job, self.checks, answer, lambda checks: self._fenced(checks, answer.policy)
+        )
 
+    @cached_property
     def _pilot_terms(self) -> list[tuple[Term, bool]]:
         """The functions as the pilot scenarios show them, and whether each takes the recourse."""
-        arrangement, pilot = self.arrangement, self.job.recipe.census.pilot
-        choices = next(combinations(arrangement.space, arrangement.choices))
-        read = partial(Reader, space=arrangement.working, columns=pilot)
-        found = [(read(self.job.problem.payoff.utility).template(choices), True)]
-        for check in (own for own in self.checks if not is_smoothed(own, arrangement)):
-            term = read(derived.picked(check.function), picks=check.picks).template(choices)
+        arrangement = self.arrangement
+        found = [(pilot_term(arrangement), True)]
+        for check in self._unsmoothed:
+            term = pilot_term(arrangement, check, check.picks)
             found.append((term, arrangement.takes_recourse(check)))
         return found
 
@@ -155,10 +186,10 @@ class _Router:
             if smoothed and any(cast(OnAverage, check).margin(row) is None for row in rows):
                 return False
         if arrangement.recourse is None or arrangement.priced:
-            return not any(term.jumps for term, _ in self._pilot_terms())
+            return not any(term.jumps for term, _ in self._pilot_terms)
         if not set(arrangement.lotteries).isdisjoint(arrangement.recourse.actions):
             return False
-        terms = self._pilot_terms()
+        terms = self._pilot_terms
         seen = any(group.sees for group in arrangement.groups)
         return all(
             term.concave or not term.smooth or seen or not last for term, last in terms
@@ -220,41 +251,9 @@ class _Router:
             own = Direct(Arrangement(job, checks), answer.policy, Deadline(None))
             return own.answer(checks, 0, near=True)
 
-        return replace(answer, prices=cache(partial(self._prices, answer, again)))
-
-    def _prices(
-        self, answer: Answer, again: Callable[[Sequence[Check]], Answer | None]
-    ) -> list[Array]:
-        """By solving again with each binding bound moved either way. The answers are valued on the
-        same points, so that most of the integral's error cancels."""
-        job, space = self.job, self.arrangement.space
-
-        def value(own: Answer) -> float:
-            if answer.valued is None or job.problem.layers.acted or not job.sampled:
-                return own.value
-            return Objective(answer.valued.plan, Given(own.policy), job.doubts, job.workers).value(
-                NO_PARAMETERS
-            )
-
-        found = []
-        for check in self.checks:
-            reading, prices = check.read(answer.policy), np.zeros(len(check.bound))
-            stepped = space.integer[places(space, check.actions or space.actions)].all()
-            stepped |= isinstance(check, OnAverage) and check.is_chance and job.recipe.exact
-            steps = _EASED * check.sizes(answer.policy, reading)
-            for row in np.flatnonzero(check.shortfalls(reading) > -steps) if not stepped else ():
-                ends = {0.0: value(answer)}
-                for step in (-steps[row], steps[row]):
-                    with suppress(InputError):
-                        if own := again(
-                            [c.eased(int(row), step) if c is check else c for c in self.checks]
-                        ):
-                            ends[step] = value(own)
-                low, high = min(ends), max(ends)
-                prices[row] = (ends[high] - ends[low]) / (high - low) if high > low else np.nan
-            prices = np.where(check.equal, prices, np.maximum(prices, 0))
-            found.append(prices + np.nan if stepped else prices)
-        return found
+        return replace(
+            answer, prices=cache(partial(by_differences, job, self.checks, answer, again))
+        )
 
 
 def refuse_peeking(job: Job, policy: Policy) -> None:

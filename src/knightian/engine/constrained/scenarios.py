@@ -1,6 +1,6 @@
 """A plan's scenarios as flat columns, and any function read on those."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from knightian.engine.job import Job, checked_doubt
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.recipe import Recipe
-from knightian.integration.support import Support
 from knightian.model.functions import Columns, Function
 from knightian.model.laws import Table
 from knightian.model.layers import Layers
@@ -34,10 +33,6 @@ from knightian.solvers.constrained.terms import PICK, Term, term_of
 _MOST_NUMBERS = 2e8
 # Rough points for a first look need no more than this tolerance.
 _ROUGH = 1e-4
-# Every variable is moved at once, so a product of two needs a second move to settle.
-_SWEEPS = 2
-# A value beyond this stands for an end that a support does not have.
-ENDLESS = 1e14
 
 
 class Flat(NamedTuple):
@@ -156,49 +151,3 @@ class Reader:
 
     def term(self, choices: Mapping[str, int]) -> Term:
         return self.template(choices).on(self.columns)
-
-
-def at_ends(job: Job, policy: Policy, levels: Callable[[Columns], Array], endless: bool) -> Columns:
-    """For each row of `levels`, the scenario at the ends of the supports in which it is least. An
-    integral's points never reach those. Unless they may be `endless`, only finite ends count."""
-    support = Support(job.problem, job.recipe.census)
-    kinds = {job.recipe.census.entries[variable].kind for variable in support.variables}
-    if not support.dense.any() or "simulated" in kinds:
-        return {}
-    options = [support.settings(slot) for slot in range(len(support.dense))]
-    slots = np.repeat(np.arange(len(options)), [len(own) for own in options])
-    settings = np.hstack(options)
-    names = [*job.problem.payoff.names, *job.problem.observed]
-
-    def met(rows: Array) -> tuple[Columns, Array]:
-        columns, possible = support.scenarios(rows, policy)
-        columns = {name: columns[name] for name in names}
-        for values in () if endless else (a for a in columns.values() if a.dtype.kind in "if"):
-            possible &= (np.abs(values) < ENDLESS).reshape(len(rows), -1).all(-1)
-        return rows_of(columns, possible), possible
-
-    middle = np.where(support.dense, 0.0, 0.5)
-    starts, found = middle[None], []
-    for _ in range(_SWEEPS):
-        moved = []
-        for start in starts:
-            rows = np.tile(start, (len(slots) + 1, 1))
-            rows[np.arange(len(slots)) + 1, slots] = settings
-            columns, possible = met(rows)
-            if not possible.any():
-                continue
-            own = levels(columns)
-            table = np.full((len(own), len(rows)), np.inf)
-            table[:, possible] = np.where(np.isnan(own), np.inf, own)
-            found.append(rows[table.argmin(1)])
-            for level in table:
-                order = np.argsort(-level[1:], kind="stable")
-                order = order[level[1:][order] < level[0]]
-                moved.append(start.copy())
-                moved[-1][slots[order]] = settings[order]
-        starts = np.unique([*moved, middle], axis=0)
-        found.append(starts)
-        if len(starts) > len(settings):
-            break
-    columns, possible = met(np.unique(np.vstack(found), axis=0))
-    return columns if possible.any() else {}

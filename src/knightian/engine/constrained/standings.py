@@ -7,8 +7,8 @@ import numpy as np
 from knightian.backend import Array
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
+from knightian.engine.constrained.ends import ENDLESS
 from knightian.errors import InputError
-from knightian.integration.support import Support
 from knightian.model.policies import Policy
 from knightian.results.standings import Standing
 
@@ -18,6 +18,8 @@ _SURE = 0.95
 _MOST_NAMED = 4
 # The other constraints count as held if they are missed by this share of what they were.
 _LEFT = 1e-2
+# A bound is shown to this many digits, or more if what it is compared with would look the same.
+_DIGITS = 5
 _SIDES = {"low": "at least", "high": "at most", "equal": "exactly"}
 
 
@@ -29,10 +31,13 @@ def standings(
     checks: Sequence[Check], policy: Policy, prices: Sequence[Array] | None
 ) -> Iterator[Standing]:
     """`prices` are those of each check's rows, if the decision was solved for."""
-    for number, check in enumerate(checks):
+    for number, posed in enumerate(checks):
+        check = posed.stands_for or posed
         reading = check.read(policy)
         short, broken = check.shortfalls(reading), check.broken(reading)
-        priced = np.full(len(short), np.nan) if prices is None else prices[number]
+        priced = (
+            np.full(len(short), np.nan) if prices is None or posed.stands_for else prices[number]
+        )
         for element in np.unique(check.element):
             row = int(np.where(check.element == element, short, -np.inf).argmax())
             row = row if check.element[row] == element else int((check.element == element).argmax())
@@ -60,12 +65,9 @@ def _sureness(check: OnAverage, row: int, policy: Policy, fitted: bool) -> str:
     from scipy.special import betaincinv
 
     job = scenarios.job_for(check.job, check.row_job(row).problem.payoff.utility, None, None)
-    census = job.recipe.census
-    sources = Support(job.problem, census).ancestors(check.variables)
-    counts = [census.entries[own].width for own in sources if own.drawn]
-    if not counts:
+    if not (draws := check.draws):
         return ""
-    draws, share = min(counts), check.level(row, check.assessed(row, policy, job).value)
+    share = check.level(row, check.assessed(row, policy, job).value)
     held = share * draws - (_fitted_numbers(check, row, policy) if fitted else 0)
     least = float(betaincinv(held, draws - held + 1, 1 - _SURE)) if held > 0 else 0.0
     low = check.sign[row] > 0
@@ -91,22 +93,50 @@ def _fitted_numbers(check: OnAverage, row: int, policy: Policy) -> int:
     return count * len(getattr(policy, "table", [None]))
 
 
+def _told_apart(first: float, second: float) -> tuple[str, str]:
+    """Two numbers, with enough digits to show the first of their difference."""
+    apart = abs(first - second) / (max(abs(first), abs(second)) or 1)
+    digits = int(np.clip(np.ceil(2 - np.log10(apart)), _DIGITS, 15)) if apart > 0 else _DIGITS
+    return f"{first + 0:.{digits}g}", f"{second + 0:.{digits}g}"
+
+
 def _missed(check: Check, reading: Reading) -> str:
     short, rows = check.shortfalls(reading), np.flatnonzero(check.broken(reading))
     rows = rows if len(rows) else np.array([short.argmax()])
     texts = []
     for row in rows[np.argsort(-short[rows], kind="stable")][:_MOST_NAMED]:
         name, sign = check.titles[check.element[row]], check.sign[row]
-        wanted = f"{name!r} must be {_SIDES[_side(check, row)]} {sign * check.bound[row] + 0:.5g}"
-        if short[row] > scenarios.ENDLESS:
-            texts.append(f"{wanted}, but the variables' supports let it miss that by any amount")
-            continue
-        texts.append(
-            f"{wanted}, and the nearest that it comes is {sign * reading.levels[row] + 0:.5g}"
-        )
-        if isinstance(check, Everywhere) and check.variables:
-            texts[-1] += f", at {check.scenario(reading, row)}"
+        bound, level = _told_apart(sign * check.bound[row], sign * reading.levels[row])
+        wanted = f"{name!r} must be {_SIDES[_side(check, row)]} {bound}"
+        if short[row] > ENDLESS:
+            how = "the variables' supports let it miss that by any amount"
+            wanted = f"{name!r} must be certain" if check.stands_for else wanted
+            texts.append(f"{wanted}, but {how}")
+        elif check.stands_for:
+            texts.append(f"{name!r} must be certain, but it fails")
+        else:
+            texts.append(f"{wanted}, and the nearest that it comes is {level}")
+        solved = reading.levels[row] == -np.inf or short[row] <= ENDLESS
+        if isinstance(check, Everywhere) and check.variables and solved:
+            texts[-1] += f", {'as ' * bool(short[row] > ENDLESS)}at {check.scenario(reading, row)}"
     return "; ".join(texts + [f"and {len(rows) - _MOST_NAMED} more"] * (len(rows) > _MOST_NAMED))
+
+
+def endless(check: Everywhere, reading: Reading, recourse: Sequence[str]) -> InputError:
+    """For a constraint that is broken far out in a support, and takes these `recourse` actions."""
+    name = check.variables[0] if len(check.variables) == 1 else "x"
+    remedy = "Give the distribution ends, as stats.truncnorm and draws have, or "
+    if recourse:
+        remedy += (
+            f"clip the variable in the constraint, as in np.maximum({name}, 0). If a bound on "
+            f"{recourse[0]!r} is only meant to be generous, make it np.inf."
+        )
+    else:
+        remedy += "ask for a chance below 1 with kn.Expected."
+    return InputError(
+        f"The constraints are infeasible. {_missed(check, reading)}. A constraint holds in every "
+        f"scenario that the distributions allow, however rare. {remedy}"
+    )
 
 
 def unmet(

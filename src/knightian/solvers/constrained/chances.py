@@ -1,7 +1,8 @@
 """Chance constraints on finitely many scenarios, where the chance is a staircase.
 
 A smooth quantile says which scenarios to give up. The rest must then hold, which is an ordinary
-program, and single scenarios are exchanged for as long as that gains.
+program, and single scenarios are exchanged for as long as that gains. Where few are given up,
+a mixed-integer program then chooses them.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.interior import MET, Reached
-from knightian.solvers.constrained.measures import Quantile
+from knightian.solvers.constrained.dropping import Dropping
+from knightian.solvers.constrained.finish import MET, Reached
+from knightian.solvers.constrained.measures import CHANCE_ROUNDING, Quantile
 from knightian.solvers.constrained.program import Part, Program
 from knightian.solvers.constrained.terms import Affine
 from knightian.trace.margins import SURE
@@ -22,8 +24,6 @@ _EFFORT, _MOST_EXCHANGES = 2e4, 40
 # A margin is held these shares of its size above 0 in turn, until rounding no longer turns its
 # comparison. Only whole numbers can meet it exactly.
 _CUSHIONS = 0.0, 1e-10, 10 * MET
-# A sum of chances may be off by this much.
-_ROUNDING = 1e-12
 
 Solver = Callable[[Program, Array, Array], Reached]
 
@@ -41,8 +41,8 @@ def is_ordered(part: Part) -> bool:
     return isinstance(part.term, Affine) and part.term.matrix.shape[1] == len(part.index) == 1
 
 
-def _enough(part: Part, order: Array) -> Array:
-    """The fewest scenarios, in this order, that make up the chance."""
+def _enough(part: Part, order: Array, more: float = 0.0) -> Array:
+    """The fewest scenarios, in this order, that make up the chance and this much more."""
     quantile = part.measure
     assert isinstance(quantile, Quantile)
     rank = np.full(len(quantile.baseline), np.inf)
@@ -50,7 +50,8 @@ def _enough(part: Part, order: Array) -> Array:
     low, high = -1, len(order)
     while high - low > 1:
         middle = (low + high) // 2
-        met = quantile.chance.at(1.0 * (rank < middle), 0.0).value >= quantile.level - _ROUNDING
+        chance = quantile.chance.at(1.0 * (rank < middle), 0.0).value
+        met = chance >= quantile.level + more - CHANCE_ROUNDING
         low, high = (low, middle) if met else (middle, high)
     return order[:high]
 
@@ -60,6 +61,24 @@ def _ranked(part: Part, z: Array) -> Array:
     margins = np.broadcast_to(part.values(z)[0], part.measure.baseline.shape)
     order = np.argsort(-margins, kind="stable")
     return order[part.measure.baseline[order] > 0]
+
+
+def sparsity(part: Part, z: Array, draws: int) -> float:
+    """How fast the margin's quantile falls as the chance rises, by Siddiqui's difference of order
+    statistics, with Hall and Sheather's bandwidth. Ranks serve however the margin is spelled."""
+    from scipy.special import ndtri
+
+    assert isinstance(part.measure, Quantile)
+    level, order = part.measure.level, _ranked(part, z)
+    margins = np.broadcast_to(part.values(z)[0], part.measure.baseline.shape)
+    x = ndtri(np.clip(level, 1 / draws, 1 - 1 / draws))
+    width = (1.5 * ndtri(0.975) ** 2 * np.exp(-x * x) / (2 * np.pi * (2 * x * x + 1)) / draws) ** (
+        1 / 3
+    )
+    width = max(min(width, level / 2, (1 - level) / 2), 1 / draws)
+    ends = -min(width, level), min(width, 1 - level)
+    high, low = (margins[order[max(len(_enough(part, order, own)) - 1, 0)]] for own in ends)
+    return float(high - low) / (ends[1] - ends[0]) if max(high, -low) < SURE / 2 else np.nan
 
 
 def _holding(part: Part, kept: Array, z: Array, cushion: float) -> tuple[Part, Array]:
@@ -139,4 +158,21 @@ def settled(
             if own.reached.rank > best.reached.rank:
                 best, kept = own, other
                 waiting = exchanges(best, kept)
+    ordered = all(is_ordered(limits[i]) for i in chances)
+    if ordered or not best.reached.rows or not Dropping.suits(program, kept):
+        return best
+    dropping = Dropping(program, kept, best.reached)
+    straight = all(part.term.affine for part in limits) and all(
+        part.affine for i, part in enumerate([*limits, program.utility]) if i not in chances
+    )
+    while not program.progress.stops(best.reached.feasible):
+        value = best.reached.value if best.reached.feasible else -np.inf
+        if (z := dropping.proposed(value)) is None:
+            break
+        other = {i: _enough(limits[i], _ranked(limits[i], z)) for i in chances}
+        own = attempt(other, z, best.reached.lengths)[0]
+        best = max(best, own, key=lambda each: each.reached.rank)
+        dropping.learn(own.reached)
+        if straight:
+            break
     return best

@@ -6,83 +6,23 @@ convex the planes may cut off too much, so the answer is then feasible but has n
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from knightian import linear
 from knightian.backend import Array
 from knightian.solvers.constrained import interior
-from knightian.solvers.constrained.interior import FINE, Precision, Reached
-from knightian.solvers.constrained.program import Program, Rows
+from knightian.solvers.constrained.finish import MET, Reached
+from knightian.solvers.constrained.interior import FINE, Precision
+from knightian.solvers.constrained.master import Master
+from knightian.solvers.constrained.program import Program
 from knightian.solvers.constrained.scenariowise import Scenariowise
 
-# The most rounds, and the work of all their programs: nodes times entries, as in `cutting`.
-_MOST_ROUNDS, _WORK, _NODE_ENTRIES, _ROOT_NODES = 100, 1e8, 500, 150
+_MOST_ROUNDS = 100
 # The share of the utility's size to which the bound must meet the value.
 _CLOSED = 1e-8
-# Of a curved constraint's rows, this many of the tightest give planes in each round.
-_MOST_PLANES = 200
 # The planes hold a search within this many lengths, which is further than any optimum lies.
 _REACH = 1e4
-
-
-class _Master:
-    """The planes so far. The last unknown is the utility."""
-
-    def __init__(self, program: Program, relaxed: Reached) -> None:
-        self.program, self.origin, self.work = program, relaxed, _WORK
-        self.blocks: list[tuple[Any, Array, Array, float]] = []
-        z, sets = relaxed.z, program.sets
-        self._add(sets.matrix, sets.bound, sets.equal)
-        for part in (own for own in program.limits if own.affine):
-            rows = part.at(z, 0.0)
-            self._add(rows.jacobian(), rows.jacobian() @ z - rows.values, part.flat(part.equal))
-        self.planes(relaxed, True)
-
-    def _add(self, matrix: Any, least: Array, equal: Array, utility: float = 0.0) -> None:
-        from scipy import sparse
-
-        least = np.asarray(least, float)
-        self.blocks.append(
-            (sparse.csr_array(matrix), least, np.where(equal, least, np.inf), utility)
-        )
-
-    def planes(self, at: Reached, first: bool = False) -> None:
-        parts = self.program.utility, *self.program.limits
-        for part, rows in zip(parts, at.rows, strict=False):
-            utility = part is self.program.utility
-            if not part.affine or (utility and first):
-                tight = np.argsort(rows.values)[: max(_MOST_PLANES, len(at.z))]
-                matrix = rows.jacobian()[tight]
-                self._add(matrix, matrix @ at.centre - _heights(rows)[tight], False, -1.0 * utility)
-
-    def best(self, reach: Array, timed: bool) -> linear.Outcome:
-        from scipy import sparse
-
-        program, z = self.program, self.origin.z
-        matrices, lower, upper, utility = zip(*self.blocks, strict=True)
-        last = np.repeat(utility, [len(own) for own in lower])[:, None]
-        matrix = sparse.hstack([sparse.vstack(matrices), sparse.csr_array(last)])
-        node = matrix.nnz + _NODE_ENTRIES
-        found = linear.minimise(
-            np.r_[np.zeros(len(z)), -1],
-            matrix,
-            np.concatenate(lower),
-            np.concatenate(upper),
-            np.r_[np.maximum(program.low, z - reach), -np.inf],
-            np.r_[np.minimum(program.high, z + reach), np.inf],
-            np.r_[program.whole, False],
-            most=int(max(self.work, 0) / node) + _ROOT_NODES,
-            seconds=program.progress.seconds_left if timed else None,
-        )
-        self.work -= (found.work + _ROOT_NODES) * node
-        return found
-
-
-def _heights(rows: Rows) -> Array:
-    """A single row's plane is lifted over its rounding. That of many is too small to matter."""
-    return np.array([rows.ceiling(np.ones(1))]) if len(rows.values) == 1 else rows.values
 
 
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
@@ -91,7 +31,7 @@ def solve(program: Program, start: Array, lengths: Array, precision: Precision =
     if not (program.whole & program.free).any() or not relaxed.feasible:
         return relaxed
     lengths = np.where(program.whole, np.maximum(relaxed.lengths, 1), relaxed.lengths)
-    master, unit = _Master(program, relaxed), float(program.utility.sizes[0])
+    master, unit = Master(program, relaxed), float(program.utility.sizes[0])
     tried: dict[bytes, Reached] = {}
 
     def attempt(z: Array) -> bool:
@@ -142,7 +82,7 @@ def one_scenario(recourse: Scenariowise, whole: Array) -> Array:
         utility, limits, levels = recourse.plain(actions)
         worth, y = float(np.ravel(recourse.worth(utility))[0]), actions[own, 0]
         short = np.where(recourse.equal, np.abs(levels), -levels) / recourse.sizes
-        if count and worth > top and short.max(initial=0) <= interior.MET:
+        if count and worth > top and short.max(initial=0) <= MET:
             best, top = actions[:, 0].copy(), worth
         each = zip(recourse.utility, utility, strict=True)
         slope = sum(price * local.slopes()[0, 0, own] for (_, price), local in each)

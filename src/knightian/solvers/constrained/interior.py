@@ -5,9 +5,8 @@ concave if the program is, so Newton's steps need only a line search. Sizes are 
 each stage from the actions that it has reached, and never from their bounds.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.objective.surface import Point
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
+from knightian.solvers.constrained.finish import MET, NOISE, Finish, Reached
 from knightian.solvers.constrained.program import LinearPart, Part, Program, Rows
-from knightian.solvers.constrained.system import MOST_DENSE, System, dense
+from knightian.solvers.constrained.system import System
 from knightian.solvers.line_search import line_search
 from knightian.solvers.newton import unbounded
 from knightian.trace.jacobians import finite
@@ -48,48 +48,14 @@ _SHRINKING, _SHORTEST = 4.0, 1e-3
 _OUTGROWN = 10.0
 # One that has grown this many times over its first length has no best value.
 _RUNAWAY = 1e24
-# A row is met if it is short by less than this share of its size.
-MET = 1e-8
-# The bound takes a slope below this share of the utility's for rounding error beyond these many
-# lengths, so that generous bounds on the actions do not swamp it.
-_LEVEL, _NEARBY = 1e-4, 10.0
 # A bound within this share of the utility's size is not worth tightening.
 _TIGHT = 1e-7
 # A row that gives this many times more readily than the others takes nearly all of a violation.
 GIVING = 1e5
-_NOISE = 16 * np.finfo(float).eps
-
-
-class Reached(NamedTuple):
-    """Attributes:
-    value: the utility, without rounding.
-    violation: the most by which a row is short, as a share of its size.
-    prices: what the utility gains for each unit by which a row of each limit is eased.
-    rows: the utility and the limits at the last rounding, at its top `centre`. Their slopes
-            balance at those prices.
-    """
-
-    z: Array
-    value: float
-    violation: float
-    prices: list[Array]
-    rows: list[Rows]
-    centre: Array
-    lengths: Array
-    bound: Callable[[], float | None] = lambda: None
-    stalled: bool = False
-
-    @property
-    def feasible(self) -> bool:
-        return self.violation <= MET and self.value > -np.inf
-
-    @property
-    def rank(self) -> tuple[float, float]:
-        return (0.0 if self.feasible else -self.violation, self.value)
 
 
 @dataclass(frozen=True)
-class _Point(Point):
+class Visited(Point):
     """`rows` are the utility's and then those of each part, which `levels` holds end to end."""
 
     rows: tuple[Rows, ...] = ()
@@ -97,7 +63,7 @@ class _Point(Point):
     felt: Felt = None  # type: ignore[assignment]
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     move: Array
     row_moves: Array
     prices: Array
@@ -119,7 +85,7 @@ FINE, _BLUNT = Precision(), Precision(first=1e-4, last=1e-6)
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
     """The top, from a start within the bounds and about how large each entry is. Whole numbers
     are not heeded."""
-    found = _Path(program, start, lengths, precision).followed()
+    found = Path(program, start, lengths, precision).followed()
 
     def bound() -> float | None:
         own = found.bound()
@@ -128,13 +94,13 @@ def solve(program: Program, start: Array, lengths: Array, precision: Precision =
         if own is not None and own - found.value <= _TIGHT * program.utility.sizes[0]:
             return own
         # At the sharpest corners the slopes are mostly rounding error. Blunter ones also bound it.
-        other = _Path(program, found.z, found.lengths, _BLUNT).followed().bound()
+        other = Path(program, found.z, found.lengths, _BLUNT).followed().bound()
         return min((each for each in (own, other) if each is not None), default=None)
 
     return found._replace(bound=cache(bound))
 
 
-class _Path:
+class Path:
     def __init__(
         self, program: Program, start: Array, lengths: Array, precision: Precision
     ) -> None:
@@ -184,50 +150,59 @@ class _Path:
         softness = self.give * share * self.sizes**2 / (self.unit * self.mass)
         return Barrier(self.rounding * self.unit * self.mass / self.crowd, softness, self.equal)
 
-    def _split(self, array: Array) -> list[Array]:
+    def split(self, array: Array) -> list[Array]:
         return np.split(array, self.ends)
 
-    def _pulled(self, rows: tuple[Rows, ...], prices: Array) -> Array:
+    def pulled(self, rows: tuple[Rows, ...], prices: Array) -> Array:
         """The slope of the utility plus the rows at these prices."""
-        each = zip(rows[1:], self._split(prices), strict=False)
+        each = zip(rows[1:], self.split(prices), strict=False)
         return rows[0].jacobian()[0] + sum(own @ part.jacobian() for part, own in each if len(own))
 
-    def _at(self, z: Array, barrier: Barrier) -> _Point:
+    def _at(self, z: Array, barrier: Barrier) -> Visited:
         if not ((z > self.program.low) & (z < self.program.high))[self.free].all():
-            return _Point(z, -np.inf)
+            return Visited(z, -np.inf)
         rows = tuple(part.at(z, self.rounding) for part in (self.program.utility, *self.parts))
         levels = np.concatenate([own.values for own in rows[1:]])
         levels -= barrier.softness * self.expected + self.rounding * self.bias
         felt, pull = barrier.at(levels), self.rounding * self.hold * (z - self.centre)
         merit = float(rows[0].values[0] + felt.merit.sum() - pull @ (z - self.centre) / 2)
         if not np.isfinite(merit):
-            return _Point(z, -np.inf)
-        slope = (self._pulled(rows, felt.price) - pull) * self.free
-        return _Point(z, merit, slope, rows=rows, levels=levels, felt=felt)
+            return Visited(z, -np.inf)
+        slope = (self.pulled(rows, felt.price) - pull) * self.free
+        return Visited(z, merit, slope, rows=rows, levels=levels, felt=felt)
 
-    def _along(self, z: Array, move: Array, barrier: Barrier, share: float) -> _Point:
+    def _along(self, z: Array, move: Array, barrier: Barrier, share: float) -> Visited:
         return self._at(z + share * move, barrier)
 
-    def _step(self, point: _Point, dual: Array, barrier: Barrier) -> _Step:
+    def system(self, point: Visited, dual: Array, barrier: Barrier) -> tuple[System, Array]:
+        """Newton's equations, and each row's stiffness in them."""
         system, stiffness = System(self.rounding * self.hold), barrier.stiffness(point.felt, dual)
         point.rows[0].bend(system, np.ones(1))
-        each = self.parts, point.rows[1:], self._split(stiffness), self._split(dual)
+        each = self.parts, point.rows[1:], self.split(stiffness), self.split(dual)
         for part, rows, stiff, prices in zip(*each, strict=True):
             if len(stiff):
                 rows.bend(system, prices)
                 add = system.add_squares if part.measure is None else system.add_vectors
                 add(stiff, rows.jacobian())
-        move = system.solve(point.slope, self.free, self.rounding * self.hold)
-        moves = np.concatenate([rows.jacobian() @ move for rows in point.rows[1:]])
-        return _Step(move, moves, point.felt.price - stiffness * moves, float(point.slope @ move))
+        return system, stiffness
 
-    def _noise(self, point: _Point) -> float:
+    def moved(self, system: System, point: Visited, slope: Array) -> tuple[Array, Array]:
+        """Newton's step for this slope, and how it moves each row."""
+        move = system.solve(slope, self.free, self.rounding * self.hold)
+        return move, np.concatenate([rows.jacobian() @ move for rows in point.rows[1:]])
+
+    def _step(self, point: Visited, dual: Array, barrier: Barrier) -> Step:
+        system, stiffness = self.system(point, dual, barrier)
+        move, moves = self.moved(system, point, point.slope)
+        return Step(move, moves, point.felt.price - stiffness * moves, float(point.slope @ move))
+
+    def _noise(self, point: Visited) -> float:
         priced = np.abs(point.felt.price) @ self.sizes
-        return float(_NOISE * (abs(point.value) + self.unit + priced))
+        return float(NOISE * (abs(point.value) + self.unit + priced))
 
     def _centred(
-        self, point: _Point, dual: Array, share: float
-    ) -> tuple[_Point, Array, _Step, int]:
+        self, point: Visited, dual: Array, share: float
+    ) -> tuple[Visited, Array, Step, int]:
         """Newton's steps, until one promises less than this share of the barrier's weight."""
         barrier, before = self.barrier, np.inf
         for count in range(_MOST_STEPS):  # noqa: B007
@@ -240,7 +215,7 @@ class _Path:
             move = step.move * cut
             at = partial(self._along, point.x, move, barrier)
             found, taken = line_search(at, point, at(1.0), move, noise, self.program.concave)
-            assert isinstance(found, _Point)
+            assert isinstance(found, Visited)
             if not taken:
                 break
             # Between corners the merit is flat, and Newton's step says only which way to go.
@@ -260,7 +235,7 @@ class _Path:
         count = max(len(own.baseline) for own in measures if own is not None)
         return _CENTRED * min(max(1 / count, _NEAR * self.rounding), 1)
 
-    def _expect(self, point: _Point, prices: Array) -> float:
+    def _expect(self, point: Visited, prices: Array) -> float:
         """Take the curved rows' prices and biases from this point. It returns how far that moves
         any of them."""
         prices = np.where(self.equal, prices, np.maximum(prices, 0)) * (
@@ -277,7 +252,7 @@ class _Path:
     def _outgrown(self, z: Array) -> bool:
         return bool((self.program.magnitudes(z) > _OUTGROWN * self.lengths).any())
 
-    def _last_rounding(self, point: _Point) -> float:
+    def _last_rounding(self, point: Visited) -> float:
         utility = self.program.utility
         assert utility.measure is not None
         if self.rounding > self.finest:
@@ -285,7 +260,7 @@ class _Path:
         spread = utility.measure.spread(utility.values(point.x, self.rounding)[0]) / self.unit
         return self.finest * float(np.clip(spread or 1.0, _LEAST_SPREAD, 1))
 
-    def _restarted(self, z: Array) -> _Point:
+    def _restarted(self, z: Array) -> Visited:
         """A rounded corner lies below the true one, and may so reach into ruin."""
         while (point := self._at(z, self.barrier)).value == -np.inf and self.rounding > self.finest:
             self.rounding /= _MOST_REDUCTION
@@ -303,7 +278,7 @@ class _Path:
             point, dual, step, count = self._centred(point, dual, self._share())
             z, rounding, weight = point.x, self.rounding, self.rounding * self.unit
             if self.program.progress.expired:
-                own = _Finish(self, point, step).reached(False)
+                own = Finish(self, point, step).reached(False)
                 if self.program.progress.stops(own.feasible):
                     return own
             if self._outgrown(z):
@@ -333,11 +308,11 @@ class _Path:
         point = self._restarted(point.x)
         point, dual, step, _ = self._centred(point, dual, min(self.centred, self._share()))
         stalled = step.promised > max(_OUTGROWN * self._noise(point), self.finest**0.5 * self.unit)
-        return _Finish(self, point, step).reached(stalled)
+        return Finish(self, point, step).reached(stalled)
 
     def _predicted(
         self, z: Array, centre: tuple[Array, float], before: tuple[Array, float] | None
-    ) -> _Point:
+    ) -> Visited:
         """Near its end the path is straight, so a stage starts on the line through the last two."""
         barrier = self.barrier
         if before is None or before[1] <= centre[1]:
@@ -349,82 +324,3 @@ class _Path:
         ends = (np.where(np.isinf(end), end, end + kept * (z - end)) for end in (low, high))
         guess, point = self._at(np.clip(ahead, *ends), barrier), self._restarted(z)
         return guess if guess.value > point.value else point
-
-
-@dataclass
-class _Finish:
-    """The answer, from the path's last point."""
-
-    path: _Path
-    point: _Point
-    step: _Step
-
-    @cached_property
-    def prices(self) -> Array:
-        """Newton's own estimate, which is free of the rounding error in small slacks."""
-        return np.where(self.path.equal, self.step.prices, np.maximum(self.step.prices, 0))
-
-    def _judged(self, z: Array) -> tuple[float, float]:
-        path = self.path
-        levels = np.concatenate([part.at(z, 0.0).values for part in path.parts])
-        short = np.where(path.equal, np.abs(levels), -levels) / path.sizes
-        value = float(path.program.utility.at(z, 0.0).values[0])
-        return value, float(np.nan_to_num(short, nan=np.inf).max(initial=0))
-
-    def _snapped(self) -> Array:
-        """With each action that presses on a bound exactly there, and the others moved as little as
-        keeps the binding rows where they are."""
-        path, point, program = self.path, self.point, self.path.program
-        binding = np.abs(self.prices) * path.sizes**2 > path.unit * path.mass * point.felt.slack
-        bounds = path.parts[-1]
-        assert isinstance(bounds, LinearPart)
-        pressed = path._split(binding)[-1] @ bounds.matrix
-        z = np.where(pressed > 0, program.low, np.where(pressed < 0, program.high, point.x))
-        levels = np.concatenate([part.at(point.x, 0.0).values for part in path.parts])
-        wanted = np.where(path.equal | (levels < 0), -levels, 0)
-        held = [
-            (dense(rows.jacobian()[own]), change[own], sizes[own])
-            for rows, own, change, sizes in zip(
-                point.rows[1:-1], *map(path._split, (binding, wanted, path.sizes)), strict=False
-            )
-            if len(z) <= MOST_DENSE
-        ]
-        if not held:
-            return z
-        matrix, change, sizes = map(np.concatenate, zip(*held, strict=True))
-        loose = path.lengths * (path.free & (pressed == 0))
-        missed = (change - matrix @ (z - point.x)) / sizes
-        correction = np.linalg.lstsq(matrix * loose / sizes[:, None], missed, MET)[0]
-        return np.clip(z + loose * correction, program.low, program.high)
-
-    def _bound(self) -> float | None:
-        """Weak duality: the Lagrangian lies below its tangent plane, which is all but level."""
-        path, point, program = self.path, self.point, self.path.program
-        each = path._split(self.prices)
-        height = point.rows[0].ceiling(np.ones(1)) + sum(
-            rows.ceiling(own) for rows, own in zip(point.rows[1:-1], each, strict=False) if len(own)
-        )
-        slope = path._pulled(point.rows[:-1], self.prices) * path.free
-        room = np.abs(np.where(slope > 0, program.high, program.low) - point.x)
-        level = np.abs(slope) * path.lengths <= _LEVEL * path.unit
-        room = np.where(level, np.minimum(room, _NEARBY * path.lengths), room)
-        found = float(height + np.abs(slope) @ room)
-        return found if found < np.inf else None
-
-    def reached(self, stalled: bool) -> Reached:
-        path, point = self.path, self.point
-        own = Reached(
-            point.x,
-            *self._judged(point.x),
-            path._split(self.prices)[:-2],
-            list(point.rows[:-2]),
-            point.x,
-            path.lengths,
-            cache(self._bound) if path.program.concave else lambda: None,
-            stalled,
-        )
-        if not own.feasible:
-            return own
-        value, violation = self._judged(z := self._snapped())
-        good = violation <= max(own.violation, _NOISE) and value >= own.value - MET * path.unit
-        return own._replace(z=z, value=value, violation=violation) if good else own

@@ -15,11 +15,13 @@ from knightian.trace.margins import SURE
 # A logistic curve is 0 or 1 to the last digit this many bandwidths from its middle.
 _SATURATED = 40.0
 # A chance is rounded at its corners, as CVaR has them, by this much.
-_CHANCE_ROUNDING = 1e-7
+_CORNERS = 1e-7
 # A margin with no spread has a bandwidth of this share of its size.
 _SHARPEST = 1e-10
 # The quantile is found to this share of the bandwidth.
 _PRECISION, _MOST_STEPS = 1e-13, 200
+# A sum of chances may be off by this much.
+CHANCE_ROUNDING = 1e-12
 
 # How some rows of the scenarios fall into the groups of a doubt's levels, and where those are.
 Grouped = tuple[Any, tuple[slice, slice]]
@@ -213,7 +215,7 @@ class Quantile:
 
     def _steps(self, values: Array, quantile: float, width: float) -> tuple[Array, Measured]:
         steps = 1 / (1 + np.exp(np.clip((quantile - values) / width, -_SATURATED, _SATURATED)))
-        return steps, self.chance.at(steps, _CHANCE_ROUNDING)
+        return steps, self.chance.at(steps, _CORNERS)
 
     def _root(self, values: Array, level: float, width: float) -> float:
         """Newton's method within a bracket, from the last root."""

@@ -7,7 +7,8 @@ decomposition). So the earlier actions are solved as if there were no recourse, 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.interior import MET
+from knightian.solvers.constrained.barrier import SOFTNESS
+from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
 from knightian.solvers.constrained.terms import Local, Term
 
@@ -18,6 +19,8 @@ _CENTRED = 1e-3
 _TOWARD_EDGE = 0.9
 # A length falls by no more than this at a time.
 _SHRINKING = 2.0
+# A row with no room has a price of about 1/√SOFTNESS in natural units, and any other one below 1.
+_WEDGED = 0.3 / SOFTNESS**0.5
 
 
 class AfterRecourse(Term):
@@ -90,3 +93,12 @@ class AfterRecourse(Term):
         prices = self.outcome.prices
         prices = np.where(self.recourse.equal, prices, np.maximum(prices, 0)) * weights
         return np.split(prices, np.cumsum(self.recourse.counts))[:-1]
+
+    def wedged(self, weights: Array) -> list[Array]:
+        """The size of each limit's rows whose price comes in part from scenarios with no room at
+        all, as with a demand of 0, and 0 for the others. The barrier sets such a price."""
+        assert self.outcome is not None
+        recourse, prices = self.recourse, np.abs(self.outcome.prices)
+        tight = prices * recourse.sizes > _WEDGED * recourse.unit
+        found = (prices * tight) @ weights > _CENTRED * (prices @ weights)
+        return np.split(found * recourse.sizes[:, 0], np.cumsum(recourse.counts))[:-1]

@@ -12,7 +12,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
+from knightian.solvers.constrained.finish import NOISE
 from knightian.solvers.constrained.program import one_sided
+from knightian.solvers.constrained.stacked import eliminated, pulled, squares, substituted
 from knightian.solvers.constrained.terms import Affine, Local, Term
 from knightian.trace.jacobians import finite
 
@@ -32,15 +34,19 @@ _OUTGROWN = 10.0
 _EVEN = 0.3
 # An action within this share of its length of a bound is put there.
 _SNAPPED = 1e-8
-_NOISE = 16 * np.finfo(float).eps
+# Where no recourse is feasible, a row that yields gives way this many times as readily as usual,
+# and any other that many. The first leaves the utility its digits, and the ratio holds the others.
+_YIELDING, _FIRM = 1e4, 1e-6
 
 
 class Floor(NamedTuple):
-    """A term whose elements must be at least, or equal to, a column of bounds."""
+    """A term whose elements must be at least, or equal to, a column of bounds. One that `yields`
+    gives way first where they cannot all be met."""
 
     term: Term
     bound: Array
     equal: Array
+    yields: bool = False
 
 
 class Pull(NamedTuple):
@@ -84,44 +90,6 @@ class _Step(NamedTuple):
     noise: Array
 
 
-def _pulled(slopes: Array, weights: Array) -> Array:
-    """Σ weight·slope over the elements, as (size, scenarios)."""
-    if slopes.shape[1] == 1:
-        return slopes[:, 0].T @ weights
-    return np.einsum("mn,mnk->kn", np.broadcast_to(weights, slopes.shape[:2]), slopes)
-
-
-def _squares(slopes: Array, weights: Array) -> Array:
-    if slopes.shape[1] > 1:
-        return np.moveaxis(
-            slopes.transpose(1, 2, 0) @ (slopes * weights[..., None]).swapaxes(0, 1), 0, -1
-        )
-    own = slopes[:, 0]
-    outer = (own[:, :, None] * own[:, None]).reshape(len(own), -1)
-    return (outer.T @ weights).reshape(own.shape[1], own.shape[1], -1)
-
-
-def _eliminated(matrix: Array, slope: Array, count: int, least: Array) -> Array:
-    """Gauss's elimination of the first unknowns, in place, in the upper triangle. It leaves the
-    Schur complement of the rest, and returns the pivots. A negative one is turned round."""
-    pivots = np.maximum(_NOISE * np.abs(matrix[range(count), range(count)]), least)
-    for i in range(count):
-        pivots[i] = np.maximum(np.abs(matrix[i, i]), pivots[i])
-        factors = matrix[i, i + 1 :] / pivots[i]
-        slope[i + 1 :] -= factors * slope[i]
-        for j, factor in enumerate(factors, i + 1):
-            matrix[j, j:] -= factor * matrix[i, j:]
-    return pivots
-
-
-def _substituted(matrix: Array, pivots: Array, sides: Array) -> Array:
-    found, count = np.array(sides), len(pivots)
-    for i in reversed(range(count)):
-        found[i] -= np.einsum("jn,j...n->...n", matrix[i, i + 1 : count], found[i + 1 :])
-        found[i] /= pivots[i]
-    return found
-
-
 class Scenariowise:
     """In each scenario, the most of a priced sum of terms over the coordinates `own`. The others
     stay as they are in `actions`, which has the shape (size, scenarios)."""
@@ -145,6 +113,7 @@ class Scenariowise:
         self.give = (
             1.0 * (np.arange(len(self.bound)) < len(self.bound) - len(bounds.bound))[:, None]
         )
+        self.yields = np.repeat([own.yields for own in given], [len(own.bound) for own in given])
         self.limits = _merged([limit.term for limit in given])
         terms = [*self.limits, *(term for term, _ in utility)]
         self.affine, self.concave = (
@@ -176,6 +145,12 @@ class Scenariowise:
             self.scale[rows],
             self.dual if self.dual is None else self.dual[:, rows],
         )
+        return other
+
+    def yielding(self, rows: Array) -> "Scenariowise":
+        """These scenarios, with the rows that yield taking all of a violation, if they can."""
+        other = self.take(rows)
+        other.give = self.give * np.where(self.yields, _YIELDING, _FIRM)[:, None]
         return other
 
     def _barrier(self, rounding: float) -> Barrier:
@@ -227,9 +202,9 @@ class Scenariowise:
         rows = (np.split(a, ends) for a in (value.felt.price, self.dual, stiffness))
         for local, price, dual, stiff in [*each, *zip(value.limits, *rows, strict=True)]:
             slopes = finite(local.slopes())[..., order]
-            slope += _pulled(slopes, price)
+            slope += pulled(slopes, price)
             if stiff is not None:
-                matrix += _squares(slopes, stiff)
+                matrix += squares(slopes, stiff)
             if local.bend is not None:
                 matrix += finite(local.bend(dual, True))[:, order[:, None], order].transpose(
                     1, 2, 0
@@ -244,10 +219,10 @@ class Scenariowise:
         slope, matrix = self._model(value, stiffness, np.r_[own, earlier])
         slope[:count] -= hold * (self.actions[own] - self.centre)
         matrix[range(count), range(count)] += hold
-        pivots = _eliminated(matrix, slope, count, hold)
+        pivots = eliminated(matrix, slope, count, hold)
         promised = (slope[:count] ** 2 / pivots).sum(0)
         sides = np.concatenate([slope[:count, None], -matrix[:count, count:]], 1)
-        solved = finite(_substituted(matrix, pivots, sides))
+        solved = finite(substituted(matrix, pivots, sides))
         move = solved[:, 0]
         moves = np.vstack([_moved(local, own, move) for local in value.limits])
         prices = value.felt.price - stiffness * moves
@@ -258,7 +233,7 @@ class Scenariowise:
         outcome = Outcome(
             value.merit + promised / 2, slope[count:], bend, solved[:, 1:], prices, above
         )
-        noise = _NOISE * (np.abs(value.merit) + self.unit * self.scale)
+        noise = NOISE * (np.abs(value.merit) + self.unit * self.scale)
         live = (promised > np.maximum(share * barrier.weight, noise)) & (value.merit > -np.inf)
         far = (np.abs(move) / self.lengths[own, None]).max(0) / (_OUTGROWN**2 * self.scale)
         length = np.minimum(barrier.reach(value.levels, moves), 1 / far)

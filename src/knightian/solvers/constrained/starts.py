@@ -7,7 +7,8 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import ConvergenceError
 from knightian.solvers.constrained import interior
-from knightian.solvers.constrained.interior import FINE, Reached
+from knightian.solvers.constrained.finish import Reached
+from knightian.solvers.constrained.interior import FINE
 from knightian.solvers.constrained.program import Program
 
 # Of this many scattered points, the best few are started from, and as many others.

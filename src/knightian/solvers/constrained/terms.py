@@ -208,6 +208,13 @@ class Affine(Term):
     def take(self, rows: Array) -> Term:
         return Affine(some(self.offset, rows), some(self.matrix, rows))
 
+    def least(self, bound: Array, kinds: Array) -> "Affine":
+        """Less the bound, in the tightest scenario of each kind. All must have the same slopes."""
+        offset, kinds = np.broadcast_arrays(self.offset - bound, kinds)
+        found = np.full((len(offset), kinds.max() + 1), np.inf)
+        np.minimum.at(found, (np.arange(len(offset))[:, None], kinds), offset)
+        return Affine(found, self.matrix)
+
     @cached_property
     def _sizes(self) -> Array:
         return np.abs(self.matrix)
