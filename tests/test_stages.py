@@ -93,6 +93,42 @@ def test_evaluate_chooses_the_recourse_and_reports_where_there_is_none():
     assert kn.solve(every.replace(utility=lambda q, sell: sell - 2 * q)).decide()["q"] == approx(30)
 
 
+def test_the_constraints_that_take_a_variable_give_way_to_the_others():
+    problem = vendor(
+        kn.Finite([10, 30]),
+        constraints=[
+            kn.Always(lambda d, sell: sell - d, low=0, high=0),
+            kn.Always(lambda q, sell: q - sell, low=0),
+        ],
+    )
+    given = kn.evaluate(problem, {"q": 25})
+    assert given.value == approx(5 * (10 + 25) / 2 - 50)
+    assert given.constraints.violation.tolist() == approx([5, 0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_seeing_more_never_lowers_the_value_of_a_random_problem(seed):
+    rng = np.random.default_rng(seed)
+    demands, costs = rng.gamma(4, 20, (3, 4)), np.sort(rng.uniform(1, 4, 3))
+    chances, most = rng.dirichlet(np.ones(4), 3), rng.uniform(10, 60)
+    doubts = [None, kn.KL(xi=rng.uniform(30, 300)), kn.CVaR(rng.uniform(0.2, 0.8))]
+    doubts = doubts[seed % 3], doubts[rng.integers(3)]
+    problem = kn.Problem(
+        prior={"z": kn.Finite([0, 1, 2], rng.dirichlet(np.ones(3)))},
+        likelihood={"d": lambda z: kn.Finite(demands[z], chances[z])},
+        actions={"buy": kn.Interval(0, 1e9), "top": kn.Interval(0, most), "y": kn.Interval(0, 1e9)},
+        utility=lambda buy, top, y: (3 + costs[2]) * y - costs[0] * buy - costs[1] * top,
+        constraints=kn.Always(lambda buy, top, y, d: [buy + top - y, d - y], low=0),
+    )
+    sight, values = {name: [] for name in problem.actions}, []
+    for name in rng.permutation(2 * list(sight)).tolist():
+        values.append(kn.solve(problem.replace(observed=sight), *doubts).value)
+        sight = sight | {name: ["z", "d"][: len(sight[name]) + 1]}
+    values.append(kn.solve(problem.replace(observed=sight), *doubts).value)
+    assert np.diff(values).min() > -1e-6 * abs(values[-1])
+    assert values[-1] > values[0] + 1
+
+
 def test_a_recourse_under_a_distribution_is_the_newsvendor():
     demand = stats.gamma(9, scale=10)
     q = demand.ppf(0.6)
@@ -109,7 +145,7 @@ def test_many_scenarios_give_their_quantile():
     assert solution.gap < 1e-4
 
 
-def test_seeing_more_never_lowers_the_value():
+def test_three_stages_match_the_recourse_written_out():
     def problem(*top, sells=True):
         return kn.Problem(
             prior={"z": kn.Finite(["low", "high"])},

@@ -288,7 +288,7 @@ class Fitting:
             actions[:, own] = after.recourse.actions[own].mean(1) / 2
         program, after = posed(np.arange(count), self.utility.expectation())
         found = self._solved(layout, program, parts, start, lengths, precision, after)
-        violation = after.recourse.judged()[1]
+        violation = after.violations()
         if not hasty:
             return found, violation
         z, end = found.reached.z, Precision(precision.last, precision.last / 10)
@@ -367,7 +367,7 @@ class Fitting:
     def _finish(self, policy: Staged, after: AfterRecourse) -> None:
         """The recourse in these scenarios is all but solved, so the rule need not start afresh."""
         rule, columns = policy.recourse, self.utility.flat.columns
-        met = after.recourse.judged()[1].max() <= MET
+        met = after.violations().max() <= MET
         if met and isinstance(rule, Solved) and not policy.space.integer[rule.own].any():
             earlier = replace(policy, recourse=None).actions(columns, 1)
             earlier = np.broadcast_to(earlier, (scenarios.count_of(columns), policy.space.size))

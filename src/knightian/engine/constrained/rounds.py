@@ -34,7 +34,7 @@ from knightian.model.constraints import title
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.signals import Axis
-from knightian.model.stages import Staged
+from knightian.model.stages import Stage, Staged
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.results.method import Ending
@@ -276,22 +276,28 @@ class Rounds:
         self.extra.setdefault(check, []).append(worst)
         return False
 
-    def _refuse_hopeless(self, fitting: Fitting) -> None:
-        """A fit is slow to fail. So first see whether any actions at all would do at the ends."""
+    def _cut_ends(self, fitting: Fitting) -> None:
+        """A fit is slow to fail. So the ends that leave the first guess no recourse are cuts from
+        the start, unless no actions at all would do there."""
         arrangement, space = self.arrangement, self.arrangement.space
         if arrangement.recourse is None or self.job.recipe.exact or space.unordered.any():
             return
-        free = replace(
-            Solved.of(arrangement),
-            actions=tuple(space.actions),
-            space=relaxed(space),
-            utility=derived.nothing(()),
-        )
+        rule, points = replace(Solved.of(arrangement), space=relaxed(space)), fitting.utility.flat
+        free = replace(Solved.of(arrangement), actions=tuple(space.actions), space=rule.space)
+        free = replace(free, utility=derived.nothing(()))
+        guess = Staged(rule.space, (Stage((), self.anchors[0]),), rule)
         for check in filter(arrangement.takes_recourse, self.checks):
-            if isinstance(check, Everywhere):
-                own = check.at_ends(Staged(free.space, (), free), fitting.utility.flat.columns)
-                if own is not None and free.is_exact:
-                    self._refuse_endless(check, own)
+            if not isinstance(check, Everywhere):
+                continue
+            own = check.at_ends(guess, points.columns)
+            if own is None or not (broken := check.broken(own)).any():
+                continue
+            if (own.levels > -np.inf).all():
+                fitting.cut(scenarios.rows_of(own.where, broken))
+            elif (
+                own := check.at_ends(Staged(free.space, (), free), points.columns)
+            ) and free.is_exact:
+                self._refuse_endless(check, own)
 
     def answer(self, hint: Policy | None) -> Answer:
         job, space = self.job, self.arrangement.space
@@ -302,7 +308,7 @@ class Rounds:
         self.anchors = (next(filter(job.hazards.spare, chain([first], refuges(space))), first),)
         fitting, frozen, before = self._laid(), False, -np.inf
         exact = job.recipe.exact
-        self._refuse_hopeless(fitting)
+        self._cut_ends(fitting)
         best: tuple[Valued, Fitting, Fitted] | None = None
         for number in range(_MOST_ROUNDS):
             fitting.afar = number < 2

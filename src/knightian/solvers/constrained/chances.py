@@ -21,6 +21,8 @@ from knightian.trace.margins import SURE
 
 # Exchanges are tried until their programs have had this many scenarios in all, or these many.
 _EFFORT, _MOST_EXCHANGES = 2e4, 40
+# A mixed-integer program proposes the scenarios to give up, at most this many times.
+_MOST_PROPOSALS = 3
 # A margin is held these shares of its size above 0 in turn, until rounding no longer turns its
 # comparison. Only whole numbers can meet it exactly.
 _CUSHIONS = 0.0, 1e-10, 10 * MET
@@ -158,21 +160,17 @@ def settled(
             if own.reached.rank > best.reached.rank:
                 best, kept = own, other
                 waiting = exchanges(best, kept)
-    ordered = all(is_ordered(limits[i]) for i in chances)
-    if ordered or not best.reached.rows or not Dropping.suits(program, kept):
+    if all(is_ordered(limits[i]) for i in chances) or not Dropping.suits(program, kept):
         return best
-    dropping = Dropping(program, kept, best.reached)
-    straight = all(part.term.affine for part in limits) and all(
-        part.affine for i, part in enumerate([*limits, program.utility]) if i not in chances
-    )
-    while not program.progress.stops(best.reached.feasible):
-        value = best.reached.value if best.reached.feasible else -np.inf
-        if (z := dropping.proposed(value)) is None:
+    dropping = Dropping(program, kept, best.reached) if best.reached.rows else None
+    for _ in range(_MOST_PROPOSALS):
+        if dropping is None or program.progress.stops(best.reached.feasible):
+            break
+        if (z := dropping.proposed(best.reached)) is None:
             break
         other = {i: _enough(limits[i], _ranked(limits[i], z)) for i in chances}
         own = attempt(other, z, best.reached.lengths)[0]
         best = max(best, own, key=lambda each: each.reached.rank)
-        dropping.learn(own.reached)
-        if straight:
+        if not dropping.learns(own.reached):
             break
     return best

@@ -18,12 +18,13 @@ from knightian.solvers.constrained.program import Part, Program
 from knightian.solvers.constrained.system import dense
 from knightian.trace.margins import SURE
 
-# Branching settles a choice of up to this many scenarios, for that many numbers in the actions.
-_MOST_DROPPED, _MOST_NUMBERS = 40, 64
-# Only this many of the tightest scenarios have a switch, and that many a row.
-_MOST_SWITCHES, _MOST_ROWS = 200, 600
-# The work of all the programs, as in `master`.
-_WORK = 2e7
+# Branching helps where up to this many scenarios are given up, for that many numbers of action.
+_MOST_DROPPED, _MOST_NUMBERS = 60, 64
+# Only the tightest scenarios have a switch: those that are given up and this many more. That many
+# more again have a row.
+_MORE_SWITCHES, _MORE_ROWS = 32, 80
+# The work of a program, as in `master`.
+_WORK = 5e5
 # The actions stay within this many of the longest length, which bounds M.
 _REACH = 2.0
 # A gain below this share of the utility's size is not worth another program.
@@ -79,10 +80,14 @@ class Dropping:
     def _without(self, at: Reached) -> Reached:
         return at._replace(rows=[at.rows[0], *(at.rows[1 + i] for i in self.others)])
 
-    def learn(self, at: Reached) -> None:
-        """Take planes at the best actions for some choice of scenarios."""
+    def learns(self, at: Reached) -> bool:
+        """Take planes at the best actions for some choice of scenarios. It returns whether any of
+        the functions is curved, so that they tell something new."""
         if at.rows:
             self.master.planes(self._without(at))
+        rest = self.master.program
+        straight = all(own.affine for own in (rest.utility, *rest.limits))
+        return not straight or not all(self.program.limits[i].term.affine for i in self.kept)
 
     @property
     def _sums(self) -> list[tuple[Array, float]]:
@@ -107,15 +112,16 @@ class Dropping:
         from scipy import sparse
 
         part, kept = self.program.limits[place], self.kept[place]
-        assert isinstance(quantile := part.measure, Quantile)
-        chances = _baseline(part)
+        quantile, chances = part.measure, _baseline(part)
+        assert isinstance(quantile, Quantile)
         # Under doubt the worst case of an event follows from its chance, so no more is given up.
         spare = 1 - (quantile.level if quantile.chance.linear else chances[kept].sum())
         margins = np.broadcast_to(part.values(self.origin.z)[0], chances.shape)
         spare += CHANCE_ROUNDING - chances[margins < -SURE / 2].sum()
         rows = np.flatnonzero((chances > 0) & (np.abs(margins) < SURE / 2))
-        rows = rows[np.argsort(margins[rows], kind="stable")][:_MOST_ROWS]
-        count, chances = min(len(rows), _MOST_SWITCHES), chances[rows]
+        count = min(np.count_nonzero(chances) - len(kept) + _MORE_SWITCHES, len(rows))
+        rows = rows[np.argsort(margins[rows], kind="stable")][: count + _MORE_ROWS]
+        chances = chances[rows]
         found = [(np.zeros((1, len(self.reach))), -chances[None, :count], np.array([-spare]))]
         for slopes, offsets in self._planes(part, rows):
             # How low a row can be while another holds. Of enough others, one must.
@@ -130,15 +136,15 @@ class Dropping:
         matrix, switches, least = map(np.concatenate, zip(*found, strict=True))
         return Switched(sparse.csr_array(matrix), sparse.csr_array(switches), least)
 
-    def proposed(self, value: float) -> Array | None:
-        """Actions that seem to be worth more than this, if there is work left to find any."""
+    def proposed(self, best: Reached) -> Array | None:
+        """Actions that seem to be better than these."""
         from scipy import sparse
 
-        if self.master.work <= 0:
-            return None
+        self.master.work = _WORK
         matrices, switches, least = zip(*map(self._switched, self.kept), strict=True)
         more = Switched(sparse.vstack(matrices), sparse.block_diag(switches), np.concatenate(least))
         found = self.master.best(self.reach, True, more)
+        value = best.value if best.feasible else -np.inf
         if found.x is None or -found.objective <= value + _GAIN * self.program.utility.sizes[0]:
             return None
         self.points.append(z := found.x[: len(self.reach)])

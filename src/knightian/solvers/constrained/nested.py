@@ -7,7 +7,6 @@ decomposition). So the earlier actions are solved as if there were no recourse, 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.barrier import SOFTNESS
 from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
 from knightian.solvers.constrained.terms import Local, Term
@@ -19,8 +18,10 @@ _CENTRED = 1e-3
 _TOWARD_EDGE = 0.9
 # A length falls by no more than this at a time.
 _SHRINKING = 2.0
-# A row with no room has a price of about 1/√SOFTNESS in natural units, and any other one below 1.
-_WEDGED = 0.3 / SOFTNESS**0.5
+# An action within this share of its length of a bound is on it.
+_PRESSED = 1e-4
+# Rows that are pinned may have this share of a price.
+_PINNED = 1e-3
 
 
 class AfterRecourse(Term):
@@ -95,10 +96,24 @@ class AfterRecourse(Term):
         return np.split(prices, np.cumsum(self.recourse.counts))[:-1]
 
     def wedged(self, weights: Array) -> list[Array]:
-        """The size of each limit's rows whose price comes in part from scenarios with no room at
-        all, as with a demand of 0, and 0 for the others. The barrier sets such a price."""
+        """The size of each limit's rows whose price comes in part from scenarios in which the
+        recourse's own bounds pin them, as a demand of 0 does. It is 0 for the others."""
         assert self.outcome is not None
         recourse, prices = self.recourse, np.abs(self.outcome.prices)
-        tight = prices * recourse.sizes > _WEDGED * recourse.unit
-        found = (prices * tight) @ weights > _CENTRED * (prices @ weights)
+        space, own = recourse.space, recourse.own
+        at = recourse.actions[own].T
+        room = np.minimum(at - space.low[own], space.high[own] - at)
+        loose = room > _PRESSED * recourse.lengths[own]
+        limits = recourse.plain(recourse.actions)[1]
+        pinned = np.vstack([~((a.slopes()[..., own] != 0) & loose).any(-1) for a in limits])
+        found = (prices * pinned) @ weights > _PINNED * (prices @ weights)
         return np.split(found * recourse.sizes[:, 0], np.cumsum(recourse.counts))[:-1]
+
+    def violations(self) -> Array:
+        """Each scenario's. A barrier alone may cause one where there is just no room to spare."""
+        found = self.recourse.judged()[1]
+        if len(rows := np.flatnonzero(found > MET)):
+            part = self.recourse.take(rows)
+            part.solved(self.rounding)
+            found[rows] = part.judged()[1]
+        return found
