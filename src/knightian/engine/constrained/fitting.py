@@ -46,6 +46,8 @@ _MOST_EXTENSIVE = 20_000
 # A scenario that is left with no feasible recourse becomes a cut: a copy of the recourse that must
 # be feasible (Zeng and Zhao). This many are added at a time, up to that many times.
 _CUTS_AT_ONCE, _MOST_CUTTINGS = 3, 8
+# A cut gives this much less readily than other rows, as its path ends at a blunter rounding.
+_CUT_GIVE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,6 +259,9 @@ class Fitting:
             None if self._is_inner(own) and not inner else self._part(i, layout, choices, inner)
             for i, own in enumerate(self.demands)
         ]
+        for demand, part in zip(self.demands, parts, strict=True):
+            if part is not None and part.affine and self._is_inner(demand):
+                part.give = _CUT_GIVE
         own = rule.own[(self.space.high > self.space.low)[rule.own]]
         earlier = np.setdiff1d(np.arange(self.space.size), rule.own)
         (start, lengths), count, precision = self._start(layout, hint), len(flat.chances), _NESTED

@@ -236,7 +236,9 @@ class Rounds:
             met &= not check.broken(reading).any()
             short = check.shortfalls(reading)
             clear = (short > _CLEARLY * (reading.errors + reading.allowed)) & (short < np.inf)
-            self.misses[check].append(short * clear)
+            # Until the points are frozen, only a chance's bound is shifted by what they miss.
+            shifted = frozen or is_smoothed(check, self.arrangement)
+            self.misses[check].append(np.where(clear & shifted, short, 0))
             for number, demand in enumerate(fitting.demands):
                 if demand.check is check:
                     settled &= self._corrected(demand, fit, number, reading, frozen)
