@@ -4,7 +4,8 @@ Ruin is only ever declared with a scenario that shows it. Each edge of the utili
 margin, such as the wealth inside a logarithm, and the search goes to where that is least.
 """
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -73,11 +74,18 @@ class Hazards:
         self.payoff, self.space = problem.payoff, problem.payoff.space
         # Tables are summed in full, and nothing shows where a simulator's support ends.
         kinds = {census.entries[variable].kind for variable in self.support.variables}
-        self._open = bool(self.support.dense.any()) and "simulated" not in kinds
+        self._known = "simulated" not in kinds and bool(self.support.slots)
+        self._open = self._known and bool(self.support.dense.any())
 
     @classmethod
     def of(cls, problem: Problem, census: Census) -> "Hazards":
         return _HAZARDS.made(problem.cache, None, lambda: cls(problem, census))
+
+    def with_tables(self) -> "Hazards":
+        """The same, also among tables alone, for a search that has found nothing safe."""
+        other = copy.copy(self)
+        other._open = self._known
+        return other
 
     def refuse(self, policy: Policy) -> None:
         """Raise `BreakdownError` if the decision can be ruined."""
@@ -138,20 +146,12 @@ class Hazards:
             own = {name: arguments[name][0, 0] for name in self.payoff.utility.names}
             scenarios = Scenarios(own, (len(rows),))
             for group, edges in self.payoff.edges(scenarios.part(np.arange(len(rows)))):
-                for edge in filter(self._counts, edges.every):
+                for edge in (own for own in edges.every if not own.pole):
                     values = np.full((len(rows), edge.margin.size), np.inf)
                     values[group.where] = _computed(Program([edge.margin]), group)
                     values[~live] = np.inf
                     values[np.isnan(values)] = np.inf
                     yield _Margins(edges, edge, values, scenarios, actions, seen)
-
-    def _counts(self, edge: Edge) -> bool:
-        """A pole is ruin where a decision puts it among the values of a continuous variable."""
-        inputs = edge.margin.inputs
-        kinds = self.support.kinds(inputs)
-        return not edge.pole or (
-            self._moves(edge) and "continuous" in kinds and "count" not in kinds
-        )
 
     def _moves(self, edge: Edge) -> bool:
         return not edge.margin.inputs.isdisjoint([*self.space.actions, *self.problem.layers.acted])
@@ -161,7 +161,7 @@ class Hazards:
         least = values.min(-1)
         ordinary = least[0] if least[0] < np.inf else 0.0
         rows = np.flatnonzero(least < -_ROUNDING * abs(ordinary))
-        if not len(rows) or (edge.pole and not ((least > 0) & (least < np.inf)).any()):
+        if not len(rows):
             return
         rows = rows[self._is_ruined(edges, edge, scenarios.part(rows))]
         for row in rows[np.argsort(least[rows], kind="stable")][: _CONFIRMED + 2 * self.space.size]:
@@ -170,15 +170,15 @@ class Hazards:
             element = int(values[row].argmin())
             witness = Witness(edges, edge, element, scenario, actions[row], signals)
             # The code may catch what the graph does not.
-            harmless = not edge.pole and self.payoff.utility.plainly(scenario)[0] > -np.inf
+            harmless = self.payoff.utility.plainly(scenario)[0] > -np.inf
             if not harmless and least[row] < -self._noise(witness):
                 yield witness
 
     def _is_ruined(self, edges: Edges, edge: Edge, scenarios: Scenarios) -> Array:
         """Whether the edge, and no overflow, takes away the utility. Where it only leaves the
         utility undefined, as a root does, it counts if a decision can avoid that."""
-        found = _computed(edges.at_pole if edge.pole else edges.at_edge, scenarios) == -np.inf
-        if self._moves(edge) and not edge.pole:
+        found = _computed(edges.at_edge, scenarios) == -np.inf
+        if self._moves(edge):
             found |= np.isnan(_computed(Program([edges.output]), scenarios))
         return (found & np.isfinite(_computed(edges.spared, scenarios)))[:, 0]
 
@@ -222,14 +222,14 @@ class Hazards:
         margin = witness.edge.margin
         if not self.support.is_hidden(margin.inputs) or self.limit(witness) is not None:
             return None
-        inputs = (node for node in ordered([margin]) if isinstance(node.op, Input))
-        given = {
-            node: constant(witness.scenario[name][0])
-            for node in inputs
-            for name in node.inputs - self.space.actions.keys()
-        }
-        own = gather(substituted(margin, given), np.array(witness.element))
-        return own if own.inputs else None
+        return _margin_in(witness, self.space.actions.keys())
+
+    def seen_margin(self, witness: Witness) -> Node | None:
+        """The witness's margin as a function of the actions and the signals, if the rest of its
+        scenario can happen whatever they are."""
+        free = {*self.space.actions, *self.problem.observed}
+        rest = witness.edge.margin.inputs - free
+        return _margin_in(witness, free) if self.support.is_hidden(rest) else None
 
     def local_limit(self, witness: Witness) -> Array | None:
         """The same for the action in the witness's own scenario. There is none unless the margin is
@@ -266,6 +266,17 @@ class Hazards:
         return len(beyond) == sum(
             self._is_ruined(own, witness.edge, part).sum() for part, own in groups
         )
+
+
+def _margin_in(witness: Witness, free: Set[str]) -> Node | None:
+    """The witness's margin with all other names fixed as they are in its scenario."""
+    margin = witness.edge.margin
+    inputs = (node for node in ordered([margin]) if isinstance(node.op, Input))
+    given = {
+        node: constant(witness.scenario[name][0]) for node in inputs for name in node.inputs - free
+    }
+    own = gather(substituted(margin, given), np.array(witness.element))
+    return own if own.inputs else None
 
 
 def _computed(program: Program, scenarios: Scenarios) -> Array:

@@ -34,11 +34,13 @@ class _Unsafe(Exception):
         self.rows, self.policy = rows, policy
 
 
-def check(job: Job, policy: Policy) -> None:
-    """Within `safely`, start the search again if this decision shows new limits."""
+def check(job: Job, policy: Policy, tables: bool = False) -> None:
+    """Within `safely`, start the search again if this decision shows new limits. Those of
+    `tables` alone are needed only where the search has found nothing safe."""
     if not _MAY_NARROW.table(job.problem.cache).get(None):
         return
-    hazards, space = job.hazards, job.problem.payoff.space
+    hazards = job.hazards.with_tables() if tables else job.hazards
+    space = job.problem.payoff.space
     rows = [row for row in map(hazards.limit, hazards.witnesses(policy)) if row is not None]
     if job.problem.rule is not None or signals.continuous(job):
         # Such a rule is clipped to the set, which a saved file holds action by action.
@@ -81,7 +83,7 @@ def safely(job: Job, search: Callable[[Job], Result]) -> tuple[Result, Array]:
                 space = fenced(payoff.space, rows[:, :-1], -rows[:, -1])
             except InputError:
                 try:
-                    own.hazards.refuse(unsafe.policy)
+                    own.hazards.with_tables().refuse(unsafe.policy)
                 except BreakdownError as error:
                     raise BreakdownError(f"Every decision breaks down. {error}") from None
                 raise
