@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import optimize, special, stats
 
 import knightian as kn
 
@@ -56,6 +56,103 @@ def test_no_leverage_however_ruin_is_spelled(felt, value):
 def test_a_pole_is_an_edge_too():
     solution = kn.solve(investor(lambda w: -1 / w, stats.lognorm(0.1, scale=1.1)))
     assert solution.value == approx(-np.exp(0.005) / 1.1, abs=1e-7)
+
+
+def crra(g):
+    return lambda c: c ** (1 - g) / (1 - g)
+
+
+WHOLE_GAMMA = [
+    crra(2),
+    crra(3.0),
+    lambda c: -1 / c,
+    lambda c: -(c**-2),
+    lambda c: -1 / c**2,
+    lambda c: -1 / (2 * c * c),
+    lambda c: -((1 / c) ** 2),
+    lambda c: 1 / (0 - c),
+    lambda c: -np.power(c, -3.0),
+    lambda c: -math.pow(c, -2),
+    lambda c: (c ** (1 - 5) - 1) / (1 - 5),
+]
+JOBLESS = kn.Finite([0, 1], [0.001, 0.999])
+
+
+def saver(felt, income=JOBLESS, most=0.5):
+    return kn.Problem(
+        likelihood={"y": income},
+        actions={"s": kn.Interval(-most, most)},
+        utility=lambda s, y: felt(0.3 - s) + felt(s + y),
+    )
+
+
+def best_saving(felt):
+    found = optimize.minimize_scalar(
+        lambda s: -(felt(0.3 - s) + 0.001 * felt(s) + 0.999 * felt(1 + s)),
+        bounds=(1e-6, 0.29),
+        options={"xatol": 1e-10},
+    )
+    return found.x, -found.fun
+
+
+@pytest.mark.parametrize("felt", WHOLE_GAMMA)
+def test_the_far_side_of_a_pole_is_ruin(felt):
+    solution = kn.solve(saver(felt))
+    assert (solution.decide()["s"], solution.value) == approx(best_saving(felt), abs=1e-6)
+    assert kn.solve(investor(felt, stats.norm(1.06, 0.1), kn.Interval(0, 1))).decide()["a"] == 0
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        saver(crra(2), most=1e9),
+        saver(crra(2), kn.Draws(np.r_[np.ones(600), 0, np.ones(399)])),
+        saver(crra(2)).replace(utility=lambda s, y: np.sum(-1 / np.array([0.3 - s, s + y]))),
+        saver(crra(2)).replace(
+            prior={"g": kn.Finite([2, 2.0])},
+            utility=lambda s, y, g: crra(g)(0.3 - s) - 1 / (s + y) ** (g - 1),
+        ),
+        saver(crra(2)).replace(
+            prior={"kind": kn.Finite(["wary", "careful"])},
+            utility=lambda s, y, kind: (
+                -1 / (0.3 - s) + crra({"wary": 2, "careful": 2}[kind])(s + y)
+            ),
+        ),
+    ],
+)
+def test_a_pole_in_wide_bounds_draws_vectors_and_variables(problem):
+    solution = kn.solve(problem)
+    assert (solution.decide()["s"], solution.value) == approx(best_saving(crra(2)), abs=1e-6)
+    with pytest.raises(kn.BreakdownError, match="ruin"):
+        kn.evaluate(problem, -0.1)
+
+
+@pytest.mark.parametrize(
+    "income", [stats.lognorm(0.1), lambda rng: rng.lognormal(0, 0.1)], ids=["law", "simulator"]
+)
+def test_a_whole_gamma_does_not_borrow_against_an_income_that_can_vanish(income):
+    solution = kn.solve(saver(crra(2), income))
+    assert solution.decide()["s"] == approx(0, abs=1e-9)
+    assert solution.value == approx(-1 / 0.3 - np.exp(0.005), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "utility",
+    [
+        lambda a, x: a - 1 / x**2 - 1 / x,
+        lambda a, x: -1 / (a - 3 * x) ** 2 - 1 / (a - 9),
+        lambda a, x: np.maximum(-1 / (a + x) ** 2, -100),
+        lambda a, x: np.where(a + x > 0, -1 / (a + x), -7),
+        lambda a, x: np.where(x > 0, -1 / (a + x), a + x),
+        lambda a, x: (1 - np.exp(-a * x)) / a,
+        lambda a, x: ((a + x) ** 2 - a * a - 2 * a * x) + (a * a - x * x) / (a + x),
+    ],
+)
+def test_a_pole_that_is_not_crossed_or_not_felt_keeps_its_plain_meaning(utility):
+    problem = kn.Problem(
+        prior={"x": kn.Finite([-1.0, 1.0])}, actions={"a": kn.Interval(-2, 2)}, utility=utility
+    )
+    assert kn.evaluate(problem, -0.5).value == approx(utility(-0.5, np.array([-1.0, 1])).mean())
 
 
 def test_a_floor_under_the_utility_is_no_ruin():
@@ -135,6 +232,71 @@ def test_a_rule_in_a_continuous_signal_spends_no_more_than_it_has(rule):
         rule=rule,
     )
     assert kn.solve(problem).decide(cash=[0.01, 1, 3])["s"] == approx([0, 0.45, 1.45], abs=1e-4)
+
+
+def spender(income=INCOME, most=100, **more):
+    return kn.Problem(
+        likelihood={"y": income, "later": INCOME},
+        observed=["y"],
+        actions={"c": kn.Interval(0, most)},
+        utility=lambda c, y, later: np.log(c) + np.log(y - c + later),
+        **more,
+    )
+
+
+SCORES, WEIGHTS = special.roots_hermitenorm(40)
+INCOMES, WEIGHTS = np.exp(0.3 * SCORES), WEIGHTS / WEIGHTS.sum()
+
+
+def worth(c, y):
+    return np.log(c) + WEIGHTS @ np.log(y - c + INCOMES)
+
+
+def best_spending(y):
+    """By the Euler equation, or else all that there is."""
+
+    def slope(c):
+        return 1 / c - WEIGHTS @ (1 / (y - c + INCOMES))
+
+    return y if slope(y) > 0 else optimize.brentq(slope, 1e-9, y)
+
+
+def mean_worth(rule, income=INCOME):
+    return income.expect(lambda y: worth(rule(y), y), lb=0.05, ub=12, epsabs=1e-8)
+
+
+@pytest.mark.parametrize(("income", "most"), [(INCOME, 1e9), (stats.uniform(0.5, 1), 100)])
+def test_a_rule_follows_an_edge_that_moves_with_the_signal(income, most, tmp_path):
+    solution = kn.solve(spender(income, most))
+    assert solution.value == approx(mean_worth(best_spending, income), abs=1e-5)
+    seen = [0.6, 0.8, 1.2, 1.4]
+    assert solution.decide(y=seen)["c"] == approx(list(map(best_spending, seen)), abs=2e-3)
+    solution.save(tmp_path / "rule.json")
+    loaded = kn.load(tmp_path / "rule.json")
+    assert loaded.decide(y=seen)["c"] == approx(solution.decide(y=seen)["c"], rel=1e-12)
+    assert "Ruin limits the decision" in solution.method
+
+
+def test_a_linear_rule_is_clipped_to_an_edge_that_moves():
+    y = INCOME.ppf((np.arange(2000) + 0.5) / 2000)
+
+    def loss(line):
+        c = np.clip(line[0] + line[1] * y, 1e-9, y)
+        return -np.mean(np.log(c) + np.log((y - c)[:, None] + INCOMES) @ WEIGHTS)
+
+    a, b = optimize.minimize(loss, [0.4, 0.5], method="Nelder-Mead").x
+    solution = kn.solve(spender(rule=kn.Linear()))
+    assert solution.value == approx(mean_worth(lambda y: min(a + b * y, y)), abs=1e-5)
+    assert solution.decide(y=[0.3, 2])["c"] == approx([0.3, a + 2 * b], abs=5e-3)
+
+
+@pytest.mark.parametrize("start", [0.5, 1.5])
+def test_a_rule_of_ones_own_is_sought_where_no_constant_is_safe(start):
+    best = optimize.minimize_scalar(
+        lambda share: -WEIGHTS @ [worth(share * y, y) for y in INCOMES], bounds=(0.1, 1)
+    )
+    solution = kn.solve(spender(rule=kn.Rule(lambda params, y: params[0] * y, start=[start])))
+    assert solution.value == approx(-best.fun, abs=1e-6)
 
 
 @pytest.mark.parametrize(

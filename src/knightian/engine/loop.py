@@ -9,14 +9,16 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
-from knightian.engine import grids, signals, thresholds
+from knightian.engine import grids, keeping, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import polish
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
+from knightian.model.coded import Coded
 from knightian.model.policies import Constant, Policy
+from knightian.model.rules import Rule
 from knightian.model.signals import Axis
 from knightian.model.space import Space
 from knightian.results.method import Ending
@@ -28,6 +30,10 @@ _FEW_OPTIONS = 24
 _WIDTHS = (4096.0, 1e7, 1e60)
 # A scale is never less than about this share of the value, even if the utility is constant.
 _ROUNDING_SCALE = 2e-8
+# Where no constant is safe, a `Rule` is tried with these shares of its starting parameters.
+_SHRINKING = 1, 0.5, 0.1, 0.01
+# Its edge of ruin is found in this many halvings, and kept at this share of the way.
+_BISECTIONS, _SHORT_OF_EDGE = 24, 1e-7
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     if recipe.exact:
         fit = fit_rule(job, job.plan(replace(recipe, anchors=(anchor,))), None, hint).as_returned()
         if fit.value == -np.inf:
+            for policy in chain([fit.policy], refuges(space)):
+                safety.check(job, policy, tables=True)
             best_of(job, [fit.policy])
         return Answer(fit.policy, fit, None, fit.gap, fit.ending)
     options = space.options(_FEW_OPTIONS)
@@ -64,7 +72,10 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
         best = best_of(job, (Constant(space, option) for option in options))
         return Answer(best.policy, None, job.accepted(best), lambda: 0.0)
     # No points can be laid for a decision that is ruined.
-    anchor = next(filter(job.hazards.spare, chain([anchor], refuges(space))), anchor)
+    safe = next(filter(job.hazards.spare, chain([anchor], refuges(space))), None)
+    if safe is None or (isinstance(problem.rule, Rule) and is_ruined(job, safe)):
+        safe = hint = next(filter(job.hazards.spare, _own_starts(job)), None) or hint
+    anchor = safe or anchor
     loop = _Loop(job)
     best, last = loop.begin(anchor, hint)
     best, last = (loop.sample if job.sampled else loop.refine)(best, last)
@@ -102,6 +113,37 @@ def refuges(space: Space) -> Iterable[Policy]:
         points += list(space.scatter(np.random.default_rng(0).random((6, space.size))))
     for point in dict.fromkeys(map(tuple, space.repair(np.array(points)))):
         yield Constant(space, np.array(point))
+
+
+def is_ruined(job: Job, policy: Policy) -> bool:
+    """Whether it is on an edge at which the utility is −∞ in an ordinary scenario."""
+    if job.problem.layers.acted:
+        return False
+    columns = {name: values[None] for name, values in job.recipe.census.pilot.items()}
+    return bool((job.problem.payoff(policy.actions(columns, 2)[None], columns) == -np.inf).any())
+
+
+def _own_starts(job: Job) -> Iterable[Policy]:
+    """The user's `Rule` at its start, and then with ever smaller parameters."""
+    problem = job.problem
+    if isinstance(rule := problem.rule, Rule):
+        for share in _SHRINKING:
+            yield Coded(problem.payoff.space, keeping.bound_rule(problem, rule), share * rule.start)
+
+
+def _at_edge(job: Job, policy: Policy, safe: Policy) -> Policy | None:
+    """The last safe rule on the way from a safe `Rule` to a ruinous one, by bisection."""
+    if not isinstance(policy, Coded) or not isinstance(safe, Coded) or safe.params is None:
+        return None
+    if job.hazards.spare(policy):
+        return None
+    good, bad = safe.params, policy.params
+    for _ in range(_BISECTIONS):
+        middle = good / 2 + bad / 2
+        spare = job.hazards.spare(replace(policy, params=middle))
+        good, bad = (middle, bad) if spare else (good, middle)
+    # The search for ruin forgives rounding, and the integral does not.
+    return replace(policy, params=good + _SHORT_OF_EDGE * (safe.params - good))
 
 
 class _Loop:
@@ -152,6 +194,8 @@ class _Loop:
                 yield fit_rule(
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
+            if isinstance(anchor, Coded) and isinstance(job.problem.rule, Rule):
+                yield from filter(None, [fit and _at_edge(job, fit.policy, anchor), anchor])
             yield from refuges(job.problem.payoff.space)
 
         return best_of(job, candidates(), failure), None
@@ -165,7 +209,8 @@ class _Loop:
         if not self.job.problem.payoff.space.unordered.all():
             # Often only none at all of something is safe, and the solver has come near that.
             backs = (policy.toward(safe.policy, back) for back in (0.5, 0.8, 0.97, 0.999))
-            for other in filter(None, [policy.snapped(), *backs]):
+            edge = _at_edge(self.job, policy, safe.policy)
+            for other in filter(None, [edge, policy.snapped(), *backs]):
                 with suppress(BreakdownError):
                     return self.job.value(other, recipe, grow)
         return safe

@@ -10,12 +10,14 @@ from knightian.engine.constrained import routes
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import Answer, best_of, best_rule, refuges
 from knightian.engine.safety import safely, touches
+from knightian.engine.shelter import within_moving_edges
 from knightian.errors import BreakdownError
 from knightian.model.coded import Coded
 from knightian.model.keeping import original
 from knightian.model.noise import with_fixed_noise
 from knightian.model.policies import Additive, Carried, Constant, Lookup, Policy
 from knightian.model.rules import Linear, Rule
+from knightian.model.sheltered import Sheltered
 from knightian.objective.progress import OutOfTime, Progress
 
 
@@ -58,6 +60,8 @@ def _is_allowed(job: Job, policy: Policy) -> bool:
     """Whether it is a rule of the form that the problem asks for."""
     rule = job.problem.rule
     own = policy.source if isinstance(policy, Carried) else policy
+    if isinstance(own, Sheltered) and not own.share:
+        own = own.source
     if rule is None:
         return not isinstance(own, Coded)
     if isinstance(rule, Linear):
@@ -85,7 +89,7 @@ def _best_rule(job: Job, hint: Policy | None) -> Answer:
 
 
 def _safe_rule(job: Job, hint: Policy | None) -> Answer:
-    return along_edges(job, _fenced_rule(job, hint), _fenced_rule)
+    return along_edges(job, within_moving_edges(job, hint, _fenced_rule), _fenced_rule)
 
 
 def _fenced_rule(job: Job, hint: Policy | None) -> Answer:
