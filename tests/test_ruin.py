@@ -277,6 +277,15 @@ def test_a_rule_follows_an_edge_that_moves_with_the_signal(income, most, tmp_pat
     assert "Ruin limits the decision" in solution.method
 
 
+def test_an_action_that_only_scales_a_vanishing_income_leaves_the_edge_alone():
+    income = stats.uniform(0.5, 1)
+    problem = spender(income).replace(
+        actions={"c": kn.Interval(0, 9), "hours": kn.Interval(0.5, 1)},
+        utility=lambda c, hours, y, later: np.log(c) + np.log(y - c + hours * later),
+    )
+    assert kn.solve(problem).value == approx(mean_worth(best_spending, income), abs=1e-5)
+
+
 def test_a_linear_rule_is_clipped_to_an_edge_that_moves():
     y = INCOME.ppf((np.arange(2000) + 0.5) / 2000)
 

@@ -35,6 +35,8 @@ from knightian.trace.operations import ZERO, divide, scaled, subtract
 _FAR_ACTION = 1e12
 # A slope is measured over a step that no margin's own size can swamp.
 _STEP = 2.0**400
+# An action is idle if this many values of it leave a margin as it is.
+_TRIALS = 64
 # A rule is at an edge if it comes within this share of its actions' spread.
 _NEAR = 0.05
 
@@ -135,6 +137,7 @@ def _edges(job: Job, hazards: Hazards, witness: Witness) -> Iterator[tuple[str, 
     """The action that the witness bounds, whether from above, and the bound, if it is one."""
     actions = job.problem.payoff.space.actions
     margin = hazards.seen_margin(witness)
+    margin = margin and _without_idle_actions(job, witness, margin)
     if margin is None or len(names := margin.inputs & actions.keys()) != 1:
         return
     (name,) = names
@@ -148,6 +151,21 @@ def _edges(job: Job, hazards: Hazards, witness: Witness) -> Iterator[tuple[str, 
     if (usual < 0).all() or (usual > 0).all():
         slope = slope if np.ptp(usual) else constant(usual[0])
         yield name, bool(usual[0] < 0), divide(level, scaled(slope, -1))
+
+
+def _without_idle_actions(job: Job, witness: Witness, margin: Node) -> Node:
+    """An action has no part in the edge if, say, it only multiplies an income that is 0 there."""
+    space, pilot = job.problem.payoff.space, job.recipe.census.pilot
+    trials = space.scatter(np.random.default_rng(0).random((_TRIALS, space.size)))
+    usual = witness.scenario | {name: pilot[name][:1] for name in job.problem.observed}
+    program, idle = Program([margin]), {}
+    for node in (own for own in program.nodes if isinstance(own.op, Input)):
+        (name,) = node.inputs
+        if name in space.actions and not space.lottery[space.slices[name]].any():
+            varied = space.actions[name].column(trials[:, space.slices[name]])
+            if np.ptp(program(usual | {name: varied}, 1)[0]) == 0:
+                idle[node] = constant(witness.scenario[name][0])
+    return substituted(margin, idle)
 
 
 def _tightest(job: Job, edges: list[Node], side: int) -> tuple[Node, ...]:
