@@ -16,7 +16,7 @@ from scipy import stats
 from scipy.optimize import LinearConstraint
 
 import knightian as kn
-from knightian.report.storage import solutions
+from knightian.storage import worst_cases
 
 SAVED = Path(__file__).parent / "data" / "saved" / "v1"
 GRID = np.linspace(-1, 1, 9)
@@ -129,10 +129,10 @@ def test_round_trip(case, tmp_path):
 
 
 def test_the_method_is_kept_or_said_to_be_unknown(tmp_path):
-    assert "does not record" in kn.load(SAVED / "constant.json").deferred["method"]()
+    assert "does not record" in kn.load(SAVED / "constant.json").method
     document = json.loads((SAVED.with_name("v2") / "constant.json").read_text())
     (path := tmp_path / "told.json").write_text(json.dumps(document | {"method": "By hand."}))
-    assert again(kn.load(path), tmp_path).deferred["method"]() == "By hand."
+    assert again(kn.load(path), tmp_path).method == "By hand."
 
 
 def test_a_column_that_no_file_can_hold_does_not_stop_a_save(tmp_path):
@@ -253,7 +253,7 @@ def test_a_problem_with_no_bayes_optimum(tmp_path):
 
 
 def test_a_large_worst_case_keeps_its_summaries_only(tmp_path, monkeypatch):
-    monkeypatch.setattr(solutions, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(worst_cases, "MOST_NUMBERS", 1000)
     losses = pd.DataFrame({"A": np.linspace(0, 2, 5000)})
     loaded = again(kn.solve(kn.Problem.from_table(losses, minimize=True)), tmp_path)
     assert (tmp_path / "solution.json").stat().st_size < 10_000

@@ -23,9 +23,10 @@ from knightian.model.constraints import Always, Expected
 from knightian.model.finite import Draws, Finite
 from knightian.model.problem import Problem
 from knightian.model.rules import Linear, Rule, Spline
-from knightian.report.storage import load
+from knightian.report import registry as _registry  # noqa: F401
 from knightian.results.solution import Solution
 from knightian.sequential.problem import Sequential
+from knightian.storage import load
 from knightian.verbs import evaluate, frontier, solve
 
 __all__ = [

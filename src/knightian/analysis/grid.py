@@ -20,7 +20,7 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError, Knigh
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
-from knightian.results import decisions
+from knightian.results import decisions, views
 from knightian.results.solution import Solution
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _MOST_SITUATIONS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frontier:
+class Frontier(views.Shown):
     """A grid of solutions. `frontier[i, j]` is the one for the i-th ambiguity and the j-th
     misspecification, and `frontier[k]` the one in the k-th row of `to_frame()`."""
 
@@ -154,25 +154,10 @@ class Frontier:
     def plot(self, kind: str | None = None) -> "Figure":
         """A Matplotlib figure of the "decision" over the doubts, the "value", the "tradeoff"
         between premium and protection, a PSA's best strategy by "wtp", or by default all."""
-        from knightian.report.frontier_plots import frontier_figure
-
-        figure: Figure = frontier_figure(self, kind)
-        return figure
+        return views.figure(self, kind)
 
     def __repr__(self) -> str:
         return f"Frontier({self.shape[0]} × {self.shape[1]} doubts)"
-
-    def __str__(self) -> str:
-        from knightian.report.findings import frontier_blocks
-        from knightian.report.text import as_text
-
-        return as_text(frontier_blocks(self))
-
-    def _repr_html_(self) -> str:
-        from knightian.report.findings import frontier_blocks
-        from knightian.report.markup import as_html
-
-        return as_html(frontier_blocks(self))
 
 
 def frontier(

@@ -11,9 +11,9 @@ import numpy as np
 from knightian.analysis.path import Path
 from knightian.backend import Array
 from knightian.doubts import Doubt, Nested
+from knightian.engine.details import evaluate_job, solve_job
 from knightian.engine.job import Job
 from knightian.engine.validation import cross_validated
-from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, InputError
 from knightian.model.finite import Joined
 from knightian.model.functions import unknown_name
@@ -24,6 +24,7 @@ from knightian.model.problem import Problem
 from knightian.model.rules import Rule, Spline
 from knightian.model.variables import Variable
 from knightian.objective.sampling_error import critical, variance
+from knightian.results import views
 from knightian.results.solution import Solution
 
 _MOST_INTERACTING = 10
@@ -31,7 +32,7 @@ _MOST_OPTIONS = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Information:
+class Information(views.Shown):
     """Attributes:
     value: V when the names are seen, less V when they are not. It is never negative.
     error: how far `value` may be from the truth, at about 95%.
@@ -48,12 +49,6 @@ class Information:
 
     def __repr__(self) -> str:
         return f"Information(value={self.value:.6g}, error={self.error:.2g})"
-
-    def __str__(self) -> str:
-        from knightian.report.findings import information_blocks
-        from knightian.report.text import as_text
-
-        return as_text(information_blocks(self))
 
 
 def value_of_information(

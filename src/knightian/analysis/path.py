@@ -10,9 +10,9 @@ import numpy as np
 from knightian.analysis.menu import Menu, options_of
 from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Nested
+from knightian.engine.details import evaluate_job, solve_job
 from knightian.engine.job import Job, checked_doubt
 from knightian.engine.keeping import keep
-from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.policies import Constant, Policy
 from knightian.results.solution import Solution
@@ -173,13 +173,6 @@ class Path:
             scales[1] = scales[0]
         between, within = np.where(scales > 0, scales, scales.max() or 1.0).tolist()
         return between, within
-
-
-def job_of(solution: Solution) -> Job:
-    """The call that gave a solution, to repeat under other doubts on as many draws."""
-    solution.with_model("solving again")
-    job: Job = solution.deferred["job"]()
-    return replace(job, max_draws=max(solution.worst_case.scenarios, 1024))
 
 
 def in_layer(layer: str, doubt: Doubt | None, other: Doubt | None = None) -> Doubts:

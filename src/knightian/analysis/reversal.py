@@ -17,9 +17,9 @@ from knightian.analysis.path import crossing, family_of
 from knightian.analysis.tipping import is_discrete
 from knightian.backend import Array
 from knightian.doubts import KL, TRUST, Doubt
+from knightian.engine.details import evaluate_job, solve_job
 from knightian.engine.job import Job
 from knightian.engine.keeping import keep
-from knightian.engine.verbs import evaluate_job, solve_job
 from knightian.errors import BreakdownError, InputError
 from knightian.model.actions import Choice
 from knightian.model.functions import Function
@@ -29,6 +29,7 @@ from knightian.model.problem import Problem
 from knightian.model.scenarios import item
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
+from knightian.results import views
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
 
@@ -47,7 +48,7 @@ _LARGEST_RADIUS = 1e300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reversal:
+class Reversal(views.Shown):
     """The closest distribution under which the Bayes decision is no longer the best on average.
 
     Attributes:
@@ -92,18 +93,6 @@ class Reversal:
 
     def __repr__(self) -> str:
         return f"Reversal(radius={self.radius:.6g}, decision={self.decision})"
-
-    def __str__(self) -> str:
-        from knightian.report.findings import reversal_blocks
-        from knightian.report.text import as_text
-
-        return as_text(reversal_blocks(self))
-
-    def _repr_html_(self) -> str:
-        from knightian.report.findings import reversal_blocks
-        from knightian.report.markup import as_html
-
-        return as_html(reversal_blocks(self))
 
 
 def nearest_reversal(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from knightian.results.decisions import scalars, signals
 from knightian.sequential import showing, verbs
 from knightian.sequential.paths import situation_columns
 from knightian.sequential.problem import Sequential
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_SITUATIONS = 12
 # The doubts of the default grid in each layer, if there is one layer and if there are two.
@@ -76,14 +73,6 @@ class SequentialFrontier(Frontier):
 
     def by_wtp(self, wtp: Any = None) -> Any:
         raise InputError("Only a problem from Problem.from_psa has a willingness to pay.")
-
-    def plot(self, kind: str | None = None) -> "Figure":
-        """A Matplotlib figure of the "decision" over the doubts, the "value", the "tradeoff"
-        between premium and protection, or by default all."""
-        from knightian.report.sequential_plots import frontier_figure
-
-        figure: Figure = frontier_figure(self, kind)
-        return figure
 
 
 def frontier(

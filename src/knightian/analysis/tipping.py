@@ -13,12 +13,12 @@ from knightian.analysis.overtaking import most_between, rivals_of
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, crossing, family_of, in_layer
 from knightian.backend import Array
 from knightian.doubts import KL, Doubt
+from knightian.engine.details import evaluate_job
 from knightian.engine.job import Job
-from knightian.engine.verbs import evaluate_job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.problem import Problem
-from knightian.results import decisions
+from knightian.results import decisions, views
 from knightian.results.solution import Solution
 
 # Over a step this short, as a ratio of levels, a lead changes about as it does beside the step.
@@ -33,7 +33,7 @@ _TOWARD_ZERO, _ROUNDING = 1 / 8, 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TippingPoint:
+class TippingPoint(views.Shown):
     """Where the Bayes decision stops being the best.
 
     Attributes:
@@ -86,12 +86,6 @@ class TippingPoint:
 
     def __repr__(self) -> str:
         return f"TippingPoint(layer={self.layer!r}, xi={self.xi:.6g})"
-
-    def __str__(self) -> str:
-        from knightian.report.findings import tipping_blocks
-        from knightian.report.text import as_text
-
-        return as_text(tipping_blocks(self))
 
 
 def tipping_point(

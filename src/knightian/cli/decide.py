@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from knightian import storage
 from knightian.backend import Array, arithmetic
 from knightian.cli import sequential, terminal
 from knightian.cli.files import check_paths, run_problem
@@ -21,7 +22,6 @@ from knightian.readers.export import csv_text, write_text
 from knightian.readers.observations import observations
 from knightian.readers.sources import load
 from knightian.readers.table import Table
-from knightian.report import storage
 from knightian.results.decisions import scalars
 from knightian.sequential.solution import SequentialSolution
 
@@ -39,7 +39,7 @@ def run(options: Namespace) -> None:
         if isinstance(solution, SequentialSolution):
             space, (columns, actions) = solution.space, sequential.decider(solution, table)
         else:
-            known, labels = _known(solution.policy), solution.deferred["labels"]()
+            known, labels = _known(solution.policy), solution.details.labels
             columns = observations(table, solution.observed, known, labels)
             space = solution.policy.space
             actions = partial(solution.policy.actions, depth=1, strict=True)

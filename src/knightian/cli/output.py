@@ -14,10 +14,10 @@ from knightian.cli.margins import Margins, paragraphs
 from knightian.errors import InputError, KnightianError
 from knightian.model.policies import Lookup, Policy
 from knightian.report import choices
-from knightian.report.storage.solutions import write_doubt
 from knightian.results import decisions
 from knightian.results.solution import Solution
 from knightian.sequential.solution import SequentialSolution
+from knightian.storage.doubts import write_doubt
 
 _TYPICAL_CASES = 21
 

@@ -16,10 +16,10 @@ from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.readers.observations import observations
 from knightian.readers.table import Table, matches
-from knightian.report.sequential import bayes_of
-from knightian.report.storage.solutions import write_doubt
+from knightian.results.solution import bayes_of
 from knightian.sequential.problem import Sequential
 from knightian.sequential.solution import SequentialSolution
+from knightian.storage.doubts import write_doubt
 
 # JSON lists the policy in up to this many states and periods. `--save` keeps them all.
 _MOST_ROWS = 10_000

@@ -85,6 +85,10 @@ class Doubt:
         """The nearest doubt that needs to know nothing of the variables."""
         return self if self.keep is None else self.keeping(None)
 
+    def shown(self) -> "Doubt":
+        """With the adversary's own weights, where a regression makes them differ from T's slope."""
+        return self
+
     def on(self, nesting: Any) -> "Doubt":
         """For points that fall into these groups, which only a doubt with levels needs."""
         return self

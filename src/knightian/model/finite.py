@@ -14,6 +14,7 @@ from knightian.errors import InputError
 from knightian.labels import Axes, arranged, positions, weights_for
 from knightian.model.functions import Columns, describe
 from knightian.model.laws import Table
+from knightian.readers import as_pandas, as_sample, columns_among, read_draws
 from knightian.trace import is_symbolic
 
 
@@ -21,8 +22,6 @@ def as_array(values: Any) -> Array:
     """Numbers in double precision, times and durations as such, and anything else as the objects
     that they are."""
     if type(values).__module__.startswith("polars"):
-        from knightian.readers import as_pandas
-
         values = as_pandas(values)
     try:
         array = np.asarray(values)
@@ -51,8 +50,6 @@ def read_sample(data: Any) -> Any:
     """The reader's record of a table of draws, or `None` if the data is not a table."""
     if isinstance(data, np.ndarray | pd.Series | range):
         return None
-    from knightian.readers import as_sample, read_draws
-
     paths = isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)
     return read_draws(data) if paths else as_sample(data)
 
@@ -61,8 +58,6 @@ def table_among(entries: Mapping[Any, Any]) -> dict[str, Any]:
     """The entries of a layer that are columns of one table."""
     if not any(hasattr(value, "to_numpy") for value in entries.values()):
         return {}
-    from knightian.readers import columns_among
-
     return columns_among(entries)
 
 

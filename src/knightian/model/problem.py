@@ -24,6 +24,7 @@ from knightian.model.space import Space
 from knightian.model.stages import Sight, listed_names, sight_of
 from knightian.model.tables import Origin
 from knightian.model.words import Words, is_about
+from knightian.readers import payoff_table, psa_tables
 
 
 class Problem:
@@ -292,8 +293,6 @@ class Problem:
                 models without a `prior` count as draws too.
             relative_to: an action to measure payoffs against, or "best" for regret.
         """
-        from knightian.readers import payoff_table
-
         read = payoff_table(
             table, actions=actions, model=model, signal=signal, weight=weight, prior=prior
         )
@@ -319,8 +318,6 @@ class Problem:
             wtp: the willingness to pay. Of several, the first is solved for, and the summary
                 compares them all.
         """
-        from knightian.readers import psa_tables
-
         arguments, origin = tables.from_psa(
             psa_tables(costs, effects, parameters), wtp, relative_to
         )

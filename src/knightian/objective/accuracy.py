@@ -167,6 +167,7 @@ class _Assessor:
     ) -> None:
         self.plan, self.workers, self.form = plan, workers, Given(policy)
         self.outer, self.inner = doubts[0].operator().on(plan.nesting), doubts[1].operator()
+        self._shown = [doubt.shown().operator() for doubt in doubts]
         parts = workers.over(plan, _measure, self.form, self.inner)
         self.found = _Rows(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
         self.rows = self.outer.rows(self.found.risks, plan.prior.logp)
@@ -183,12 +184,14 @@ class _Assessor:
     def influence(self) -> Array:
         return _influence(self.outer, self.rows, self.found.risks, self.plan.prior.logp)
 
-    def _over(self, function: Callable[..., Any], only: list[int] | None = None) -> list[Any]:
+    def _over(
+        self, function: Callable[..., Any], inner: Operator, only: list[int] | None = None
+    ) -> list[Any]:
         return self.workers.over(
             self.plan,
             function,
             self.form,
-            self.inner,
+            inner,
             each=lambda rows: (self.weights[rows],),
             only=only,
         )
@@ -239,14 +242,20 @@ class _Assessor:
         return abs(float(finer.value[0]) - self.value)
 
     def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
-        arrays = [self.weights, self.baseline, self.influence]
+        weights, plan = self.weights, self.plan
+        if plan.recipe.estimates:
+            weights = (
+                self._shown[0].on(plan.nesting).rows(self.found.risks, plan.prior.logp).weights
+            )
+        arrays = [weights, self.baseline, self.influence]
         own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
         u = self.found.risks
         u = u if index is None else np.bincount(index, self.baseline * u) / own[1][0]
         return examine("prior", own, self.outer.kernel.reaches_worst, u[None]), own[2][0]
 
     def _likelihood_tail(self) -> Tail:
-        tail: Tail = self._over(_inner_tail, [self.plan.block_of(self.weights.argmax())])[0]
+        heaviest = self.plan.block_of(self.weights.argmax())
+        tail: Tail = self._over(_inner_tail, self._shown[1], [heaviest])[0]
         return tail
 
     def _fixed_draws(self, inner: bool) -> tuple[float, list[Tail]]:
@@ -256,7 +265,7 @@ class _Assessor:
             sources.append((tail, variance(influence, chains)))
         if inner:
             tail = self._likelihood_tail()
-            for blocks in zip(*filter(None, self._over(_by_draw)), strict=True):
+            for blocks in zip(*filter(None, self._over(_by_draw, self.inner)), strict=True):
                 width = max(len(sums) for sums, _ in blocks)
                 total = sum(np.pad(sums, (0, width - len(sums))) for sums, _ in blocks)
                 sources.append((tail, variance(total, blocks[0][1])))

@@ -94,7 +94,7 @@ class Objective:
         """With the adversary's own weights, where a regression makes them differ from V's slope."""
         if not self.nested:
             return self
-        doubts = tuple(own.shown() if isinstance(own, Nested) else own for own in self.doubts)
+        doubts = tuple(own.shown() for own in self.doubts)
         return self._changed(doubts=doubts, operators=tuple(d.operator(self.floor) for d in doubts))
 
     def under(self, doubt: Doubt) -> "Objective":

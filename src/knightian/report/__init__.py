@@ -1,1 +1,1 @@
-"""Solutions as text, plots, HTML and saved files."""
+"""Results as text, plots and pages."""

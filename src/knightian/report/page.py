@@ -6,7 +6,8 @@ from itertools import groupby
 
 from knightian.analysis import grid, psa
 from knightian.analysis.grid import Cell, Frontier
-from knightian.analysis.path import LAYERS, Path, job_of
+from knightian.analysis.path import LAYERS, Path
+from knightian.engine.details import job_of
 from knightian.model.policies import Policy
 from knightian.readers.export import writable, write_text
 from knightian.report import (

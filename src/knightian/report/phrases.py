@@ -7,7 +7,6 @@ import numpy as np
 
 from knightian.analysis import psa
 from knightian.doubts import CVaR, Doubt, Nested
-from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.policies import Policy
 from knightian.model.tables import Origin
 from knightian.model.words import Words
@@ -23,7 +22,7 @@ from knightian.report.text import (
     rough,
 )
 from knightian.results.marginals import INTERVAL, Marginal
-from knightian.results.solution import Solution
+from knightian.results.solution import Solution, bayes_of
 
 # A variable that moves by less than this many standard deviations has not visibly moved.
 STILL = 0.05
@@ -39,14 +38,6 @@ def doubted(solution: Solution) -> list[tuple[str, Doubt, int]]:
         for layer, (name, doubt) in enumerate(given.items())
         if doubt is not None and not doubt.trusting
     ]
-
-
-def bayes_of(solution: Solution) -> Solution | None:
-    """The solution at full trust, unless there is none: doubt can bound an unbounded problem."""
-    try:
-        return solution.bayes
-    except (BreakdownError, ConvergenceError):
-        return None
 
 
 def value_word(origin: Origin) -> str:

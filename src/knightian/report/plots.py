@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from knightian.analysis.path import Path, job_of
+from knightian.analysis.path import Path
+from knightian.engine.details import job_of
 from knightian.report import choices, phrases, subjects
 from knightian.report.canvas import canvas, chosen_kinds
 from knightian.report.drawing import draw, height, width

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from knightian.backend import Array
-from knightian.errors import BreakdownError, ConvergenceError
 from knightian.report.phrases import margin
 from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, number
 from knightian.results.decisions import scalars
+from knightian.results.solution import bayes_of
 from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
 from knightian.sequential.solution import SequentialSolution
@@ -16,14 +16,6 @@ from knightian.sequential.solution import SequentialSolution
 # Up to this many discrete states are all listed.
 MOST_STATES = 2000
 _MOST_VARIABLES = 2
-
-
-def bayes_of(solution: SequentialSolution) -> SequentialSolution | None:
-    """The solution at full trust, if that is another one, and there is one."""
-    try:
-        return None if solution.trusting else solution.bayes
-    except (BreakdownError, ConvergenceError):
-        return None
 
 
 def cells(values: Array) -> list[str]:

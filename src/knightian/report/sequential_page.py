@@ -15,10 +15,11 @@ from knightian.readers.export import writable, write_text
 from knightian.report import advice, choices, document, subjects
 from knightian.report.document import Piece, section
 from knightian.report.downloads import Download
-from knightian.report.sequential import MOST_STATES, bayes_of, cells, table, where
+from knightian.report.sequential import MOST_STATES, cells, table, where
 from knightian.report.sequential_plots import panels
 from knightian.report.sliders import COARSE, MEDIUM, Slider
 from knightian.report.text import Heading, Paragraph, Table, aligned, label, listed, number
+from knightian.results.solution import bayes_of
 from knightian.sequential import showing, verbs
 from knightian.sequential.policies import Gridded
 from knightian.sequential.solution import SequentialSolution

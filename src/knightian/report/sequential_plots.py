@@ -12,9 +12,9 @@ from knightian.report import phrases, subjects
 from knightian.report.canvas import canvas, chosen_kinds
 from knightian.report.drawing import draw
 from knightian.report.pictures import DASHES, Lines, Series, category
-from knightian.report.sequential import bayes_of
 from knightian.report.text import label
 from knightian.results.decisions import scalars
+from knightian.results.solution import bayes_of
 from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
 from knightian.sequential.solution import SequentialSolution

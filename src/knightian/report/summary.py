@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from knightian.analysis import psa
-from knightian.analysis.path import TRUSTING, job_of
+from knightian.analysis.path import TRUSTING
+from knightian.engine.details import job_of
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.stages import Staged
 from knightian.report import choices, limits, phrases
@@ -20,7 +21,7 @@ from knightian.report.text import (
     told_apart,
 )
 from knightian.results import decisions
-from knightian.results.solution import Solution
+from knightian.results.solution import Solution, bayes_of
 
 
 def summarise(solution: Solution) -> list[Block]:
@@ -128,7 +129,7 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
         solution.error,
     )
     rows = []
-    if doubts and (bayes := phrases.bayes_of(solution)) is not None:
+    if doubts and (bayes := bayes_of(solution)) is not None:
         rows.append((f"{word} at full trust", bayes.value))
         try:
             costs = {name: getattr(solution.split, name) for name, _, _ in doubts}

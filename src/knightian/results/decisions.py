@@ -68,7 +68,7 @@ def coordinates(policy: Policy, columns: Mapping[str, Array]) -> Array:
 def wobble(solution: Solution, columns: Mapping[str, Array]) -> Array:
     """How far other random points move each scalar of the action in these situations."""
     ours = coordinates(solution.policy, columns)
-    theirs = [coordinates(rival, columns) for rival in solution.deferred["rivals"]()]
+    theirs = [coordinates(rival, columns) for rival in solution.details.rivals]
     return np.abs(np.array([ours, *theirs]) - ours).max((0, 1))
 
 

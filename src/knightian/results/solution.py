@@ -1,16 +1,16 @@
 """`Solution`: a decision rule, its value, and its worst case."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Doubt
-from knightian.errors import InputError
+from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.labels import by_label
 from knightian.model.finite import as_array
 from knightian.model.functions import unknown_name
@@ -19,12 +19,15 @@ from knightian.model.problem import Problem
 from knightian.model.stages import Staged
 from knightian.model.tables import Origin
 from knightian.objective.sampling_error import Tail
+from knightian.results import views
+from knightian.results.method import Method
 from knightian.results.standings import Standing, as_frame
 from knightian.results.worst_case import WorstCase
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from pandas import DataFrame
+
+Own = TypeVar("Own", covariant=True)
 
 
 class Split(NamedTuple):
@@ -36,8 +39,65 @@ class Split(NamedTuple):
     misspecification: float
 
 
+class _HasBayes(Protocol[Own]):
+    @property
+    def bayes(self) -> Own: ...
+
+
+class Details(Protocol):
+    """What a `Solution` tells beyond its rule and value. The engine works each out when it is first
+    asked for, and a file has them stored."""
+
+    @property
+    def error(self) -> float: ...
+
+    @property
+    def gap(self) -> float | None: ...
+
+    @property
+    def method(self) -> Method: ...
+
+    @property
+    def tails(self) -> tuple[Tail, ...]: ...
+
+    @property
+    def standings(self) -> tuple[Standing, ...]: ...
+
+    @property
+    def worst_case(self) -> WorstCase: ...
+
+    @property
+    def cross_validated(self) -> float | None: ...
+
+    @property
+    def lottery_gain(self) -> float | None: ...
+
+    @property
+    def ambiguity_only(self) -> "Solution": ...
+
+    @property
+    def bayes(self) -> "Solution | None":
+        """`None` if nothing is doubted."""
+
+    @property
+    def rivals(self) -> Sequence[Policy]:
+        """The rules that other random points give."""
+
+    @property
+    def labels(self) -> Mapping[str, Sequence[Any]]:
+        """The labels of the components of the observed names."""
+
+    @property
+    def summary(self) -> str | None:
+        """The text of a loaded solution, which has no model to make it from."""
+
+    def attribution(self, groups: Any) -> pd.DataFrame: ...
+
+    def risk(self, theta: Mapping[str, Any]) -> Any: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(views.Shown):
     """What `solve` and `evaluate` return. Whatever takes further work is done when it is asked for.
 
     Attributes:
@@ -55,46 +115,39 @@ class Solution:
     origin: Origin
     optimised: bool
     problem: Problem | None
-    deferred: Mapping[str, Callable[..., Any]]
-    _known: dict[str, Any] = field(default_factory=dict)
-
-    def _get(self, name: str) -> Any:
-        if name not in self._known:
-            self._known[name] = self.deferred[name]()
-        return self._known[name]
+    details: Details
 
     @property
     def error(self) -> float:
         """How far `value` may be from the rule's true value, at about 95%. It is 0 for exact
         sums, and ∞ where too few draws carry the worst case to tell."""
-        return float(self._get("error"))
+        return float(self.details.error)
 
     @property
     def gap(self) -> float | None:
         """A proved bound on how much better any allowed rule does on the same points."""
-        gap: float | None = self._get("gap")
-        return gap
+        return self.details.gap
 
     @property
     def method(self) -> str:
         """How the answer was reached, a line for each fact: how each function ran, how each
         variable was integrated, and whether the optimum is proved."""
-        return str(self._get("method"))
+        return self.details.method.text
 
     @property
     def caveats(self) -> tuple[str, ...]:
         """The lines of `method` about a function that ran in a loop or an optimum not proved."""
-        return tuple(self._get("caveats")) if "caveats" in self.deferred else ()
+        return self.details.method.caveats
 
     @property
     def tails(self) -> tuple[Tail, ...]:
         """For each set of draws, the worst case's effective sample size and Pareto k."""
-        return tuple(self._get("tails"))
+        return self.details.tails
 
     @property
     def standings(self) -> tuple[Standing, ...]:
         """The rows of `constraints`, with which side each bound is on and any remark."""
-        return tuple(self._get("standings")) if "standings" in self.deferred else ()
+        return self.details.standings
 
     @property
     def constraints(self) -> pd.DataFrame:
@@ -106,16 +159,14 @@ class Solution:
     @property
     def bayes(self) -> "Solution":
         """The solution at full trust."""
-        bayes: Solution = self._get("bayes") or self
-        return bayes
+        return self.details.bayes or self
 
     @property
     def ambiguity_only(self) -> "Solution":
         """The solution that doubts the prior alone, which splits the cost between the doubts."""
         if self.ambiguity is None or self.misspecification is None:
             return self.bayes if self.ambiguity is None else self
-        solution: Solution = self._get("ambiguity_only")
-        return solution
+        return self.details.ambiguity_only
 
     @property
     def split(self) -> Split:
@@ -126,21 +177,18 @@ class Solution:
     @property
     def cross_validated(self) -> float | None:
         """For a rule fitted to draws, the value on draws that it was not fitted to."""
-        value: float | None = self._get("cross_validated")
-        return value
+        return self.details.cross_validated
 
     @property
     def lottery_gain(self) -> float | None:
         """For a pure rule over a few options, how much the best lottery would add."""
-        gain: float | None = self._get("lottery_gain")
-        return gain
+        return self.details.lottery_gain
 
     @property
     def worst_case(self) -> WorstCase:
-        worst: WorstCase = self._get("worst_case")
-        return worst
+        return self.details.worst_case
 
-    def attribution(self, groups: Any = None) -> "DataFrame":
+    def attribution(self, groups: Any = None) -> pd.DataFrame:
         """What the doubt on each variable costs at this decision, with a row for each.
 
         `alone` is the cost of doubting only that one. `share` is its Shapley share, and the shares
@@ -149,24 +197,21 @@ class Solution:
         Args:
             groups: a mapping from a title to the names that share a row.
         """
-        self.with_model("attribution")
-        frame: DataFrame = self.deferred["attribution"](groups)
-        return frame
+        return self.details.attribution(groups)
 
     def risk(self, /, **theta: Any) -> Any:
         """v(θ): the rule's value if these are the prior's variables. Arrays in, arrays out."""
-        return self.deferred["risk"](theta)
+        return self.details.risk(theta)
 
     def decide(self, /, **observed: Any) -> dict[str, Any]:
         """The action for these signals. Arrays in, arrays out. Of actions in stages, it returns
         those that see no more than it is given."""
-        labels = self._get("labels") if self.problem is None else self.problem.layers.labels
         policy, shapes = self.policy, self.observed
         if isinstance(policy, Staged) and (known := policy.seeing(observed)).space.size:
             policy, shapes = known, {name: own for name, own in shapes.items() if name in observed}
             for name in observed.keys() - shapes.keys():
                 raise unknown_name("decide got", name, list(self.observed))
-        columns, depth = lined_up(by_label(observed, labels), shapes, "decide")
+        columns, depth = lined_up(by_label(observed, self.details.labels), shapes, "decide")
         with arithmetic():
             actions = policy.actions(columns, depth or 1, strict=True)
         shape = np.broadcast_shapes(
@@ -177,24 +222,21 @@ class Solution:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `load` reads back as a rule that still decides."""
-        from knightian.report.storage import save
-
-        save(self, path)
+        views.save(self, path)
 
     def plot(self, kind: str | None = None) -> "Figure":
         """A Matplotlib figure: the "rule" beside Bayes's, the "worst case" against the baseline,
         the "ranking" of the variables by how far they move, or by default all three."""
-        from knightian.report.plots import solution_figure
-
-        figure: Figure = solution_figure(self, kind)
-        return figure
+        return views.figure(self, kind)
 
     def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
         """Write one HTML file that needs no network: the recommendation in plain words, with
         sliders for the doubts. That solves the problem again for each position of the sliders."""
-        from knightian.report.page import write_report
+        views.page(self, path, title)
 
-        write_report(self, path, title)
+    @property
+    def summary(self) -> str | None:
+        return self.details.summary
 
     def with_model(self, verb: str) -> Problem:
         """The problem, for work that a loaded solution cannot do."""
@@ -205,25 +247,20 @@ class Solution:
             )
         return self.problem
 
-    def __str__(self) -> str:
-        if "summary" in self.deferred:
-            return str(self._get("summary"))
-        from knightian.report.summary import summarise
-        from knightian.report.text import as_text
-
-        return as_text(summarise(self))
-
     def __repr__(self) -> str:
         return (
             f"Solution(value={self.value:.6g}, ambiguity={self.ambiguity}, "
             f"misspecification={self.misspecification})"
         )
 
-    def _repr_html_(self) -> str:
-        from knightian.report.markup import as_html, verbatim
-        from knightian.report.summary import summarise
 
-        return verbatim(str(self)) if self.problem is None else as_html(summarise(self))
+def bayes_of(solution: _HasBayes[Own]) -> Own | None:
+    """The solution at full trust, if that is another one and there is one: doubt can bound an
+    unbounded problem."""
+    try:
+        return None if (bayes := solution.bayes) is solution else bayes
+    except (BreakdownError, ConvergenceError):
+        return None
 
 
 def lined_up(

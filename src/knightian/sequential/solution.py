@@ -14,6 +14,7 @@ from knightian.backend import Array, arithmetic, shared_settings
 from knightian.doubts import Doubt
 from knightian.errors import InputError
 from knightian.model.space import Space
+from knightian.results import views
 from knightian.results.decisions import scalars
 from knightian.results.solution import Split
 from knightian.sequential import paths as worlds
@@ -33,7 +34,7 @@ _MOST_STEPS = 2**25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SequentialSolution:
+class SequentialSolution(views.Shown):
     """What `solve` and `evaluate` return for a `Sequential`.
 
     Attributes:
@@ -213,44 +214,23 @@ class SequentialSolution:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `load` reads back as a policy that still decides."""
-        from knightian.report.storage import save
-
-        save(self, path)
+        views.save(self, path)
 
     def plot(self, kind: str | None = None) -> "Figure":
         """A Matplotlib figure over the states: the "policy" and the "value" beside Bayes's, the
         "worst case" against the baseline, or by default all three."""
-        from knightian.report.sequential_plots import sequential_figure
-
-        figure: Figure = sequential_figure(self, kind)
-        return figure
+        return views.figure(self, kind)
 
     def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
         """Write one HTML file that needs no network: the policy beside Bayes's and the worst case
         in each state, with sliders for the doubts. That solves again for each of their stops."""
-        from knightian.report.sequential_page import write_report
-
-        write_report(self, path, title)
-
-    def __str__(self) -> str:
-        if self.summary is not None:
-            return self.summary
-        from knightian.report.sequential import summarise
-        from knightian.report.text import as_text
-
-        return as_text(summarise(self))
+        views.page(self, path, title)
 
     def __repr__(self) -> str:
         return (
             f"SequentialSolution(value={self.value:.6g}, ambiguity={self.ambiguity}, "
             f"misspecification={self.misspecification})"
         )
-
-    def _repr_html_(self) -> str:
-        from knightian.report.markup import as_html, verbatim
-        from knightian.report.sequential import summarise
-
-        return verbatim(str(self)) if self.model is None else as_html(summarise(self))
 
 
 def needs_model(verb: str) -> NoReturn:

@@ -80,7 +80,9 @@ class System:
         size, shape = len(wanted), (len(wanted),) * 2
         operator = linalg.LinearOperator(shape, lambda x: x - self.discount * moves(x), dtype=float)
         if self._krylov:
-            found, failed = linalg.bicgstab(operator, wanted, start, rtol=precision, maxiter=_KRYLOV_STEPS)
+            found, failed = linalg.bicgstab(
+                operator, wanted, start, rtol=precision, maxiter=_KRYLOV_STEPS
+            )
             if not failed:
                 return found
         self._krylov, matrix = False, moves.whole

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.report.storage.values import expect, write_array
+from knightian.storage.values import expect, write_array
 
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:

@@ -7,18 +7,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Doubt
 from knightian.model.space import Space
-from knightian.report.sequential import bayes_of
-from knightian.report.storage.rules import _read_action, _write_action
-from knightian.report.storage.solutions import _read_doubt, write_doubt
-from knightian.report.storage.values import (
-    expect,
-    read_array,
-    read_number,
-    require,
-    write_array,
-    write_described,
-    write_number,
-)
+from knightian.results.solution import bayes_of
 from knightian.sequential.backup import Chosen
 from knightian.sequential.beliefs import Models
 from knightian.sequential.grid import Grid
@@ -27,12 +16,23 @@ from knightian.sequential.policies import Gridded, Reached
 from knightian.sequential.solution import SequentialSolution, needs_model
 from knightian.sequential.states import States
 from knightian.sequential.tree import Tree
+from knightian.storage.doubts import read_doubt, write_doubt
+from knightian.storage.rules import read_action, write_action
+from knightian.storage.values import (
+    expect,
+    read_array,
+    read_number,
+    require,
+    write_array,
+    write_described,
+    write_number,
+)
 
 
 def write_sequential(solution: SequentialSolution) -> dict[str, Any]:
     # The options are first, so that one that cannot be saved is refused before any long work.
     spaces = {
-        key: {name: _write_action(own) for name, own in space.actions.items()}
+        key: {name: write_action(own) for name, own in space.actions.items()}
         for key, space in (("state", solution.states.space), ("actions", solution.space))
     }
     bayes = bayes_of(solution) if solution.model or "bayes" in vars(solution) else None
@@ -87,7 +87,7 @@ def _grid(stored: Any, states: States, models: Models) -> Grid:
 
 def read_sequential(stored: Any) -> SequentialSolution:
     state, actions = (
-        {name: _read_action(own) for name, own in stored[key].items()}
+        {name: read_action(own) for name, own in stored[key].items()}
         for key in ("state", "actions")
     )
     states, space = States(state), Space(actions)
@@ -123,8 +123,8 @@ def read_sequential(stored: Any) -> SequentialSolution:
     solution = SequentialSolution(
         read_number(stored["value"]),
         read_number(stored["error"]),
-        _read_doubt(stored["ambiguity"]),
-        _read_doubt(stored["misspecification"]),
+        read_doubt(stored["ambiguity"]),
+        read_doubt(stored["misspecification"]),
         expect(stored["optimised"], bool),
         expect(stored["method"], str),
         tuple(expect(own, str) for own in stored["caveats"]),

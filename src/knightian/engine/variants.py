@@ -1,4 +1,4 @@
-"""What a solution can say beyond its value, each worked out only when it is asked for."""
+"""The value of variants of a solved problem: with θ known, and with lotteries allowed."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -9,16 +9,19 @@ from knightian.errors import InputError
 from knightian.model.rules import Rule
 from knightian.readers.export import write_text
 from knightian.readers.sources import read_bytes
-from knightian.report.storage.rules import FunctionError
-from knightian.report.storage.sequential import read_sequential, write_sequential
-from knightian.report.storage.solutions import read_solution, write_solution
-from knightian.report.storage.versions import upgraded
+from knightian.results import views
 from knightian.results.solution import Solution
 from knightian.sequential.solution import SequentialSolution
+from knightian.storage.rules import FunctionError
+from knightian.storage.sequential import read_sequential, write_sequential
+from knightian.storage.solutions import read_solution, write_solution
+from knightian.storage.versions import upgraded
 
 FORMAT, VERSION = "knightian solution", 2
 
 
+@views.save.register(Solution)
+@views.save.register(SequentialSolution)
 def save(solution: Solution | SequentialSolution, path: str | os.PathLike[str]) -> None:
     """Write the solution. If that fails, a file that was there before stays as it was."""
     document: dict[str, Any] = {"format": FORMAT, "version": VERSION}

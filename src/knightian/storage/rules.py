@@ -19,7 +19,7 @@ from knightian.model.policies import Additive, Carried, Constant, Curve, Lookup,
 from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.model.space import Space
 from knightian.model.stages import Recourse, Stage, Staged
-from knightian.report.storage.values import (
+from knightian.storage.values import (
     expect,
     read_array,
     read_labels,
@@ -41,7 +41,7 @@ def write_rule(policy: Policy, examples: Callable[[], Columns]) -> dict[str, Any
     space = policy.space
     return {
         **_write_form(policy, examples),
-        "actions": {name: _write_action(action) for name, action in space.actions.items()},
+        "actions": {name: write_action(action) for name, action in space.actions.items()},
         # Under constraints a solver finds this point, and another release may find another.
         "centre": write_array(space.centre),
     }
@@ -114,7 +114,7 @@ def _write_levels(levels: Levels) -> dict[str, Any]:
     return _place(levels) | {"values": write_array(levels.values), "open": bool(levels.open)}
 
 
-def _write_action(action: Action) -> dict[str, Any]:
+def write_action(action: Action) -> dict[str, Any]:
     if isinstance(action, Choice):
         return {"kind": "choice", "options": write_labels(action.options), "mixed": action.mixed}
     shares = isinstance(action, Simplex)
@@ -129,7 +129,7 @@ def _write_action(action: Action) -> dict[str, Any]:
     }
 
 
-def _read_action(stored: Any) -> Action:
+def read_action(stored: Any) -> Action:
     if stored["kind"] == "choice":
         return Choice(read_labels(stored["options"]), expect(stored["mixed"], bool))
     axes = [None if own is None else read_labels(own) for own in expect(stored["labels"], list)]
@@ -148,7 +148,7 @@ def _read_action(stored: Any) -> Action:
 
 
 def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None) -> Policy:
-    space = Space({name: _read_action(action) for name, action in stored["actions"].items()})
+    space = Space({name: read_action(action) for name, action in stored["actions"].items()})
     space.centre = _finite(stored["centre"], space.size)
     kind = stored["kind"]
     if kind == "carried":
