@@ -1,6 +1,7 @@
 """A doubt on chosen variables, against one on their whole layer."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import knightian as kn
@@ -30,7 +31,9 @@ def _analysis(rows):
         {f"s{j}": mean + size * rng.normal(size=12) @ drawn for j in range(4)}
         for mean, size in ((5000, 200), (1, 0.02))
     )
-    return kn.Problem.from_psa(costs, effects, 20_000, parameters)
+    return kn.Problem.from_psa(
+        *map(pd.DataFrame, (costs, effects)), 20_000, pd.DataFrame(parameters)
+    )
 
 
 def _harvest(**layer):

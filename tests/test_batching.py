@@ -53,7 +53,8 @@ UTILITIES = {
     "a list": lambda x: [3, 1, 4][int(np.clip(x + 1, 0, 2))],
     "a dict": lambda x: PRICES[bool(x > 0)],
     "an array": lambda x: np.array([1, x, x * x]) @ TABLE,
-    "not": lambda x: np.where(~(x > 0), 1.0, x),
+    "not": lambda x: 1.0 if not x > 0 else x,
+    "inverted": lambda v: np.where(~(v > 0), 1.0, v).sum() + ~(v[0] > 0),
     "chained": lambda x: x if -1 < x < 1 or x > 2 else 0,
     "remainders": lambda x: x // 0.3 + x % 0.7 + math.ceil(x),
     "large whole numbers": lambda x: (int(x) + 10) ** 20,
@@ -89,8 +90,7 @@ def test_a_utility_is_batched(name):
     utility = UTILITIES[name]
     (variable,) = utility.__code__.co_varnames[:1]
     points = X if variable == "x" else V
-    # NumPy's numbers negate with `~`, and Python's count with `+`.
-    plain = points.tolist() if variable == "x" and name != "not" else points
+    plain = points.tolist() if variable == "x" else points
     problem = kn.Problem(prior={variable: kn.Finite(points)}, utility=utility)
     expected = np.mean([float(utility(x)) for x in plain])
     assert batched(kn.evaluate(problem)) == approx(expected, rel=1e-12)

@@ -137,7 +137,7 @@ def test_thin_regions_that_no_proposal_fits_show_in_the_error(prior, event, chan
         prior={"x": normals(4)} | prior, utility=lambda x, c: x[1] - 1e6 * event(x, c)
     )
     solution = kn.evaluate(problem)
-    assert abs(solution.value + 1e6 * chance) <= solution.error < np.inf
+    assert abs(solution.value + 1e6 * chance) <= solution.error < 1e6 / 1000
 
 
 def test_a_rare_threshold_on_many_defaults():

@@ -161,7 +161,7 @@ def test_a_rare_failure_beyond_a_curved_boundary():
 def test_a_curved_band_that_cannot_be_sampled_shows_in_the_error():
     problem = kn.Problem(prior={"x": normals(4)}, utility=lambda x: -1e9 * (abs(x @ x - 9) < 1e-8))
     solution = kn.evaluate(problem)
-    assert abs(solution.value + 20 * stats.chi2(4).pdf(9)) <= solution.error
+    assert abs(solution.value + 20 * stats.chi2(4).pdf(9)) <= solution.error < 1e9 / 1000
 
 
 @pytest.mark.parametrize("coin", [stats.bernoulli(1e-7), kn.Finite([0, 1], [1 - 1e-7, 1e-7])])

@@ -149,7 +149,7 @@ def test_two_continuous_signals():
     problem = guessing(stats.norm(), signals, kn.Interval(-20, 20), lambda a, t: -((a - t) ** 2))
     solution = kn.solve(problem, kn.KL(xi=4), kn.KL(xi=4), tolerance=4e-3)
     assert solution.decide(y=1, z=2)["a"] == approx(1, abs=2e-3)
-    assert solution.value == approx(2 * np.log(5 / 6), abs=2 * solution.error)
+    assert abs(solution.value - 2 * np.log(5 / 6)) <= 2 * solution.error < 0.02
 
 
 def test_a_given_rule_must_be_feasible_only_where_signals_are_likely():

@@ -272,7 +272,7 @@ def test_the_best_portfolio_matches_cvxpy(outer, inner, curved):
     assert solution.value == approx(best, abs=1e-6)
     own = oracles.nested(shape(returns @ found), prior, likelihood, outer, inner)
     assert solution.value == approx(own, abs=1e-9)
-    assert solution.gap is None or solution.value + solution.gap >= best - 1e-7
+    assert best - 1e-7 <= solution.value + solution.gap < best + 1e-4
 
 
 @each_seed

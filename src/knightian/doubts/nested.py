@@ -108,7 +108,7 @@ class Composition(Kernel):
         found = np.zeros(2 * slopes.shape[1:])
         for (groups, _, solved), share in zip(levels[::-1], shares[::-1], strict=True):
             if solved is None:
-                slopes = groups.averaging @ slopes
+                slopes = slopes if groups.alone else groups.averaging @ slopes
             else:
                 found += _gram(groups, solved, np.maximum(share, 0), slopes)
                 slopes = slopes if groups is levels[0][0] else groups.sums(solved.pull[0], slopes)

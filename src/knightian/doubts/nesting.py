@@ -105,6 +105,11 @@ class Groups:
         """The matrix that takes the members' values to their groups' means."""
         return self._summing(self.chances)
 
+    @cached_property
+    def alone(self) -> bool:
+        """Whether each member is a group, in the same place, as draws that never repeat are."""
+        return np.array_equal(self.group, np.arange(self.count))
+
     def sums(self, weights: Array, slopes: Any) -> Array:
         """Σ weights·slopes in each group. The weights are padded, and the members' slopes are the
         rows of a matrix, which may be sparse."""

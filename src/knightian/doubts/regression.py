@@ -1,5 +1,6 @@
 """The mean of the members' values given some of their columns, by least squares in each group."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class Regression:
         if terms.shape[1] > _DENSE * self.basis.shape[1]:
             self.basis = self.basis.toarray()
         self._transposed = self.basis.T
+        self._terms, self._places = terms.T.copy(), places.T.copy()
         gram = self._blocks(chances)
         sizes = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
         units = np.where(sizes > COLLINEAR * sizes.max(-1, keepdims=True), 1 / sizes, 0.0)[
@@ -47,35 +49,44 @@ class Regression:
 
     def _blocks(self, weights: Array) -> Array:
         """Σ weight·term·termᵀ in each group."""
-        product = self._transposed @ (self.basis * weights[:, None])
-        if isinstance(product, np.ndarray):
-            row, column = np.indices(product.shape).reshape(2, -1)
-            own = row // self.size == column // self.size
-            row, column, entries = row[own], column[own], product.ravel()[own]
-        else:
-            (row, column), entries = (product := product.tocoo()).coords, product.data
-        blocks = np.zeros((self.count * self.size, self.size))
-        blocks[row, column % self.size] = entries
-        return blocks.reshape(self.count, self.size, self.size)
+        count, size = self.count, self.size
+        if isinstance(self.basis, np.ndarray):
+            product = self._transposed @ (self.basis * weights[:, None])
+            return np.einsum("gigj->gij", product.reshape(count, size, count, size))
+        half = np.zeros(count * size * size)
+        for i, (term, place) in enumerate(zip(self._terms, self._places, strict=True)):
+            weighted, row = weights * term, (self.group * size + place) * size
+            for j in range(i + 1):
+                sums = np.bincount(row + self._places[j], weighted * self._terms[j], len(half))
+                half += sums / 2 if i == j else sums
+        return (half := half.reshape(count, size, size)) + half.mT
 
-    def _totals(self, weighted: Any) -> Array:
+    @cached_property
+    def _averaging(self) -> Any:
+        """The transposed basis times the chances."""
+        weighted = self.basis.copy()
+        entries = weighted if isinstance(weighted, np.ndarray) else weighted.data
+        entries.reshape(len(self.chances), -1)[:] *= self.chances[:, None]
+        return weighted.T
+
+    def _totals(self, basis: Any, weighted: Any) -> Array:
         """For columns of a matrix, with the shape (groups, terms, columns)."""
-        totals = self._transposed @ weighted
+        totals = basis @ weighted
         totals = totals if isinstance(totals, np.ndarray) else totals.toarray()
         return totals.reshape(self.count, self.size, -1)
 
     def projected(self, weighted: Array) -> Array:
         """The fit of values that come multiplied by their chances, a row for each candidate."""
-        coefficients = self._inverse @ self._totals(weighted.T)
+        coefficients = self._inverse @ self._totals(self._transposed, weighted.T)
         return (self.basis @ coefficients.reshape(-1, len(weighted))).T
 
     def gram(self, curvature: Curvature, weights: Array, slopes: Any) -> Array:
         """Σ weights·Ĵᵀ·curvature·Ĵ over the groups, where Ĵ is the fit of the members' `slopes`."""
         bent = self._blocks(curvature.diagonal)
         for factor, vector in curvature.corrections:
-            own = self._totals(vector[:, None])
+            own = self._totals(self._transposed, vector[:, None])
             bent = bent - factor[..., None] * own * own.mT
-        fit = self._inverse @ self._totals(slopes * self.chances[:, None])
+        fit = self._inverse @ self._totals(self._averaging, slopes)
         size = slopes.shape[1]
         return fit.reshape(-1, size).T @ (weights[:, None, None] * bent @ fit).reshape(-1, size)
 

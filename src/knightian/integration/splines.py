@@ -90,19 +90,24 @@ def _spline(values: Array, logp: Array, size: int) -> Terms:
         return Terms(np.ones((*values.shape, 1)), values[..., None], values.max() + 1)
     if size <= _DEGREE:
         return _line(values)
-    from scipy.interpolate import BSpline
-
     p = np.exp(logp[0])
     end = min(_FEWEST_BEYOND / np.count_nonzero(p), _MOST_BEYOND)
     chances = np.linspace(end, 1 - end, size - _DEGREE + 1)
-    knots = np.unique(np.quantile(values[0], chances, weights=p, method="inverted_cdf"))
+    weights = p if np.ptp(p) else None  # Equal ones need no sort.
+    knots = np.unique(np.quantile(values[0], chances, weights=weights, method="inverted_cdf"))
     knots = knots if len(knots) > 1 else knots + np.array([0, 1])
     inside = np.clip(values, knots[0], knots[-1])
-    matrix = BSpline.design_matrix(inside.ravel(), np.pad(knots, _DEGREE, "edge"), _DEGREE)
-    terms, beyond = matrix.data.reshape(*values.shape, -1), (values - inside)[..., None]
-    first, last = _DEGREE / np.diff(knots)[[0, -1]]
-    terms += beyond * np.where(beyond < 0, [-first, first, 0], [0, -last, last])
-    return Terms(terms, matrix.indices.reshape(terms.shape), matrix.shape[1])
+    cell, widths = np.searchsorted(knots[1:-1], inside, "right"), np.diff(knots)
+    # De Boor's recurrence, written out for parabolas. The three sum to 1.
+    falling, rising = knots[1:][cell] - inside, inside - knots[cell]
+    before, after = (
+        widths * (widths + own) for own in (np.r_[0, widths[:-1]], np.r_[widths[1:], 0])
+    )
+    beyond = 2 * (values - inside) / widths[cell]
+    first = falling**2 / before[cell] - np.minimum(beyond, 0)
+    last = rising**2 / after[cell] + np.maximum(beyond, 0)
+    terms = np.stack([first, 1 - first - last, last], -1)
+    return Terms(terms, cell[..., None] + np.arange(_DEGREE + 1), len(widths) + _DEGREE)
 
 
 def _product(first: Terms, second: Terms) -> Terms:
