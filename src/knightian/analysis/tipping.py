@@ -13,12 +13,12 @@ from knightian.analysis.overtaking import most_between, rivals_of
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, crossing, family_of, in_layer
 from knightian.backend import Array
 from knightian.doubts import KL, Doubt
+from knightian.engine.details import evaluate_job
 from knightian.engine.job import Job
-from knightian.engine.verbs import evaluate_job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.problem import Problem
-from knightian.results import decisions
+from knightian.results import decisions, views
 from knightian.results.solution import Solution
 
 # Over a step this short, as a ratio of levels, a lead changes about as it does beside the step.
@@ -33,7 +33,7 @@ _TOWARD_ZERO, _ROUNDING = 1 / 8, 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TippingPoint:
+class TippingPoint(views.Shown):
     """Where the Bayes decision stops being the best.
 
     Attributes:
@@ -54,11 +54,8 @@ class TippingPoint:
     def radius(self) -> float | None:
         """The least radius that changes the decision, or `None` if none does. A ball gives each
         decision its own ξ, so this is not the divergence of the worst case at `xi`."""
-        path = self._search.path
-        with path.job.workers.session():
-            search = _Search(path, self.layer, self._search.family, ball=True)
-            found = search.run()
-        return None if found is None else search.doubt(found[0]).radius
+        found = find_tipping_ball(self._search.path, self.layer, self._search.family)
+        return None if found is None else found[0].radius
 
     @property
     def decision(self) -> dict[Any, Any]:
@@ -74,6 +71,10 @@ class TippingPoint:
         }
 
     @property
+    def problem(self) -> Problem:
+        return self._search.path.problem
+
+    @property
     def bayes_policy(self) -> Policy:
         return self._search.bayes
 
@@ -85,12 +86,6 @@ class TippingPoint:
 
     def __repr__(self) -> str:
         return f"TippingPoint(layer={self.layer!r}, xi={self.xi:.6g})"
-
-    def __str__(self) -> str:
-        from knightian.report.findings import tipping_blocks
-        from knightian.report.text import as_text
-
-        return as_text(tipping_blocks(self))
 
 
 def tipping_point(
@@ -135,6 +130,14 @@ def find_tipping_point(path: Path, layer: str, family: Doubt) -> TippingPoint | 
         search = _Search(path, layer, family, ball=False)
         found = search.run()
     return None if found is None else TippingPoint(layer, *found, search)
+
+
+def find_tipping_ball(path: Path, layer: str, family: Doubt) -> tuple[Doubt, Policy] | None:
+    """The least ball that changes the decision, and the rule that takes over."""
+    with path.job.workers.session():
+        search = _Search(path, layer, family, ball=True)
+        found = search.run()
+    return None if found is None else (search.doubt(found[0]), found[1])
 
 
 class _Search:
