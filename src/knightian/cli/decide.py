@@ -17,6 +17,7 @@ from knightian.model.finite import as_array
 from knightian.model.functions import Columns
 from knightian.model.policies import Additive, Carried, Lookup, Policy
 from knightian.model.rules import Rule
+from knightian.model.sheltered import Sheltered
 from knightian.model.signals import Signal
 from knightian.readers.export import csv_text, write_text
 from knightian.readers.observations import observations
@@ -71,7 +72,7 @@ def _rule(path: str | None) -> Rule | None:
 
 def _known(policy: Policy) -> dict[tuple[str, int], Array]:
     """The values that the rule has seen of each signal. A continuous one lists none."""
-    if isinstance(policy, Carried):
+    if isinstance(policy, Carried | Sheltered):
         return _known(policy.source)
     signals: tuple[Signal, ...] = ()
     if isinstance(policy, Lookup):

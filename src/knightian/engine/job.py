@@ -11,6 +11,7 @@ import numpy as np
 
 from knightian.backend import Path, forced
 from knightian.doubts import TRUST, Doubt, Level, Nested
+from knightian.engine.poles import with_poles_walled
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.census import Census, take_census
@@ -95,6 +96,7 @@ class Job:
         problem = problem.fresh()
         if any(variable.simulated for layer in problem.layers.both for variable in layer):
             problem = with_rare_events_exposed(problem, _census(problem))
+        problem = with_poles_walled(problem, _census)
         return cls(
             problem,
             ambiguity,

@@ -50,7 +50,7 @@ def _can_ruin(problem: Problem, census: Census) -> bool:
         for group, edges in payoff.edges(own.part(np.arange(_SCENARIOS))):
             for edge in edges.every:
                 behind = support.ancestors(edge.margin.inputs)
-                if not edge.pole and any(is_draw(variable.names[0]) for variable in behind):
+                if any(is_draw(variable.names[0]) for variable in behind):
                     program = Program([edge.margin])
                     yield program(group.take(program.names), 1)[0]
 

@@ -16,6 +16,7 @@ from knightian.model.actions import Action, Choice, Interval, Simplex
 from knightian.model.coded import Coded
 from knightian.model.functions import Columns, Function
 from knightian.model.policies import Additive, Carried, Constant, Curve, Lookup, Policy
+from knightian.model.sheltered import Shelter, Sheltered, edge_of, line_of
 from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.model.space import Space
 from knightian.model.stages import Recourse, Stage, Staged
@@ -28,6 +29,7 @@ from knightian.storage.values import (
     write_array,
     write_labels,
 )
+from knightian.trace.graph import Node
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -90,9 +92,49 @@ def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, An
                 ],
                 "recourse": last and _write_recourse(last, examples()),
             }
+        case Sheltered():
+            observed = {name: values.shape[1:] for name, values in sorted(examples().items())}
+            return {
+                "kind": "sheltered",
+                "source": write_rule(policy.source, examples),
+                "share": policy.share,
+                "edges": {
+                    name: {
+                        side: _write_edges(edges, observed) for side, edges in own._asdict().items()
+                    }
+                    for name, own in policy.shelters.items()
+                },
+            }
         case Carried():
             return {"kind": "carried", "source": write_rule(policy.source, examples)}
     raise InputError(f"Cannot save a rule of the kind {type(policy).__name__}.")
+
+
+def _write_edges(edges: tuple[Node, ...], observed: Shapes) -> list[Any]:
+    lines = [line_of(edge, observed) for edge in edges]
+    if any(line is None for line in lines):
+        raise InputError(
+            "Cannot save a rule that follows an edge of ruin which is curved in the signals. "
+            "Observe the limit itself, such as the cash in hand."
+        )
+    return list(map(write_array, lines))
+
+
+def _read_sheltered(stored: Any, space: Space, observed: Shapes) -> Sheltered:
+    source, shapes = read_rule(stored["source"], observed, None), dict(sorted(observed.items()))
+    width = sum(map(math.prod, shapes.values())) + 1
+    shelters = {
+        name: Shelter(
+            *(
+                tuple(edge_of(_finite(line, width), shapes) for line in own[side])
+                for side in Shelter._fields
+            )
+        )
+        for name, own in expect(stored["edges"], dict).items()
+    }
+    fits = source.space.slices == space.slices and shelters.keys() <= space.actions.keys()
+    require(fits, "the edges do not fit the actions")
+    return Sheltered(space, source, shelters, expect(stored["share"], bool))
 
 
 def _write_recourse(last: Recourse, examples: Columns) -> dict[str, Any]:
@@ -159,6 +201,8 @@ def read_rule(stored: Any, observed: Shapes, function: Callable[..., Any] | None
         return _read_function(stored, space, observed, function)
     if function is not None:
         raise FunctionError("its rule needs no function. Load it without one.")
+    if kind == "sheltered":
+        return _read_sheltered(stored, space, observed)
     if kind == "constant":
         return Constant(space, _feasible(stored["action"], space))
     levels = tuple(
