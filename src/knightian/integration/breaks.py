@@ -52,10 +52,12 @@ class BrokenTree(Tree):
         panels = super()._first_panels(depth, parents, law, earlier, mapped)
         task, level = self.task, self.levels[depth]
         found = []
+        marks = [] if mapped.marginal.discrete else [mapped.marginal.landmarks()[None]]
+        marks = [mapped.marginal.value(own) for own in marks if own.size]
         if isinstance(task.policy, Lookup) and not mapped.marginal.discrete:
-            thresholds = task.policy.thresholds(*signal_of(level.variable, level.coordinate))
-            places = mapped.position(thresholds[None])
-            found.append((np.arange(len(places)).repeat(len(thresholds)), places.ravel()))
+            marks.append(task.policy.thresholds(*signal_of(level.variable, level.coordinate))[None])
+        for places in map(mapped.position, marks):
+            found.append((np.arange(len(places)).repeat(places.shape[1]), places.ravel()))
         gaps = task.gaps([level.variable])
         if gaps is not None and (len(gaps.sharpness) > 1 or gaps.sharpness[0] > Sharpness.KINK):
             gaps = gaps.in_full

@@ -174,7 +174,7 @@ def _look(
         return Entry(0, 0, 1, "simulated"), split(law.draw(rng, len(where)), variable.names, 1)
     assert isinstance(law, Density)
     done: list[Array] = []
-    free, width, discrete = 0, _NODES, False
+    free, widths, discrete = 0, [], False
     for j in range(law.size):
         marginal, seen = law.marginal(done), evidence_at(variable, j)
         x = place_by_quantile(marginal, rng.uniform(-1.5, 1.5, (len(where), 1)))[0]
@@ -182,11 +182,9 @@ def _look(
         free, discrete = free + (seen is None), marginal.discrete
         if discrete:
             spread = np.ptp(marginal.bulk(), axis=-1).mean()
-            width = int(
-                np.fmin(
-                    np.fmin(np.max(np.subtract(*marginal.support[::-1])) + 1, 7 * spread + 12), 200
-                )
-            )
+            span = np.max(np.subtract(*marginal.support[::-1])) + 1
+            widths.append(int(np.fmin(np.fmin(span, 7 * spread + 12), 200)))
+    width = round(math.exp(np.log(widths).mean())) if widths else _NODES
     values = split(law.assemble(np.stack(done, -1)), variable.names, 1)
     kind = "simulated" if variable.simulated else "count" if discrete else "continuous"
     return Entry(law.size, free, width, kind), values

@@ -20,6 +20,8 @@ LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots()
 # is for one that has the problem to itself.
 _SUMMED, _ALONE = 600, 2**20
 _CORE = 2.75
+# Beyond this, double precision does not tell one count from the next.
+_LARGEST_COUNT = 4e15
 # The end nodes lie this far inside their panel, so that each is on its own side of a jump there.
 CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
@@ -225,7 +227,7 @@ class CountChart(Chart):
         self.centre = np.where(self.valid[:, None], quantiles[1], 0)
         self.spread = np.where(self.valid[:, None], (quantiles[2] - quantiles[0]) / 2 + 0.5, 1)
         self.bounded = np.hstack([self.low > -np.inf, self.high < np.inf])
-        far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), 4e15)
+        far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), _LARGEST_COUNT)
         ends = np.where(self.bounded, np.hstack([self.low, self.high]), self.centre + far * [-1, 1])
         self.limits = ends + np.array([0, 1])
 
@@ -279,6 +281,7 @@ class CountChart(Chart):
         log_density = self.marginal.log_density(z) + np.log(self.spread * np.hypot(1, distances))
         # At a finite end the probes stop moving, which shows that the loss is bounded there.
         usable = (z == wanted) | (z == self.low) | (z == self.high)
+        usable &= np.abs(self.centre) < _LARGEST_COUNT
         return self.marginal.value(z), np.where(usable, log_density, -np.inf)
 
     def nodes(self, panels: Panels) -> Nodes:

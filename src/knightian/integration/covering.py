@@ -15,7 +15,8 @@ from knightian.backend import Array
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
 from knightian.integration.candidates import across_planes
-from knightian.integration.landscape import Landscape, Layout, Planes, lay_out
+from knightian.integration.evidence import Regions, regions
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence, lay_out
 from knightian.integration.mixture import Component, Framed, Mixture, mixed
 from knightian.integration.pieces import Beyond, Pieces, several_sides, with_rays
 from knightian.integration.points import Task
@@ -136,6 +137,13 @@ def cover(pilot: Pilot) -> Covered:
         return _looked_over(surveyed, pilot)
     except ConvergenceError:
         return _looked_over(replace(surveyed, edge=_EDGES[1]), pilot)
+
+
+def allowed(task: Task) -> Regions | None:
+    """The regions in which the evidence can happen, if it rules out most of the layer."""
+    if not has_evidence(task) or not any(task.sizes) or (discrete := _discrete(task)) is None:
+        return None
+    return _within_reach(lambda edge: regions(Landscape(task, edge, discrete)))
 
 
 def _discrete(task: Task) -> tuple[str, ...] | None:

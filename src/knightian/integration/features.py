@@ -22,6 +22,7 @@ from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
+from knightian.trace.families import Frozen
 from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight
 from knightian.trace.graph import Node, ordered
 from knightian.trace.paths import Fork, Unfollowed, leaves
@@ -196,9 +197,12 @@ class Features:
         """Whatever the function's graphs test or return."""
         if "rng" in function.names:
             return [Unfollowed("it draws")]
-        traces = function.traces(self._examples(function.names), 1)
+        traces = list(function.traces(self._examples(function.names), 1))
         results = [part for _, result in traces for part in _parts(result)]
-        own = (variable for variable in self.variables if variable.source is function)
+        own = [variable for variable in self.variables if variable.source is function]
+        for seen in (value for variable in own for value in variable.evidence.values()):
+            # The evidence's density jumps where an end of its support passes it.
+            results += [test for _, result in traces for test in _support_tests(result, seen)]
         for name in (name for variable in own for name in variable.names):
             if self.pilot[name].ndim == 1 and self.pilot[name].dtype.kind in "bO":
                 self._labels[name] = [label for part in results for label in _labels(part)]
@@ -304,6 +308,12 @@ def _labels(part: Any) -> list[Any]:
     if isinstance(part, list | tuple | np.ndarray):
         return [label for own in part for label in _labels(own)]
     return [part] * isinstance(part, str | Enum)
+
+
+def _support_tests(result: Any, seen: Any) -> list[Node]:
+    if isinstance(result, Fork):
+        return [*_support_tests(result.yes, seen), *_support_tests(result.no, seen)]
+    return result.support_tests(seen) if isinstance(result, Frozen) else []
 
 
 def _parts(result: Any) -> Iterator[Any]:

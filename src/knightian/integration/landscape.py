@@ -10,6 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
 from knightian.integration.crossings import crossings
+from knightian.integration.leaning import leans
 from knightian.integration.mixture import STEEPEST, Component
 from knightian.integration.points import Points, Task
 from knightian.integration.product import multiply, outcomes, slots
@@ -151,7 +152,23 @@ class Landscape:
         for i, variable in enumerate(self.task.variables):
             if any((ends[k][0] == ends[k][1]).any() for k in variable.names if k in ends):
                 far[first[i] : first[i + 1]] = self.edge
+        far[[score for score, _ in self.led]] = self.edge
         return far
+
+    @cached_property
+    def led(self) -> list[tuple[int, Array]]:
+        """The scores of discrete variables whose chances follow other scores, each with those."""
+        task, found = self.task, []
+        if not self.discrete or task.features is None:
+            return []
+        owners = np.arange(len(task.variables)).repeat(np.diff(slots(task.sizes)))
+        for i, variable in enumerate(task.variables):
+            if variable.names[0] in self.discrete and not variable.evidence:
+                behind = task.features.ancestry(task.parents(variable))
+                parents = np.array([not behind.isdisjoint(v.names) for v in task.variables])
+                if len(leaders := np.flatnonzero(parents[owners])):
+                    found += [(score, leaders) for score in np.flatnonzero(owners == i).tolist()]
+        return found
 
     @cached_property
     def _ends(self) -> dict[str, Array]:
@@ -283,14 +300,18 @@ def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     far = far.reshape(2, 2, size, -1)
     change = np.abs(far - values[:2, None, None]).max((0, 1)).T
     depends = ~(change <= 1e-9 * np.nan_to_num(change, posinf=0).max(-1, keepdims=True))
+    stepped = depends & ~gradients.any(0)
+    stairs = stepped * np.nan_to_num(
+        (far[:, 1] - far[:, 0]).mean(0).T / (2 * landscape.far), posinf=0, neginf=0
+    )
+    if landscape.led:
+        leaning = stairs @ leans(landscape.gaps, landscape.led, probes[0], landscape.edge, stairs)
+        stairs, stepped = stairs + leaning, stepped | (leaning != 0)
+        depends |= stepped
     axial = depends.sum(-1) == 1
     falling = (far[0, 1] < far[0, 0]).T
     normals = np.where(axial[:, None], depends * np.where(falling, -1, 1), unit(gradients))
     flat = (np.abs(np.vecdot(normals, normals[0])) > 1 - PARALLEL).all(0)
-    stepped = depends & ~gradients.any(0)
-    stairs = np.nan_to_num(
-        (far[:, 1] - far[:, 0]).mean(0).T / (2 * landscape.far), posinf=0, neginf=0
-    )
     flat &= axial | ~stepped.any(-1)
     # A gap that a table's points all share is met once for each of them.
     distinct = np.zeros(len(flat), bool)
@@ -303,7 +324,7 @@ def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     members = (parallel.argmax(-1) == leaders[:, None]) & flat
     curved = np.flatnonzero(distinct & ~flat & depends.any(-1))
     sharp = (members & landscape.sharp(len(flat))).any(-1)
-    return Layout(normals[0, leaders], members, sharp, curved, probes[0], stairs * stepped)
+    return Layout(normals[0, leaders], members, sharp, curved, probes[0], stairs)
 
 
 class Planes:

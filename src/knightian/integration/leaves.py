@@ -7,6 +7,9 @@ from knightian.doubts import normalise
 from knightian.integration.points import IMPOSSIBLE, Points, size_of
 from knightian.integration.tree import Tree
 
+# Beside its weight, a point's share of the scale counts for this much in whether it is kept.
+_FELT = 1e-3
+
 
 class Leaves:
     """The living leaves, padded to one row each, and their tilt under every decision."""
@@ -68,7 +71,10 @@ class Leaves:
         importance = (
             np.exp(self.logp) + self.rows.weights.max(0) + self.operator.kernel.reaches_worst
         )
-        kept = ((importance >= negligible) & (self.logp > -np.inf))[self.row, self.place]
+        # A point of little weight may still carry a huge utility.
+        size = np.abs(self.u - self.rows.value).max(0) / (self.scale[:, None] + 1e-300)
+        felt = np.fmax(importance, np.exp(self.logp) * size * _FELT)
+        kept = ((felt >= negligible) & (self.logp > -np.inf))[self.row, self.place]
         kept = np.flatnonzero(kept | (self.ruined | self.undefined)[self.row])
         kept = kept if len(kept) else np.zeros(1, np.intp)
         if count == 1 and tree.levels[0].panels.count:

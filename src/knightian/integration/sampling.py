@@ -8,11 +8,11 @@ from functools import cache, lru_cache
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import TRUST, Rows, normalise
+from knightian.doubts import TRUST, Doubt, Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 from knightian.integration import scouting, tails
-from knightian.integration.covering import PILOT, Covered, cover, for_examples, to_lowest
+from knightian.integration.covering import PILOT, Covered, allowed, cover, for_examples, to_lowest
 from knightian.integration.landscape import has_evidence, unit
 from knightian.integration.mixture import Component, Mixture, Shift
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
@@ -156,7 +156,12 @@ class _Pilot:
     def __init__(self, task: Task, aim: bool) -> None:
         self.task, self.aim = task, aim
         # Python 3.11's `cached_property` holds one lock for all, which a nested layer would await.
-        self._normal = cache(lambda doubt: _aim_rows(replace(task, doubt=doubt)))
+        self._normal = cache(self._fitted)
+        self.regions = cache(lambda: allowed(task))
+
+    def _fitted(self, doubt: Doubt) -> Component | None:
+        task, regions = replace(self.task, doubt=doubt), self.regions()
+        return _aim_rows(task) if regions is None else _aim(task, regions.start)
 
     def of(self, task: Task) -> "_Pilot":
         return _Pilot(task, self.aim)
@@ -202,8 +207,11 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
             proposal = _scouted(pilot, proposal)
     if task.lenient and isinstance(proposal, Shift) and covered.mixture is None:
         size = min(size, _EXACT_PROBE)
-    points = draw(task, size, replicates, covered.mixture or proposal)[0]
-    points.error, points.proposals = covered.unseen, covered.proposals
+    chosen, proposals = covered.mixture or proposal, covered.proposals
+    if sound and aim and (regions := pilot.regions()) is not None:
+        chosen, proposals = regions.beside(chosen), proposals + len(regions.mixture.shares)
+    points = draw(task, size, replicates, chosen)[0]
+    points.error, points.proposals = covered.unseen, proposals
     if probes is not None or np.any(covered.ruined):
         points.values = np.where(covered.ruined, -np.inf, np.zeros((1, task.count)))
         points.ruin = tails.certain_ruin(task) if np.any(covered.ruined) else None
@@ -284,9 +292,13 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         logq, u = _target(pilot, points, source.scores.shape[1])
         logg = normalise(np.zeros(logq.shape) if proposal is None else source.log_proposal)[0]
         # Where the worst case rests on too few points to follow, the lowest utilities lead.
-        blind = ((logq > -np.inf).mean(-1) < 0.12) | searching
-        ranks = -np.argsort(np.argsort(u, -1), -1)
-        weights, far = _temper(logg, np.where(blind[:, None], ranks, logq - logg))
+        # Points that the evidence rules out lead nowhere, and a row with no others stays as it is.
+        possible = (u < np.inf) & (points.log_mass[:, None] > -np.inf)
+        blind = ((logq > -np.inf).sum(-1) < 0.12 * possible.sum(-1)) | searching
+        ranks = np.where(possible, -np.argsort(np.argsort(u, -1), -1), -np.inf)
+        log_ratio = np.where(blind[:, None], ranks, logq - logg)
+        log_ratio = np.where(possible.any(-1, keepdims=True), log_ratio, 0.0)
+        weights, far = _temper(logg, log_ratio, has_evidence(task))
         moved = _fit(source.scores, weights, np.exp(logg), proposal, searching)
         if (
             not searching
@@ -331,16 +343,18 @@ def _target(task: Task, points: Points, count: int) -> tuple[Array, Array]:
     return normalise(logq.reshape(len(u), count, -1))[1], lowest
 
 
-def _temper(logg: Array, log_ratio: Array) -> tuple[Array, Array]:
+def _temper(logg: Array, log_ratio: Array, evidence: bool) -> tuple[Array, Array]:
     """Weights on the way from the proposal's to the target's, as far along as leaves a tenth of
-    the points counting, and the rows in which that is short of the target."""
+    the target's possible points counting, and the rows in which that is short of the target."""
     log_ratio = np.where(logg > -np.inf, log_ratio, -np.inf)
+    share = np.where(log_ratio > -np.inf, np.exp(logg), 0.0).sum(-1, keepdims=True)
+    fewest = logg.shape[-1] / 10 * (share if evidence else 1)
 
     def weights(power: Array) -> Array:
         return np.exp(normalise(logg + power * log_ratio)[0])
 
     def probe(power: Array, notes: tuple[()]) -> tuple[Array, Array, tuple[()]]:
-        crowding = np.log((weights(power) ** 2).sum(-1, keepdims=True) * logg.shape[-1] / 10)
+        crowding = np.log((weights(power) ** 2).sum(-1, keepdims=True) * fewest)
         return crowding, np.where(crowding < 0, 2.0, np.nan), notes
 
     ones = np.ones((len(logg), 1))

@@ -17,6 +17,8 @@ DISTANCES = np.r_[0, 2.0 ** np.r_[1:11, 12, 15, 20, 26, 33, 40], 1e25, 1e50, 1e9
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
 # A need for ξ that still grows by this factor between the last probes has no limit.
 _GROWTH = 1.5
+# Where that growth is all that points to a breakdown, it is checked at these shares of the way.
+_CLOSE = np.linspace(0.8, 1, 5)
 # Of many rows, so many are probed in full. They are chosen by a look at this one distance.
 _PROBED_ROWS, _SCREENED = 4, 2.0**26
 # Rows that are points of a density stand for each other, and only so many of them get that look.
@@ -38,8 +40,11 @@ class Probes(NamedTuple):
 
 
 class _Rays:
-    def __init__(self, task: Task, extra: Array | None, brief: bool = False) -> None:
-        """If `brief`, each ray is taken once, and has only one point."""
+    def __init__(
+        self, task: Task, extra: Array | None, brief: bool = False, distances: Array = DISTANCES
+    ) -> None:
+        """If `brief`, each ray is taken once, and has only one point. `distances` may have a row
+        for each ray."""
         first = slots(task.sizes)
         free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
         axes = np.eye(first[-1])[free]
@@ -52,8 +57,8 @@ class _Rays:
             sides = [aside, -aside][: 1 if brief or (task.nested and len(free) > 4) else 2]
             self.directions = np.vstack([*[self.directions] * len(sides), slanted])
             offsets = np.vstack([*sides, 0 * slanted])
-        distances = np.array([min(_SCREENED, task.reach[1] / 1e3)]) if brief else DISTANCES
-        self.scores = (self.directions[:, None] * distances[:, None] + offsets[:, None]).reshape(
+        distances = np.array([min(_SCREENED, task.reach[1] / 1e3)]) if brief else distances
+        self.scores = (self.directions[:, None] * distances[..., None] + offsets[:, None]).reshape(
             -1, first[-1]
         )
         self.reach, self.before = task.reach, 1
@@ -61,6 +66,12 @@ class _Rays:
     def open(self, rows: int, before: int) -> tuple[Array, Array]:
         self.before = before
         return np.zeros((1, 1, len(self.scores))), self.scores[None, None]
+
+    def by_ray(self, array: Array) -> Array:
+        """Values at the points, in the shape (rows, rays, distances)."""
+        each = len(self.scores) // len(self.directions)
+        split = array.reshape(len(array), self.before, len(self.directions), each, -1)
+        return np.moveaxis(split, -1, 1).reshape(len(array), -1, each)
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         x, log_density = chart(marginal, len(scores), self.reach).probe(scores)
@@ -133,18 +144,18 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
         nothing = np.empty((task.count, 0, len(DISTANCES)))
         return Probes(nothing, nothing, rays.directions[:0], np.zeros(task.count, bool), None)
 
-    def by_ray(array: Array) -> Array:
-        split = array.reshape(task.count, rays.before, len(rays.directions), len(DISTANCES), -1)
-        return np.moveaxis(split, -1, 1).reshape(task.count, -1, len(DISTANCES))
-
-    u, logp = by_ray(u), by_ray(logp)
+    u, logp = rays.by_ray(u), rays.by_ray(logp)
     directions = np.tile(rays.directions, (u.shape[1] // len(rays.directions), 1))
     usable = np.isfinite(u) & np.isfinite(logp)
     # An overflow is preceded by huge values, and ruin is not.
     modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < 1e30
     possible = logp > (-np.inf if inner else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
-    broken, needed = _diverges(task, u, logp, usable, np.abs(directions).sum(-1) == 1)
+    broken, needed, foreseen = _diverges(task, u, logp, usable, np.abs(directions).sum(-1) == 1)
+    if foreseen.any():
+        furthest = np.where(foreseen, (usable * DISTANCES).max(-1), np.inf)
+        furthest = furthest.reshape(-1, len(rays.directions)).min(0)
+        broken &= ~(foreseen & _eases(task, direction, np.nan_to_num(furthest, posinf=1)))
     ruined = (broken | ruinous).any(-1)
     if not ruined.any():
         return Probes(u, logp, directions, ruined, None)
@@ -157,6 +168,14 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
     return Probes(
         u, logp, directions, ruined, Ruin(task.layer, blame(task, directions[ray]), least)
     )
+
+
+def _eases(task: Task, direction: Array | None, furthest: Array) -> Array:
+    """Which rays' need for ξ does not keep growing just short of their `furthest` probes. A kink
+    between two far probes looks like growth, but raises the need only once."""
+    rays = _Rays(task, direction, distances=furthest[:, None] * _CLOSE)
+    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    return (np.diff(np.diff(u) / np.diff(logp)) <= 0).any(-1)
 
 
 def _endless(logp: Array, inner: Ruin | None) -> Array:
@@ -180,8 +199,9 @@ def blame(task: Task, direction: Array) -> str:
 
 def _diverges(
     task: Task, u: Array, logp: Array, usable: Array, axial: Array
-) -> tuple[Array, Array]:
-    """Which rays have an infinite integral, judged by their last probes, and the ξ each needs."""
+) -> tuple[Array, Array, Array]:
+    """Which rays have an infinite integral, judged by their last probes; the ξ each needs; and
+    which of them would overtake the doubt's ξ only beyond the probes."""
     last = np.argsort(usable, axis=-1, kind="stable")[..., -4:]
     loss, rarity = (np.take_along_axis(-array, last, -1) for array in (u, logp))
     enough = np.take_along_axis(usable, last, -1)[..., 1:].all(-1)
@@ -190,18 +210,22 @@ def _diverges(
         enough & (rise[..., 1] > 1e-12 * np.abs(loss[..., 2])) & (rise[..., 2] > rise[..., 1] / 2)
     )
     doubt, never = task.doubt, np.full(unbounded.shape, np.inf)
+    none = np.zeros(unbounded.shape, bool)
     if doubt.operator().kernel.reaches_worst:
         # A slanted ray ends as soon as any bounded coordinate does, perhaps with u still falling.
-        return unbounded & (axial | (rise[..., 2] > 1e4 * np.abs(u[..., 1] - u[..., 0]))), never
+        steep = rise[..., 2] > 1e4 * np.abs(u[..., 1] - u[..., 0])
+        return unbounded & (axial | steep), never, none
     if doubt.moment < np.inf:
         above = loss - loss[..., :1] + np.abs(loss[..., :1])
         burden = doubt.moment * np.log(above[..., 3] / above[..., 2])
-        return unbounded & (burden >= thinning[..., 2] * (1 - 1e-4)), never
+        return unbounded & (burden >= thinning[..., 2] * (1 - 1e-4)), never, none
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
     growing = (needed[..., 2] > _GROWTH * needed[..., 1]) & (
         needed[..., 1] > _GROWTH * needed[..., 0]
     )
     growing &= needed[..., 0] > 0
-    needed = np.where(growing | (needed[..., 2] > 1e3 * needed[..., 1]), np.inf, needed[..., 2])
-    return unbounded & (needed >= (np.inf if doubt.xi is None else doubt.xi * (1 - 1e-9))), needed
+    limit, reached = np.inf if doubt.xi is None else doubt.xi * (1 - 1e-9), needed[..., 2]
+    needed = np.where(growing | (reached > 1e3 * needed[..., 1]), np.inf, reached)
+    broken = unbounded & (needed >= limit)
+    return broken, needed, broken & (reached < limit)

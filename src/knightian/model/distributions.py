@@ -9,7 +9,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
+from knightian.model.laws import Counts, Dirichlet, Elliptical, Independent, Law, Sampler, Table
 from knightian.model.marginals import LOGITS, NORMAL
 from knightian.model.scenarios import spread
 from knightian.trace.families import Frozen, classic_form, shape_names
@@ -58,10 +58,29 @@ def to_law(value: Any) -> Law:
         return _elliptical(value.loc, value.shape, float(value.df))
     if "scipy.dirichlet_frozen" in ancestry:
         return Dirichlet((np.asarray(value.alpha, float)[None],))
+    for name, (family, key) in _COUNTS.items():
+        if f"scipy.{name}_frozen" in ancestry and np.ndim(getattr(value, key)) == 1:
+            if np.size(value.n) == 1:
+                return _counts(family, getattr(value, key), value.n, f"stats.{name}")
     if ancestry & {"scipy.multi_rv_frozen", "scipy.gaussian_kde"}:
         shape = _drawn(value, np.random.default_rng(0), 2).shape[1:]
         return Sampler((), lambda rng, n: _drawn(value, rng, n).reshape(n, *shape))
     return _from_new_scipy(value)
+
+
+# For each joint count, the family of one count given those before it, and where its weights are.
+_COUNTS = {
+    "multinomial": ("binom", "p"),
+    "multivariate_hypergeom": ("hypergeom", "m"),
+    "dirichlet_multinomial": ("betabinom", "alpha"),
+}
+
+
+def _counts(family: str, weights: Any, total: Any, title: str) -> Counts:
+    weights, total = np.asarray(weights, float), np.asarray(total, float).reshape(1)
+    if (weights < 0).any() or total < 0 or (family == "hypergeom" and total > weights.sum()):
+        raise InputError(f"{title} cannot deal a total of {total[0]:g} by {weights.tolist()}.")
+    return Counts((weights[None], np.arange(len(weights))[None], total), family)
 
 
 def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
@@ -70,9 +89,7 @@ def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
         draws = value.resample(count, rng).T
         return draws[:, 0] if value.d == 1 else draws
     if "scipy.dirichlet_multinomial_frozen" in _ancestry(value):
-        if np.ndim(value.alpha) > 1:
-            raise InputError("stats.dirichlet_multinomial takes one vector of parameters here.")
-        return rng.multinomial(int(value.n), rng.dirichlet(value.alpha, count))
+        raise InputError("stats.dirichlet_multinomial takes one vector of parameters here.")
     draws = value.rvs(size=count, random_state=rng)
     return np.stack(draws, -1) if isinstance(draws, tuple) else np.asarray(draws)
 
@@ -151,6 +168,10 @@ def _roots(scatter: bytes, size: int) -> tuple[Array, Array]:
     return root[None], np.linalg.inv(root)[None]
 
 
+# The chances in each tail at which a part of a mixture is marked.
+_MARKED = np.array([1e-15, 1e-6, 0.05])
+
+
 @dataclass(frozen=True)
 class _Adapter:
     """One of SciPy's newer distributions with the classic methods. Its one shape parameter says
@@ -169,6 +190,11 @@ class _Adapter:
 
     def support(self, component: Array) -> list[Array]:
         return [np.ravel(end)[int(component.flat[0])] for end in self.source.support()]
+
+    def landmarks(self) -> Array:
+        """Quantiles across each part of a mixture, however little weight it has."""
+        parts = getattr(self.source, "components", ())
+        return np.ravel([[part.icdf(_MARKED), part.iccdf(_MARKED)] for part in parts])
 
     def __getattr__(self, name: str) -> Callable[[Array, Array], Array]:
         renamed = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf"}
@@ -261,6 +287,11 @@ def _from_numpyro(value: Any) -> Law:
         return _elliptical(np.broadcast_to(parameter("loc"), shape), parameter("covariance_matrix"))
     if name == "Dirichlet" and len(shape) == 1:
         return Dirichlet((parameter("concentration")[None],))
+    if name == "Multinomial" and len(shape) == 1:
+        chances = special.softmax(parameter("logits")) if by_logits else parameter("probs")
+        return _counts("binom", chances, parameter("total_count"), name)
+    if name == "DirichletMultinomial" and len(shape) == 1:
+        return _counts("betabinom", parameter("concentration"), parameter("total_count"), name)
 
     def draw(rng: np.random.Generator, count: int) -> Array:
         import jax

@@ -5,6 +5,7 @@ Every array has a row on its first axis, which has length 1 if all the rows are 
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -178,12 +179,58 @@ class Dirichlet(Density):
         from scipy import stats
 
         alpha, j = self.arrays[0], len(earlier)
-        left = np.maximum(_ONE - sum(earlier), 1e-300)
-        return Marginal(stats.beta, (alpha[:, j], alpha[:, j + 1 :].sum(-1)), _ZERO, left)
+        shapes = alpha[:, j], alpha[:, j + 1 :].sum(-1)
+        return Marginal(stats.beta, shapes, _ZERO, _stick(earlier))
 
     def assemble(self, coordinates: Array) -> Array:
-        rest = np.maximum(1 - coordinates.sum(-1, keepdims=True), 1e-300)
+        rest = _stick(np.moveaxis(coordinates[..., None], -2, 0))
         return np.concatenate([coordinates, rest], axis=-1)
+
+
+def _stick(shares: Sequence[Array]) -> Array:
+    """What the shares leave of 1. Taken off one at a time, a tiny rest keeps its digits."""
+    return np.maximum(reduce(np.subtract, shares, _ONE), 1e-300)
+
+
+@dataclass(frozen=True)
+class Counts(Density):
+    """A total that is dealt among categories, each a count given those before it.
+
+    The arrays are the categories' weights in the order of dealing, each category's turn, and the
+    total. `family` is the name in SciPy of one count's: "binom" for a multinomial, "hypergeom"
+    without replacement, and "betabinom" for a Dirichlet-multinomial.
+    """
+
+    family: str = "binom"
+
+    @property
+    def kind(self) -> Hashable:
+        return super().kind, self.family
+
+    def rarest_first(self) -> Self:
+        """The same law, in which a rare category's count follows little but its own score."""
+        weights, turns, total = self.arrays
+        order = np.argsort(weights[0], kind="stable")
+        return replace(self, arrays=(weights[:, order], np.argsort(order)[turns], total))
+
+    def marginal(self, earlier: Sequence[Array]) -> Marginal:
+        from scipy import stats
+
+        (weights, _, total), j = self.arrays, len(earlier)
+        # Evidence that cannot happen may deal out more than there is.
+        left = np.maximum(np.round(total - sum(earlier)), 0)
+        if j == self.size - 1:
+            return Marginal(stats.binom, (_ZERO, _ZERO), left, _ONE, True)
+        own, rest = weights[:, j], weights[:, j + 1 :].sum(-1)
+        shapes: tuple[Array, ...] = left, own, rest
+        if self.family == "binom":
+            shapes = left, own / np.maximum(own + rest, 1e-300)
+        elif self.family == "hypergeom":
+            shapes = np.maximum(own + rest, 1), own, np.minimum(left, own + rest)
+        return Marginal(getattr(stats, self.family), shapes, _ZERO, _ONE, True)
+
+    def assemble(self, coordinates: Array) -> Array:
+        return coordinates[..., self.arrays[1][0]]
 
 
 @dataclass(frozen=True)

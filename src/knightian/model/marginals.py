@@ -14,6 +14,13 @@ from knightian.errors import ConvergenceError
 # The normal score up to which SciPy's quantile functions are taken at their word.
 _TRUSTED = 5.5
 _LARGEST_LOG = 700.0
+# SciPy searches for each quantile of these counts by itself, so their chances are summed instead.
+# So are those of any count with few values. Either takes up to this many terms at once.
+_SEARCHED, _FEW_VALUES, _MOST_TERMS = ("hypergeom", "betabinom"), 8, 2**22
+# Above this rate, Cornish and Fisher's expansion gives a Poisson quantile to within one count.
+_LARGE_RATE = 1e7
+# A histogram's edge is a landmark if the density changes there by more than this factor.
+_CLIFF = 100
 
 
 def pick(array: Array, rows: Array) -> Array:
@@ -51,7 +58,14 @@ class Marginal:
         return (x - self.loc[:, None]) / np.maximum(self.scale[:, None], 1e-300)
 
     def log_density(self, z: Array) -> Array:
-        return self._call("logpmf" if self.discrete else "logpdf", z)
+        found = self._call("logpmf" if self.discrete else "logpdf", z)
+        if getattr(self.family, "name", None) == "poisson" and self.shapes[0].max() > _LARGE_RATE:
+            # SciPy's terms cancel at such rates. This is Stirling's form, as in Loader (2000).
+            rate = self.shapes[0][:, None]
+            deviance = z * np.log1p((z - rate) / rate) - (z - rate)
+            own = -deviance - np.log(2 * np.pi * z) / 2 - 1 / (12 * z)
+            found = np.where((rate > _LARGE_RATE) & (z > rate / 2) & (z == np.floor(z)), own, found)
+        return found
 
     def mass_below(self, z: Array) -> Array:
         return self._call("cdf", z)
@@ -85,6 +99,10 @@ class Marginal:
         if type(self.family).__name__ == "lognorm_gen":
             spread = np.where(self.shapes[0] > 0, self.shapes[0], np.nan)[:, None]
             return np.exp(np.minimum(spread * scores, _LARGEST_LOG))
+        if self.discrete and (summed := self._summed_quantile(scores)) is not None:
+            return summed
+        if getattr(self.family, "name", None) == "poisson":
+            return _poisson_quantile(*np.broadcast_arrays(self.shapes[0][:, None], scores))
         from scipy.special import ndtr
 
         chances, z = ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)), None
@@ -99,6 +117,41 @@ class Marginal:
         if len(far):
             z[far] = self.take(far)._far_quantile(scores[far], z[far])
         return z
+
+    def _summed_quantile(self, scores: Array) -> Array | None:
+        """From the chances of all the values, summed from the nearer end, if that is affordable."""
+        from scipy.special import ndtr
+
+        low, high = self.support
+        width = (high - low).max() + 1
+        most = _MOST_TERMS if getattr(self.family, "name", None) in _SEARCHED else _FEW_VALUES
+        if not width <= most or not self.shapes:
+            return None
+        shapes = np.stack(np.broadcast_arrays(*self.shapes, low[:, 0])[:-1], -1)
+        first = law = np.arange(len(shapes))
+        if width > _FEW_VALUES:
+            _, first, law = np.unique(shapes, axis=0, return_index=True, return_inverse=True)
+            if len(first) * width > _MOST_TERMS:
+                return None
+        logp = self.take(first).log_density(pick(low, first) + np.arange(width))
+        below, above = (np.cumsum(np.exp(own), -1) for own in (logp, logp[:, ::-1]))
+        law, wanted = law.reshape(-1, 1), np.maximum(ndtr(-np.abs(scores)), 1e-300)
+
+        def reached(k: Array) -> Array:
+            k = k.astype(np.intp)
+            beyond = np.where(k < width - 1, above[law, int(width) - 2 - k], 0.0)
+            return np.where(scores > 0, beyond <= wanted, below[law, k] >= wanted)
+
+        return low + _least(reached, high - low + np.zeros(np.broadcast(law, scores).shape))
+
+    def landmarks(self) -> Array:
+        """Values of z round which the density has mass that a smooth rule could step over."""
+        if hasattr(self.family, "landmarks"):
+            return self.family.landmarks()
+        if (edges := getattr(self.family, "_hbins", None)) is None:
+            return np.empty(0)
+        logs = np.log(self.family.pdf((edges[1:] + edges[:-1]) / 2))
+        return edges[1:-1][np.abs(np.diff(logs)) > np.log(_CLIFF)]
 
     def _far_quantile(self, scores: Array, near: Array) -> Array:
         """SciPy's far quantiles are often wrong or missing, so they are checked against the
@@ -198,22 +251,37 @@ class _Logits:
         return self._either("sf", "cdf", z, n - np.floor(z) - 1, n, logits)
 
     def ppf(self, chance: Array, n: Array, logits: Array) -> Array:
-        return self._counted(lambda z: self.cdf(z, n, logits) >= chance, n + 0 * chance)
+        return _least(lambda z: self.cdf(z, n, logits) >= chance, n + 0 * chance)
 
     def isf(self, chance: Array, n: Array, logits: Array) -> Array:
-        return self._counted(lambda z: self.sf(z, n, logits) <= chance, n + 0 * chance)
+        return _least(lambda z: self.sf(z, n, logits) <= chance, n + 0 * chance)
 
-    def _counted(self, reached: Callable[[Array], Array], high: Array) -> Array:
-        """The least count at which something is reached, by bisection."""
-        low = np.zeros(high.shape)
-        while (low < high).any():
-            middle = (low + high) // 2
-            done = reached(middle)
-            low, high = (
-                np.where(done, low, np.minimum(middle + 1, high)),
-                np.where(done, middle, high),
-            )
-        return high
+
+def _poisson_quantile(rate: Array, scores: Array) -> Array:
+    """By bisection between the normal's quantile and Bernstein's bound, which lie close."""
+    from scipy.special import ndtr, pdtr, pdtrc
+
+    normal, up, wanted = rate + scores * np.sqrt(rate), scores > 0, ndtr(-np.abs(scores))
+    low, modest = np.maximum(np.floor(normal) - 2, 0), rate <= _LARGE_RATE
+
+    def reached(k: Array) -> Array:
+        found, above, below = np.ones(k.shape, bool), modest & up, modest & ~up
+        found[above] = pdtrc((low + k)[above], rate[above]) <= wanted[above]
+        found[below] = pdtr((low + k)[below], rate[below]) >= wanted[below]
+        return found
+
+    exact = low + _least(reached, np.where(modest, np.ceil(scores**2 / 3) + 5, 0))
+    return np.where(modest, exact, np.round(normal + (scores**2 - 1) / 6))
+
+
+def _least(reached: Callable[[Array], Array], high: Array) -> Array:
+    """The least count at which something is reached, by bisection."""
+    low = np.zeros(high.shape)
+    while (low < high).any():
+        middle = (low + high) // 2
+        done = reached(middle)
+        low, high = np.where(done, low, np.minimum(middle + 1, high)), np.where(done, middle, high)
+    return high
 
 
 NORMAL, LOGITS = _Normal(), _Logits()

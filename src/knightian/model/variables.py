@@ -13,7 +13,7 @@ from knightian.errors import InputError
 from knightian.model.distributions import is_distribution, to_law
 from knightian.model.finite import Finite, Joined, as_array, split
 from knightian.model.functions import Function
-from knightian.model.laws import Law, Laws, Table
+from knightian.model.laws import Counts, Law, Laws, Table
 from knightian.model.scenarios import spread
 from knightian.trace import Batch, is_symbolic
 
@@ -102,6 +102,8 @@ class Variable:
         self, columns: Mapping[str, Array], count: int, seed: np.random.SeedSequence | None = None
     ) -> Laws:
         """The law in each of `count` rows. A simulator's is the one draw that it made."""
+        if isinstance(self.source, Counts) and not self.evidence:
+            return Laws((self.source.rarest_first(),))
         if isinstance(self.source, Law):
             return Laws((self.source,))
         if isinstance(self.source, Joined):

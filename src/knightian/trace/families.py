@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from knightian.trace.arrays import Draw
-from knightian.trace.graph import Input, common_shape, make
+from knightian.trace.graph import Input, Node, common_shape, make
 from knightian.trace.operations import Call, curve
 from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
 
@@ -50,6 +50,17 @@ _STANDARD: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
+# The ends of the standard supports that move with a shape. A count's lie between whole numbers.
+_ENDS: dict[str, Callable[..., list[Any]]] = {
+    **dict.fromkeys(("truncnorm", "loguniform", "reciprocal"), lambda a, b, **_: [a, b]),
+    **dict.fromkeys(("binom", "betabinom"), lambda n, **_: [-0.5, n + 0.5]),
+    **dict.fromkeys(("genpareto", "genextreme"), lambda c, **_: [0.0, 1 / abs(c), -1 / abs(c)]),
+    "randint": lambda low, high, **_: [low - 0.5, high - 0.5],
+    "truncexpon": lambda b, **_: [0.0, b],
+    "truncpareto": lambda c, **_: [1.0, c],
+}
+
+
 def shape_names(family: Any) -> list[str]:
     return [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
 
@@ -80,6 +91,18 @@ class Frozen:
         shape = common_shape(*map(np.shape, self.kwds.values())) if size is None else size
         draws = self.ppf(random_state.random(shape))
         return draws.astype(int) if hasattr(self.dist, "pmf") else draws
+
+    def support_tests(self, point: Any) -> list[Node]:
+        """Comparisons of a point with the ends of the support, where the parameters move those."""
+        if not hasattr(self.dist, "shapes") or np.asarray(point).dtype.kind not in "biuf":
+            return []
+        own = {k: Symbol(x if isinstance(x, Node) else node_of(x)) for k, x in self.kwds.items()}
+        ends = [end for end in (self.dist.a, self.dist.b) if np.isfinite(end)]
+        if self.dist.name in _ENDS:
+            ends = _ENDS[self.dist.name](**own)
+        places = (own.get("loc", 0.0) + own.get("scale", 1.0) * end for end in ends)
+        seen = Symbol(node_of(np.asarray(point, float)))
+        return [test for place in places if (test := node_of(seen > place)).inputs]
 
     def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
         family, given = self.dist, dict(self.kwds)

@@ -1,0 +1,132 @@
+"""Rare outcomes that lie in a distribution or in the evidence, and tails that only look heavy."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import knightian as kn
+from knightian.model.marginals import Marginal
+
+normal = stats.norm()
+FOUR = stats.norm(np.zeros(4))
+
+
+def check(problem, true, within, **doubts):
+    solution = kn.evaluate(problem, **doubts)
+    assert abs(solution.value - true) <= 3 * solution.error + 1e-9 * abs(true)
+    assert solution.error <= within * abs(true)
+
+
+@pytest.mark.parametrize("beside", [{}, {"x": FOUR}], ids=["summed", "sampled"])
+@pytest.mark.parametrize(
+    ("joint", "last"),
+    [
+        (stats.multinomial(10, [0.95, 0.049, 0.001]), stats.binom(10, 0.001)),
+        (stats.multivariate_hypergeom([950, 45, 5], 20), stats.hypergeom(1000, 5, 20)),
+        (stats.dirichlet_multinomial([90, 9, 0.01], 12), stats.betabinom(12, 0.01, 99)),
+    ],
+    ids=["multinomial", "hypergeometric", "dirichlet"],
+)
+def test_a_joint_count_keeps_its_rare_outcomes(joint, last, beside):
+    problem = kn.Problem(likelihood=beside | {"n": joint}, utility=lambda n: -1e6 * (n[2] >= 3))
+    check(problem, -1e6 * last.sf(2), 0.05 if beside else 1e-4)
+
+
+def test_a_joint_count_can_be_evidence():
+    shares = [0.1, 0.3]
+    problem = kn.Problem(
+        prior={"q": kn.Finite(shares)},
+        likelihood={"n": lambda q: stats.multinomial(6, [0.5, 0.5 - q, q])},
+        utility=lambda q: q,
+    )
+    odds = [stats.multinomial(6, [0.5, 0.5 - q, q]).pmf([3, 1, 2]) for q in shares]
+    check(problem.given(n=[3, 1, 2]), np.average(shares, weights=odds), 1e-9)
+    with pytest.raises(kn.InputError, match="cannot happen"):
+        kn.evaluate(problem.given(n=[3, 1, 1]))
+
+
+def test_a_law_that_is_only_drawn_from_says_what_it_may_miss():
+    problem = kn.Problem(prior={"x": stats.gaussian_kde([0.0, 1, 5])}, utility=lambda x: x)
+    assert "may have missed" in kn.evaluate(problem).method
+
+
+@pytest.mark.parametrize(
+    ("family", "shapes"),
+    [(stats.poisson, [rate]) for rate in (1e-6, 0.7, 40, 3e5)]
+    + [(stats.hypergeom, [60, 25, 30]), (stats.betabinom, [30, 2, 5]), (stats.binom, [3, 1e-4])],
+)
+def test_quantiles_of_counts(family, shapes):
+    scores = np.array([[-9.0, -4.1, -1.3, 0.2, 2.7, 5.3, 9.0]])
+    own = Marginal(family, tuple(np.array([shapes], float).T), np.zeros(1), np.ones(1), True)
+    z, law, up = own.quantile(scores), family(*shapes), scores > 0
+    wanted = normal.sf(np.abs(scores))
+    assert np.where(up, law.sf(z) <= wanted, law.cdf(z) >= wanted).all()
+    assert np.where(up, law.sf(z - 1) > wanted, law.cdf(z - 1) < wanted).all()
+
+
+@pytest.mark.parametrize(
+    "link", [lambda s: special.expit(2.5 * s - 25), lambda s: special.ndtr(s - 12)]
+)
+def test_a_failure_whose_chance_follows_its_own_layer(link):
+    problem = kn.Problem(
+        likelihood={"x": FOUR, "fail": lambda x: stats.bernoulli(link(x.sum()))},
+        utility=lambda fail: -1e9 * fail,
+    )
+    chance = integrate.quad(lambda z: normal.pdf(z) * link(2 * z), 0, 12, epsabs=0)[0]
+    check(problem, -1e9 * chance, 0.03)
+
+
+def test_given_a_rare_event():
+    problem = kn.Problem(
+        prior={"x": FOUR}, likelihood={"failed": lambda x: x.sum() > 10}, utility=lambda x: x[0]
+    )
+    check(problem.given(failed=True), stats.truncnorm(5, np.inf).mean() / 2, 1e-3)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_given_a_rounded_reading(size):
+    problem = kn.Problem(
+        prior={"t": stats.norm(np.zeros(size), 10 / size**0.5)},
+        likelihood={"z": lambda t: stats.uniform(t.sum() - 0.005, 0.01)},
+        utility=lambda t: t[0],
+    )
+    true = stats.truncnorm(0.3295, 0.3305, scale=10).mean() / size
+    check(problem.given(z=3.3), true, 1e-2 if size > 1 else 1e-6)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        stats.Mixture([stats.Normal(), stats.Normal(mu=100, sigma=0.1)], weights=[1 - 1e-7, 1e-7]),
+        stats.rv_histogram(([1e7 - 1, 0, 1, 0], [0, 1, 70, 70.01, 200]), density=False)(),
+    ],
+    ids=["mixture", "histogram"],
+)
+def test_a_rare_narrow_part_of_a_density(law):
+    check(kn.Problem(likelihood={"x": law}, utility=lambda x: -1e9 * (x > 50)), -100, 1e-4)
+
+
+@pytest.mark.parametrize(("spread", "level"), [(0.3, 0), (4, -15)])
+def test_a_poisson_with_a_lognormal_rate_has_a_mean(spread, level):
+    rate = stats.lognorm(spread, scale=np.exp(level))
+    problem = kn.Problem(
+        likelihood={"rate": rate, "n": lambda rate: stats.poisson(rate)}, utility=lambda n: -n
+    )
+    check(problem, -rate.mean(), 1e-4)
+    with pytest.raises(kn.BreakdownError):
+        kn.evaluate(problem, misspecification=kn.KL(xi=5))
+
+
+def test_the_last_share_of_a_dirichlet_breaks_down_where_its_beta_does():
+    problem = kn.Problem(prior={"p": stats.dirichlet([5, 3, 4, 2])}, utility=lambda p: np.log(p[3]))
+    check(problem, special.betaln(2, 12) - special.betaln(1, 12), 1e-3, ambiguity=kn.KL(xi=1))
+    with pytest.raises(kn.BreakdownError):
+        kn.evaluate(problem, ambiguity=kn.KL(xi=0.45))
+
+
+def test_a_kink_between_the_last_probes_is_no_breakdown():
+    problem = kn.Problem(
+        prior={"x": stats.lognorm(1)},
+        utility=lambda x: -1.0 * (x > 1) - np.maximum(np.log(x) - 150, 0),
+    )
+    check(problem, -np.log((1 + np.e) / 2), 1e-4, ambiguity=kn.KL(xi=1))
