@@ -1,6 +1,6 @@
 """Where in a sampled layer the evidence can happen, if it rules out most of the baseline.
 
-A likelihood that is zero has no slope to follow. The graph's gaps bound the regions where it is not.
+A likelihood that is zero has no slope to follow. The graph's gaps bound where it is not.
 """
 
 from typing import NamedTuple

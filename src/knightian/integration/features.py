@@ -15,7 +15,7 @@ from knightian.model.actions import Choice
 from knightian.model.coded import Coded
 from knightian.model.finite import Finite, split
 from knightian.model.functions import Columns, Function
-from knightian.model.laws import Density, Law, Table
+from knightian.model.laws import Counts, Density, Law, Table
 from knightian.model.marginals import pick
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
@@ -274,8 +274,25 @@ class Features:
         own = [v for v in variables if v in self.counts or (self.widths[v] > 1 and not v.drawn)]
         names = [name for variable in own for name in variable.names]
         names = [name for name in names if self.pilot[name].dtype.kind in "biuf"]
-        sizes = np.cumsum([2 * self.pilot[name][0].size for name in names])
+        names = [name for name in names if len(self.watched(name))]
+        sizes = np.cumsum([2 * len(self.watched(name)) for name in names])
         return tuple(names[: np.searchsorted(sizes, _MOST_GAPS, "right")])
+
+    def watched(self, name: str) -> Array:
+        """The components of a discrete variable whose ends count as jumps. A joint count's each
+        move with all the others, which is worth following only for a category that is rare."""
+        seen = self.pilot[name].reshape(len(self.pilot[name]), -1)
+        return np.flatnonzero((np.ptp(seen * 1.0, axis=0) == 0) | (name not in self._dealt))
+
+    @cached_property
+    def _dealt(self) -> set[str]:
+        """The names of joint counts."""
+        found: set[str] = set()
+        for variable in self.counts:
+            parents = {k: a[:1] for k, a in self.acting(self.pilot, variable.parents).items()}
+            if isinstance(variable.laws(parents, 1).parts[0], Counts):
+                found.update(variable.names)
+        return found
 
     def ancestry(self, names: Collection[str]) -> set[str]:
         """These names, and all that they depend on."""

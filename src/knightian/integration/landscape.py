@@ -138,10 +138,14 @@ class Landscape:
         slope = np.where(np.abs(up) < 2 * np.abs(down), up, -down)
         return slope / np.maximum(np.abs(slope).max(-1, keepdims=True) / STEEPEST, 1)
 
+    def _watched(self, name: str, values: Array) -> Array:
+        assert self.task.features is not None
+        return values.reshape(len(values), -1)[:, self.task.features.watched(name)]
+
     def _extremes(self, far: Array) -> dict[str, Array]:
         first = replace(self.rows(np.zeros(1, np.intp)), frame=None)
         columns = first._walk(np.outer([-1, 1], far)[None])[1].columns
-        flat = {k: columns[k][0].reshape(columns[k].shape[1], -1) for k in self.discrete}
+        flat = {k: self._watched(k, columns[k][0]) for k in self.discrete}
         return {k: np.array([own.min(0), own.max(0)], float) for k, own in flat.items()}
 
     @cached_property
@@ -196,7 +200,7 @@ class Landscape:
 
         columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
         columns = {name: flat(values) for name, values in columns.items()}
-        found = [(columns[k].reshape(count, 1, -1) - ends) for k, ends in self._ends.items()]
+        found = [self._watched(k, columns[k])[:, None] - ends for k, ends in self._ends.items()]
         if (gaps := task.gaps(task.variables)) is not None:
             found.append(gaps(columns, count, later))
         joined = np.concatenate([own.reshape(count, -1) for own in found], -1)

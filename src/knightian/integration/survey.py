@@ -388,7 +388,12 @@ class Survey:
             logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
                 ratios.shape
             )
-            best = int(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300).mean(-1).argmax())
+            bounds = np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300).mean(-1)
+            if seed.normal is not None:
+                # A free family's line may cross the event's own edge, and then leads away from it.
+                held = np.array([c.log_ratio(seed.point[None, None])[0, 0] for c in components])
+                bounds[held < held[0] - LOST] = -np.inf
+            best = int(bounds.argmax())
         logw = np.where(
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )
@@ -399,7 +404,8 @@ class Survey:
 
     def _bends(self, point: Array) -> Array:
         """The curved gaps' unit normals at a point, as columns."""
-        slopes = self.landscape.gradients(point[None, None])[1][0, 0, self.layout.curved]
+        slopes = self.landscape.gradients(point[None, None])[1][0, 0] + self.layout.stairs
+        slopes = slopes[self.layout.curved]
         return (slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)).T
 
     def _add(self, seed: Seed, size: float) -> None:

@@ -12,6 +12,7 @@ from knightian.errors import InputError
 from knightian.model.laws import Counts, Dirichlet, Elliptical, Independent, Law, Sampler, Table
 from knightian.model.marginals import LOGITS, NORMAL
 from knightian.model.scenarios import spread
+from knightian.trace import is_symbolic
 from knightian.trace.families import Frozen, classic_form, shape_names
 
 
@@ -45,7 +46,7 @@ def to_law(value: Any) -> Law:
     if "numpyro.Distribution" in ancestry:
         return _from_numpyro(value)
     if isinstance(value, Frozen) and not hasattr(value.dist, "shapes"):
-        return _normal(**value.kwds)
+        return (_multinomial if "p" in value.kwds else _normal)(**value.kwds)
     if isinstance(value, Frozen):
         return _classic(value.dist, **value.kwds)
     if "scipy.rv_frozen" in ancestry:
@@ -59,9 +60,9 @@ def to_law(value: Any) -> Law:
     if "scipy.dirichlet_frozen" in ancestry:
         return Dirichlet((np.asarray(value.alpha, float)[None],))
     for name, (family, key) in _COUNTS.items():
-        if f"scipy.{name}_frozen" in ancestry and np.ndim(getattr(value, key)) == 1:
-            if np.size(value.n) == 1:
-                return _counts(family, getattr(value, key), value.n, f"stats.{name}")
+        weights = getattr(value, key) if f"scipy.{name}_frozen" in ancestry else None
+        if np.ndim(weights) == 1 and np.size(value.n) == 1:
+            return _counts(family, weights, value.n, f"stats.{name}")
     if ancestry & {"scipy.multi_rv_frozen", "scipy.gaussian_kde"}:
         shape = _drawn(value, np.random.default_rng(0), 2).shape[1:]
         return Sampler((), lambda rng, n: _drawn(value, rng, n).reshape(n, *shape))
@@ -74,6 +75,8 @@ _COUNTS = {
     "multivariate_hypergeom": ("hypergeom", "m"),
     "dirichlet_multinomial": ("betabinom", "alpha"),
 }
+# Chances that sum to within this of 1 are taken as they are.
+_ROUNDED = 1e-12
 
 
 def _counts(family: str, weights: Any, total: Any, title: str) -> Counts:
@@ -81,6 +84,23 @@ def _counts(family: str, weights: Any, total: Any, title: str) -> Counts:
     if (weights < 0).any() or total < 0 or (family == "hypergeom" and total > weights.sum()):
         raise InputError(f"{title} cannot deal a total of {total[0]:g} by {weights.tolist()}.")
     return Counts((weights[None], np.arange(len(weights))[None], total), family)
+
+
+def _multinomial(n: Any, p: Any) -> Law:
+    """One whose parameters may differ between rows. As in SciPy, the last chance is what the
+    others leave, unless that differs from it only by rounding."""
+    from scipy import stats
+
+    if not is_symbolic((n, p)):
+        return to_law(stats.multinomial(n, p))
+    total, chances = spread(n, 1).astype(float), spread(p, 1).astype(float)
+    if total.ndim != 1 or chances.ndim != 2:
+        raise InputError("stats.multinomial takes one total and one vector of chances here.")
+    excess = chances.sum(-1) - 1
+    chances[:, -1] -= np.where(np.abs(excess) > _ROUNDED, excess, 0)
+    chances[(chances < 0).any(-1)] = np.nan
+    total = np.where(total < 0, np.nan, np.floor(total))
+    return Counts((chances, np.arange(chances.shape[1])[None], total))
 
 
 def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:

@@ -17,6 +17,8 @@ _LARGEST_LOG = 700.0
 # SciPy searches for each quantile of these counts by itself, so their chances are summed instead.
 # So are those of any count with few values. Either takes up to this many terms at once.
 _SEARCHED, _FEW_VALUES, _MOST_TERMS = ("hypergeom", "betabinom"), 8, 2**22
+# A count with fewer values than this has its far quantiles found by bisection among them.
+_LONGEST_SEARCH = 2**40
 # Above this rate, Cornish and Fisher's expansion gives a Poisson quantile to within one count.
 _LARGE_RATE = 1e7
 # A histogram's edge is a landmark if the density changes there by more than this factor.
@@ -124,14 +126,18 @@ class Marginal:
 
         low, high = self.support
         width = (high - low).max() + 1
-        most = _MOST_TERMS if getattr(self.family, "name", None) in _SEARCHED else _FEW_VALUES
-        if not width <= most or not self.shapes:
+        name = getattr(self.family, "name", None)
+        # SciPy's binomial is quick enough unless many points share each law.
+        most = _MOST_TERMS if name in _SEARCHED else _FEW_VALUES * scores.size * (name == "binom")
+        if not width <= max(most, _FEW_VALUES) or not self.shapes:
             return None
         shapes = np.stack(np.broadcast_arrays(*self.shapes, low[:, 0])[:-1], -1)
         first = law = np.arange(len(shapes))
         if width > _FEW_VALUES:
-            _, first, law = np.unique(shapes, axis=0, return_index=True, return_inverse=True)
-            if len(first) * width > _MOST_TERMS:
+            order = np.lexsort(shapes.T)
+            new = np.r_[True, np.diff(shapes[order], axis=0).any(-1)]
+            first, law[order] = order[new], np.cumsum(new) - 1
+            if len(first) * width > min(most, _MOST_TERMS):
                 return None
         logp = self.take(first).log_density(pick(low, first) + np.arange(width))
         below, above = (np.cumsum(np.exp(own), -1) for own in (logp, logp[:, ::-1]))
@@ -158,6 +164,15 @@ class Marginal:
         tail's mass, and found from it where they fail."""
         from scipy.special import log_ndtr
 
+        low, high = self.support
+        if self.discrete and (high - low < _LONGEST_SEARCH).all():
+            wanted = np.exp(log_ndtr(-np.abs(scores)))
+
+            def reached(k: Array) -> Array:
+                above, below = self.mass_above(low + k), self.mass_below(low + k)
+                return np.where(scores > 0, above <= wanted, below >= wanted)
+
+            return low + _least(reached, high - low + np.zeros(scores.shape))
         z = np.empty(scores.shape)
         for up in (False, True):
             rows = np.flatnonzero((scores[:, 0] > 0) == up)

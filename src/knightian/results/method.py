@@ -84,14 +84,14 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
     names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
     reasons = [f"{name} is opaque" for name in names]
     reasons += [
-        f"the distribution of {variable.title} can only be drawn from"
+        f"The distribution of {variable.title} can only be drawn from"
         for variable, entry in recipe.census.entries.items()
         if entry.kind == "simulated" and not variable.simulated
     ]
     if reasons and (chance := _least_seen(recipe)):
-        others = " as well as other such parts," * (len(reasons) > 1)
+        others = " and other parts are opaque too," * (len(reasons) > 1)
         yield (
-            f"{reasons[0][0].upper()}{reasons[0][1:]},{others} so the points may have missed an event with a chance below "
+            f"{reasons[0]},{others} so the points may have missed an event with a chance below "
             f"about {chance:.1g}. The error does not count such an event."
         )
 

@@ -74,7 +74,7 @@ class Frozen:
 
     @classmethod
     def of(cls, family: Any, *args: Any, **keywords: Any) -> "Frozen":
-        names = [*shape_names(family), "loc", "scale"] if hasattr(family, "shapes") else _JOINT
+        names = _JOINT.get(type(family).__name__) or [*shape_names(family), "loc", "scale"]
         if len(args) > len(names) or not keywords.keys() <= set(names[len(args) :]):
             raise TypeError(f"the parameters are {', '.join(names)}")
         given = dict(zip(names, args, strict=False)) | keywords
@@ -122,8 +122,11 @@ class Frozen:
         return Symbol(make(Call(getattr(family, name)), *map(node_of, arguments)))
 
 
-# The one family of several dimensions whose parameter is commonly a variable: the normal.
-_JOINT = ["mean", "cov", "allow_singular"]
+# The families of several dimensions whose parameters are commonly variables.
+_JOINT = {
+    "multivariate_normal_gen": ["mean", "cov", "allow_singular"],
+    "multinomial_gen": ["n", "p"],
+}
 
 
 @dataclass(frozen=True)
@@ -133,11 +136,12 @@ class Family:
     family: Any
 
     def __call__(self, *args: Any, **keywords: Any) -> Frozen:
-        if not hasattr(self.family, "shapes") and is_symbolic(
-            plain((args[1:], keywords.get("cov")))
-        ):
+        frozen = Frozen.of(self.family, *args, **keywords)
+        if is_symbolic(plain(frozen.kwds.get("cov"))):
             PATH.get().refuse("it makes a covariance that varies")
-        return Frozen.of(self.family, *args, **keywords)
+        if not hasattr(self.family, "shapes") and is_symbolic(plain(frozen.kwds.get("p"))):
+            frozen.kwds["p"] = Symbol(node_of(frozen.kwds["p"]))  # SciPy makes an array of a list.
+        return frozen
 
     def __getattr__(self, name: str) -> Any:
         if name not in {*_POINTWISE, *_MOMENTS, "rvs"}:
@@ -168,8 +172,10 @@ NEWER_FAMILIES: dict[str, Callable[..., Frozen]] = {
 
 
 def classic_form(value: Any) -> Frozen | None:
-    """An instance of one of the `NEWER_FAMILIES` as the classic family, or else `None`."""
+    """A multinomial, or an instance of one of the `NEWER_FAMILIES`, as a `Frozen`, or `None`."""
     kind = type(value)
+    if kind.__name__ == "multinomial_frozen":
+        return _classic("multinomial", n=value.n[()], p=value.p)
     family = NEWER_FAMILIES.get(kind.__name__.removeprefix("Standard"))
     if family is None or not kind.__module__.startswith("scipy."):
         return None
