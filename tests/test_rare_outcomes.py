@@ -76,6 +76,15 @@ def test_a_failure_whose_chance_follows_its_own_layer(link):
     check(problem, -1e9 * chance, 0.03)
 
 
+def test_the_worst_case_of_such_a_failure():
+    problem = kn.Problem(
+        likelihood={"x": FOUR, "fail": lambda x: stats.bernoulli(special.ndtr(x.sum() - 12))},
+        utility=lambda fail: -1000 * fail,
+    )
+    true = -50 * np.log1p(normal.sf(12 / 5**0.5) * np.expm1(20))
+    check(problem, true, 0.01, misspecification=kn.KL(xi=50))
+
+
 def test_given_a_rare_event():
     problem = kn.Problem(
         prior={"x": FOUR}, likelihood={"failed": lambda x: x.sum() > 10}, utility=lambda x: x[0]
@@ -84,10 +93,15 @@ def test_given_a_rare_event():
 
 
 @pytest.mark.parametrize("size", [1, 4])
-def test_given_a_rounded_reading(size):
+@pytest.mark.parametrize(
+    "reading",
+    [lambda t: stats.uniform(t.sum() - 0.005, 0.01), lambda t: np.round(t.sum(), 2)],
+    ids=["uniform", "round"],
+)
+def test_given_a_rounded_reading(reading, size):
     problem = kn.Problem(
         prior={"t": stats.norm(np.zeros(size), 10 / size**0.5)},
-        likelihood={"z": lambda t: stats.uniform(t.sum() - 0.005, 0.01)},
+        likelihood={"z": reading},
         utility=lambda t: t[0],
     )
     true = stats.truncnorm(0.3295, 0.3305, scale=10).mean() / size

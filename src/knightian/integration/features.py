@@ -23,7 +23,7 @@ from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
 from knightian.trace.families import Frozen
-from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight
+from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight, rounding_tests
 from knightian.trace.graph import Node, ordered
 from knightian.trace.paths import Fork, Unfollowed, leaves
 
@@ -330,6 +330,8 @@ def _labels(part: Any) -> list[Any]:
 def _support_tests(result: Any, seen: Any) -> list[Node]:
     if isinstance(result, Fork):
         return [*_support_tests(result.yes, seen), *_support_tests(result.no, seen)]
+    if isinstance(result, Node):
+        return rounding_tests(result, seen)
     return result.support_tests(seen) if isinstance(result, Frozen) else []
 
 

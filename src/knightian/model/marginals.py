@@ -101,6 +101,10 @@ class Marginal:
         if type(self.family).__name__ == "lognorm_gen":
             spread = np.where(self.shapes[0] > 0, self.shapes[0], np.nan)[:, None]
             return np.exp(np.minimum(spread * scores, _LARGEST_LOG))
+        if getattr(self.family, "name", None) == "bernoulli":
+            from scipy.special import ndtri
+
+            return np.heaviside(scores + ndtri(self.shapes[0])[:, None], 0)
         if self.discrete and (summed := self._summed_quantile(scores)) is not None:
             return summed
         if getattr(self.family, "name", None) == "poisson":

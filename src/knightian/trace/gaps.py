@@ -8,7 +8,7 @@ import numpy as np
 
 from knightian.trace.arrays import DOT, JOIN, Along, Draw, Gather, Opaque, reshaped, total
 from knightian.trace.calls import converted
-from knightian.trace.graph import Node, constant, make, ordered
+from knightian.trace.graph import Node, constant, make, ordered, substituted
 from knightian.trace.kinks import ABSOLUTE, Extreme
 from knightian.trace.library import Interpolation
 from knightian.trace.operations import (
@@ -29,6 +29,9 @@ from knightian.trace.operations import (
 _TESTS = COMPARISONS | {Call(np.equal), Call(np.not_equal)}
 _SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
 _STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
+# How far above its rounded value a number is at the ends of its step.
+_ROUNDINGS = {"rint": (-0.5, 0.5), "floor": (0.0, 1.0), "ceil": (-1.0, 0.0)}
+_ROUNDINGS |= dict.fromkeys(("trunc", "_whole"), (-1.0, 0.0, 1.0))
 # Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
 _SIGMOIDS = frozenset(["tanh", "arctan", "expit", "log_expit", "ndtr", "log_ndtr", "erf"])
 _EVEN = (2, 4, 6, 8)
@@ -84,6 +87,20 @@ def centres(sharp: Iterable[Node]) -> list[Node]:
         elif node.op in (MULTIPLY, DOT) and node.args[1] in ordered(node.args[:1]):
             found.append(node.args[1])
     return [converted(node, float) for node in found if node.inputs and node.kind in "if"]
+
+
+def rounding_tests(reading: Node, seen: object) -> list[Node]:
+    """Comparisons that change where a rounded reading begins and ceases to be the one `seen`."""
+    if reading.kind not in "if" or np.asarray(seen).dtype.kind not in "iuf":
+        return []
+    found = []
+    for node in ordered([reading]):
+        name = getattr(getattr(node.op, "function", None), "__name__", "")
+        for offset in _ROUNDINGS.get(name, ()):
+            moved = subtract(converted(node.args[0], float), constant(offset))
+            smooth = substituted(reading, {node: moved})
+            found.append(make(Call(np.greater), smooth, constant(np.asarray(seen, float))))
+    return found
 
 
 def hides(outputs: Iterable[Node]) -> bool:
