@@ -144,3 +144,13 @@ def test_a_kink_between_the_last_probes_is_no_breakdown():
         utility=lambda x: -1.0 * (x > 1) - np.maximum(np.log(x) - 150, 0),
     )
     check(problem, -np.log((1 + np.e) / 2), 1e-4, ambiguity=kn.KL(xi=1))
+
+
+def test_a_sphere_counts_outside_a_spike_too():
+    def utility(x):
+        return -7 * np.maximum(1 - abs(x[0]) / 0.03, 0) - 10.5 * ((x[1:] ** 2).sum() > 35)
+
+    spike = integrate.quad(lambda x: 2 * normal.pdf(x) * np.expm1(7 - 7 * x / 0.03), 0, 0.03)[0]
+    true = -np.log1p(spike) - np.log1p(stats.chi2(4).sf(35) * np.expm1(10.5))
+    problem = kn.Problem(prior={"x": stats.norm(np.zeros(5))}, utility=utility)
+    check(problem, true, 0.01, ambiguity=kn.KL(xi=1))

@@ -23,7 +23,7 @@ from knightian.integration.candidates import (
     throughout,
 )
 from knightian.integration.fitting import coins_of, normal_over, refitted
-from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence, unit
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
 from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
 
@@ -238,7 +238,7 @@ class Survey:
             left = left.only(wanted & (left.bounds > self.size + self.slight))
             if not len(left.points):
                 return
-            if tries == _MOST_TRIES or len(self.seeds) == _MOST_SEEDS:
+            if tries == _MOST_TRIES or len(self.seeds) >= _MOST_SEEDS:
                 break
             best, before = int(left.bounds.argmax()), len(self.seeds)
             origin, spent = left.origins[best], np.arange(len(left.points)) == best
@@ -254,6 +254,9 @@ class Survey:
                     density=np.maximum(left.density, self._density(left.points, -1))
                 )
                 left = self._with_neighbours(left, base)
+            if seed.normal is not None and seed.pins and self.landscape.xi is not None:
+                # The curved event happens outside the narrow pieces too.
+                self._add(seed._replace(pins=()), -np.inf)
         self._add(self._spread(left), left.sizes[left.bounds.argmax()])
         if self.landscape.xi is not None:
             # Tilting each direction by itself wastes points, but reaches every set of events.
@@ -370,7 +373,9 @@ class Survey:
         if seed.normal is not None and offers:
             # A family that a curved boundary depends on cannot be drawn apart from it.
             apart = (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1)
-            offers = [offers[0], *(own & apart for own in offers)]
+            # A kink's may be, unless its line runs across the steps of a count.
+            level = (np.abs(directions @ unit(self.layout.stairs).T) < 1e-3).all(-1)
+            offers = [offers[0] & level, *(own & apart for own in offers)]
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
         )
@@ -388,12 +393,9 @@ class Survey:
             logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
                 ratios.shape
             )
-            bounds = np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300).mean(-1)
-            if seed.normal is not None:
-                # A free family's line may cross the event's own edge, and then leads away from it.
-                held = np.array([c.log_ratio(seed.point[None, None])[0, 0] for c in components])
-                bounds[held < held[0] - LOST] = -np.inf
-            best = int(bounds.argmax())
+            logs = np.nan_to_num(logs - ratios, nan=-1e100, neginf=-1e100)
+            # Less its standard error, or one lucky point would win for a proposal that fits worse.
+            best = int((logs.mean(-1) - logs.std(-1) / np.sqrt(count)).argmax())
         logw = np.where(
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )

@@ -60,7 +60,7 @@ def to_law(value: Any) -> Law:
     if "scipy.dirichlet_frozen" in ancestry:
         return Dirichlet((np.asarray(value.alpha, float)[None],))
     for name, (family, key) in _COUNTS.items():
-        weights = getattr(value, key) if f"scipy.{name}_frozen" in ancestry else None
+        weights = getattr(value, key) if f"scipy.{name}_frozen" in ancestry else 0
         if np.ndim(weights) == 1 and np.size(value.n) == 1:
             return _counts(family, weights, value.n, f"stats.{name}")
     if ancestry & {"scipy.multi_rv_frozen", "scipy.gaussian_kde"}:

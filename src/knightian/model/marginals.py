@@ -136,7 +136,8 @@ class Marginal:
         if not width <= max(most, _FEW_VALUES) or not self.shapes:
             return None
         shapes = np.stack(np.broadcast_arrays(*self.shapes, low[:, 0])[:-1], -1)
-        first = law = np.arange(len(shapes))
+        law: Array = np.arange(len(shapes))
+        first = law
         if width > _FEW_VALUES:
             order = np.lexsort(shapes.T)
             new = np.r_[True, np.diff(shapes[order], axis=0).any(-1)]

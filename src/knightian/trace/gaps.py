@@ -30,8 +30,8 @@ _TESTS = COMPARISONS | {Call(np.equal), Call(np.not_equal)}
 _SIGNS = frozenset(map(Call, (np.sign, np.signbit, np.heaviside)))
 _STAIRS = frozenset(["floor", "ceil", "rint", "trunc", "_whole", "remainder", "floor_divide"])
 # How far above its rounded value a number is at the ends of its step.
-_ROUNDINGS = {"rint": (-0.5, 0.5), "floor": (0.0, 1.0), "ceil": (-1.0, 0.0)}
-_ROUNDINGS |= dict.fromkeys(("trunc", "_whole"), (-1.0, 0.0, 1.0))
+_ROUNDINGS = {"rint": [-0.5, 0.5], "floor": [0.0, 1.0], "ceil": [-1.0, 0.0]}
+_ROUNDINGS |= {name: [-1.0, 0.0, 1.0] for name in ("trunc", "_whole")}
 # Each of these is flat or straight on both sides of 0, like a rounded jump or kink.
 _SIGMOIDS = frozenset(["tanh", "arctan", "expit", "log_expit", "ndtr", "log_ndtr", "erf"])
 _EVEN = (2, 4, 6, 8)
