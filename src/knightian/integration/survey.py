@@ -393,9 +393,9 @@ class Survey:
             logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
                 ratios.shape
             )
-            logs = np.nan_to_num(logs - ratios, nan=-1e100, neginf=-1e100)
-            # Less its standard error, or one lucky point would win for a proposal that fits worse.
-            best = int((logs.mean(-1) - logs.std(-1) / np.sqrt(count)).argmax())
+            logs = np.sort(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300))
+            # Less the highest, or one lucky point would win for a proposal that fits worse.
+            best = int(logs[:, :-1].mean(-1).argmax())
         logw = np.where(
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )
