@@ -15,14 +15,15 @@ from knightian.model.actions import Choice
 from knightian.model.coded import Coded
 from knightian.model.finite import Finite, split
 from knightian.model.functions import Columns, Function
-from knightian.model.laws import Density, Law, Table
+from knightian.model.laws import Counts, Density, Law, Table
 from knightian.model.marginals import pick
 from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.trace.evaluation import Program
-from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight
+from knightian.trace.families import Frozen
+from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight, rounding_tests
 from knightian.trace.graph import Node, ordered
 from knightian.trace.paths import Fork, Unfollowed, leaves
 
@@ -196,9 +197,12 @@ class Features:
         """Whatever the function's graphs test or return."""
         if "rng" in function.names:
             return [Unfollowed("it draws")]
-        traces = function.traces(self._examples(function.names), 1)
+        traces = list(function.traces(self._examples(function.names), 1))
         results = [part for _, result in traces for part in _parts(result)]
-        own = (variable for variable in self.variables if variable.source is function)
+        own = [variable for variable in self.variables if variable.source is function]
+        for seen in (value for variable in own for value in variable.evidence.values()):
+            # The evidence's density jumps where an end of its support passes it.
+            results += [test for _, result in traces for test in _support_tests(result, seen)]
         for name in (name for variable in own for name in variable.names):
             if self.pilot[name].ndim == 1 and self.pilot[name].dtype.kind in "bO":
                 self._labels[name] = [label for part in results for label in _labels(part)]
@@ -270,8 +274,25 @@ class Features:
         own = [v for v in variables if v in self.counts or (self.widths[v] > 1 and not v.drawn)]
         names = [name for variable in own for name in variable.names]
         names = [name for name in names if self.pilot[name].dtype.kind in "biuf"]
-        sizes = np.cumsum([2 * self.pilot[name][0].size for name in names])
+        names = [name for name in names if len(self.watched(name))]
+        sizes = np.cumsum([2 * len(self.watched(name)) for name in names])
         return tuple(names[: np.searchsorted(sizes, _MOST_GAPS, "right")])
+
+    def watched(self, name: str) -> Array:
+        """The components of a discrete variable whose ends count as jumps. A joint count's each
+        move with all the others, which is worth following only for a category that is rare."""
+        seen = self.pilot[name].reshape(len(self.pilot[name]), -1)
+        return np.flatnonzero((np.ptp(seen * 1.0, axis=0) == 0) | (name not in self._dealt))
+
+    @cached_property
+    def _dealt(self) -> set[str]:
+        """The names of joint counts."""
+        found: set[str] = set()
+        for variable in self.counts:
+            parents = {k: a[:1] for k, a in self.acting(self.pilot, variable.parents).items()}
+            if isinstance(variable.laws(parents, 1).parts[0], Counts):
+                found.update(variable.names)
+        return found
 
     def ancestry(self, names: Collection[str]) -> set[str]:
         """These names, and all that they depend on."""
@@ -304,6 +325,14 @@ def _labels(part: Any) -> list[Any]:
     if isinstance(part, list | tuple | np.ndarray):
         return [label for own in part for label in _labels(own)]
     return [part] * isinstance(part, str | Enum)
+
+
+def _support_tests(result: Any, seen: Any) -> list[Node]:
+    if isinstance(result, Fork):
+        return [*_support_tests(result.yes, seen), *_support_tests(result.no, seen)]
+    if isinstance(result, Node):
+        return rounding_tests(result, seen)
+    return result.support_tests(seen) if isinstance(result, Frozen) else []
 
 
 def _parts(result: Any) -> Iterator[Any]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.laws import Dirichlet, Elliptical, Independent, Law, Sampler, Table
+from knightian.model.laws import Counts, Dirichlet, Elliptical, Independent, Law, Sampler, Table
 from knightian.model.marginals import LOGITS, NORMAL
 from knightian.model.scenarios import spread
+from knightian.trace import is_symbolic
 from knightian.trace.families import Frozen, classic_form, shape_names
 
 
@@ -45,7 +46,7 @@ def to_law(value: Any) -> Law:
     if "numpyro.Distribution" in ancestry:
         return _from_numpyro(value)
     if isinstance(value, Frozen) and not hasattr(value.dist, "shapes"):
-        return _normal(**value.kwds)
+        return (_multinomial if "p" in value.kwds else _normal)(**value.kwds)
     if isinstance(value, Frozen):
         return _classic(value.dist, **value.kwds)
     if "scipy.rv_frozen" in ancestry:
@@ -58,10 +59,48 @@ def to_law(value: Any) -> Law:
         return _elliptical(value.loc, value.shape, float(value.df))
     if "scipy.dirichlet_frozen" in ancestry:
         return Dirichlet((np.asarray(value.alpha, float)[None],))
+    for name, (family, key) in _COUNTS.items():
+        weights = getattr(value, key) if f"scipy.{name}_frozen" in ancestry else 0
+        if np.ndim(weights) == 1 and np.size(value.n) == 1:
+            return _counts(family, weights, value.n, f"stats.{name}")
     if ancestry & {"scipy.multi_rv_frozen", "scipy.gaussian_kde"}:
         shape = _drawn(value, np.random.default_rng(0), 2).shape[1:]
         return Sampler((), lambda rng, n: _drawn(value, rng, n).reshape(n, *shape))
     return _from_new_scipy(value)
+
+
+# For each joint count, the family of one count given those before it, and where its weights are.
+_COUNTS = {
+    "multinomial": ("binom", "p"),
+    "multivariate_hypergeom": ("hypergeom", "m"),
+    "dirichlet_multinomial": ("betabinom", "alpha"),
+}
+# Chances that sum to within this of 1 are taken as they are.
+_ROUNDED = 1e-12
+
+
+def _counts(family: str, weights: Any, total: Any, title: str) -> Counts:
+    weights, total = np.asarray(weights, float), np.asarray(total, float).reshape(1)
+    if (weights < 0).any() or total < 0 or (family == "hypergeom" and total > weights.sum()):
+        raise InputError(f"{title} cannot deal a total of {total[0]:g} by {weights.tolist()}.")
+    return Counts((weights[None], np.arange(len(weights))[None], total), family)
+
+
+def _multinomial(n: Any, p: Any) -> Law:
+    """One whose parameters may differ between rows. As in SciPy, the last chance is what the
+    others leave, unless that differs from it only by rounding."""
+    from scipy import stats
+
+    if not is_symbolic((n, p)):
+        return to_law(stats.multinomial(n, p))
+    total, chances = spread(n, 1).astype(float), spread(p, 1).astype(float)
+    if total.ndim != 1 or chances.ndim != 2:
+        raise InputError("stats.multinomial takes one total and one vector of chances here.")
+    excess = chances.sum(-1) - 1
+    chances[:, -1] -= np.where(np.abs(excess) > _ROUNDED, excess, 0)
+    chances[(chances < 0).any(-1)] = np.nan
+    total = np.where(total < 0, np.nan, np.floor(total))
+    return Counts((chances, np.arange(chances.shape[1])[None], total))
 
 
 def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
@@ -70,9 +109,7 @@ def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
         draws = value.resample(count, rng).T
         return draws[:, 0] if value.d == 1 else draws
     if "scipy.dirichlet_multinomial_frozen" in _ancestry(value):
-        if np.ndim(value.alpha) > 1:
-            raise InputError("stats.dirichlet_multinomial takes one vector of parameters here.")
-        return rng.multinomial(int(value.n), rng.dirichlet(value.alpha, count))
+        raise InputError("stats.dirichlet_multinomial takes one vector of parameters here.")
     draws = value.rvs(size=count, random_state=rng)
     return np.stack(draws, -1) if isinstance(draws, tuple) else np.asarray(draws)
 
@@ -151,6 +188,10 @@ def _roots(scatter: bytes, size: int) -> tuple[Array, Array]:
     return root[None], np.linalg.inv(root)[None]
 
 
+# The chances in each tail at which a part of a mixture is marked.
+_MARKED = np.array([1e-15, 1e-6, 0.05])
+
+
 @dataclass(frozen=True)
 class _Adapter:
     """One of SciPy's newer distributions with the classic methods. Its one shape parameter says
@@ -169,6 +210,11 @@ class _Adapter:
 
     def support(self, component: Array) -> list[Array]:
         return [np.ravel(end)[int(component.flat[0])] for end in self.source.support()]
+
+    def landmarks(self) -> Array:
+        """Quantiles across each part of a mixture, however little weight it has."""
+        parts = getattr(self.source, "components", ())
+        return np.ravel([[part.icdf(_MARKED), part.iccdf(_MARKED)] for part in parts])
 
     def __getattr__(self, name: str) -> Callable[[Array, Array], Array]:
         renamed = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf"}
@@ -261,6 +307,11 @@ def _from_numpyro(value: Any) -> Law:
         return _elliptical(np.broadcast_to(parameter("loc"), shape), parameter("covariance_matrix"))
     if name == "Dirichlet" and len(shape) == 1:
         return Dirichlet((parameter("concentration")[None],))
+    if name == "Multinomial" and len(shape) == 1:
+        chances = special.softmax(parameter("logits")) if by_logits else parameter("probs")
+        return _counts("binom", chances, parameter("total_count"), name)
+    if name == "DirichletMultinomial" and len(shape) == 1:
+        return _counts("betabinom", parameter("concentration"), parameter("total_count"), name)
 
     def draw(rng: np.random.Generator, count: int) -> Array:
         import jax

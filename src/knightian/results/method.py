@@ -83,8 +83,13 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
         return
     names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
     reasons = [f"{name} is opaque" for name in names]
+    reasons += [
+        f"The distribution of {variable.title} can only be drawn from"
+        for variable, entry in recipe.census.entries.items()
+        if entry.kind == "simulated" and not variable.simulated
+    ]
     if reasons and (chance := _least_seen(recipe)):
-        others = " and so are other functions," * (len(reasons) > 1)
+        others = " and other parts are opaque too," * (len(reasons) > 1)
         yield (
             f"{reasons[0]},{others} so the points may have missed an event with a chance below "
             f"about {chance:.1g}. The error does not count such an event."
