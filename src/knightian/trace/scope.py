@@ -131,7 +131,7 @@ class Scope:
         if self.thorough and (classic := classic_form(value)) is not None:
             return classic
         lineage = set(_lineage(value))
-        if lineage & {"rv_generic", "multivariate_normal_gen"}:
+        if lineage & {"rv_generic", "multivariate_normal_gen", "multinomial_gen"}:
             return Family(value)
         if "rv_frozen" in lineage:
             return Frozen.of(value.dist, *value.args, **value.kwds)
