@@ -6,11 +6,15 @@ may have length 1, and weights have both in full.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from knightian.backend import Array
+
+# From this length on, a run of one cell is quicker summed as a slice than scenario by scenario.
+_LONG_RUN = 16
 
 
 def _summed(weights: Array, *arrays: Array) -> tuple[Array, ...]:
@@ -82,18 +86,24 @@ class ByCell(Design):
         return params[..., self.cell, :]
 
     def total(self, weights: Array, terms: Array) -> Array:
+        if self._runs is not None and len(weights) in (len(terms), len(self.cell)):
+            return self.rows(weights, terms).sum(0).reshape(self.count, -1)
         weights, terms, cell = _summed(weights, terms, self.cell)
         return np.stack([np.bincount(cell, weights * term, self.count) for term in terms.T], -1)
 
+    @cached_property
+    def _runs(self) -> Array | None:
+        """Where each run of one cell starts, if the runs are long enough to be summed first."""
+        starts = np.flatnonzero(np.diff(self.cell, prepend=-1).any(0))
+        return starts if len(starts) * _LONG_RUN < self.cell.shape[1] else None
+
     def rows(self, weights: Array, terms: Array) -> Array:
-        count = len(weights)
-        place = np.broadcast_to(
-            np.arange(count)[:, None] * self.count + self.cell, weights.shape
-        ).ravel()
-        sums = [
-            np.bincount(place, (weights * term).ravel(), count * self.count)
-            for term in np.moveaxis(terms, -1, 0)
-        ]
+        count, cell = len(weights), self.cell
+        products = [weights * term for term in np.moveaxis(terms, -1, 0)]
+        if (runs := self._runs) is not None:
+            cell, products = cell[:, runs], [np.add.reduceat(own, runs, 1) for own in products]
+        place = np.broadcast_to(np.arange(count)[:, None] * self.count + cell, products[0].shape)
+        sums = [np.bincount(place.ravel(), own.ravel(), count * self.count) for own in products]
         return np.stack(sums, -1).reshape(count, -1)
 
     def jacobian(self, terms: Array, shape: tuple[int, int]) -> Any:

@@ -12,7 +12,7 @@ from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.objective import Model
 from knightian.objective.surface import Point, Rounding, Surface
-from knightian.solvers.line_search import TURNED, is_usable, line_search
+from knightian.solvers.line_search import is_usable, line_search
 from knightian.solvers.newton import check_bounded, curvature_along, unbounded
 from knightian.solvers.quadratic import concave_model, model_step
 
@@ -51,6 +51,7 @@ class Stage:
     unit: the utility's spread, and `sensitivity` how fast it changes along each coordinate.
     radius: how much utility a step may move along each coordinate of each cell.
     following: where Newton's next step leads.
+    onward: for how many steps each cell has not gone past its own top.
     stalled: whether the steps ran out, or stopped gaining, short of the top.
     value: the true V at `following`, if that is known.
     """
@@ -64,6 +65,7 @@ class Stage:
     steps: int = 0
     stalled: bool = False
     value: float | None = None
+    onward: Array = np.inf
 
     @property
     def noise(self) -> float:
@@ -148,7 +150,7 @@ def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False)
     """Until no step promises `tolerance`. It may be `hasty` if nothing is rounded and a pass is
     dear, and then values its last step without a slope."""
     idle, origin, earlier = 0, stage.point.x, np.inf
-    stage = replace(stage, value=None)
+    stage = replace(stage, value=None, onward=np.inf)
     for count in range(_MOST_STEPS):
         point, step = stage.point, newton_step(surface, stage)
         if _is_last(stage, step, tolerance):
@@ -167,9 +169,10 @@ def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False)
         found, share = line_search(at, point, full, step.move, stage.noise, surface.concave)
         gained = found.value - point.value > max(stage.noise, tolerance / _MOST_STEPS)
         idle, earlier = 0 if gained else idle + 1, step.promised if share == 1 else np.inf
-        stage = replace(
-            stage, point=found, radius=_resized(surface, stage, step, full, found, share)
-        )
+        before, stage = stage, replace(stage, radius=_resized(surface, stage, step, full, share))
+        if len(stage.radius) > 1:
+            stage = _bracketed(before, stage, step, found, share)
+        stage = replace(stage, point=found)
         check_bounded(surface.objective, found.x)
         if surface.objective.strayed(found.x):
             return replace(stage, following=found.x, steps=count + 1)
@@ -197,9 +200,7 @@ def _along(surface: Surface, stage: Stage, move: Array, share: float) -> Point:
     return surface.at(x, stage.rounding, near=stage.point)
 
 
-def _resized(
-    surface: Surface, stage: Stage, step: Step, full: Point, found: Point, share: float
-) -> Array:
+def _resized(surface: Surface, stage: Stage, step: Step, full: Point, share: float) -> Array:
     """The trust regions after a step, whose `full` length was cut to a share."""
     radius, taken = stage.radius, share * step.used * stage.radius
     grown = np.where(step.used > 0.9, _GROWTH * radius, radius)
@@ -208,13 +209,19 @@ def _resized(
     if share < 1:
         cut = max(_AFTER_CUT * taken.max(), radius.max() / _GROWTH**2)
         grown = np.minimum(radius, cut)
-    if len(radius) == 1:
-        return grown
-    # A cell's own slope says that its step was too long, however little V feels it.
-    over = (step.rates > 0) & (np.vecdot(found.slope, step.move) < -TURNED * step.rates)
-    over &= bool(surface.utility.bent) | (step.model.mass < _RARE)
-    shorter = np.maximum(taken.max(-1, keepdims=True) / _AFTER_CUT, stage.rounding.kinks)
-    return np.where(over[:, None], np.minimum(grown, shorter), grown)
+    return grown
+
+
+def _bracketed(before: Stage, stage: Stage, step: Step, found: Point, share: float) -> Stage:
+    """One line search cannot serve cells that V hardly feels. So a cell whose own slope has turned
+    closes in on its top by halves, as in Newton's method safeguarded by bisection."""
+    taken = (share * step.used * before.radius).max(-1)
+    turned = (step.rates > 0) & (np.vecdot(found.slope, step.move) < 0)
+    onward = np.where(turned, 0, before.onward + 1)
+    # The step after a turn may still be short of the top, which is no reason to grow.
+    most = np.select([onward == 0, onward == 1], [taken / 2, before.radius.max(-1)], np.inf)
+    most = np.maximum(most, stage.rounding.kinks)
+    return replace(stage, radius=np.minimum(stage.radius, most[:, None]), onward=onward)
 
 
 def _blamed(surface: Surface, stage: Stage, step: Step, full: Point) -> Array:

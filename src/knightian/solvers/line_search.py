@@ -9,7 +9,7 @@ from knightian.backend import Array
 from knightian.objective.surface import Point
 
 # The slope along the step may be left at this share of its first size.
-TURNED = 0.9
+_TURNED = 0.9
 # V must rise by this share of what its first slope promised (Armijo's condition).
 _LEAST_RISE = 1e-4
 _MOST_TRIALS = 40
@@ -56,7 +56,9 @@ def line_search(
             rising = gain >= _LEAST_RISE * share * rate - noise or (concave and own.rate >= 0)
             # Short of ruin, or of the full step, there is no top to close in on.
             open_ended = own.rate > 0 and high.value == -np.inf
-            flat = abs(own.rate) <= TURNED * rate or gain > share * rate / 2 > -share * own.rate / 2
+            flat = (
+                abs(own.rate) <= _TURNED * rate or gain > share * rate / 2 > -share * own.rate / 2
+            )
             if rising and (flat or open_ended or rate <= noise):
                 return point, share
             if rising and point.value > best[0].value:
