@@ -9,7 +9,14 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-Array: TypeAlias = Any
+# JAX's arrays pass under this name too, in code that takes a `namespace`.
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+# An array, or one number that broadcasts against arrays.
+Numbers: TypeAlias = Array | float
+# One truth value, as a comparison or `any` gives it.
+Truth: TypeAlias = Array | np.bool_ | bool
+# Which rows to take: their indices, a mask, or a run of them.
+Selection: TypeAlias = Array | slice
 Path: TypeAlias = Literal["numpy", "compiled", "loop"]
 State = TypeVar("State")
 
@@ -162,7 +169,10 @@ def limit_new_blas() -> None:
 
 
 def loop(
-    xp: Any, unfinished: Callable[[State], Array], step: Callable[[State], State], state: State
+    xp: Any,
+    unfinished: Callable[[State], Truth],
+    step: Callable[[State], State],
+    state: State,
 ) -> State:
     """A `while` loop that JAX can compile."""
     if xp is not np:
@@ -174,7 +184,7 @@ def loop(
     return state
 
 
-def when(xp: Any, condition: Array, compute: Callable[[], State], otherwise: State) -> State:
+def when(xp: Any, condition: Truth, compute: Callable[[], State], otherwise: State) -> State:
     """An `if` that JAX can compile, to skip work that is seldom needed."""
     if xp is not np:
         from jax import lax

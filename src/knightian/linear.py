@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 
 Status = Literal["optimal", "stopped", "infeasible", "unbounded", "failed"]
 
@@ -56,11 +56,11 @@ class Outcome:
 def minimise(
     cost: Array,
     matrix: Array | None = None,
-    lower: Array = -np.inf,
-    upper: Array = np.inf,
-    low: Array = -np.inf,
-    high: Array = np.inf,
-    whole: Array = False,
+    lower: Numbers = -np.inf,
+    upper: Numbers = np.inf,
+    low: Numbers = -np.inf,
+    high: Numbers = np.inf,
+    whole: Array | bool = False,
     *,
     most: int | None = None,
     seconds: float | None = None,

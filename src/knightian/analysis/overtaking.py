@@ -5,6 +5,7 @@ between two doubts, and on the other side of the neighbouring chords, extended. 
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def _others(path: Path) -> list[Policy]:
     return [Lookup(bayes.space, bayes.cells, own) for own in tables if (own != bayes.table).any()]
 
 
-def most_between(x: Array, upper: Array, lower: Array) -> Array:
+def most_between(x: Array | Sequence[float], upper: Array, lower: Array) -> Array:
     """The most that one concave function can exceed another by, between the middle two of four
     places. Their values are along the first axis, and an outer one may be unknown or infinite."""
     before, start, end, after = x

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts.families import Semicircle
 from knightian.doubts.operator import (
     Curvature,
@@ -35,13 +35,13 @@ class Mean(Kernel):
     def is_exponential(self) -> bool:
         return True
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         p, lowest = xp.exp(logp), least(u)
         value = xp.maximum(total(p * u), lowest)
         zero = xp.zeros_like(value)
         return Rows(value, xp.broadcast_to(p, u.shape), zero + xp.inf, value, zero)
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         return np.exp(logp) * (u - rows.value)
 
 
@@ -55,7 +55,7 @@ class Worst(Kernel):
     def reaches_worst(self) -> bool:
         return True
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         lowest, live = least(u), logp > -xp.inf
         zero = xp.zeros_like(lowest)
         if not self.rounded:
@@ -67,11 +67,11 @@ class Worst(Kernel):
         return Rows(value, weights, zero, value, zero)
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         return centred(xp, rows.weights / floor if self.rounded else 0 * rows.weights)
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         if self.rounded:
             return -floor * np.exp(np.minimum((rows.centre - u) / floor, 300))
         return np.minimum(u - rows.centre, 0)
@@ -84,7 +84,7 @@ class Tail(Kernel):
     tail: float
     rounded: bool
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         p = xp.broadcast_to(xp.exp(own := distinct(xp, logp)), u.shape)
         if own.size == 1:  # With equal weights the quantile needs no sort.
             rank = min(int(np.ceil(self.tail * u.shape[-1])) - 1, u.shape[-1] - 1)
@@ -110,12 +110,12 @@ class Tail(Kernel):
         return Penalty(Semicircle(self.tail))
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         kernel = self._soft if self.rounded else Mean()
         return kernel.curvature(xp, rows, u, logp, level, floor)
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         return np.exp(logp) * np.minimum(u - rows.centre, 0) / self.tail
 
 
@@ -124,7 +124,7 @@ class Shift(Worst):
     """Total variation as a penalty: mass moves to the worst point if that gains more than ξ."""
 
     def _parts(
-        self, xp: Any, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> tuple[Rows, Array, Array]:
         """The worst point, the share of each point's mass that moves there, and the gain."""
         worst = super().rows(xp, u, logp, level, floor)
@@ -133,7 +133,7 @@ class Shift(Worst):
             return worst, xp.where(excess > 0, 1.0, 0.0), xp.maximum(excess, 0.0)
         return worst, 1 / (1 + xp.exp(-excess / floor)), floor * xp.logaddexp(excess / floor, 0.0)
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         worst, moved, gain = self._parts(xp, u, logp, level, floor)
         p, above = xp.exp(logp), u - worst.value
         kept = above - gain if self.rounded else xp.minimum(above, level)
@@ -144,7 +144,7 @@ class Shift(Worst):
         )
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         if not self.rounded:
             return Curvature(0 * rows.weights)
@@ -155,7 +155,7 @@ class Shift(Worst):
         corrections = ((mass, share), (-mass, share - worst.weights), (atom, worst.weights))
         return Curvature(edge + atom * worst.weights, corrections)
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         above = u - rows.centre
         return np.exp(logp) * (np.minimum(above, rows.xi) + rows.centre - rows.value)
 
@@ -170,7 +170,7 @@ class Trim(Worst):
         kept = 1 - self.radius
         return (kept, Tail(kept, self.rounded)), (self.radius, Worst(self.rounded))
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         (a, kept), (b, moved) = ((s, k.rows(xp, u, logp, level, floor)) for s, k in self._parts())
         return kept._replace(
             value=kept.value + b * (moved.value - kept.value),
@@ -179,15 +179,15 @@ class Trim(Worst):
         )
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
-        diagonal, corrections = 0.0, []
+        diagonals, corrections = [], []
         for share, kernel in self._parts():
             own = kernel.rows(xp, u, logp, level, floor)
             part = kernel.curvature(xp, own, u, logp, level, floor)
-            diagonal = diagonal + share * part.diagonal
+            diagonals.append(share * part.diagonal)
             corrections += [(share * c, e) for c, e in part.corrections]
-        return Curvature(diagonal, tuple(corrections))
+        return Curvature(diagonals[0] + diagonals[1], tuple(corrections))
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         return np.exp(logp) * np.minimum(u - rows.centre, 0)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Semicircle(Family):
     def largest(self) -> float:
         return 1 / self.tail
 
-    def _height(self, xp: Any, r: Array) -> Array:
+    def _height(self, xp: Any, r: Numbers) -> Array:
         """√(1 − t²), where t runs from −1 to 1 across the ratios allowed."""
         share = self.tail * r
         return 2 * xp.sqrt(xp.maximum(share * (1 - share), 0.0))
@@ -117,7 +117,7 @@ class Semicircle(Family):
         dip = (self._height(xp, 1.0) - self._height(xp, r)) / (2 * self.tail)
         return dip - self.slope(xp, 1.0) * (r - 1)
 
-    def slope(self, xp: Any, r: Array) -> Array:
+    def slope(self, xp: Any, r: Numbers) -> Array:
         return (2 * self.tail * r - 1) / self._height(xp, r)
 
     def ratio(self, xp: Any, s: Array) -> Array:

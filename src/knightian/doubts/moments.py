@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts.operator import Curvature, Operator, Rows, total
 
 # ξ starts at the spread of u and falls by this factor, so that each top is near the one before.
@@ -42,7 +42,7 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
     spread = np.where(noise > 0, np.maximum(spread, noise / _SHARPEST), 1.0)
     least = np.maximum(operator.floor, _SHARPEST * spread)
 
-    def at(multipliers: Array, floor: Array) -> Balanced:
+    def at(multipliers: Array, floor: Numbers) -> Balanced:
         own, shifted = operator._replace(floor=floor), u + _applied(features, multipliers)
         return Balanced(own, shifted, own.rows(shifted, logp), multipliers)
 

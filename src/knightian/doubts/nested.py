@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import moments
 from knightian.doubts.catalogue import TRUST, Doubt
 from knightian.doubts.nesting import Groups, Nesting
@@ -59,7 +59,7 @@ class Composition(Kernel):
         return replace(self, nesting=nesting)
 
     def _solved(
-        self, u: Array, logp: Array, floor: Array
+        self, u: Array, logp: Array, floor: Numbers
     ) -> tuple[tuple[int, ...], Array, list[tuple[Groups, Array, _Solved | None]]]:
         """The shape of u, T for each row, and from the outside in each level's groups, members'
         values and tilt. A trusted level has no tilt."""
@@ -67,10 +67,11 @@ class Composition(Kernel):
         rows = max(u.shape[-2], len(logp), self.nesting.rows) if logp.ndim > 1 else 1
         shape = (*u.shape[:-2], rows, u.shape[-1]) if logp.ndim > 1 else u.shape
         values, found = np.broadcast_to(u, shape).reshape(-1, rows * shape[-1]), []
+        width = float(floor)
         for groups, doubt in zip(
             self.nesting.groups(logp, rows)[::-1], self.doubts[::-1], strict=True
         ):
-            solved = None if doubt.trusting else _tilted(groups, doubt, values, floor, self.shown)
+            solved = None if doubt.trusting else _tilted(groups, doubt, values, width, self.shown)
             found.append((groups, values, solved))
             values = (
                 (groups.averaging @ values.T).T
@@ -79,7 +80,7 @@ class Composition(Kernel):
             )
         return shape, values, found[::-1]
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         shape, value, levels = self._solved(u, logp, floor)
         weights, xi = np.ones((1, value.shape[1])), np.full(value.shape, np.inf)
         row = np.arange(value.shape[1])
@@ -93,13 +94,13 @@ class Composition(Kernel):
         return Rows(value, weights, xi, value, np.zeros(value.shape))
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         """Only of the right size. The true one couples the points of each group: see `gram`."""
         xi = np.maximum(rows.xi, floor)
         return centred(xp, np.abs(rows.weights) / np.where(xi > 0, xi, np.inf))
 
-    def gram(self, u: Array, logp: Array, floor: Array, slopes: Any, weights: Array) -> Array:
+    def gram(self, u: Array, logp: Array, floor: Numbers, slopes: Any, weights: Array) -> Array:
         """Σ weights·Jᵀ·(−∂²T/∂u²)·J over the rows, where J holds each point's `slopes`."""
         levels = self._solved(np.where(logp > -np.inf, u, 0.0), logp, floor)[2]
         shares = [weights]
@@ -114,7 +115,7 @@ class Composition(Kernel):
                 slopes = slopes if groups is levels[0][0] else groups.sums(solved.pull[0], slopes)
         return found
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         """At the multipliers of u itself, so it cannot price a change in u."""
         shape, value, levels = self._solved(np.where(logp > -np.inf, u, 0.0), logp, floor)
         weights, found = np.ones(value.shape), np.zeros(value.shape)
@@ -128,7 +129,7 @@ class Composition(Kernel):
             weights, value = weights * _pull(groups, solved), values
         return found.reshape(shape)
 
-    def penalty(self, u: Array, logp: Array, floor: Array) -> Array:
+    def penalty(self, u: Array, logp: Array, floor: Numbers) -> Array:
         """What the adversary truly pays for the worst case of u, for each row."""
         shape, _, levels = self._solved(np.where(logp > -np.inf, u, 0.0), logp, floor)
         paid = np.zeros(levels[-1][1].shape)
@@ -153,7 +154,7 @@ def _tilted(groups: Groups, doubt: Doubt, values: Array, floor: float, shown: bo
     fitted, values = groups.padded(groups.fitted(values)), groups.padded(values)
     if groups.kept is None:
         operator = doubt.lead.operator(floor)
-        tilt = moments.Balanced(operator, fitted, operator.rows(fitted, groups.logp), None)
+        tilt = moments.Balanced(operator, fitted, operator.rows(fitted, groups.logp), np.empty(0))
     else:
         tilt = moments.balanced(keeping_operator(doubt, floor), fitted, groups.logp, groups.kept)
     pull = tilt.rows.weights

@@ -27,10 +27,10 @@ class Tier(NamedTuple):
     """
 
     members: Array
-    kept: Array = None
-    terms: Array = None
-    places: Array = None
-    positions: Array = None
+    kept: Array | None = None
+    terms: Array | None = None
+    places: Array | None = None
+    positions: Array | None = None
 
 
 class Layout:
@@ -123,7 +123,7 @@ class Groups:
         return features[row % len(features), place % features.shape[1]]
 
     @cached_property
-    def kept(self) -> Array:
+    def kept(self) -> Array | None:
         """Padded, and orthonormal within each group."""
         if self._tier.kept is None:
             return None
@@ -132,7 +132,7 @@ class Groups:
 
     @cached_property
     def regression(self) -> Regression | None:
-        if self._tier.terms is None:
+        if self._tier.terms is None or self._tier.places is None:
             return None
         terms, places = map(self._of_members, (self._tier.terms, self._tier.places))
         return Regression(self.group, self.chances, terms, places)
@@ -179,7 +179,7 @@ class Nesting:
 
     def row(self, i: int) -> "Nesting":
         return Nesting(
-            [Tier(*(a if a is None else a[[i % len(a)]] for a in own)) for own in self.tiers]
+            [Tier._make(a if a is None else a[[i % len(a)]] for a in own) for own in self.tiers]
         )
 
     def groups(self, logp: Array, rows: int) -> list[Groups]:
@@ -202,7 +202,8 @@ class Nesting:
     def _laid_out(self, rows: int, width: int) -> Iterator[Layout]:
         """From the inside out."""
         offsets, points = width * np.arange(rows)[:, None], np.arange(rows * width)
-        for outer in [*(tier.members for tier in self.tiers[-2::-1]), 0]:
+        outers: list[Array | int] = [*(tier.members for tier in self.tiers[-2::-1]), 0]
+        for outer in outers:
             ids = np.broadcast_to(offsets + outer, (rows, width)).ravel()[points]
             layout = Layout((np.cumsum(np.bincount(ids) > 0) - 1)[ids], points)
             yield layout

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, namespace, when
+from knightian.backend import Array, Numbers, Selection, namespace, when
 
 
 class Rows(NamedTuple):
@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     centre: Array
     offset: Array
 
-    def at(self, index: Array) -> "Rows":
+    def at(self, index: Selection | int) -> "Rows":
         return Rows(*(field[index] for field in self))
 
 
@@ -46,7 +46,7 @@ def distinct(xp: Any, logp: Array) -> Array:
     return logp[..., :1] if xp is np and logp.strides[-1] == 0 else logp
 
 
-def softmax(xp: Any, logits: Array, peak: Array = None) -> tuple[Array, Array]:
+def softmax(xp: Any, logits: Array, peak: Array | None = None) -> tuple[Array, Array]:
     """Weights in proportion to exp(logits), and the log of their sum. It overwrites `logits`."""
     peak = most(logits) if peak is None else peak
     # A fresh array of a million numbers costs more than the arithmetic on it.
@@ -86,15 +86,15 @@ class Kernel:
         """For points that fall into these groups, which only a T with several levels needs."""
         return self
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         raise NotImplementedError
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         return Curvature(xp.zeros_like(rows.weights))
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         raise NotImplementedError
 
 
@@ -102,8 +102,8 @@ class Operator(NamedTuple):
     """A kernel with its numbers."""
 
     kernel: Kernel
-    level: Array
-    floor: Array = 0.0
+    level: Numbers
+    floor: Numbers = 0.0
 
     @property
     def is_exponential(self) -> bool:

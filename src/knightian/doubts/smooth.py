@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array, when
+from knightian.backend import Array, Numbers, when
 from knightian.doubts.families import Entropy, Family
 from knightian.doubts.operator import (
     Curvature,
@@ -59,7 +59,7 @@ class _Dual(NamedTuple):
     stiffness: Array
 
 
-def _spread(xp: Any, family: Family, u: Array, logp: Array, xi: Array = 0.0) -> _Spread:
+def _spread(xp: Any, family: Family, u: Array, logp: Array, xi: Numbers = 0.0) -> _Spread:
     lowest, highest = least(u), most(u)
     p = xp.exp(distinct(xp, logp))
     p = p if p.shape == logp.shape else np.broadcast_to(p, logp.shape)
@@ -190,23 +190,23 @@ class Penalty(Kernel):
     def is_exponential(self) -> bool:
         return isinstance(self.family, Entropy) and type(self) is Penalty
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         xi = xp.maximum(level, floor)
         return self._rows(xp, _spread(xp, self.family, u, logp, xi), xi, None)
 
-    def rows_from(self, xp: Any, u: Array, logp: Array, xi: Array, centre: Array) -> Rows:
+    def rows_from(self, xp: Any, u: Array, logp: Array, xi: Numbers, centre: Array) -> Rows:
         """T at one ξ, for a caller that knows roughly where the multiplier lies."""
         u = u - centre
         s = _Spread(centre, u, least(u), most(u), xp.exp(logp), logp)
         return self._rows(xp, s, xi, xp.zeros_like(centre))
 
-    def _rows(self, xp: Any, s: _Spread, xi: Array, start: Array | None) -> Rows:
-        xi = xi + xp.zeros_like(s.centre)
+    def _rows(self, xp: Any, s: _Spread, level: Numbers, start: Array | None) -> Rows:
+        xi = level + xp.zeros_like(s.centre)
         dual = _dual(xp, self.family, s, xi, start, rates=False)
         return Rows(s.centre + xi * dual.value, dual.weights, xi, s.centre, dual.offset)
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         xi = xp.where(rows.xi > 0, rows.xi, xp.inf)
         if isinstance(self.family, Entropy):
@@ -220,7 +220,7 @@ class Penalty(Kernel):
         s = rows.offset - (u - rows.centre) * (1 / rows.xi)
         return xp.minimum(self.family.ratio(xp, s), self.family.largest)
 
-    def influence(self, rows: Rows, u: Array, logp: Array, level: Array, floor: Array) -> Array:
+    def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         p = np.exp(logp)
         origin, bend = _unit(np, self.family)
         excess = (u - rows.centre) / rows.xi - (rows.offset - origin)
@@ -237,7 +237,7 @@ class Penalty(Kernel):
 class Ball(Penalty):
     """The adversary has a budget of divergence: the penalty at the ξ that just spends it."""
 
-    def rows(self, xp: Any, u: Array, logp: Array, level: Array, floor: Array) -> Rows:
+    def rows(self, xp: Any, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Rows:
         family = self.family
         s = _spread(xp, family, u, logp)
         origin, bend = _unit(xp, family)
@@ -280,7 +280,7 @@ class Ball(Penalty):
         )
 
     def curvature(
-        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Array, floor: Array
+        self, xp: Any, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers
     ) -> Curvature:
         h, (balance,) = super().curvature(xp, rows, u, logp, level, floor)
         u = u - rows.centre

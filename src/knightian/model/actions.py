@@ -70,7 +70,9 @@ class Action:
         if not ((self.low <= self.high) & (self.low < np.inf) & (self.high > -np.inf)).all():
             raise InputError(f"No action is feasible between {low} and {high}.")
         size = len(self.low)
-        rows = [(np.ones((1, size)), [1.0], [1.0])] if sums_to_one else []
+        rows: list[tuple[Array, Array, Array]] = (
+            [(np.ones((1, size)), np.ones(1), np.ones(1))] if sums_to_one else []
+        )
         rows += map(self._rows, _listed(constraints))
         self.matrix = np.vstack([np.empty((0, size)), *(row[0] for row in rows)])
         self.lower, self.upper = (np.hstack([[], *(row[i] for row in rows)]) for i in (1, 2))

@@ -20,7 +20,7 @@ class Coded(Policy):
     """The user's own function. With `params` it is a `Rule`, whose actions are made feasible."""
 
     function: Function
-    params: Array = None
+    params: Array | None = None
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
         if self.params is None:

@@ -9,7 +9,7 @@ from knightian.errors import InputError
 from knightian.model.space import Space, _pulled_in
 
 
-def fenced(space: Space, rows: Array, least: Array, equal: Array = False) -> Space:
+def fenced(space: Space, rows: Array, least: Array, equal: Array | bool = False) -> Space:
     """The actions that also have `rows·x ≥ least`, or = in the rows that are `equal`. It raises
     `InputError` if there are none."""
     equal = np.broadcast_to(equal, least.shape)
@@ -41,7 +41,7 @@ def fenced(space: Space, rows: Array, least: Array, equal: Array = False) -> Spa
 
 
 def spans_actions(space: Space, row: Array) -> bool:
-    return sum(row[where].any() for where in space.slices.values()) > 1
+    return sum(bool(row[where].any()) for where in space.slices.values()) > 1
 
 
 class _Joint(Space):

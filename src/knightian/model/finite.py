@@ -190,7 +190,9 @@ def split(values: Array, names: Sequence[str], depth: int) -> list[Array]:
 class Joined:
     """A table whose rows belong to values of earlier names."""
 
-    def __init__(self, keys: Columns, values: Sequence[Array], weights: Array, chains: int) -> None:
+    def __init__(
+        self, keys: Columns, values: Sequence[Array], weights: Array | None, chains: int
+    ) -> None:
         self.parents = tuple(keys)
         codes, self.index = _index(list(keys.values())).factorize()
         self.groups, self.order = codes, np.argsort(codes, kind="stable")

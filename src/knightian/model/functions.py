@@ -158,7 +158,7 @@ class Function:
                 for i in range(len(codes))
             ]
             return np.concatenate(np.broadcast_arrays(*each))
-        flat: Array = None
+        flat: Array | None = None
         for part in self._run(scenarios, True):
             looped = isinstance(part, Looped)
             own = self._numeric(
@@ -168,6 +168,7 @@ class Function:
                 return own
             flat = np.empty((len(scenarios), *own.shape[1:])) if flat is None else flat
             flat[part.where] = own
+        assert flat is not None
         return flat.reshape(scenarios.shape + flat.shape[1:])
 
     def plainly(self, columns: Mapping[str, Array]) -> Array:
@@ -336,10 +337,8 @@ class Function:
     def _loop(self, scenarios: Scenarios, forgiving: bool, reason: str | None = None) -> Looped:
         if len(scenarios) > _CALLS_PER_TRACE and reason:
             self.slow = self.slow or reason
-        where = np.arange(len(scenarios)) if scenarios.where is None else scenarios.where
-        return Looped(
-            where, [self.one(row, forgiving) for row in scenarios.rows(scenarios.columns)]
-        )
+        results = [self.one(row, forgiving) for row in scenarios.rows(scenarios.columns)]
+        return Looped(scenarios.positions, results)
 
 
 def _opaque(program: Program, scenarios: Scenarios) -> str | None:

@@ -187,7 +187,7 @@ class Dirichlet(Density):
         return np.concatenate([coordinates, rest], axis=-1)
 
 
-def _stick(shares: Sequence[Array]) -> Array:
+def _stick(shares: Sequence[Array] | Array) -> Array:
     """What the shares leave of 1. Taken off one at a time, a tiny rest keeps its digits."""
     return np.maximum(reduce(np.subtract, shares, _ONE), 1e-300)
 

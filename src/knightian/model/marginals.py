@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 
@@ -25,7 +25,7 @@ _LARGE_RATE = 1e7
 _CLIFF = 100
 
 
-def pick(array: Array, rows: Array) -> Array:
+def pick(array: Array, rows: Selection) -> Array:
     """Rows of an array whose first axis has length 1 if it is the same in every row."""
     return array if len(array) == 1 else array[rows]
 
@@ -44,7 +44,7 @@ class Marginal:
     scale: Array
     discrete: bool = False
 
-    def take(self, rows: Array) -> "Marginal":
+    def take(self, rows: Selection) -> "Marginal":
         shapes = tuple(pick(shape, rows) for shape in self.shapes)
         return replace(self, shapes=shapes, loc=pick(self.loc, rows), scale=pick(self.scale, rows))
 

@@ -55,6 +55,7 @@ class Payoff:
             if chance is not None:
                 u = np.where(chance != 0, chance * u, 0.0)
             total = u if total is None else total + u
+        assert total is not None
         return total
 
     def _with_ruin(self, u: Array, arguments: Columns) -> Array:
@@ -63,7 +64,7 @@ class Payoff:
         u = np.broadcast_to(u, scenarios.shape).copy()
         for group, edges in self.edges(scenarios.part(np.flatnonzero(np.isnan(u)))):
             (limit,) = edges.at_edge(group.take(edges.at_edge.names), 1)
-            u.flat[group.where[group.flat(limit).ravel() == -np.inf]] = -np.inf
+            u.flat[group.positions[group.flat(limit).ravel() == -np.inf]] = -np.inf
         return u
 
     def edges(self, scenarios: Scenarios) -> Iterator[tuple[Scenarios, Edges]]:
@@ -83,7 +84,7 @@ class Payoff:
 
     def plays(
         self, actions: Array, columns: Mapping[str, Array]
-    ) -> Iterator[tuple[Array, Columns]]:
+    ) -> Iterator[tuple[Array | None, Columns]]:
         """The utility's arguments for each outcome of the lotteries, with its chance."""
         arguments = {name: columns[name][None] for name in self.names}
         lotteries = {}

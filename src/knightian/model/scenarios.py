@@ -41,7 +41,7 @@ class Scenarios:
 
     columns: Mapping[str, Array]
     shape: tuple[int, ...]
-    where: Array = None
+    where: Array | None = None
 
     @classmethod
     def of(cls, columns: Mapping[str, Array], depth: int) -> "Scenarios":
@@ -54,6 +54,11 @@ class Scenarios:
     @property
     def depth(self) -> int:
         return len(self.shape) if self.where is None else 1
+
+    @property
+    def positions(self) -> Array:
+        """`where`, spelled out even if it is all of them."""
+        return np.arange(len(self)) if self.where is None else self.where
 
     def flat(self, array: Array) -> Array:
         """An array with this part's scenario axes, as one row for each scenario."""

@@ -88,7 +88,7 @@ def from_psa(psa: Any, given: Any, relative_to: str | None) -> tuple[dict[str, A
     return arguments, Origin(1.0, True, relative_to, tuple(psa.notes), psa, wtp, listed)
 
 
-def _layer(columns: Mapping[str, Array], weights: Array, chains: int) -> dict[Any, Variable]:
+def _layer(columns: Mapping[str, Array], weights: Array | None, chains: int) -> dict[Any, Variable]:
     logw = log_weights(weights, len(next(iter(columns.values()))))
     table = Table((logw[None], *(values[None] for values in columns.values())), chains)
     return {tuple(columns): Variable(tuple(columns), table)}

@@ -116,7 +116,8 @@ class Variable:
         if len(pieces) == count and all(isinstance(r, float | int) for r in results):
             order = np.argsort(np.ravel([piece.where for piece in pieces]))
             return Laws((law_of(Batch(as_array(results)[order]), self.names),))
-        return Laws.gather([(where, law_of(r, self.names)) for where, r in pieces], count)
+        laws = [(where, law_of(r, self.names)) for where, r in pieces if where is not None]
+        return Laws.gather(laws, count)
 
 
 def define(key: Any, value: Any, known: Sequence[str]) -> Variable:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.model.actions import Choice, Simplex
 from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
@@ -178,7 +178,7 @@ class Entries(NamedTuple):
     texts: list[Array]
 
     @classmethod
-    def of(cls, space: Space, vectors: Array, wobble: Array = 0.0) -> "Entries":
+    def of(cls, space: Space, vectors: Array, wobble: Numbers = 0.0) -> "Entries":
         """`vectors` has the shape (rules, situations, the action's size)."""
         found, shape = parts_of(space), vectors.shape[:2]
         flat = _zeroed(space, vectors).reshape(math.prod(shape), space.size)
@@ -211,7 +211,7 @@ class Entries(NamedTuple):
         return [j for j, p in enumerate(self.parts) if few or not p.share or self.values[j].any()]
 
 
-def entries(rules: Sequence[Policy], columns: Columns, wobble: Array = 0.0) -> Entries:
+def entries(rules: Sequence[Policy], columns: Columns, wobble: Numbers = 0.0) -> Entries:
     vectors = np.array([decisions.coordinates(rule, columns) for rule in rules])
     return Entries.of(rules[0].space, vectors, wobble)
 
@@ -244,7 +244,7 @@ def rule_blocks(
     rules: Mapping[str, Policy],
     columns: Columns,
     complete: bool,
-    wobble: Array = 0.0,
+    wobble: Numbers = 0.0,
     words: Words = _PLAIN,
 ) -> Iterator[Block]:
     """The table of the rules, and then whatever must be said of it."""
@@ -274,7 +274,7 @@ def thresholds(policy: Policy, columns: Columns) -> list[float]:
     return []
 
 
-def decision_items(policy: Policy, wobble: Array = 0.0, words: Words = _PLAIN) -> list[str]:
+def decision_items(policy: Policy, wobble: Numbers = 0.0, words: Words = _PLAIN) -> list[str]:
     """A decision that sees no signal, as a phrase for each part that is not an empty share."""
     found = entries([policy], {}, wobble)
     texts, first = [own.item() for own in found.texts], found.parts[0]
@@ -287,7 +287,7 @@ def decision_items(policy: Policy, wobble: Array = 0.0, words: Words = _PLAIN) -
     return [f"{found.parts[j].title(words)} = {texts[j]}" for j in held]
 
 
-def decision_phrase(policy: Policy, wobble: Array = 0.0, words: Words = _PLAIN) -> str:
+def decision_phrase(policy: Policy, wobble: Numbers = 0.0, words: Words = _PLAIN) -> str:
     return listed(decision_items(policy, wobble, words))
 
 

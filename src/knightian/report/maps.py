@@ -1,6 +1,7 @@
 """The pictures of a frontier: the decision over the doubts, and over the willingness to pay."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from knightian.analysis.grid import Cell, Frontier
 from knightian.backend import Array
@@ -30,12 +31,12 @@ def decision_picture(
     space, words = policies[0].space, frontier.path.problem.origin.words
     vectors = np.array([decisions.coordinates(policy, columns) for policy in policies])
 
-    def spread(figures: Array) -> Array:
+    def spread(figures: ArrayLike) -> Array:
         values = np.full(frontier.shape, np.nan)
         values[tuple(np.transpose(cells))] = figures
         return laid_out(values, main)
 
-    def mapped(figures: Array, names: dict[int, str] | None = None, quantity: str = "") -> Map:
+    def mapped(figures: ArrayLike, names: dict[int, str] | None = None, quantity: str = "") -> Map:
         here = marked and (marked[1 - main], marked[main])
         return Map(_TITLE, spread(figures), axes[main], axes[1 - main], names, quantity, here)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from knightian.backend import Array
 from knightian.report.markup import escaped, plain
@@ -70,7 +71,7 @@ def table(block: Table) -> str:
     return _framed(block.header, rows, kind)
 
 
-def _placer(values: Array, margin: float = 0.0) -> Callable[[Array], Array]:
+def _placer(values: Array, margin: float = 0.0) -> Callable[[ArrayLike], Array]:
     """From a value to its place in percent, on a scale that holds all of these."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)

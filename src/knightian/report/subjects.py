@@ -1,12 +1,12 @@
 """The pictures of one solution: its rule, its options and its worst case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from knightian.analysis.path import TRUSTING, Path
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.model.policies import Constant, Policy
@@ -30,7 +30,9 @@ _MOST_RANKED = 8
 _FEW_VALUES, _POINTS = 40, 121
 
 
-def pair(names: Sequence[str], values: Array, texts: Array | None = None) -> list[Series]:
+def pair(
+    names: Sequence[str], values: Array, texts: Array | Sequence[Iterable[str]] | None = None
+) -> list[Series]:
     """The series that is under doubt, and then the one at full trust, if there is one."""
     return [
         Series(
@@ -112,7 +114,7 @@ def options(solution: Solution, path: Path) -> Dots | None:
 
 
 def rule_bars(
-    rules: Mapping[str, Policy], columns: Columns, words: Words, wobble: Array = 0.0
+    rules: Mapping[str, Policy], columns: Columns, words: Words, wobble: Numbers = 0.0
 ) -> Bars:
     """A bar for every part of the decision in every case. A choice has its name, and no length."""
     found = choices.entries(list(rules.values()), columns, wobble)

@@ -62,7 +62,7 @@ def _numeric(function: Callable[..., Any], /, **values: Any) -> Any:
     return 1.0 * (np.array(result) if isinstance(result, list | tuple) else result)
 
 
-def placed(objective: Objective, recipe: Recipe, xi: float, size: Array = None) -> Objective:
+def placed(objective: Objective, recipe: Recipe, xi: float, size: Array | None = None) -> Objective:
     """The decision on the recipe's points. Given the function's usual `size`, half of those follow
     the worst case weighted by the function, which is where its mean comes from."""
     recipe = replace(recipe, doubts=objective.doubts, strict=True, checked=False)

@@ -1,8 +1,8 @@
 """Each variable on its own, under the baseline and under the worst case."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
@@ -77,6 +77,11 @@ def weighted_sums(columns: Columns, baseline: Array, worst: Array) -> dict[str, 
     }
 
 
+def added_up(blocks: Sequence[Columns], names: Iterable[str]) -> dict[str, Array]:
+    """The `weighted_sums` of all the blocks together."""
+    return {name: reduce(np.add, (own[name] for own in blocks)) for name in names}
+
+
 @dataclass(frozen=True, eq=False)
 class Marginal:
     """One number or label of the model. Pairs are (baseline, worst case).
@@ -98,7 +103,7 @@ class Marginal:
     weights: Array
     kind: str
     exact_means: Array | None
-    errors: Array = (np.nan, np.nan)
+    errors: Array | tuple[float, float] = (np.nan, np.nan)
 
     @property
     def labelled(self) -> bool:

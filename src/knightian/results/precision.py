@@ -19,7 +19,7 @@ from knightian.objective import passes
 from knightian.objective.forms import Form, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import critical, pareto_k
-from knightian.results.marginals import INTERVAL, Marginal, weighted_sums
+from knightian.results.marginals import INTERVAL, Marginal, added_up, weighted_sums
 
 # The worst case is found afresh on each of this many parts of a sample, to see how it varies.
 _PARTS = 8
@@ -148,7 +148,7 @@ def _means(
         columns = {name: plan.prior.columns[name][:, None] for name in names}
         return weighted_sums(columns, baseline[:, None], worst[:, None])
     found = over(plan, _sums, *shared, names, each=lambda rows: (baseline[rows], worst[rows]))
-    return {name: sum(own[name] for own in found) for name in names}
+    return added_up(found, names)
 
 
 def _risks(block: Block, form: Form, operator: Operator, params: Array, part: _Part) -> Array:

@@ -27,6 +27,7 @@ from knightian.results.expectation import NAME, Expectation, placed, with_functi
 from knightian.results.marginals import (
     Marginal,
     Sample,
+    added_up,
     parts,
     ranking,
     tally,
@@ -150,7 +151,8 @@ class WorstCase:
             # Where the worst point itself counts, a new tail in the utility would be ruin.
             steady = recipe.exact or any(own.kernel.reaches_worst for own in objective.operators)
             implied = [] if steady else [own.xi for own in self.distortions if own.xi < np.inf]
-            xi, size = min(implied, default=objective.scale(self._params)), None
+            xi = min(implied, default=objective.scale(self._params))
+            size: Array | None = None
             for _ in range(1 if steady else _MOST_GUIDES):
                 found = WorstCase(placed(objective, recipe, xi, size), NO_PARAMETERS, self._carried)
                 found._names, before = [NAME], size
@@ -192,7 +194,7 @@ class WorstCase:
         found = self.map(
             lambda b: weighted_sums({k: b.columns[k] for k in names}, b.baseline, b.worst)
         )
-        return {name: sum(each[name] for each in found) for name in names}
+        return added_up(found, names)
 
     def sample(self, names: Sequence[str] | None = None, most: int | None = None) -> Sample:
         """The scenarios with their two weights, thinned to about `most` if there are more."""

@@ -111,8 +111,8 @@ def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, An
 
 
 def _write_edges(edges: tuple[Node, ...], observed: Shapes) -> list[Any]:
-    lines = [line_of(edge, observed) for edge in edges]
-    if any(line is None for line in lines):
+    lines = [line for edge in edges if (line := line_of(edge, observed)) is not None]
+    if len(lines) < len(edges):
         raise InputError(
             "Cannot save a rule that follows an edge of ruin which is curved in the signals. "
             "Observe the limit itself, such as the cash in hand."

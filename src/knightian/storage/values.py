@@ -76,7 +76,7 @@ def write_described(array: Array) -> dict[str, Any]:
     try:
         return write_array(array)
     except InputError:
-        return write_array(np.frompyfunc(str, 1, 1)(array))
+        return write_array(np.asarray(np.frompyfunc(str, 1, 1)(array)))
 
 
 def read_array(stored: Any) -> Array:

@@ -108,5 +108,5 @@ def _read_tilt(stored: Any) -> Tilt:
     arrays = {key: read_array(stored[key]) for key in _TILT_ARRAYS}
     points = {name: read_array(values) for name, values in stored["points"].items()}
     require(len(set(map(len, arrays.values()))) == 1, "the worst case's arrays differ in length")
-    numbers = {key: read_number(stored[key]) for key in _TILT_NUMBERS}
-    return Tilt(**arrays, **numbers, points=points)
+    value, xi, divergence = (read_number(stored[key]) for key in _TILT_NUMBERS)
+    return Tilt(value=value, xi=xi, divergence=divergence, points=points, **arrays)

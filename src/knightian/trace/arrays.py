@@ -199,7 +199,7 @@ def positions(node: Node) -> Array:
     return np.arange(node.size).reshape(node.shape)
 
 
-def gather(node: Node, places: Array) -> Node:
+def gather(node: Node, places: Array | Sequence[int] | int) -> Node:
     """The node's elements at these flat positions, taken from as far back as they can be."""
     places = np.asarray(places)
     if isinstance(op := node.op, Gather):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.trace.arrays import DOT, JOIN, Gather, broadcast
 from knightian.trace.canonical import degree
 from knightian.trace.graph import Node, Op, constant, make, ordered, substituted
@@ -102,7 +102,9 @@ class Prover:
         if op in (MULTIPLY, DOT) and not all(map(moves, args)):
             own = self._scaled(*sorted(args, key=moves))
             full = np.broadcast_shapes(*(arg.shape for arg in args))
-            return Convexity(*(np.broadcast_to(f, full).all(-1) for f in own)) if op == DOT else own
+            if op == DOT:
+                return Convexity._make(np.broadcast_to(f, full).all(-1) for f in own)
+            return own
         if op is WHERE and not moves(args[0]):
             return shapes[1] & y
         if isinstance(op, Extreme):
@@ -193,7 +195,7 @@ class Prover:
             found = np.where(found <= 1, found, np.inf)
         return np.minimum(found, np.where(positive & self._known[node].concave, 1.0, np.inf))
 
-    def _product_order(self, node: Node) -> Array:
+    def _product_order(self, node: Node) -> Numbers:
         if node.op == MULTIPLY:
             return np.add(*map(self._order, node.args))
         if (exponent := _exponent(node)) < 0:
@@ -220,7 +222,9 @@ class Prover:
     def _log_convex(self, node: Node) -> Array:
         """Whether it is a sum of exponentials of convex functions, with no negative weight."""
         return np.array(
-            self._is_sum_of(node, lambda n: n.op == CURVES["exp"] and self._known[n].convex.all())
+            self._is_sum_of(
+                node, lambda n: n.op == CURVES["exp"] and bool(self._known[n].convex.all())
+            )
         )
 
     def _is_squares(self, node: Node) -> bool:

@@ -25,9 +25,11 @@ def unnested(rewriter: Rewriting, node: Node) -> Terms | None:
     """A kink of a kink of one expression, such as a clip, as kinks side by side."""
     gap, line, sign = corner_of(node) or (ZERO, ZERO, 0)
     own = lone(rewriter.terms(gap))
-    if own is None or not isinstance(inner := own[1].op, Extreme) or own[0].value is None:
+    if own is None or not isinstance(inner := own[1].op, Extreme):
         return None
     (a, _, b), (t, z) = own, sorted(own[1].args, key=moves)
+    if a.value is None:
+        return None
     flat = None if moves(t) else rewriter.identities.steady(add(times(a, t), b))
     if flat is None or not np.isfinite(flat).all():
         return None

@@ -6,7 +6,7 @@ nodes that bend, where J is the Jacobian of a node's operand. Arrays have two sc
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,8 @@ Trail: TypeAlias = tuple[tuple[Array, Widths], ...]
 
 # Too little to change a finite slope, and enough to keep an infinite one through a few products.
 _TRACE = 1e-60
+# The `columns` of an operand that depends on no coordinate.
+_NO_COLUMN = np.array(-1)
 
 
 class Tape:
@@ -113,7 +115,7 @@ class Tape:
                 waiting.setdefault(node, []).append([_gathered(gathers.pop(node), node.shape)])
             if not (parts := waiting.pop(node, None)):
                 continue
-            own: Factors = parts[0] if len(parts) == 1 else [sum(map(product, parts))]
+            own: Factors = parts[0] if len(parts) == 1 else [reduce(np.add, map(product, parts))]
             if node in self.utility.forks:
                 own = _merged(own)
             found[node] = own
@@ -209,7 +211,9 @@ class Tape:
             arg = node.args[1]
             own = known[arg].lined_up(len(arg.shape), len(node.shape) + 1)
             return dotted(self._operands(node)[0], own, size)
-        pieces = [known.get(arg, Jacobian(np.zeros((1, 1, *arg.shape)), -1)) for arg in node.args]
+        pieces = [
+            known.get(arg, Jacobian(np.zeros((1, 1, *arg.shape)), _NO_COLUMN)) for arg in node.args
+        ]
         if columns is not None:
             return Jacobian(op.apply(np, node, *(own.values for own in pieces)), columns)
         moved = [np.moveaxis(own.dense(size), -1, 0) for own in pieces]
@@ -221,7 +225,7 @@ class Tape:
         return combination(lined, node.shape, self.utility.columns[node], self.utility.size)
 
     def hessian(
-        self, weights: Array, apart: bool = False, among: Array = None, whole: bool = True
+        self, weights: Array, apart: bool = False, among: Array | None = None, whole: bool = True
     ) -> Array:
         """Σ weights·∂²u/∂action², or each scenario's own if they are kept `apart`. Outside the
         coordinates that it is taken `among`, only the diagonal is found. Unless it is to be

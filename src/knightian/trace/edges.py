@@ -81,7 +81,8 @@ def _factors(node: Node, sign: int, condition: Node) -> Iterator[tuple[Node, Nod
             test = make(Call(np.greater if sign > 0 else np.less), exponent, ZERO)
             if test.value is None and not test.shape:
                 condition = make(Call(np.logical_and), condition, test)
-            if test.value is None or (test.value.all() and not np.all(exponent.value % 1)):
+            passes, fixed = test.value, exponent.value
+            if passes is None or fixed is None or (passes.all() and not np.all(fixed % 1)):
                 waiting.append((node.args[0], 1, condition))
         elif node.op in (MULTIPLY, ABSOLUTE, DIVIDE):
             waiting += [(arg, 1, condition) for arg in node.args[: 1 if node.op == DIVIDE else 2]]

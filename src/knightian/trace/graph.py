@@ -74,7 +74,7 @@ class Node:
     def __init__(self, op: Op, args: tuple["Node", ...]) -> None:
         self.op, self.args = op, args
         self.shape, self.kind = op.infer(*args)
-        self.value: Array = op.value if isinstance(op, Constant) else None
+        self.value: Array | None = op.value if isinstance(op, Constant) else None
         self.inputs: frozenset[str] = frozenset([op.name] if isinstance(op, Input) else ())
         for arg in args:
             self.inputs = arg.inputs if self.inputs <= arg.inputs else self.inputs | arg.inputs
@@ -105,9 +105,10 @@ def make(op: Op, *args: Node) -> Node:
     if (node := _NODES.get(key)) is not None:
         return node
     node = Node(op, args)
-    if args and all(arg.value is not None for arg in args):
+    values = [arg.value for arg in args if arg.value is not None]
+    if args and len(values) == len(args):
         with np.errstate(all="ignore"):
-            return constant(op.apply(np, node, *(arg.value for arg in args)))
+            return constant(op.apply(np, node, *values))
     return _NODES.setdefault(key, node)
 
 

@@ -19,8 +19,8 @@ class Jacobian(NamedTuple):
     shape. With neither, it has one more axis, for the coordinates."""
 
     values: Array
-    columns: Array = None
-    basis: Array = None
+    columns: Array | None = None
+    basis: Array | None = None
 
     @property
     def full(self) -> bool:
@@ -59,7 +59,7 @@ def finite(values: Array) -> Array:
 
 
 def combination(
-    parts: Sequence[tuple[Factors, Jacobian]], shape: Shape, columns: Array, size: int
+    parts: Sequence[tuple[Factors, Jacobian]], shape: Shape, columns: Array | None, size: int
 ) -> Jacobian:
     """Σ factors·Jacobian, for a node of this shape whose own `columns` may be known."""
     parts = [(factors, own.factored()) for factors, own in parts]
@@ -81,7 +81,7 @@ def combination(
     ]
     total = _total(terms)
     for (factors, own), alone in zip(parts, single, strict=True):
-        if alone and not all(single) and own.columns >= 0:
+        if alone and not all(single) and own.columns is not None and own.columns >= 0:
             term = product([*factors, own.values])
             scenarios = np.broadcast_shapes(term.shape, total.shape[:2])
             shared = any(np.may_share_memory(total, each.values) for _, each in parts)
@@ -107,13 +107,13 @@ def dotted(weights: Array, own: Jacobian, size: int) -> Jacobian:
         return Jacobian(contract(weights[..., None], own.values, (-2,))[..., 0, :])
     plain = own.values.shape[:2] == (1, 1) and (own.values == 1).all()
     terms = weights if plain else weights * own.values
-    if np.array_equal(own.columns, np.arange(size)):
+    if own.columns is not None and np.array_equal(own.columns, np.arange(size)):
         return Jacobian(terms)
     return Jacobian(contract(terms[..., None], own.directions(size), (-2,))[..., 0, :])
 
 
 def gram(
-    scale: Array, left: Jacobian, right: Jacobian, size: int, apart: bool, among: Array
+    scale: Array, left: Jacobian, right: Jacobian, size: int, apart: bool, among: Array | None
 ) -> Array:
     """Σ scale·(l·rᵀ + r·lᵀ)/2 over a node's elements, and over the scenarios unless `apart`."""
     same = right is left
@@ -133,7 +133,9 @@ def gram(
     return found if same else (found + found.mT) / 2
 
 
-def _summed_gram(scale: Array, left: Jacobian, right: Jacobian, size: int, among: Array) -> Array:
+def _summed_gram(
+    scale: Array, left: Jacobian, right: Jacobian, size: int, among: Array | None
+) -> Array:
     """The scenarios are summed before any direction that they share is multiplied in."""
     left, right = sorted((left, right), key=lambda own: own.full)
     first = finite(left.values)
@@ -148,7 +150,9 @@ def _summed_gram(scale: Array, left: Jacobian, right: Jacobian, size: int, among
     return weighted_products(np.ones(starts.shape[:-1]), starts, finite(ends), among)
 
 
-def weighted_products(scale: Array, first: Array, second: Array, among: Array = None) -> Array:
+def weighted_products(
+    scale: Array, first: Array, second: Array, among: Array | None = None
+) -> Array:
     """Σ scale·first·secondᵀ. The vectors lie along the last axis, and the others broadcast."""
     shape, size = np.broadcast_shapes(first.shape, second.shape), first.shape[-1]
     scale = scale.sum(tuple(i for i, length in enumerate(shape[:-1]) if length == 1), keepdims=True)

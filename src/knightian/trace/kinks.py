@@ -27,7 +27,7 @@ class Rounded(NamedTuple):
     radius: Array
     width: Array
     # The weight of the corner's upper side, from −1 to 1, as the last steps have estimated it.
-    dual: Array = None
+    dual: Array | None = None
 
     def tamed(self) -> "Rounded":
         """With any infinite side merely far away, so that its slope is not ∞/∞."""

@@ -149,6 +149,11 @@ def _difference(
     return as_node(x)
 
 
+def _isclose(x: Any, y: Any, **tolerances: float) -> Node:
+    test: Callable[..., Array] = np.isclose
+    return make(Call(partial(test, **tolerances)), as_node(x), as_node(y))
+
+
 def _clip(
     x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Node:
@@ -274,9 +279,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "round": rounded,
     "take": lambda table, index: make(Pick(), flat(table), as_node(index)),
-    "isclose": lambda x, y, **tolerances: make(
-        Call(partial(np.isclose, **tolerances)), as_node(x), as_node(y)
-    ),
+    "isclose": _isclose,
     "nan_to_num": lambda x, **values: _with_table(np.nan_to_num, x, **values),
     "isin": lambda x, values: _with_table(np.isin, x, test_elements=_fixed(values)),
     "digitize": lambda x, bins, right=False: _with_table(

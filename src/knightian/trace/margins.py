@@ -49,9 +49,9 @@ class _Margins:
     def of(self, node: Node, holds: bool) -> Node:
         op, args = node.op, node.args
         if node.inputs.isdisjoint(self.actions):
-            sure = constant(SURE if holds else -SURE)
+            sure = SURE if holds else -SURE
             true = make(Call(np.not_equal), node, constant(0))
-            return make(WHERE, true, sure, constant(-sure.value))
+            return make(WHERE, true, constant(sure), constant(-sure))
         if (edge := boundary(node)) is not None:
             return self._above(*(edge if holds else edge.opposite))
         if op == Call(np.logical_not):

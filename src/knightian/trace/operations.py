@@ -89,7 +89,7 @@ class Curve(Smooth):
 
     name: str
     value: Callable[[Any, Array], Array] = field(compare=False)
-    first: Callable[[Array, Array], Array] = field(compare=False)
+    first: Callable[[Array, Array], Array | list[Array]] = field(compare=False)
     second: Callable[[Array, Array], Array] = field(compare=False)
     rises: Span = field(default=ALL, compare=False)
     falls: Span = field(default=NOWHERE, compare=False)

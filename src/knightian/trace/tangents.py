@@ -39,10 +39,9 @@ class Continued(Smooth):
     stop: Extreme
     level: bool = False
 
-    def _inner(self, xp: Any, *arrays: Array, result: Array = None) -> tuple[Array, Array]:
+    def _inner(self, xp: Any, *arrays: Array, result: Array | None = None) -> tuple[Array, Array]:
         inner = (xp.maximum if self.stop.sign > 0 else xp.minimum)(arrays[0], 1.0 * arrays[1])
-        known = self.level and result is not None
-        return inner, result if known else self.curve.value(xp, inner)
+        return inner, result if self.level and result is not None else self.curve.value(xp, inner)
 
     def compute(self, xp: Any, node: Node, *arrays: Array) -> Array:
         inner, value = self._inner(xp, *arrays)

@@ -40,8 +40,9 @@ def times(x: Node, y: Node) -> Node:
 
 def _summed(x: Node, y: Node) -> Node:
     total = add(x, y)
-    cancels = total.value is not None and (abs(total.value) < _ROUNDING * abs(1.0 * x.value)).all()
-    return ZERO if cancels else total
+    if total.value is None or x.value is None:
+        return total
+    return ZERO if (abs(total.value) < _ROUNDING * abs(1.0 * x.value)).all() else total
 
 
 def combined(parts: Iterable[tuple[Node, Terms]]) -> Terms:

@@ -67,9 +67,10 @@ class Utility:
         """For a node whose elements each depend on one coordinate at most, which, or else −1."""
         found: dict[Node, Array | None] = {self.action: np.arange(self.size)}
         for node in self.steps:
-            own: list[Array] = [found.get(arg, np.full(arg.shape, -1)) for arg in node.args]
+            known = (found.get(arg, np.full(arg.shape, -1)) for arg in node.args)
+            own = [columns for columns in known if columns is not None]
             found[node] = None
-            if any(columns is None for columns in own):
+            if len(own) < len(node.args):
                 continue
             if node.op == JOIN or isinstance(node.op, Gather):
                 found[node] = node.op.apply(np, node, *own)
