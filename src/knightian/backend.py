@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-# JAX's arrays pass under this name too, in code that takes a `namespace`.
+# NumPy's scalars pass under this name too, and so do JAX's arrays in code that runs on both.
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 # An array, or one number that broadcasts against arrays.
 Numbers: TypeAlias = Array | float

@@ -4,11 +4,14 @@ It goes through `highspy`, because the copy inside SciPy prints a line that no o
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from knightian.backend import Array, Numbers
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 Status = Literal["optimal", "stopped", "infeasible", "unbounded", "failed"]
 
@@ -55,7 +58,7 @@ class Outcome:
 
 def minimise(
     cost: Array,
-    matrix: Array | None = None,
+    matrix: "Array | sparray | None" = None,
     lower: Numbers = -np.inf,
     upper: Numbers = np.inf,
     low: Numbers = -np.inf,

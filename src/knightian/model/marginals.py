@@ -82,7 +82,8 @@ class Marginal:
             np.isfinite(self.loc) & (self.scale >= 0) & (self.scale < np.inf), 0, np.nan
         )
         extra = 0.0 if np.isfinite(valid).all() else valid[:, None]
-        low, high = (np.reshape(end, (-1, 1)) + extra for end in self._call("support"))
+        ends = self.family.support(*(s[:, None] for s in self.shapes))
+        low, high = (np.reshape(end, (-1, 1)) + extra for end in ends)
         return low, high
 
     def bulk(self) -> Array:

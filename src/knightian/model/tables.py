@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from knightian.model.words import Words
 
 # A few models are rivals that the user has listed. So many, with no prior, are a sample.
 _MANY_MODELS = 20
+_Payoff = TypeVar("_Payoff", Array, float)
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,10 @@ class _Lookup:
     sign: float
     relative_to: str | None
 
-    def __call__(self, /, action: str, **payoffs: Array) -> Array:
+    def __call__(self, /, action: str, **payoffs: float) -> float:
         return self.measured(payoffs[action], payoffs)
 
-    def measured(self, payoff: Array, payoffs: Mapping[str, Array]) -> Array:
+    def measured(self, payoff: _Payoff, payoffs: Mapping[str, _Payoff]) -> _Payoff:
         if self.relative_to in self.options:
             payoff = payoff - payoffs[str(self.relative_to)]
         elif self.relative_to is not None:

@@ -83,8 +83,8 @@ def reversal_blocks(found: Reversal, most: int = 4) -> Iterator[Block]:
     error = found.error if found.error > 1e-4 * found.radius else 0
     radius = f"{number(found.radius)} {phrases.margin(error)}".strip()
     yield Paragraph(
-        f"If the model is off by a {type(found.doubt.lead).__name__} divergence of {radius}, {new} can "
-        f"be as good on average as {old}, and beyond that better. The closest such world is "
+        f"If the model is off by a {type(found.doubt.lead).__name__} divergence of {radius}, {new} "
+        f"can be as good on average as {old}, and beyond that better. The closest such world is "
         f"below. {phrases.detectability(found.lead, 0, 'that world')}"
     )
     yield from phrases.bite_blocks(found.lead, most, "reversal", "the reversal")

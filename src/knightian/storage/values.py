@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from knightian.backend import Array
 from knightian.errors import InputError
@@ -55,7 +56,7 @@ def read_optional(stored: Any) -> float | None:
     return None if stored is None else read_number(stored)
 
 
-def write_array(array: Array) -> dict[str, Any]:
+def write_array(array: ArrayLike) -> dict[str, Any]:
     array = np.asarray(array)
     kind, flat = _ARRAY_TYPES.get(array.dtype.kind, "label"), array.ravel()
     if kind == "label":
@@ -76,7 +77,7 @@ def write_described(array: Array) -> dict[str, Any]:
     try:
         return write_array(array)
     except InputError:
-        return write_array(np.asarray(np.frompyfunc(str, 1, 1)(array)))
+        return write_array(np.frompyfunc(str, 1, 1)(array))
 
 
 def read_array(stored: Any) -> Array:
