@@ -4,11 +4,14 @@ It goes through `highspy`, because the copy inside SciPy prints a line that no o
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 Status = Literal["optimal", "stopped", "infeasible", "unbounded", "failed"]
 
@@ -55,12 +58,12 @@ class Outcome:
 
 def minimise(
     cost: Array,
-    matrix: Array | None = None,
-    lower: Array = -np.inf,
-    upper: Array = np.inf,
-    low: Array = -np.inf,
-    high: Array = np.inf,
-    whole: Array = False,
+    matrix: "Array | sparray | None" = None,
+    lower: Numbers = -np.inf,
+    upper: Numbers = np.inf,
+    low: Numbers = -np.inf,
+    high: Numbers = np.inf,
+    whole: Array | bool = False,
     *,
     most: int | None = None,
     seconds: float | None = None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
 
@@ -25,7 +25,7 @@ _LARGE_RATE = 1e7
 _CLIFF = 100
 
 
-def pick(array: Array, rows: Array) -> Array:
+def pick(array: Array, rows: Selection) -> Array:
     """Rows of an array whose first axis has length 1 if it is the same in every row."""
     return array if len(array) == 1 else array[rows]
 
@@ -44,7 +44,7 @@ class Marginal:
     scale: Array
     discrete: bool = False
 
-    def take(self, rows: Array) -> "Marginal":
+    def take(self, rows: Selection) -> "Marginal":
         shapes = tuple(pick(shape, rows) for shape in self.shapes)
         return replace(self, shapes=shapes, loc=pick(self.loc, rows), scale=pick(self.scale, rows))
 
@@ -82,7 +82,8 @@ class Marginal:
             np.isfinite(self.loc) & (self.scale >= 0) & (self.scale < np.inf), 0, np.nan
         )
         extra = 0.0 if np.isfinite(valid).all() else valid[:, None]
-        low, high = (np.reshape(end, (-1, 1)) + extra for end in self._call("support"))
+        ends = self.family.support(*(s[:, None] for s in self.shapes))
+        low, high = (np.reshape(end, (-1, 1)) + extra for end in ends)
         return low, high
 
     def bulk(self) -> Array:
