@@ -18,6 +18,8 @@ Truth: TypeAlias = Array | np.bool_ | bool
 # Which rows to take: their indices, a mask, or a run of them.
 Selection: TypeAlias = Array | slice
 Path: TypeAlias = Literal["numpy", "compiled", "loop"]
+# Stands for an array that was not worked out, or need not be sent.
+EMPTY: Array = np.empty(0)
 State = TypeVar("State")
 
 _forced: list[Path] = []

@@ -66,8 +66,8 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
         own = hint.source if isinstance(hint, Carried) else hint
         known = own.params if isinstance(own, Coded) else None
         params = rule.start if known is None or known.shape != rule.start.shape else known
-        start = Coded(space, keeping.bound_rule(problem, rule), params)
-        return Parametric(start), np.reshape(start.params, (1, -1))
+        coded = Coded(space, keeping.bound_rule(problem, rule), params)
+        return Parametric(coded), np.reshape(params, (1, -1))
     if isinstance(rule, Linear) and problem.observed:
         if previous is not None:
             return previous.objective.form, previous.found.params

@@ -66,13 +66,11 @@ class Tabulation:
     def of(cls, objective: Objective, params: Array, curve: Curve) -> "Tabulation":
         baseline, worst = np.exp(objective.plan.prior.logp), objective.survey(params).rows.weights
         shared = objective.form, objective.operators[1], params
-        mass: Array = sum(
-            objective.workers.over(
-                objective.plan,
-                passes.masses,
-                *shared,
-                each=lambda rows: (baseline[rows], worst[rows]),
-            )
+        mass = objective.workers.total(
+            objective.plan,
+            passes.masses,
+            *shared,
+            each=lambda rows: (baseline[rows], worst[rows]),
         )
         return cls(curve, params.reshape(*curve.cells.shape, -1), mass.reshape(curve.cells.shape))
 

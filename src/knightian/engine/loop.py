@@ -101,8 +101,9 @@ def best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = No
 
 def refuges(space: Space) -> Iterable[Policy]:
     """Constant decisions that may be safe: doing nothing, the ends, and one asset at a time."""
-    points = space.options(_FEW_OPTIONS)
-    if points is None:
+    if (options := space.options(_FEW_OPTIONS)) is not None:
+        points = list(options)
+    else:
         ends = np.array([space.low, space.high])
         points = [
             np.zeros(space.size),
@@ -135,7 +136,7 @@ def _at_edge(job: Job, policy: Policy, safe: Policy) -> Policy | None:
     """The last safe rule on the way from a safe `Rule` to a ruinous one, by bisection."""
     if not isinstance(policy, Coded) or not isinstance(safe, Coded) or safe.params is None:
         return None
-    if job.hazards.spare(policy):
+    if policy.params is None or job.hazards.spare(policy):
         return None
     good, bad = safe.params, policy.params
     for _ in range(_BISECTIONS):

@@ -29,7 +29,9 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     if isinstance(policy, Constant | Coded) and objective.scenarios < (
         3e5 if objective.proof.jumps else 5e3
     ):
-        x = policy.action if isinstance(policy, Constant) else np.ravel(policy.params)
+        given = policy.action if isinstance(policy, Constant) else policy.params
+        assert given is not None  # A fit's function always has parameters.
+        x = given.ravel()
         if len(x) != space.size:
             return best
         return _one_cell(job, best, objective.form, _window(objective, x), x, free)

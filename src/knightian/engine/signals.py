@@ -44,9 +44,9 @@ def continuous(job: Job) -> list[Signal]:
 def _scenarios(block: Block, names: Sequence[str], prior: Array) -> tuple[Columns, Array]:
     """These columns at the block's distinct points, with their baseline weights."""
     shape = np.broadcast_shapes(*(block.columns[name].shape[:2] for name in names))
-    live: Array = np.broadcast_to(block.points.logp > -np.inf, block.shape)
     axes = tuple(i for i in (0, 1) if shape[i] == 1)
-    weights, live = (prior[:, None] * np.exp(block.points.logp)).sum(axes), live.any(axes)
+    weights = (prior[:, None] * np.exp(block.points.logp)).sum(axes)
+    live = np.broadcast_to(block.points.logp > -np.inf, block.shape).any(axes)
     keep = slice(None) if live.all() else np.ravel(live)
     columns = {
         k: np.broadcast_to(block.columns[k], shape + block.columns[k].shape[2:]) for k in names

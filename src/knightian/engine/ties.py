@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import Operator, Rows
 from knightian.integration.plan import Block
 from knightian.model.signals import Axis, Cells
@@ -143,11 +143,11 @@ class Ties:
             self.operators,
             self.layout.table,
             other,
-            self.rows._replace(weights=None),
+            self.rows._replace(weights=EMPTY),
             self.layout.probes[1:3].ravel() if self.coupled else None,
             each=lambda rows: (objective.plan.prior.logp[rows], weights[rows]),
         )
-        return sum(own for own, _ in parts), np.concatenate([own for _, own in parts])
+        return np.sum([own for own, _ in parts], 0), np.concatenate([own for _, own in parts])
 
     def model(self) -> tuple[Array, Array, Array]:
         """V's slope in each threshold, how fast that falls with the worst case held fixed, and

@@ -28,7 +28,7 @@ class _HeldOut(Policy):
     policies: list[Policy]
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
-        chosen: Array = 0.0
+        chosen = np.zeros(())
         for fold, policy in enumerate(self.policies):
             chosen = np.where(
                 columns[_FOLD][..., None] == fold, policy.actions(columns, depth), chosen

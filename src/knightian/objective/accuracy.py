@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import Composition, Doubt, Operator, Rows, normalise
 from knightian.integration import tails
 from knightian.integration.plan import Block, Plan, raise_ruin
@@ -114,7 +114,7 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     return found
 
 
-def _lattice(points: Points, influence: Array) -> Array:
+def _lattice(points: Points, influence: Array) -> Numbers:
     """Even points can put the same number into a region in every replicate, and all be one short.
     So a mixture's variance is at least that of its most influential point."""
     return np.abs(influence).max(-1) ** 2 if points.proposals else 0.0
@@ -203,7 +203,7 @@ class _Assessor:
         inner = factor * np.sqrt(self.weights**2 @ self.found.variance)
         if replicate is not None:
             spread = variance(np.bincount(replicate, self.influence), -1)
-            outer = factor * np.sqrt(spread + _lattice(self.plan.prior, self.influence))
+            outer = factor * float(np.sqrt(spread + _lattice(self.plan.prior, self.influence)))
         if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
             lowest = [risks[replicate == i].min() for i in range(REPLICATES)]
@@ -241,7 +241,7 @@ class _Assessor:
         finer = self.outer.on(plan.nested(_FINER)).rows(risks, plan.prior.logp)
         return abs(float(finer.value[0]) - self.value)
 
-    def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
+    def _prior_tail(self, index: Array | None = None) -> tuple[Tail, Array]:
         weights, plan = self.weights, self.plan
         if plan.recipe.estimates:
             weights = (
@@ -254,7 +254,7 @@ class _Assessor:
         return examine("prior", own, self.outer.kernel.reaches_worst, u[None]), own[2][0]
 
     def _likelihood_tail(self) -> Tail:
-        heaviest = self.plan.block_of(self.weights.argmax())
+        heaviest = self.plan.block_of(int(self.weights.argmax()))
         tail: Tail = self._over(_inner_tail, self._shown[1], [heaviest])[0]
         return tail
 
@@ -267,7 +267,7 @@ class _Assessor:
             tail = self._likelihood_tail()
             for blocks in zip(*filter(None, self._over(_by_draw, self.inner)), strict=True):
                 width = max(len(sums) for sums, _ in blocks)
-                total = sum(np.pad(sums, (0, width - len(sums))) for sums, _ in blocks)
+                total = reduce(np.add, (np.pad(own, (0, width - len(own))) for own, _ in blocks))
                 sources.append((tail, variance(total, blocks[0][1])))
         error = np.sqrt(sum(critical(tail.effective - 1) ** 2 * spread for tail, spread in sources))
         known = all(

@@ -135,7 +135,7 @@ class Lottery(Form):
         self.space = Space({"chances": Simplex(len(options))})
 
     def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
-        total: Array = 0.0
+        total = np.zeros(())
         for chance, option in zip(np.moveaxis(inputs, -1, 0), self.options, strict=True):
             if chance.any():
                 total = total + np.where(
@@ -229,21 +229,22 @@ class Parametric(Form):
 
     def __init__(self, start: Coded) -> None:
         super().__init__()
-        self.start = start
-        self.space = _unbounded(np.size(start.params))
+        assert start.params is not None
+        self.start, self.shape = start, start.params.shape
+        self.space = _unbounded(start.params.size)
 
     def utility(self, payoff: Payoff, inputs: Array, columns: Mapping[str, Array]) -> Array:
         rule = self.start
         arguments = {name: columns[name][None] for name in rule.function.names if name != "params"}
-        arguments["params"] = inputs.reshape(inputs.shape[:3] + np.shape(rule.params))
+        arguments["params"] = inputs.reshape(inputs.shape[:3] + self.shape)
         actions = rule.raw(arguments, 3)
         if np.isfinite(actions).all():
             return payoff(rule.space.repair(actions), columns)
         # Parameters far from the start can overflow the user's formula. They are merely bad ones.
         actions = rule.space.repair(actions)
-        defined = np.isfinite(actions).all(-1)
+        defined = np.asarray(np.isfinite(actions).all(-1))
         u = payoff(np.where(defined[..., None], actions, rule.space.centre), columns)
         return np.where(defined, u, -np.inf)
 
     def policy(self, params: Array) -> Policy:
-        return replace(self.start, params=params.reshape(np.shape(self.start.params)))
+        return replace(self.start, params=params.reshape(self.shape))

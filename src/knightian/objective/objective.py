@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import Composition, Curvature, Doubt, Nested, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
@@ -196,12 +196,12 @@ class Objective:
     def _tilt(self, found: Array) -> tuple[Rows, Array]:
         rows = self.operators[0].rows(found[0], self.plan.prior.logp)
         if len(found) == 1:
-            return rows, None
+            return rows, EMPTY
         return rows, np.array(
             [np.vecdot(rows.weights, rows.weights), np.vecdot(rows.weights, found[1])]
         )
 
-    def _judge(self, candidates: Array, rows: Rows, crowding: Array | None) -> Array:
+    def _judge(self, candidates: Array, rows: Rows, crowding: Array) -> Array:
         values = np.array(rows.value[..., 0], ndmin=1)
         if np.isnan(values).any():
             first = candidates[np.isnan(values).argmax()]
@@ -209,7 +209,7 @@ class Objective:
                 raise self.fault(first)
             self.undefined.append(first)
             values[np.isnan(values)] = -np.inf
-        if crowding is not None and self._crowding is not None:
+        if crowding.size and self._crowding is not None:
             values[(crowding > self._crowding[:, None]).any(0)] = -np.inf
         self.offer(values.max(), candidates[values.argmax()])
         return values
@@ -259,7 +259,7 @@ class Objective:
             self.operators[1],
             params,
             each=lambda rows: (np.exp(logp[rows] - logp.max()),),
-            only=[self.plan.block_of(logp.argmax())],
+            only=[self.plan.block_of(int(logp.argmax()))],
         )
         scale = inner + float(size_of(survey.risks, logp, survey.rows))
         return scale if 0 < scale < np.inf else 0.0
@@ -285,35 +285,35 @@ class Objective:
 
         per_block = samples and max(samples // self.plan.count, 64)
         parts = self._over(passes.derivatives, *shared, per_block, apart, each=each)
-        total = Partial(*map(sum, zip(*(own[:-1] for own in parts), strict=True)))
+        total = Partial._make([*map(sum, zip(*(own[:-1] for own in parts), strict=True)), None])
         across = total.across
         if apart and isinstance(kernel, Composition):
             slopes = stacked([own.slopes for own in parts])
             across = across + kernel.gram(survey.risks, logp, self.floor, slopes, np.ones(1))
-        if outer is not None and np.ndim(total.vectors) == 2 and params.size <= passes.MOST_COUPLED:
+        vectors, coupled = np.asarray(total.vectors), params.size <= passes.MOST_COUPLED
+        if outer is not None and vectors.ndim == 2 and coupled:
             factors = np.array([c[0] for c, _ in outer.corrections])
-            across = across - (total.vectors.T * factors) @ total.vectors
+            across = across - (vectors.T * factors) @ vectors
         zero = np.zeros((len(params), size, size))
         return Model(
             total.slope,
             total.mass,
             total.bend + zero,
             total.within + zero,
-            across if np.ndim(across) else None,
+            across if isinstance(across, np.ndarray) and across.ndim else None,
         )
 
     def changes(self, params: Array, candidates: Array) -> Array:
         """What each candidate adds in each cell, against the worst case of `params`."""
         weights = self.survey(params).rows.weights
-        found: Array = sum(
-            self._over(
-                passes.changes,
-                self.form,
-                self.operators[1],
-                params,
-                candidates,
-                each=lambda rows: (weights[rows],),
-            )
+        found = self.workers.total(
+            self.plan,
+            passes.changes,
+            self.form,
+            self.operators[1],
+            params,
+            candidates,
+            each=lambda rows: (weights[rows],),
         )
         if np.isnan(found).any() and self.space.integer.all():
             raise self.fault(candidates[np.isnan(found).any(-1).argmax()])
@@ -328,17 +328,16 @@ class Objective:
         if count == 1 or (count <= 16 and self.cost * count < 1e5) or self.nested:
             alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
             return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
-        outer, logp = self.survey(params).rows._replace(weights=None), self.plan.prior.logp
-        found: Array = sum(
-            self._over(
-                passes.gains,
-                self.form,
-                self.operators,
-                params,
-                candidates,
-                outer,
-                each=lambda rows: (logp[rows],),
-            )
+        outer, logp = self.survey(params).rows._replace(weights=EMPTY), self.plan.prior.logp
+        found = self.workers.total(
+            self.plan,
+            passes.gains,
+            self.form,
+            self.operators,
+            params,
+            candidates,
+            outer,
+            each=lambda rows: (logp[rows],),
         )
         return found
 

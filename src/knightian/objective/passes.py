@@ -7,7 +7,7 @@ from uuid import UUID
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import Composition, Curvature, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block
@@ -48,11 +48,11 @@ class Partial(NamedTuple):
 
     slope: Array
     mass: Array
-    bend: Array = 0.0
-    within: Array = 0.0
-    across: Array = 0.0
-    vectors: Array = 0.0
-    slopes: Array = None
+    bend: Numbers = 0.0
+    within: Numbers = 0.0
+    across: Numbers = 0.0
+    vectors: Numbers = 0.0
+    slopes: Array | None = None
 
 
 def _utility(
@@ -242,7 +242,8 @@ def derivatives(
         return found._replace(
             within=design.squares(outer.diagonal[:, None], slope), vectors=np.array(vectors)
         )
-    across, inner = 0.0, Curvature(0.0)
+    across: Numbers = 0.0
+    inner = Curvature(EMPTY)
     if coupled and isinstance(operator.kernel, Composition):
         slopes = design.jacobian(slope, block.shape)
         across = operator.kernel.gram(u, block.points.logp, operator.floor, slopes, prior)
@@ -270,6 +271,7 @@ def _bend(
     samples: int,
 ) -> Array:
     """The utility's own curvature. It only guides the step, so a sample of scenarios will do."""
+    assert steps.wide is not None
     wide, inputs = design.steps(steps.wide), narrow.inputs
     if type(design) is Design and len(narrow.free) > 2 and narrow.centre.size > samples:
         chosen, counts = np.unique(resample(weights.ravel(), samples), return_counts=True)
@@ -359,7 +361,12 @@ def charged(block: Block, form: Form, operator: Operator, params: Array, doubt: 
 
 
 def charge(
-    doubt: Doubt, operator: Operator, u: Array, weights: Array, logp: Array, other: Array = None
+    doubt: Doubt,
+    operator: Operator,
+    u: Array,
+    weights: Array,
+    logp: Array,
+    other: Array | None = None,
 ) -> Array:
     """The mean of u, or of some `other` values, under the `weights` that the operator gives u, plus
     the doubt's true penalty for them."""

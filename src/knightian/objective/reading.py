@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,16 +160,17 @@ class _Reader:
         output = continued(output, rewriter, level=True)
         # T passes a constant through, and without it the rest keeps its digits.
         offset = rewriter.terms(output).get(ONE, ZERO) if moves(output) else ZERO
-        offset = offset if offset.value is not None and np.isfinite(offset.value) else ZERO
+        amount = np.nan if offset.value is None else float(offset.value)
+        offset, amount = (offset, amount) if np.isfinite(amount) else (ZERO, 0.0)
         utility = Utility(rewriter.node(subtract(output, offset)), self.space.size)
         if UNFOLLOWED in utility.steps:
             return Reading(UNKNOWN)
-        shared = self.space, self.choices, utility, float(offset.value)
+        shared = self.space, self.choices, utility, amount
         if not self.workers.over(self.plan, _agrees, *shared, only=[0])[0]:
             return Reading(UNKNOWN)
         kinks = bool(utility.kinks) or not utility.differentiable
         proof = Proof(bool(shape.concave), bool(shape.convex), kinks, utility.jumps)
-        return Reading(proof, utility if moves(output) else None, float(offset.value))
+        return Reading(proof, utility if moves(output) else None, amount)
 
     def _is_differentiable(self, output: Node) -> bool:
         return Utility(output, self.space.size).differentiable
@@ -385,4 +386,4 @@ def _agrees(
 def _terms_size(tape: Tape) -> Array:
     """The sum of the sizes of the utility's terms."""
     nodes = ordered([tape.utility.output], lambda node: moves(node) and node.op in (ADD, SUBTRACT))
-    return sum(np.nan_to_num(np.abs(1.0 * tape.values[node]), posinf=0) for node in nodes)
+    return reduce(np.add, (np.nan_to_num(np.abs(1.0 * tape.values[n]), posinf=0) for n in nodes))

@@ -70,7 +70,7 @@ def has_no_mean(losses: Array) -> bool:
     return bool(hill > 1 - 2.5 / np.sqrt(size) and pareto_k(losses, size) > 0.5)
 
 
-def examine(layer: str, draws: Sequence[Array], atom: bool, u: Array = None) -> Tail:
+def examine(layer: str, draws: Sequence[Array], atom: bool, u: Array | None = None) -> Tail:
     """Judge rows of draws by their worst-case weights, baseline weights and influence. `u` holds
     their utilities, whose bulk a doubt such as CVaR hides from the influence."""
     weights, baseline, influence = draws

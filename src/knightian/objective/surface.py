@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import TRUST, Composition, Doubt, Nesting, normalise
 from knightian.integration.plan import Block
 from knightian.memo import Slot
@@ -67,7 +67,7 @@ class Point:
 
     x: Array
     value: float
-    slope: Array = None
+    slope: Array = EMPTY
     model: Callable[[], Model] = None  # type: ignore[assignment]
     rounded: bool = False
     ceiling: float = np.inf
@@ -145,7 +145,7 @@ class Surface:
 class _Swept(Point):
     """`importance` is each row's weight, to guide the next pass's sample."""
 
-    importance: Array = None
+    importance: Array = EMPTY
 
 
 class _Layout(NamedTuple):
@@ -299,14 +299,16 @@ class ActionSurface(Surface):
         )
         height = np.inf
         if ceiling:
-            height = passes.charge(doubts[0], outer, risks, weights, logp, joined("ceilings"))
+            height = float(
+                passes.charge(doubts[0], outer, risks, weights, logp, joined("ceilings"))
+            )
         return _Swept(
             x,
             value,
             slope,
             model,
             rounded,
-            float(height),
+            height,
             (*trail, (x[None], widths))[-_TRAIL:] if widths else (),
             np.abs(weights),
         )
@@ -341,7 +343,7 @@ class ActionSurface(Surface):
         parts: Sequence[tuple[int, Summary]],
         prior: Array,
         centres: Array,
-        among: Array,
+        among: Array | None,
     ) -> tuple[Array, Array]:
         """The utility's own curvature and that of the rows' tilts."""
         samples = [(first, own) for first, summary in parts for own in summary.samples]

@@ -6,12 +6,12 @@ needed. Scenarios that weigh heavily in that curvature are always in the sample.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import Composition, Doubt, Operator, Rows
 from knightian.objective.passes import GOLDEN, charge, tilt
 from knightian.trace.derivatives import Tape, Widths
@@ -76,13 +76,13 @@ class Summary(NamedTuple):
 
     risks: Array
     least_xi: Array
-    slopes: Array = None
-    diagonal: Array = None
-    centres: Array = None
+    slopes: Array = EMPTY
+    diagonal: Array | None = None
+    centres: Array = EMPTY
     corrections: tuple[tuple[Array, Array], ...] = ()
     samples: tuple[Sample, ...] = ()
-    ceilings: Array = None
-    gram: Array = 0.0
+    ceilings: Array = EMPTY
+    gram: Numbers = 0.0
 
 
 def tile_size(utility: Utility, leaves: Sequence[Array], axis: int) -> int:
@@ -147,7 +147,8 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
     def total(method: Callable[[Tape, Array], Array], weights: Array) -> Array:
         if len(tapes) == 1:
             return method(tapes[0], weights)
-        return sum(mapper(lambda i: method(tapes[i], weights[:, places[i]]), range(len(tapes))))
+        each = mapper(lambda i: method(tapes[i], weights[:, places[i]]), range(len(tapes)))
+        return reduce(np.add, each)
 
     if utility.aligned_kinks and request.samples < EVERY and request.bends:
         slopes, diagonal = total(Tape.slopes_and_diagonal, rows.weights)
@@ -155,7 +156,7 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         slopes, diagonal = total(Tape.slopes, rows.weights), None
     curvature, centres, corrections = None, slopes, ()
     samples: tuple[Sample, ...] = ()
-    gram = 0.0
+    gram: Numbers = 0.0
     if request.bends:
         if isinstance(operator.kernel, Composition):
             each = _each_slope(tapes, places, count, utility.size)
@@ -170,7 +171,7 @@ def sweep(strip: Strip, request: Request, importance: Array, mapper: Mapper = ma
         samples = tuple(
             _sample(strip.rows.start, tile, chance, rows, curvature) for tile in strip.tiles
         )
-    ceilings = None
+    ceilings = EMPTY
     if request.doubt is not None:
         ceilings = charge(request.doubt, operator, u, rows.weights, strip.logp) + total(
             Tape.slack, rows.weights
@@ -210,8 +211,8 @@ def _scores(tapes: Sequence[Tape], rows: Rows, curvature: Array | None) -> Array
     for own in zip(*(tape.sharpness() for tape in tapes), strict=True):
         sharp.append(rows.weights * (own[0] if len(own) == 1 else np.concatenate(own, 1)))
     scores = rows.weights
-    for own in sharp:
-        scores = scores + own * (1 / (own.sum(-1, keepdims=True) + 1e-300))
+    for each in sharp:
+        scores = scores + each * (1 / (each.sum(-1, keepdims=True) + 1e-300))
     return scores
 
 

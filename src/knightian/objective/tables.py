@@ -27,9 +27,7 @@ def rises(objective: Objective, x: Array, levels: Array, samples: float = np.inf
     utility, plan = objective.reading().utility, objective.plan
     weights, share = objective.survey(x).rows.weights, samples / objective.scenarios
     shared = objective.form, objective.operators[1], utility, x, levels, share
-    found: Array = sum(
-        objective.workers.over(plan, _rises, *shared, each=lambda rows: (weights[rows],))
-    )
+    found = objective.workers.total(plan, _rises, *shared, each=lambda rows: (weights[rows],))
     return np.where(np.isnan(found), -np.inf, found)
 
 

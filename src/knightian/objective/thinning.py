@@ -107,7 +107,10 @@ def _part(block: Block, step: int, rows: Array) -> Block:
     ).astype(int)
 
     def take(array: Array) -> Array:
-        return array[np.ix_(rows if len(array) > 1 else [0], places if array.shape[1] > 1 else [0])]
+        first = np.zeros(1, int)
+        return array[
+            np.ix_(rows if len(array) > 1 else first, places if array.shape[1] > 1 else first)
+        ]
 
     columns = {name: take(block.columns[name]) for name in block.recipe.problem.payoff.names}
     columns |= {name: take(block.columns[name]) for name in block.recipe.problem.observed}

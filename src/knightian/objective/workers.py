@@ -8,10 +8,12 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, TypeVar
 
-from knightian.backend import arithmetic, limit_new_blas, shared_settings
+import numpy as np
+
+from knightian.backend import Array, arithmetic, limit_new_blas, shared_settings
 from knightian.integration.plan import Block, Plan
 from knightian.memo import Slot
 from knightian.objective import cluster
@@ -180,6 +182,16 @@ class Workers:
     def _send(self, value: Any) -> Any:
         """A task and not scattered data, so that it outlives the worker that holds it."""
         return self.client.submit(_same, value, key=f"knightian-{uuid.uuid4().hex}")
+
+    def total(
+        self,
+        plan: Plan,
+        function: Callable[..., Array],
+        *shared: Any,
+        each: Callable[[slice], tuple[Any, ...]],
+    ) -> Array:
+        """The sum of what `over` gives."""
+        return reduce(np.add, self.over(plan, function, *shared, each=each))
 
     def over(
         self,

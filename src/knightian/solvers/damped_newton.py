@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.model.space import Space
 from knightian.objective.objective import Model
 from knightian.objective.surface import Point, Rounding, Surface
@@ -65,7 +65,7 @@ class Stage:
     steps: int = 0
     stalled: bool = False
     value: float | None = None
-    onward: Array = np.inf
+    onward: Numbers = np.inf
 
     @property
     def noise(self) -> float:
@@ -91,7 +91,7 @@ class Step:
     promised: float
 
 
-def newton_step(surface: Surface, stage: Stage, slope: Array = None) -> Step:
+def newton_step(surface: Surface, stage: Stage, slope: Array | None = None) -> Step:
     """With the stage's curvature, and its slope unless another is given."""
     model, x = stage.point.model(), stage.point.x
     model = model if surface.concave else concave_model(model, reflect=True)

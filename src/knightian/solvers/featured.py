@@ -174,7 +174,7 @@ def _changes_of_option(
     rate = design.spread(1.0 * (np.arange(x.size) == j)[None])[..., column]
     where = next(own for own in form.relaxed.slices.values() if column < own.stop)
     rivals = [inputs[..., k] for k in range(where.start, where.stop) if k != column]
-    lead = inputs[..., column] - np.max(rivals or [-np.inf], 0)
+    lead = inputs[..., column] - (np.max(rivals, 0) if rivals else -np.inf)
     other = inputs.copy()
     other[..., column] = np.where(lead > 0, -np.inf, np.inf)
     rise = form.utility(block.recipe.problem.payoff, other[None], block.columns)[0] - u

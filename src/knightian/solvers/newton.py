@@ -38,7 +38,11 @@ def check_bounded(objective: Objective, x: Array) -> None:
 
 
 def climb(
-    objective: Objective, x: Array, precision: float, reach: Array = None, most: int | None = None
+    objective: Objective,
+    x: Array,
+    precision: float,
+    reach: Array | None = None,
+    most: int | None = None,
 ) -> Array:
     """A local maximum over the continuous coordinates, to `precision` times the utility's scale.
 
@@ -78,7 +82,7 @@ class _Ascent:
     """Each coordinate of each cell has a trust region `box`, the `stride` that it last took, and
     the `length` over which the utility curves by its own scale, `unit`."""
 
-    def __init__(self, objective: Objective, x: Array, reach: Array) -> None:
+    def __init__(self, objective: Objective, x: Array, reach: Array | None) -> None:
         space = objective.space
         self.objective, self.x, self.value = objective, x, objective.value(x)
         self.kinks, self.small = objective.proof.kinks, objective.scenarios < 1e5

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.errors import InputError
 from knightian.model.slabs import Slab
 from knightian.model.space import Space
@@ -52,7 +52,7 @@ class Top(NamedTuple):
     """A regime's rough top. One that is ruled out has only its value, of −∞."""
 
     value: float = -np.inf
-    params: Array = None
+    params: Array = EMPTY
     surface: Surface | None = None
 
 
@@ -74,12 +74,12 @@ class Regimes:
         # Whether every regime so far was concave. Once one is not, no more are solved.
         self.concave = True
 
-    def _value(self, pattern: Pattern, near: Array = None) -> float:
+    def _value(self, pattern: Pattern, near: Array | None = None) -> float:
         if pattern not in self.tops:
             self.tops[pattern] = self._top(pattern, near) if self.concave else Top()
         return self.tops[pattern].value
 
-    def _top(self, pattern: Pattern, near: Array) -> Top:
+    def _top(self, pattern: Pattern, near: Array | None) -> Top:
         ends = np.array([own[i] for own, i in zip(self.stretches, pattern, strict=True)])
         try:
             space = self._between(ends)

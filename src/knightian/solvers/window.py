@@ -86,7 +86,7 @@ class Window:
             points[:, j] = self.origin[j] + sizes * rng.choice(self._sides(j), count)
         return points
 
-    def _sides(self, moving: Array) -> list[int]:
+    def _sides(self, moving: Array | np.intp) -> list[int]:
         ends = (1, self.space.high), (-1, self.space.low)
         return [side for side, end in ends if (end != self.origin)[moving].any()]
 
