@@ -1,7 +1,7 @@
 """V with its corners rounded, with the exact derivatives that a traced utility gives it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ class Point:
 
     x: Array
     value: float
-    slope: Array = EMPTY
+    slope: Array = field(default_factory=lambda: EMPTY)
     model: Callable[[], Model] = None  # type: ignore[assignment]
     rounded: bool = False
     ceiling: float = np.inf
@@ -145,7 +145,7 @@ class Surface:
 class _Swept(Point):
     """`importance` is each row's weight, to guide the next pass's sample."""
 
-    importance: Array = EMPTY
+    importance: Array = field(default_factory=lambda: EMPTY)
 
 
 class _Layout(NamedTuple):
@@ -255,8 +255,8 @@ class ActionSurface(Surface):
         )
         parts, trail = self._sweep(request, importance), () if near is None else near.trail
 
-        def joined(field: str) -> Array:
-            arrays = [getattr(own, field) for _, own in parts]
+        def joined(name: str) -> Array:
+            arrays = [getattr(own, name) for _, own in parts]
             return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
         risks = joined("risks")
