@@ -11,7 +11,7 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import knightian as kn
-from knightian.objective.surface import ActionSurface
+from knightian.objective.surface import ActionSurface, Surface
 
 BOUNDS = [1e3, 1e9, np.inf]
 
@@ -383,3 +383,20 @@ def test_an_entropy_bonus_with_a_guard_leaves_no_share_at_zero(guard):
     net = np.array([[0.3, 0.28, 0.1, 0.05, -0.1]])
     problem = on(kn.Simplex(5), lambda a, r: r @ a - 0.03 * a @ np.log(a + guard), r=net)
     assert kn.solve(problem).decide()["a"] == approx(special.softmax(net[0] / 0.03), rel=1e-3)
+
+
+def test_every_rare_signal_gets_its_own_quantile_in_few_passes(monkeypatch):
+    calls, at = [], Surface.at
+    monkeypatch.setattr(Surface, "at", lambda *a, **k: calls.append(1) or at(*a, **k))
+    signal, demand = np.indices((25, 90)).reshape(2, -1)
+    chances = 0.3**signal * stats.poisson(20 + 1.5 * signal).pmf(demand)
+    problem = kn.Problem(
+        prior={"row": kn.Finite(np.arange(len(signal)), chances / chances.sum())},
+        likelihood={"z": lambda row: signal[row], "d": lambda row: demand[row]},
+        observed=["z"],
+        actions={"order": kn.Interval(0, 300)},
+        utility=lambda order, d: 5 * np.minimum(order, d) - 3 * order,
+    )
+    orders = kn.solve(problem).decide(z=np.arange(25))["order"]
+    assert orders == approx(stats.poisson(20 + 1.5 * np.arange(25)).ppf(0.4), abs=1e-3)
+    assert len(calls) < 120

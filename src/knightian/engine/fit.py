@@ -21,6 +21,9 @@ from knightian.solvers.found import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
 
+# One fit may move an unbounded action to this many times its size, and then the points follow.
+_FENCE = 1e3
+
 _FORM = Slot[None, Free]()
 
 
@@ -89,10 +92,10 @@ def fit_rule(
     form, start = _form(job, plan, previous, hint)
     objective = Objective(plan, form, job.doubts, job.workers)
     if near:
-        objective.trust_near(start)
+        objective = objective.trusted_near(start)
     if not plan.recipe.exact and isinstance(form, Free) and form.cells is None:
         # Points that stop short of the tails can make a bounded problem look unbounded.
-        objective.fence = 1e3 * max(np.abs(start).max(), form.space.width.max())
+        objective = objective.fenced(_FENCE * max(np.abs(start).max(), form.space.width.max()))
     progress = job.workers.progress
     progress.restart()
     try:

@@ -15,6 +15,7 @@ from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
 from knightian.memo import Slot
 from knightian.model.actions import Choice
+from knightian.model.space import Space
 from knightian.objective import passes
 from knightian.objective.designs import stacked
 from knightian.objective.differences import chunks
@@ -33,6 +34,9 @@ _REBUILDING, _OVERHEAD = 50, 3e5
 _NESTED_EFFORT = 1e6
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
+
+# A sample vouches for a worst case whose effective size is up to this many times smaller.
+_MOST_CROWDED = 12
 
 _SHAPES = Slot[None, list[tuple[int, int]]]()
 
@@ -101,6 +105,28 @@ class Objective:
         """The same points and form, with this doubt in both layers."""
         return Objective(self.plan, self.form, (doubt, doubt), self.workers)
 
+    @property
+    def acted(self) -> bool:
+        """Whether the actions move the points, so that each candidate needs its own."""
+        return bool(self.plan.recipe.problem.layers.acted)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the points are the problem itself, and do not just stand for it."""
+        return self.plan.recipe.exact
+
+    @property
+    def resolution(self) -> float:
+        """The share of the utility's scale below which V's features are the sample's alone."""
+        return self.plan.recipe.tolerance if "sample" in self.plan.recipe.methods else 0.0
+
+    def narrowed(self, space: Space) -> "Objective":
+        """The same search in a part of the actions."""
+        return self.reformed(Free(space, self.form.cells))._changed(undefined=self.undefined)
+
+    def fenced(self, fence: float) -> "Objective":
+        return self._changed(fence=fence)
+
     def reformed(self, form: Form) -> "Objective":
         other = self._changed(form=form, space=form.space, undefined=[])
         vars(other).pop("proof", None)
@@ -134,7 +160,7 @@ class Objective:
     def proof(self) -> Proof:
         """The utility's proved shape in the parameters. T keeps a concave one concave."""
         space = self.plan.recipe.problem.payoff.space
-        if self.plan.recipe.problem.layers.acted or isinstance(self.form, Parametric):
+        if self.acted or isinstance(self.form, Parametric):
             return UNKNOWN
         if self.form.linear:
             return AFFINE
@@ -175,12 +201,13 @@ class Objective:
         kind = type(self.form), self.floor, *map(id, self.doubts), bool(self.space.integer.any())
         self.workers.progress.offer(kind, value, params)
 
-    def trust_near(self, params: Array) -> None:
-        """Treat as out of bounds whatever has a worst case that far fewer of the points reach."""
-        self._crowding = 12 * self._tilt(self._risks(params[None], True))[1][:, 0]
+    def trusted_near(self, params: Array) -> "Objective":
+        """With whatever has a worst case that far fewer of the points reach out of bounds."""
+        crowding = self._tilt(self._risks(params[None], True))[1][:, 0]
+        return self._changed(_crowding=_MOST_CROWDED * crowding)
 
     def strayed(self, params: Array) -> bool:
-        """Whether these parameters are near the limit that `trust_near` set."""
+        """Whether these parameters are near the limit that `trusted_near` set."""
         if self._crowding is None:
             return False
         return bool((self.survey(params).crowding > self._crowding / 2).any())
@@ -322,7 +349,7 @@ class Objective:
     def gains(self, params: Array, candidates: Array) -> Array:
         """What V gains if one cell alone takes a candidate's action: exactly, if cells are few."""
         count, value = len(params), self.value(params)
-        acted = self.plan.recipe.problem.layers.acted
+        acted = self.acted
         if self.nested and self.cost * count > _NESTED_EFFORT and count > 1 and not acted:
             return self.changes(params, candidates)
         if count == 1 or (count <= 16 and self.cost * count < 1e5) or self.nested:

@@ -85,7 +85,7 @@ class Surface:
         # The share of the utility's spread to which these points stand for the problem.
         self.resolution = _EXACT if recipe.exact else recipe.tolerance
         self.pilot = Pilot(objective, self.utility)
-        # Each kink's width for one unit of rounding. The solver sets them once it has a start.
+        # Each kink's width for one unit of rounding. They are known once there is a start.
         self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))
         self._rounded: tuple[Rounding, Objective] | None = None
 
@@ -93,6 +93,11 @@ class Surface:
     def typical(self) -> Array:
         """An action of the right size."""
         return self.pilot.start()
+
+    def calibrate(self, typical: Array, unit: float) -> Array:
+        """Fit the kinks' widths to a `unit` of utility. Returns its rate along each coordinate."""
+        sensitivity, self.widths = self.pilot.scales(typical, unit)
+        return sensitivity
 
     def _widths(self, rounding: Rounding) -> Widths:
         return {

@@ -73,12 +73,12 @@ def first_stage(surface: Surface, x: Array, typical: Array, head_start: float = 
     """`typical` is an action of the right size. A `head_start` divides the first rounding."""
     pilot, middle = surface.pilot, x[len(x) // 2]
     unit = pilot.spread(typical) or pilot.spread(middle)
-    sensitivity, surface.widths = pilot.scales(typical, unit or 1.0)
+    sensitivity = surface.calibrate(typical, unit or 1.0)
     if unit <= _SURE * sensitivity @ np.abs(typical):
         # A sure utility goes by how much it changes over the action's own size.
         sizes = np.where(typical != 0, np.abs(typical), np.minimum(surface.space.width, 1))
         unit = float(sensitivity @ sizes) or 1.0
-        sensitivity, surface.widths = pilot.scales(typical, unit)
+        sensitivity = surface.calibrate(typical, unit)
     floor = _FIRST_ROUNDING * unit / head_start
     point = surface.at(x, Rounding(floor, floor))
     # A rounded kink lies below the true one, and may so reach into ruin.

@@ -117,13 +117,13 @@ def best_lottery(
 
 
 def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
-    if objective.plan.recipe.problem.layers.acted or objective.value(start) == -np.inf:
+    if objective.acted or objective.value(start) == -np.inf:
         if len(start) * np.log(len(options)) <= np.log(search.allowance(objective, 2e8, 64, 4096)):
             every = options[np.indices([len(options)] * len(start)).reshape(len(start), -1).T]
             values = objective.values(every)
             return Found(every[values.argmax()], lambda: float(values.max()))
         start = defined(objective, start)
-        if objective.plan.recipe.problem.layers.acted or objective.value(start) == -np.inf:
+        if objective.acted or objective.value(start) == -np.inf:
             rule = search.sweep(objective, start, options)
             more = search.sweep(objective, rule, options)
             return Found(more, stalled=search.improves(objective, more, rule))

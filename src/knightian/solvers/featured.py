@@ -74,7 +74,7 @@ def featured(
     exact = objective.reformed(form.at("exact"))
     # Of equals, the last has been fitted the most.
     best = candidates[::-1][int(exact.values(np.array(candidates[::-1])).argmax())]
-    if objective.proof.jumps or (actions.integer.any() and objective.plan.recipe.exact):
+    if objective.proof.jumps or (actions.integer.any() and objective.exact):
         best = _scan(exact, best, reach, scores)
     return Found(best)
 
@@ -84,7 +84,7 @@ def _lengths(objective: Objective, form: Featured, constant: Array) -> Array:
     only in the scenarios that it helps. A rule's actions differ by about that much."""
     space, plan = form.actions, objective.plan
     lengths, prior = space.width / 4, np.exp(plan.prior.logp)
-    if plan.recipe.problem.layers.acted:
+    if objective.acted:
         return lengths
     for j in np.flatnonzero(~space.scaled):
         moves = np.r_[0, _LADDER, -_LADDER][:, None] * (np.arange(space.size) == j)
@@ -122,7 +122,7 @@ def _scan(objective: Objective, x: Array, reach: Array, scores: Array) -> Array:
     count = search.allowance(objective, _EFFORT / x.size, 0, 2000) // 4
     if x.size > _MOST_SCANNED or count < 4:
         return x
-    fixed = not objective.plan.recipe.problem.layers.acted
+    fixed = not objective.acted
     for share in _WINDOWS:
         for j, length in enumerate(share * reach * np.abs(x).max() / reach.max()):
             moves = (

@@ -72,13 +72,13 @@ def _climb(objective: Objective, x: Array) -> Found:
 def _polish(objective: Objective, x: Array, reach: float) -> Found:
     """A local maximum of a utility that may be anything."""
     space, proof = objective.space, objective.proof
-    sloped = not objective.plan.recipe.problem.layers.acted and not space.integer.all()
+    sloped = not objective.acted and not space.integer.all()
     # A sample turns a jump into a sawtooth, along which slopes would crawl from tooth to tooth.
-    sawtooth = proof.jumps and x.size == 1 and search.resolution(objective) > 0
+    sawtooth = proof.jumps and x.size == 1 and objective.resolution > 0
     found = _climb(objective, x) if sloped and not sawtooth else Found(x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
-        finest = 1e-11 if objective.plan.recipe.exact else 1e-6
+        finest = 1e-11 if objective.exact else 1e-6
         polled, stalled = search.poll(objective, found.params, reach, finest)
         if sloped and sawtooth:
             polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
@@ -90,12 +90,11 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
     """A start that the user chose is climbed too, wherever the search itself has looked."""
-    space, undefined = objective.space, objective.undefined
+    space = objective.space
     chosen = isinstance(objective.form, Free) and (start != space.centre).any()
     if isinstance(objective.form, Free) and (space.implied[1] < space.high).any():
         # What a budget can pay for is the true size of the box.
-        objective = objective.reformed(Free(space.within(*space.implied), objective.form.cells))
-        objective.undefined = undefined
+        objective = objective.narrowed(space.within(*space.implied))
         start = start if chosen else np.broadcast_to(objective.space.centre, start.shape).copy()
     found = _sought(objective, start, warm)
     if warm or not chosen or objective.value(start) == -np.inf:
@@ -132,15 +131,14 @@ def _sought(objective: Objective, start: Array, warm: bool) -> Found:
 def _anywhere(objective: Objective, start: Array, warm: bool, scan: bool = True) -> Found:
     """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
-    space, cells = objective.space, objective.form.cells
+    space = objective.space
     window = Window(objective, start if warm else None, scan)
     seen = np.broadcast_to(window.best, start.shape).copy()
     found: Found | None = None
     for growth in _GROWTHS:
         if (narrow := window.narrowed(growth)) is None:
             break
-        inner = objective.reformed(Free(narrow, cells))
-        inner.undefined = objective.undefined
+        inner = objective.narrowed(narrow)
         inside = start if found is None else found.params
         inside = np.where(
             narrow.feasible(inside)[:, None] & (inside != space.centre).any(), inside, seen
@@ -188,9 +186,9 @@ def _outside(objective: Objective, x: Array, warm: bool) -> Array | None:
 
 def _scatter_size(objective: Objective, warm: bool) -> int:
     space, count = objective.space, objective.form.count
-    effort = _ACTED_EFFORT if objective.plan.recipe.problem.layers.acted else _EFFORT
+    effort = _ACTED_EFFORT if objective.acted else _EFFORT
     most = _MOST_ON_A_LINE if space.size == 1 else _MOST_SCATTER
-    if resolution := search.resolution(objective):
+    if resolution := objective.resolution:
         # A smooth peak is flat to within the sample's resolution over the square root of it.
         most = int(min(most, resolution ** (-min(space.size, 2) / 2)))
     least = _LEAST_SCATTER * (1 if count == 1 else 2)
@@ -232,7 +230,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
-    if objective.proof.jumps and objective.plan.recipe.exact:
+    if objective.proof.jumps and objective.exact:
         moved = along_switches(objective, found.params)
         if search.improves(objective, moved, found.params):
             better = _polish(objective, moved, reach)

@@ -94,7 +94,7 @@ def _branches(objective: Objective) -> list[Objective]:
         low, high = space.low.copy(), space.high.copy()
         low[fixed] = high[fixed] = choice
         found.append(objective.reformed(Free(space.within(low, high), None)))
-    return [] if objective.plan.recipe.problem.layers.acted else found
+    return [] if objective.acted else found
 
 
 def _best_branch(

@@ -44,15 +44,6 @@ def improves(objective: Objective, x: Array, old: Array) -> bool:
     return value - objective.value(old) > WORTHWHILE * objective.scale(x) + rounding(value)
 
 
-def _sampled(objective: Objective) -> bool:
-    return "sample" in objective.plan.recipe.methods
-
-
-def resolution(objective: Objective) -> float:
-    """The share of the utility's scale below which V's features are those of the sample alone."""
-    return objective.plan.recipe.tolerance if _sampled(objective) else 0.0
-
-
 def scattered(objective: Objective, count: int, around: Array | None = None) -> Array:
     """Actions spread through the space, with its corners and centre among them."""
     space = objective.space
@@ -95,7 +86,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     values = objective.values(points[:, None])
     spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
     first, first_values = points, values
-    if objective.proof.jumps and space.size <= 3 and len(points) > 700 and not _sampled(objective):
+    if objective.proof.jumps and space.size <= 3 and len(points) > 700 and not objective.resolution:
         # A staircase has a peak at every step, so the best region is searched ever more finely.
         for shrink in 8.0 ** (-np.arange(4) / space.size):
             best = points[np.argsort(-values)[: len(first) // 16]].repeat(8, 0)
@@ -197,7 +188,7 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) ->
             step > finest
         )
         idle = len(history) > _PATIENCE and history[-1] - history[-_PATIENCE] <= _LEAST_GAIN * unit
-        flat = np.abs(gains).max(0).sum() < resolution(objective) * unit
+        flat = np.abs(gains).max(0).sum() < objective.resolution * unit
         if idle or flat or not (coarse | (changed & space.integer.any())).any():
             return Polled(x, False)
     return Polled(x, bool(history[-1] - history[-_PATIENCE] > _STILL_GAINING * unit))

@@ -151,7 +151,7 @@ def _among(
     # At a corner of the doubts, one plane is far from V even beside its own plan.
     cornered = not all(d.trusting or (d.smooth and d.xi != 0) for d in objective.doubts)
     closable = cornered or len(column) - space.size <= _CLOSABLE
-    closable = closable and not search.resolution(objective)
+    closable = closable and not objective.resolution
     best, bound = cutting.outer_approximation(
         cut,
         [(value, table[alive]), *(own for own in earlier if np.isfinite(own[1]).all())],
