@@ -126,10 +126,17 @@ def test_a_square_root_is_ruin_below_zero():
     assert kn.solve(problem).decide()["a"] == approx(3)
 
 
-def test_a_pole_is_named():
+def test_beyond_a_pole_is_ruin():
+    net, a = np.random.default_rng(5).normal(0.03, 0.3, (30, 3)), cp.Variable(3)
+    best = cp.Problem(cp.Maximize(-cp.mean(cp.inv_pos(1 + net @ a))), [cp.abs(a) <= 3])
+    solution = kn.solve(on(kn.Interval(np.full(3, -3), 3), lambda a, r: -1 / (1 + a @ r), r=net))
+    assert solution.value == approx(best.solve(cp.CLARABEL), abs=1e-7)
+
+
+def test_a_pole_that_rises_is_named():
     net = np.random.default_rng(5).normal(0.03, 0.3, (30, 3))
     with pytest.raises(kn.ConvergenceError, match="pole"):
-        kn.solve(on(kn.Interval(np.full(3, -3), 3), lambda a, r: -1 / (1 + a @ r), r=net))
+        kn.solve(on(kn.Interval(np.full(3, -3), 3), lambda a, r: 1 / abs(1 + a @ r), r=net))
 
 
 def freight(seed):
