@@ -48,8 +48,9 @@ _FITTING = 30
 _SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
 # Those peaks are found only well enough to tell them apart.
 _PEAK_ONLY = Precision(_SAME_PEAK / 4, 1e-6, True, True)
-# A peak is a pole if it is this many times the value at both these shares away from it.
-_POLE, _BESIDE = 1e3, (1e-10, 1e-7)
+# A peak levels off toward its top, and a pole does not: from each of these shares away from it to
+# the next nearer, and then to the best point, it still grows this many times.
+_POLE, _BESIDE = 3, (1e-9, 1e-7, 1e-5)
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -244,11 +245,11 @@ def _check_pole(objective: Objective, best: Array) -> None:
     if objective.proof.jumps or not (value := objective.value(best)) > 0:
         return
     beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
-    if (value > _POLE * np.abs(objective.values(beside))).all():
+    sizes = np.r_[value, np.abs(objective.values(beside))]
+    if (sizes[:-1] > _POLE * sizes[1:]).all():
         raise ConvergenceError(
             "The value is unbounded, because the utility has a pole among the actions, as "
-            "-1/wealth has where wealth crosses 0. Return -np.inf beyond ruin, or narrow the "
-            "bounds."
+            "1/x² has at 0. Narrow the bounds, or return -np.inf where the formula does not hold."
         )
 
 
