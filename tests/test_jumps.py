@@ -133,8 +133,9 @@ def test_beyond_a_pole_is_ruin():
     assert solution.value == approx(best.solve(cp.CLARABEL), abs=1e-7)
 
 
-def test_a_pole_that_rises_is_named():
-    net = np.random.default_rng(5).normal(0.03, 0.3, (30, 3))
+@pytest.mark.parametrize("seed", [4, 5, 7])
+def test_a_pole_that_rises_is_named(seed):
+    net = np.random.default_rng(seed).normal(0.03, 0.3, (30, 3))
     with pytest.raises(kn.ConvergenceError, match="pole"):
         kn.solve(on(kn.Interval(np.full(3, -3), 3), lambda a, r: 1 / abs(1 + a @ r), r=net))
 

@@ -48,9 +48,10 @@ _FITTING = 30
 _SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
 # Those peaks are found only well enough to tell them apart.
 _PEAK_ONLY = Precision(_SAME_PEAK / 4, 1e-6, True, True)
-# A peak levels off toward its top, and a pole does not: from each of these shares away from it to
-# the next nearer, and then to the best point, it still grows this many times.
-_POLE, _BESIDE = 3, (1e-9, 1e-7, 1e-5)
+# A pole grows this many times from each of these shares away from it to the next nearer. So may a
+# narrow peak, but that is level, and nowhere higher, at these shares from its top.
+_POLE, _BESIDE = 3, (1e-7, 1e-5, 1e-3)
+_AT_TOP, _LEVEL = np.geomspace(1e-12, 1e-7, 11), 1.1
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -241,12 +242,18 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
 
 
 def _check_pole(objective: Objective, best: Array) -> None:
-    """A search that climbs a pole stops only at rounding error, with a value that means nothing."""
+    """A search that climbs a pole stops somewhere near it, with a value that means nothing."""
     if objective.proof.jumps or not (value := objective.value(best)) > 0:
         return
-    beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
-    sizes = np.r_[value, np.abs(objective.values(beside))]
-    if (sizes[:-1] > _POLE * sizes[1:]).all():
+
+    def beside(shares: Array) -> Array:
+        return objective.values(objective.space.repair(best * (1 - shares)[:, None, None]))
+
+    sizes = np.r_[value, np.abs(beside(np.array(_BESIDE)))]
+    if not (sizes[:-1] > _POLE * sizes[1:]).all():
+        return
+    near = beside(np.r_[_AT_TOP, -_AT_TOP])
+    if near.max() > _LEVEL * value or near[0] < value / _LEVEL:
         raise ConvergenceError(
             "The value is unbounded, because the utility has a pole among the actions, as "
             "1/x² has at 0. Narrow the bounds, or return -np.inf where the formula does not hold."
