@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from knightian import storage
 from knightian.backend import Array, arithmetic
 from knightian.cli import sequential, terminal
 from knightian.cli.files import check_paths, run_problem
@@ -16,12 +17,12 @@ from knightian.model.finite import as_array
 from knightian.model.functions import Columns
 from knightian.model.policies import Additive, Carried, Lookup, Policy
 from knightian.model.rules import Rule
+from knightian.model.sheltered import Sheltered
 from knightian.model.signals import Signal
 from knightian.readers.export import csv_text, write_text
 from knightian.readers.observations import observations
 from knightian.readers.sources import load
 from knightian.readers.table import Table
-from knightian.report import storage
 from knightian.results.decisions import scalars
 from knightian.sequential.solution import SequentialSolution
 
@@ -39,7 +40,7 @@ def run(options: Namespace) -> None:
         if isinstance(solution, SequentialSolution):
             space, (columns, actions) = solution.space, sequential.decider(solution, table)
         else:
-            known, labels = _known(solution.policy), solution.deferred["labels"]()
+            known, labels = _known(solution.policy), solution.details.labels
             columns = observations(table, solution.observed, known, labels)
             space = solution.policy.space
             actions = partial(solution.policy.actions, depth=1, strict=True)
@@ -71,7 +72,7 @@ def _rule(path: str | None) -> Rule | None:
 
 def _known(policy: Policy) -> dict[tuple[str, int], Array]:
     """The values that the rule has seen of each signal. A continuous one lists none."""
-    if isinstance(policy, Carried):
+    if isinstance(policy, Carried | Sheltered):
         return _known(policy.source)
     signals: tuple[Signal, ...] = ()
     if isinstance(policy, Lookup):

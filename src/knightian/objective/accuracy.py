@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import Composition, Doubt, Operator, Rows, normalise
 from knightian.integration import tails
 from knightian.integration.plan import Block, Plan, raise_ruin
@@ -114,7 +114,7 @@ def _measure(block: Block, form: Form, operator: Operator) -> _Rows:
     return found
 
 
-def _lattice(points: Points, influence: Array) -> Array:
+def _lattice(points: Points, influence: Array) -> Numbers:
     """Even points can put the same number into a region in every replicate, and all be one short.
     So a mixture's variance is at least that of its most influential point."""
     return np.abs(influence).max(-1) ** 2 if points.proposals else 0.0
@@ -167,6 +167,7 @@ class _Assessor:
     ) -> None:
         self.plan, self.workers, self.form = plan, workers, Given(policy)
         self.outer, self.inner = doubts[0].operator().on(plan.nesting), doubts[1].operator()
+        self._shown = [doubt.shown().operator() for doubt in doubts]
         parts = workers.over(plan, _measure, self.form, self.inner)
         self.found = _Rows(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
         self.rows = self.outer.rows(self.found.risks, plan.prior.logp)
@@ -183,12 +184,14 @@ class _Assessor:
     def influence(self) -> Array:
         return _influence(self.outer, self.rows, self.found.risks, self.plan.prior.logp)
 
-    def _over(self, function: Callable[..., Any], only: list[int] | None = None) -> list[Any]:
+    def _over(
+        self, function: Callable[..., Any], inner: Operator, only: list[int] | None = None
+    ) -> list[Any]:
         return self.workers.over(
             self.plan,
             function,
             self.form,
-            self.inner,
+            inner,
             each=lambda rows: (self.weights[rows],),
             only=only,
         )
@@ -200,7 +203,7 @@ class _Assessor:
         inner = factor * np.sqrt(self.weights**2 @ self.found.variance)
         if replicate is not None:
             spread = variance(np.bincount(replicate, self.influence), -1)
-            outer = factor * np.sqrt(spread + _lattice(self.plan.prior, self.influence))
+            outer = factor * float(np.sqrt(spread + _lattice(self.plan.prior, self.influence)))
         if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
             lowest = [risks[replicate == i].min() for i in range(REPLICATES)]
@@ -238,15 +241,21 @@ class _Assessor:
         finer = self.outer.on(plan.nested(_FINER)).rows(risks, plan.prior.logp)
         return abs(float(finer.value[0]) - self.value)
 
-    def _prior_tail(self, index: Array = None) -> tuple[Tail, Array]:
-        arrays = [self.weights, self.baseline, self.influence]
+    def _prior_tail(self, index: Array | None = None) -> tuple[Tail, Array]:
+        weights, plan = self.weights, self.plan
+        if plan.recipe.estimates:
+            weights = (
+                self._shown[0].on(plan.nesting).rows(self.found.risks, plan.prior.logp).weights
+            )
+        arrays = [weights, self.baseline, self.influence]
         own = [(a if index is None else np.bincount(index, a))[None] for a in arrays]
         u = self.found.risks
         u = u if index is None else np.bincount(index, self.baseline * u) / own[1][0]
         return examine("prior", own, self.outer.kernel.reaches_worst, u[None]), own[2][0]
 
     def _likelihood_tail(self) -> Tail:
-        tail: Tail = self._over(_inner_tail, [self.plan.block_of(self.weights.argmax())])[0]
+        heaviest = self.plan.block_of(int(self.weights.argmax()))
+        tail: Tail = self._over(_inner_tail, self._shown[1], [heaviest])[0]
         return tail
 
     def _fixed_draws(self, inner: bool) -> tuple[float, list[Tail]]:
@@ -256,9 +265,9 @@ class _Assessor:
             sources.append((tail, variance(influence, chains)))
         if inner:
             tail = self._likelihood_tail()
-            for blocks in zip(*filter(None, self._over(_by_draw)), strict=True):
+            for blocks in zip(*filter(None, self._over(_by_draw, self.inner)), strict=True):
                 width = max(len(sums) for sums, _ in blocks)
-                total = sum(np.pad(sums, (0, width - len(sums))) for sums, _ in blocks)
+                total = reduce(np.add, (np.pad(own, (0, width - len(own))) for own, _ in blocks))
                 sources.append((tail, variance(total, blocks[0][1])))
         error = np.sqrt(sum(critical(tail.effective - 1) ** 2 * spread for tail, spread in sources))
         known = all(

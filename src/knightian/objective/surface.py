@@ -1,13 +1,13 @@
 """V with its corners rounded, with the exact derivatives that a traced utility gives it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import TRUST, Composition, Doubt, Nesting, normalise
 from knightian.integration.plan import Block
 from knightian.memo import Slot
@@ -67,7 +67,7 @@ class Point:
 
     x: Array
     value: float
-    slope: Array = None
+    slope: Array = field(default_factory=lambda: EMPTY)
     model: Callable[[], Model] = None  # type: ignore[assignment]
     rounded: bool = False
     ceiling: float = np.inf
@@ -85,7 +85,7 @@ class Surface:
         # The share of the utility's spread to which these points stand for the problem.
         self.resolution = _EXACT if recipe.exact else recipe.tolerance
         self.pilot = Pilot(objective, self.utility)
-        # Each kink's width for one unit of rounding. The solver sets them once it has a start.
+        # Each kink's width for one unit of rounding. They are known once there is a start.
         self.widths: Widths = dict.fromkeys(self.utility.kinks, np.zeros(()))
         self._rounded: tuple[Rounding, Objective] | None = None
 
@@ -93,6 +93,11 @@ class Surface:
     def typical(self) -> Array:
         """An action of the right size."""
         return self.pilot.start()
+
+    def calibrate(self, typical: Array, unit: float) -> Array:
+        """Fit the kinks' widths to a `unit` of utility. Returns its rate along each coordinate."""
+        sensitivity, self.widths = self.pilot.scales(typical, unit)
+        return sensitivity
 
     def _widths(self, rounding: Rounding) -> Widths:
         return {
@@ -145,7 +150,7 @@ class Surface:
 class _Swept(Point):
     """`importance` is each row's weight, to guide the next pass's sample."""
 
-    importance: Array = None
+    importance: Array = field(default_factory=lambda: EMPTY)
 
 
 class _Layout(NamedTuple):
@@ -255,8 +260,8 @@ class ActionSurface(Surface):
         )
         parts, trail = self._sweep(request, importance), () if near is None else near.trail
 
-        def joined(field: str) -> Array:
-            arrays = [getattr(own, field) for _, own in parts]
+        def joined(name: str) -> Array:
+            arrays = [getattr(own, name) for _, own in parts]
             return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
         risks = joined("risks")
@@ -299,14 +304,16 @@ class ActionSurface(Surface):
         )
         height = np.inf
         if ceiling:
-            height = passes.charge(doubts[0], outer, risks, weights, logp, joined("ceilings"))
+            height = float(
+                passes.charge(doubts[0], outer, risks, weights, logp, joined("ceilings"))
+            )
         return _Swept(
             x,
             value,
             slope,
             model,
             rounded,
-            float(height),
+            height,
             (*trail, (x[None], widths))[-_TRAIL:] if widths else (),
             np.abs(weights),
         )
@@ -341,7 +348,7 @@ class ActionSurface(Surface):
         parts: Sequence[tuple[int, Summary]],
         prior: Array,
         centres: Array,
-        among: Array,
+        among: Array | None,
     ) -> tuple[Array, Array]:
         """The utility's own curvature and that of the rows' tilts."""
         samples = [(first, own) for first, summary in parts for own in summary.samples]

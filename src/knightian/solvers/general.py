@@ -48,8 +48,10 @@ _FITTING = 30
 _SAMPLING_LUCK, _SAME_PEAK, _MOST_RIVALS = 0.2, 1e-6, 6
 # Those peaks are found only well enough to tell them apart.
 _PEAK_ONLY = Precision(_SAME_PEAK / 4, 1e-6, True, True)
-# A peak is a pole if it is this many times the value at both these shares away from it.
-_POLE, _BESIDE = 1e3, (1e-10, 1e-7)
+# A pole grows this many times from each of these shares away from it to the next nearer. So may a
+# narrow peak, but that is level, and nowhere higher, at these shares from its top.
+_POLE, _BESIDE = 3, (1e-7, 1e-5, 1e-3)
+_AT_TOP, _LEVEL = np.geomspace(1e-12, 1e-7, 11), 1.1
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -72,13 +74,13 @@ def _climb(objective: Objective, x: Array) -> Found:
 def _polish(objective: Objective, x: Array, reach: float) -> Found:
     """A local maximum of a utility that may be anything."""
     space, proof = objective.space, objective.proof
-    sloped = not objective.plan.recipe.problem.layers.acted and not space.integer.all()
+    sloped = not objective.acted and not space.integer.all()
     # A sample turns a jump into a sawtooth, along which slopes would crawl from tooth to tooth.
-    sawtooth = proof.jumps and x.size == 1 and search.resolution(objective) > 0
+    sawtooth = proof.jumps and x.size == 1 and objective.resolution > 0
     found = _climb(objective, x) if sloped and not sawtooth else Found(x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
-        finest = 1e-11 if objective.plan.recipe.exact else 1e-6
+        finest = 1e-11 if objective.exact else 1e-6
         polled, stalled = search.poll(objective, found.params, reach, finest)
         if sloped and sawtooth:
             polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
@@ -90,12 +92,11 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
 
 def anything(objective: Objective, start: Array, warm: bool) -> Found:
     """A start that the user chose is climbed too, wherever the search itself has looked."""
-    space, undefined = objective.space, objective.undefined
+    space = objective.space
     chosen = isinstance(objective.form, Free) and (start != space.centre).any()
     if isinstance(objective.form, Free) and (space.implied[1] < space.high).any():
         # What a budget can pay for is the true size of the box.
-        objective = objective.reformed(Free(space.within(*space.implied), objective.form.cells))
-        objective.undefined = undefined
+        objective = objective.narrowed(space.within(*space.implied))
         start = start if chosen else np.broadcast_to(objective.space.centre, start.shape).copy()
     found = _sought(objective, start, warm)
     if warm or not chosen or objective.value(start) == -np.inf:
@@ -132,15 +133,14 @@ def _sought(objective: Objective, start: Array, warm: bool) -> Found:
 def _anywhere(objective: Objective, start: Array, warm: bool, scan: bool = True) -> Found:
     """Search the window in which V has its peaks, and then whatever of the box lies outside it."""
     objective.value(start)  # What a candidate costs is known once the utility has run.
-    space, cells = objective.space, objective.form.cells
+    space = objective.space
     window = Window(objective, start if warm else None, scan)
     seen = np.broadcast_to(window.best, start.shape).copy()
     found: Found | None = None
     for growth in _GROWTHS:
         if (narrow := window.narrowed(growth)) is None:
             break
-        inner = objective.reformed(Free(narrow, cells))
-        inner.undefined = objective.undefined
+        inner = objective.narrowed(narrow)
         inside = start if found is None else found.params
         inside = np.where(
             narrow.feasible(inside)[:, None] & (inside != space.centre).any(), inside, seen
@@ -188,9 +188,9 @@ def _outside(objective: Objective, x: Array, warm: bool) -> Array | None:
 
 def _scatter_size(objective: Objective, warm: bool) -> int:
     space, count = objective.space, objective.form.count
-    effort = _ACTED_EFFORT if objective.plan.recipe.problem.layers.acted else _EFFORT
+    effort = _ACTED_EFFORT if objective.acted else _EFFORT
     most = _MOST_ON_A_LINE if space.size == 1 else _MOST_SCATTER
-    if resolution := search.resolution(objective):
+    if resolution := objective.resolution:
         # A smooth peak is flat to within the sample's resolution over the square root of it.
         most = int(min(most, resolution ** (-min(space.size, 2) / 2)))
     least = _LEAST_SCATTER * (1 if count == 1 else 2)
@@ -232,7 +232,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )
             found = Found(ridge.params, saddle=saddle, stalled=ridge.stalled)
-    if objective.proof.jumps and objective.plan.recipe.exact:
+    if objective.proof.jumps and objective.exact:
         moved = along_switches(objective, found.params)
         if search.improves(objective, moved, found.params):
             better = _polish(objective, moved, reach)
@@ -242,15 +242,21 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
 
 
 def _check_pole(objective: Objective, best: Array) -> None:
-    """A search that climbs a pole stops only at rounding error, with a value that means nothing."""
+    """A search that climbs a pole stops somewhere near it, with a value that means nothing."""
     if objective.proof.jumps or not (value := objective.value(best)) > 0:
         return
-    beside = objective.space.repair(best * (1 - np.array(_BESIDE))[:, None, None])
-    if (value > _POLE * np.abs(objective.values(beside))).all():
+
+    def beside(shares: Array) -> Array:
+        return objective.values(objective.space.repair(best * (1 - shares)[:, None, None]))
+
+    sizes = np.r_[value, np.abs(beside(np.array(_BESIDE)))]
+    if not (sizes[:-1] > _POLE * sizes[1:]).all():
+        return
+    near = beside(np.r_[_AT_TOP, -_AT_TOP])
+    if near.max() > _LEVEL * value or near[0] < value / _LEVEL:
         raise ConvergenceError(
             "The value is unbounded, because the utility has a pole among the actions, as "
-            "-1/wealth has where wealth crosses 0. Return -np.inf beyond ruin, or narrow the "
-            "bounds."
+            "1/x² has at 0. Narrow the bounds, or return -np.inf where the formula does not hold."
         )
 
 

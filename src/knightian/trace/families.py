@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from knightian.trace.arrays import Draw
-from knightian.trace.graph import Input, common_shape, make
+from knightian.trace.graph import Input, Node, common_shape, make
 from knightian.trace.operations import Call, curve
 from knightian.trace.symbol import PATH, Symbol, is_symbolic, node_of, plain
 
@@ -50,6 +50,17 @@ _STANDARD: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
+# The ends of the standard supports that move with a shape. A count's lie between whole numbers.
+_ENDS: dict[str, Callable[..., list[Any]]] = {
+    **dict.fromkeys(("truncnorm", "loguniform", "reciprocal"), lambda a, b, **_: [a, b]),
+    **dict.fromkeys(("binom", "betabinom"), lambda n, **_: [-0.5, n + 0.5]),
+    **dict.fromkeys(("genpareto", "genextreme"), lambda c, **_: [0.0, 1 / abs(c), -1 / abs(c)]),
+    "randint": lambda low, high, **_: [low - 0.5, high - 0.5],
+    "truncexpon": lambda b, **_: [0.0, b],
+    "truncpareto": lambda c, **_: [1.0, c],
+}
+
+
 def shape_names(family: Any) -> list[str]:
     return [name.strip() for name in (family.shapes or "").split(",") if name.strip()]
 
@@ -63,7 +74,7 @@ class Frozen:
 
     @classmethod
     def of(cls, family: Any, *args: Any, **keywords: Any) -> "Frozen":
-        names = [*shape_names(family), "loc", "scale"] if hasattr(family, "shapes") else _JOINT
+        names = _JOINT.get(type(family).__name__) or [*shape_names(family), "loc", "scale"]
         if len(args) > len(names) or not keywords.keys() <= set(names[len(args) :]):
             raise TypeError(f"the parameters are {', '.join(names)}")
         given = dict(zip(names, args, strict=False)) | keywords
@@ -80,6 +91,18 @@ class Frozen:
         shape = common_shape(*map(np.shape, self.kwds.values())) if size is None else size
         draws = self.ppf(random_state.random(shape))
         return draws.astype(int) if hasattr(self.dist, "pmf") else draws
+
+    def support_tests(self, point: Any) -> list[Node]:
+        """Comparisons of a point with the ends of the support, where the parameters move those."""
+        if not hasattr(self.dist, "shapes") or np.asarray(point).dtype.kind not in "biuf":
+            return []
+        own = {k: Symbol(x if isinstance(x, Node) else node_of(x)) for k, x in self.kwds.items()}
+        ends = [end for end in (self.dist.a, self.dist.b) if np.isfinite(end)]
+        if self.dist.name in _ENDS:
+            ends = _ENDS[self.dist.name](**own)
+        places = (own.get("loc", 0.0) + own.get("scale", 1.0) * end for end in ends)
+        seen = Symbol(node_of(np.asarray(point, float)))
+        return [test for place in places if (test := node_of(seen > place)).inputs]
 
     def _method(self, name: str, *points: Any, **keywords: Any) -> Any:
         family, given = self.dist, dict(self.kwds)
@@ -99,8 +122,11 @@ class Frozen:
         return Symbol(make(Call(getattr(family, name)), *map(node_of, arguments)))
 
 
-# The one family of several dimensions whose parameter is commonly a variable: the normal.
-_JOINT = ["mean", "cov", "allow_singular"]
+# The families of several dimensions whose parameters are commonly variables.
+_JOINT = {
+    "multivariate_normal_gen": ["mean", "cov", "allow_singular"],
+    "multinomial_gen": ["n", "p"],
+}
 
 
 @dataclass(frozen=True)
@@ -110,11 +136,12 @@ class Family:
     family: Any
 
     def __call__(self, *args: Any, **keywords: Any) -> Frozen:
-        if not hasattr(self.family, "shapes") and is_symbolic(
-            plain((args[1:], keywords.get("cov")))
-        ):
+        frozen = Frozen.of(self.family, *args, **keywords)
+        if is_symbolic(plain(frozen.kwds.get("cov"))):
             PATH.get().refuse("it makes a covariance that varies")
-        return Frozen.of(self.family, *args, **keywords)
+        if not hasattr(self.family, "shapes") and is_symbolic(plain(frozen.kwds.get("p"))):
+            frozen.kwds["p"] = Symbol(node_of(frozen.kwds["p"]))  # SciPy makes an array of a list.
+        return frozen
 
     def __getattr__(self, name: str) -> Any:
         if name not in {*_POINTWISE, *_MOMENTS, "rvs"}:
@@ -145,8 +172,10 @@ NEWER_FAMILIES: dict[str, Callable[..., Frozen]] = {
 
 
 def classic_form(value: Any) -> Frozen | None:
-    """An instance of one of the `NEWER_FAMILIES` as the classic family, or else `None`."""
+    """A multinomial, or an instance of one of the `NEWER_FAMILIES`, as a `Frozen`, or `None`."""
     kind = type(value)
+    if kind.__name__ == "multinomial_frozen":
+        return _classic("multinomial", n=value.n[()], p=value.p)
     family = NEWER_FAMILIES.get(kind.__name__.removeprefix("Standard"))
     if family is None or not kind.__module__.startswith("scipy."):
         return None
