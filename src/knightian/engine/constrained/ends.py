@@ -23,8 +23,8 @@ ENDLESS = 1e14
 _SWEEPS = 2
 # Up to this many corners of the supports are each tried.
 _MOST_CORNERS = 1024
-# The reaches that are tried in turn, in spreads. At the first a normal's chance underflows.
-_REACHES = 40 * 2.0 ** np.arange(35)
+# The reaches that are tried in turn, in spreads. Beyond the first a normal has a chance of 1e-33.
+_REACHES = np.r_[12 * 1.25 ** np.arange(6), 48 * 2.0 ** np.arange(35)]
 # An end lies beyond an integral's points by this share of their range.
 _BEYOND = 0.25
 
