@@ -183,3 +183,21 @@ def test_a_truck_shared_by_two_actions():
     assert solution.decide() == approx({"beer": 70, "wine": 60})
     assert solution.value == approx(330)
     assert solution.gap < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_choice_of_supplier_with_a_fee_for_each_product(seed):
+    rng = np.random.default_rng(seed)
+    demand, prices = rng.gamma(4, 5, (60, 4)), rng.uniform(1, 3, (3, 4))
+    fees = rng.uniform(15, 40, 3)
+
+    def profit(supplier, q, d):
+        return np.sum(4 * np.minimum(q, d) - prices[supplier] * q - fees[supplier] * (q > 0))
+
+    actions = {"supplier": kn.Choice([0, 1, 2]), "q": kn.Interval(np.zeros(4), 1e9)}
+    solution = kn.solve(kn.Problem(prior={"d": kn.Finite(demand)}, actions=actions, utility=profit))
+    # Each product's best order is nothing, or one of its demands.
+    sales = 4 * np.minimum(demand[:, None], demand).mean(1)
+    each = (sales - prices[:, None] * demand).max(1) - fees[:, None]
+    assert solution.value == approx(np.maximum(each, 0).sum(1).max(), abs=1e-6)
+    assert solution.gap < 1e-5

@@ -198,6 +198,8 @@ def parabola_below(a, r):
 
 
 CONCAVE = {
+    "sales from a capped output": lambda a, d: 3 * (min(a, 2) - max(min(a, 2) - d, 0)) - a,
+    "a cap and sales by if": lambda a, d: np.where((t := a if a < 2 else 2) < d, t, d) - a / 3,
     "Huber with a factor in front": lambda q, v, d: (
         -0.5 * (e := d - v @ q) * e if abs(d - v @ q) <= 1 else 0.5 - abs(d - v @ q)
     ),

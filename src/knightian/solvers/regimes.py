@@ -189,7 +189,8 @@ def regimes(objective: Objective, start: Array) -> Regimes | None:
     """`None` unless the actions are continuous, and the utility has jumps at fixed planes."""
     space, utility = objective.space, objective.reading().utility
     plain = type(objective.form) is Free and objective.form.cells is None
-    if not plain or utility is None or utility.differentiable or space.integer.any():
+    whole = (space.integer & (space.low < space.high)).any()
+    if not plain or utility is None or utility.differentiable or whole:
         return None
     parallel: dict[bytes, list[Jump]] = {}
     for jump in jumps(utility):

@@ -135,8 +135,9 @@ class Rewriter:
             own, other = sorted(args, key=moves)
             if is_number(own, -op.sign * np.inf):
                 return self.terms(other)
-        if isinstance(op, Extreme) and (flat := corners.unnested(self, node)) is not None:
-            return flat
+            for rewrite in (corners.unnested, corners.mirrored):
+                if (found := rewrite(self, node)) is not None:
+                    return found
         if op == POWER and not moves(args[0]) and self._is_positive(args[0]):
             return self.terms(curve("exp", multiply(curve("log", args[0]), args[1])))
         if op == Pick() and (picked := self._picked(*args)) is not None:

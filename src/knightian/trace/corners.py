@@ -45,6 +45,20 @@ def unnested(rewriter: Rewriting, node: Node) -> Terms | None:
     return rewriter.terms(add(line, scaled(excess, sign)))
 
 
+def mirrored(rewriter: Rewriting, node: Node) -> Terms | None:
+    """max(x, y) as x + y − min(x, y), if x is a concave kink, and the reverse. The first has no
+    known shape and the second has, so that sales written as t − max(t − d, 0) are concave."""
+    fixed, x = sorted(node.args, key=moves)
+    own = None if moves(fixed) else lone(rewriter.terms(x))
+    if own is None or not isinstance(inner := own[1].op, Extreme) or own[0].value is None:
+        return None
+    assert isinstance(node.op, Extreme)
+    finite = all(np.isfinite(rewriter.ranges(each)).all() for each in (fixed, own[2]))
+    if not finite or not (own[0].value * inner.sign * node.op.sign < 0).all():
+        return None
+    return rewriter.terms(subtract(add(x, fixed), make(Extreme(-node.op.sign), x, fixed)))
+
+
 def merged(rewriter: Rewriting, terms: Terms) -> Terms:
     """The terms, with one kink or jump for each place, also where they are summed over vectors."""
     if len(terms) > 1:

@@ -12,9 +12,18 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather
-from knightian.trace.graph import Node, Op, lined_up, ordered
-from knightian.trace.kinks import Extreme
-from knightian.trace.operations import ADD, DIVIDE, MULTIPLY, SUBTRACT, operands, power
+from knightian.trace.graph import Node, Op, lined_up, make, ordered
+from knightian.trace.kinks import MAXIMUM, MINIMUM, Extreme
+from knightian.trace.operations import (
+    ADD,
+    COMPARISONS,
+    DIVIDE,
+    MULTIPLY,
+    SUBTRACT,
+    WHERE,
+    operands,
+    power,
+)
 
 _TRIALS = 3
 # A difference below this share of its terms is rounding, such as that of 0.1·3 against 0.3.
@@ -26,6 +35,16 @@ _POLYNOMIAL = MULTIPLY, DIVIDE, DOT, JOIN, *map(power, (-1.0, 2.0, 3.0))
 
 def _is_steady(values: Array) -> bool:
     return bool((np.abs(1.0 * values - values[:1]) <= _ROUNDING * np.abs(values[:1])).all())
+
+
+def _extreme_of(node: Node) -> Node | None:
+    """`x if x < y else y` and its kin, as the minimum or maximum that they are."""
+    if node.op is not WHERE or (test := node.args[0]).op not in COMPARISONS:
+        return None
+    if set(test.args) != set(sides := node.args[1:]):
+        return None
+    larger = ("greater" in getattr(test.op, "function", np.less).__name__) == (test.args == sides)
+    return make(MAXIMUM if larger else MINIMUM, *sides)
 
 
 class Identities:
@@ -50,6 +69,8 @@ class Identities:
         if not op.elementwise:
             return self._rng.uniform(0.5, 1.5, (_TRIALS, *node.shape))
         lined = operands(node, args)
+        if (extreme := _extreme_of(node)) is not None:
+            op, node, args, lined = extreme.op, extreme, args[1:], lined[1:]
         if op in (ADD, SUBTRACT):
             result = op.apply(np, node, *args)
             return result * ~(np.abs(result) < _ROUNDING * np.abs(1.0 * lined[0]))
@@ -58,6 +79,8 @@ class Identities:
         if node.kind == "f" and all(a.dtype.kind == "f" and _is_steady(a) for a in args):
             return op.apply(np, node, *args)
         phase = self._phases.setdefault(op, self._rng.uniform(0, 6))
+        if isinstance(op, Extreme):  # The order of its operands means nothing.
+            lined = [np.minimum(*lined), np.maximum(*lined)]
         mixed = sum(np.arcsinh(_MAGNIFIED * a) * (1 + i * math.e) for i, a in enumerate(lined))
         return 1 + np.sin(phase + mixed) / 2
 
