@@ -88,8 +88,11 @@ class Support:
             rows = np.concatenate([rows, *ends])
         return (rows + 0.5) / width
 
-    def scenarios(self, settings: Array, policy: Policy) -> tuple[Columns, Array]:
-        """The scenario for each row of settings, and whether it can happen."""
+    def scenarios(
+        self, settings: Array, policy: Policy, reach: float = FAR
+    ) -> tuple[Columns, Array]:
+        """The scenario for each row of settings, and whether it can happen. An infinite end is put
+        `reach` spreads out."""
         count, space = len(settings), self.problem.payoff.space
         columns: Columns = {}
         possible = np.ones(count, bool)
@@ -107,7 +110,7 @@ class Support:
                 values, live = (
                     _from_table(variable, law, own[where, 0])
                     if isinstance(law, Table)
-                    else _from_density(variable, law, own[where])
+                    else _from_density(variable, law, own[where], reach)
                 )
                 possible[where] &= live
                 parts.append(values)
@@ -126,12 +129,14 @@ def _from_table(variable: Variable, law: Table, shares: Array) -> tuple[Columns,
     return found, logw[rows % len(logw), place] > -np.inf
 
 
-def _from_density(variable: Variable, law: Density, sides: Array) -> tuple[Columns, Array]:
+def _from_density(
+    variable: Variable, law: Density, sides: Array, reach: float
+) -> tuple[Columns, Array]:
     done: list[Array] = []
     live = np.ones(len(sides), bool)
     for j in range(law.size):
         marginal = law.marginal(done)
-        x = _placed(marginal, sides[:, j])
+        x = _placed(marginal, sides[:, j], reach)
         if (seen := evidence_at(variable, j)) is not None:
             x = np.full(len(sides), seen, x.dtype)
             live &= marginal.log_density(marginal.standard(x[:, None]))[:, 0] > -np.inf
@@ -140,13 +145,14 @@ def _from_density(variable: Variable, law: Density, sides: Array) -> tuple[Colum
     return assembled(variable, law, done), live
 
 
-def _placed(marginal: Marginal, sides: Array) -> Array:
+def _placed(marginal: Marginal, sides: Array, reach: float = FAR) -> Array:
     """A point inside the support will do for its middle, and costs no quantile."""
     far = _FAR_COUNT if marginal.discrete else FAR
     low, high = (np.clip(end, -far, far) for end in marginal.support)
     inside = np.where(high - low < far / 2, (low + high) / 2, np.clip(0, low + 1, high - 1))
     middle = np.floor(inside) if marginal.discrete else inside
     z = np.where(sides[:, None] < 0, low, np.where(sides[:, None] > 0, high, middle))
+    z = np.where(np.abs(z) < far, z, np.sign(z) * min(reach, far))
     if marginal.discrete:  # At a chance of 0 or 1, or a rate of 0, only one end can happen.
         other = np.where(marginal.log_density(low) > -np.inf, low, high)
         certain = marginal.log_density(other) == 0
