@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import optimize, stats
 
 import knightian as kn
 
@@ -233,3 +233,23 @@ def test_a_value_of_a_finite_signal_that_cannot_occur_is_refused():
     assert solution.decide(rate=5)["a"] == approx(5)
     with pytest.raises(kn.InputError, match="never seen"):
         solution.decide(rate=7)
+
+
+def test_a_dike_under_a_sampled_prior():
+    problem = kn.Problem(
+        prior={"place": stats.norm(2, 0.2), "size": stats.uniform(0.3, 0.2)},
+        likelihood={"tide": lambda place, size: stats.gumbel_r(place, size)},
+        actions={"height": kn.Interval(0, 10)},
+        utility=lambda height, tide: -10 * height - 2 * height**2 - 5000 * (tide > height),
+    )
+    solution = kn.solve(problem, kn.KL(xi=500), kn.KL(xi=2000))
+    even = (np.arange(400) + 0.5) / 400
+    tide = stats.gumbel_r(stats.norm(2, 0.2).ppf(even)[:, None], 0.3 + 0.2 * even)
+
+    def loss(height):
+        risks = 2000 * np.log1p(tide.sf(height) * np.expm1(2.5))
+        return 10 * height + 2 * height**2 + 500 * np.log(np.exp(risks / 500).mean())
+
+    best = optimize.minimize_scalar(loss, bounds=(3, 9))
+    assert loss(solution.decide()["height"]) == approx(best.fun, abs=0.03)
+    assert solution.value == approx(-best.fun, abs=0.2)

@@ -110,22 +110,36 @@ def _dual(
         dual = _balance(xp, family, s, s.u * (1 / xi), xi, start)
 
     def series() -> _Dual:
-        (origin, bend), w = _unit(xp, family), s.u * (1 / xi)
-        mean = total(s.p * w)
-        lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
-        squares = s.p * (w - mean) ** 2
-        second, third = total(squares), lean * total(squares * (w - mean))
-        near = _Dual(
-            mean - bend * second / 2 + third / 6,
-            s.p * (1 - bend * (w - mean) + lean * ((w - mean) ** 2 - second) / 2),
-            origin + mean - lean * second / (2 * bend),
-            bend * second / 2 - third / 3,
-            mean,
-            bend * second,
+        if xp is not np:
+            near = _series(xp, family, s.u * (1 / xi), s.p)
+            return _Dual._make(xp.where(gentle, a, b) for a, b in zip(near, dual, strict=True))
+        rows = np.broadcast_to(gentle, (*dual.weights.shape[:-1], 1))[..., 0]
+        u, p, own = (
+            np.broadcast_to(a, rows.shape + np.shape(a)[-1:])[rows]
+            for a in (s.u, s.p, np.atleast_1d(xi))
         )
-        return _Dual(*(xp.where(gentle, a, b) for a, b in zip(near, dual, strict=True)))
+        found = _Dual._make(np.array(np.broadcast_to(a, rows.shape + a.shape[-1:])) for a in dual)
+        for whole, near in zip(found, _series(np, family, u * (1 / own), p), strict=True):
+            whole[rows] = near
+        return found
 
     return when(xp, gentle.any(), series, dual)
+
+
+def _series(xp: Any, family: Family, w: Array, p: Array) -> _Dual:
+    """The expansion in w = u/ξ, which keeps its digits where ξ is far above the spread."""
+    (origin, bend), mean = _unit(xp, family), total(p * w)
+    lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
+    squares = p * (w - mean) ** 2
+    second, third = total(squares), lean * total(squares * (w - mean))
+    return _Dual(
+        mean - bend * second / 2 + third / 6,
+        p * (1 - bend * (w - mean) + lean * ((w - mean) ** 2 - second) / 2),
+        origin + mean - lean * second / (2 * bend),
+        bend * second / 2 - third / 3,
+        mean,
+        bend * second,
+    )
 
 
 def _balance(

@@ -12,7 +12,7 @@ from knightian.doubts import TRUST
 from knightian.engine import grids, keeping, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
-from knightian.engine.polish import polish
+from knightian.engine.polish import follows_jumps, polish
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
@@ -219,6 +219,9 @@ class _Loop:
     def sample(self, best: Valued, fit: Fit | None) -> tuple[Valued, Fit | None]:
         """With sampled points. Noise cannot rank two close rules, so the later one stands."""
         job, enlargements = self.job, 3
+        if fit is not None and follows_jumps(job, fit):
+            fresh = replace(job.recipe, seed=(job.seed, 1))
+            return self._steer(polish(job, best, fit).policy, best, fresh), fit
         enough = best.assessment.numerical <= job.allowed(best) or job.spent(best.plan.recipe)
         arrivals = int(fit is not None and enough and not self.near)
         for number in range(1, _MOST_ROUNDS):

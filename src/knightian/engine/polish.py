@@ -16,7 +16,13 @@ from knightian.objective.forms import Form, Free
 from knightian.objective.objective import Objective
 from knightian.solvers.window import Window
 
+# The last steps stay within this share of the action's size, and are taken again if they end there.
 _REACH = 0.03
+# They end at these shares, whose squares are well within the tolerances.
+_FINEST, _FINEST_SAMPLED = 1e-5, 1e-3
+# Each step lays new points, which pays for so many coordinates. With a jump it pays up to the first
+# number of scenarios. Beyond the second, a kink's polygon is as good as the curve.
+_MOST_FREE, _MOST_JUMPY, _MOST_KINKED = 3, 3e5, 5e3
 
 
 def polish(job: Job, best: Valued, fit: Fit) -> Valued:
@@ -24,10 +30,10 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     taken on points that suit each action tried."""
     objective, space, policy = fit.objective, fit.objective.space, best.policy
     free = np.flatnonzero(~space.integer & (space.high > space.low))
-    if not objective.proof.kinks or job.problem.layers.acted or not 0 < len(free) <= 3:
+    if not objective.proof.kinks or job.problem.layers.acted or not 0 < len(free) <= _MOST_FREE:
         return best
     if isinstance(policy, Constant | Coded) and objective.scenarios < (
-        3e5 if objective.proof.jumps else 5e3
+        _MOST_JUMPY if objective.proof.jumps else _MOST_KINKED
     ):
         given = policy.action if isinstance(policy, Constant) else policy.params
         assert given is not None  # A fit's function always has parameters.
@@ -39,6 +45,15 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
     return best
+
+
+def follows_jumps(job: Job, fit: Fit) -> bool:
+    """Whether a sampled problem's decision is better found by `polish` than by fitting again. A fit
+    would only step across the nodes that a layer's quadrature has put at the last jump."""
+    objective, space = fit.objective, fit.objective.space
+    panels = "quadrature" in job.recipe.methods and objective.proof.jumps and not objective.acted
+    few = 0 < space.size <= _MOST_FREE and not space.integer.any()
+    return panels and few and isinstance(fit.policy, Constant) and objective.scenarios < _MOST_JUMPY
 
 
 def _window(objective: Objective, x: Array) -> Space:
@@ -78,7 +93,7 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
 
 def _better(job: Job, best: Valued, policy: Policy) -> Valued:
     try:
-        found = job.value(policy, job.recipe)
+        found = job.value(policy, job.recipe, grow=not job.sampled)
     except BreakdownError:
         return best
     return found if found.value > best.value - found.assessment.quadrature else best
@@ -97,14 +112,15 @@ def _one_cell(job: Job, best: Valued, form: Form, window: Space, x: Array, free:
 
     def loss(shift: Array) -> float:
         try:
-            return -job.value(form.policy(moved(shift)[None]), recipe).value
+            return -job.value(form.policy(moved(shift)[None]), recipe, not job.sampled).value
         except BreakdownError:
             return np.inf
 
+    finest = _FINEST_SAMPLED if job.sampled else _FINEST
     if len(free) == 1:
-        shift = minimize_scalar(loss, bounds=(-_REACH, _REACH), options={"xatol": 1e-5}).x
+        shift = minimize_scalar(loss, bounds=(-_REACH, _REACH), options={"xatol": finest}).x
     else:
-        options = {"initial_tr_radius": _REACH, "final_tr_radius": 1e-5, "maxfev": 60 * len(free)}
+        options = {"initial_tr_radius": _REACH, "final_tr_radius": finest, "maxfev": 60 * len(free)}
         shift = minimize(loss, np.zeros(len(free)), method="COBYQA", options=options).x
     if loss(shift) >= loss(0 * shift):
         return best
