@@ -89,14 +89,16 @@ def _with_certainties(check: Check) -> Iterator[Check]:
     sure = np.zeros(len(check.bound), bool)
     if isinstance(check, OnAverage) and len(sure) and check.is_chance:
         sure = (check.bound + (check.sign < 0) == 1) & (not check.row_job(0).recipe.exact)
-        for row in np.flatnonzero(sure):
+        for row in map(int, np.flatnonzero(sure)):
             if (margin := check.margin(row)) is None:
                 sure[row] = False
                 continue
             limit = replace(check.limit, function=margin)
             rows = np.zeros(1, int), np.ones(1), np.zeros(1), np.zeros(1, bool)
             titles = [check.titles[check.element[row]]]
-            yield Everywhere(check.job, limit, titles, *rows, stands_for=check.part([row]))
+            yield Everywhere(
+                check.job, limit, titles, *rows, stands_for=check.part(np.array([row]))
+            )
     if not sure.all():
         yield check.part(~sure) if sure.any() else check
 

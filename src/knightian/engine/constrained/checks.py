@@ -114,8 +114,8 @@ class Check:
     def turned(self, rows: Array) -> "Check":
         """With no equalities, and with these rows as bounds on the other side."""
         sign = np.where(rows, -1, 1)
-        each = {"sign": sign * self.sign, "bound": sign * self.bound, "equal": 0 * sign > 0}
-        return replace(self, memo=Memo(), **each)
+        bound, equal = sign * self.bound, np.zeros(len(sign), bool)
+        return replace(self, memo=Memo(), sign=sign * self.sign, bound=bound, equal=equal)
 
 
 class Everywhere(Check):
@@ -131,7 +131,7 @@ class Everywhere(Check):
         """The rows in each scenario, under the worst of any lottery's outcomes."""
         function = _FUNCTIONS.made(self.memo, None, partial(derived.every, self.function))
         payoff = replace(self.job.problem.payoff, utility=function)
-        worst: Array = None
+        worst: Array | None = None
         wide = {name: values[None] for name, values in columns.items()}
         for chance, arguments in payoff.plays(actions[None, None], wide):
             own = function.numbers(arguments, 3)[0, 0].T[self.element] * self.sign[:, None]
@@ -145,6 +145,7 @@ class Everywhere(Check):
                 if worst is None
                 else np.where(self._slack(own) < self._slack(worst), own, worst)
             )
+        assert worst is not None
         return np.broadcast_to(
             worst, (len(self.bound), max(scenarios.count_of(columns), len(actions)))
         )
@@ -230,9 +231,10 @@ class Everywhere(Check):
         both = scenarios.joined([inside.where, ends.where])
         outer = self.shortfalls(ends) > self.shortfalls(inside)
         where = scenarios.rows_of(both, np.arange(len(outer)) + outer * len(outer))
-        return Reading(
-            *(np.where(outer, *own) for own in zip(ends[:3], inside[:3], strict=True)), where
+        levels, allowed, errors = (
+            np.where(outer, *own) for own in zip(ends[:3], inside[:3], strict=True)
         )
+        return Reading(levels, allowed, errors, where)
 
     def _among(self, policy: Policy, columns: Columns) -> Reading:
         actions = policy.actions(columns, 1)
@@ -251,7 +253,7 @@ class Everywhere(Check):
     def _size(self, row: int, action: Array, lengths: Array, where: Columns) -> float:
         steps = np.diag(lengths * ~self.job.problem.payoff.space.integer)
         nudged = action + _NUDGE * np.vstack([0 * action, steps])
-        levels = self._each(nudged, scenarios.rows_of(where, [row]))[row]
+        levels = self._each(nudged, scenarios.rows_of(where, np.array([row])))[row]
         moved = np.abs(levels[1:] - levels[0])
         return float(moved[np.isfinite(moved)].sum() / _NUDGE)
 

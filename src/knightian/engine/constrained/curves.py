@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.engine.constrained.checks import Everywhere
 from knightian.model.functions import Columns
 from knightian.model.policies import Curve, Lookup, Policy
@@ -47,7 +47,8 @@ class Correction:
 
     def shift(self, columns: Columns) -> Array:
         """For each row in each of these scenarios."""
-        found = self.cushions[:, *self._cells(columns)]
+        index: tuple[Selection, ...] = slice(None), *self._cells(columns)
+        found = self.cushions[index]
         if self.policy is None:
             return found
         steps, curve = (

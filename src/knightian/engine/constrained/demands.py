@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from knightian.backend import Array
+from knightian.backend import Numbers
 from knightian.engine.constrained.checks import Check
 from knightian.engine.constrained.scenarios import Flat
 from knightian.model.functions import Columns, Function
@@ -37,4 +37,4 @@ class Demand(NamedTuple):
     averaged: Averaged | None = None
     blur: float = 0.0
     atoms: bool = False
-    shift: Array = 0.0
+    shift: Numbers = 0.0

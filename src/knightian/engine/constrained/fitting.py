@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.arrangement import Arrangement, combinations, first_guess
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
@@ -101,10 +101,11 @@ class Fitting:
     def _utility_reader(self) -> Reader:
         return self._reader(self.utility)
 
-    def _read(self, number: int, demand: Demand) -> tuple[Reader, Array, Array]:
+    def _read(self, number: int, demand: Demand) -> tuple[Reader, Numbers, Array]:
         """A demand's reader, its bounds and which are equalities."""
         check, known = demand.check, self._readers.get(number)
         known = known if known is not None and known.columns is demand.columns else None
+        bound: Numbers
         if isinstance(check, Everywhere):
             own = source_of(check, self.space)
             reader = known or Reader(own.function, self.space, demand.columns, picks=own.picks)

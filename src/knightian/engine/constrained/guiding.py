@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.demands import Averaged, Demand
 from knightian.engine.constrained.layout import Layout
@@ -22,7 +22,7 @@ def guide_of(layout: Layout, utility: Averaged, demands: Sequence[Demand], fit: 
     reached, program, kept = fit
     count, masses = len(layout.slots[-1]), layout.masses[-1]
 
-    def by_cell(columns: Columns, weights: Array, rows: Array = slice(None)) -> Array:
+    def by_cell(columns: Columns, weights: Array, rows: Selection = slice(None)) -> Array:
         cells = layout.recourse_cells(layout.index(columns, layout.groups[-1].actions)[0])
         return np.bincount(
             np.broadcast_to(cells, scenarios.count_of(columns))[rows], weights, count

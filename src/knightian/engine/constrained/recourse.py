@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Selection
 from knightian.engine.constrained import derived, scenarios
 from knightian.engine.constrained.arrangement import (
     Arrangement,
@@ -59,9 +59,9 @@ class Source(NamedTuple):
     """A function to read. A limit has a row of `picks` for each bound."""
 
     function: Function
-    picks: Array = None
-    bound: Array = None
-    equal: Array = None
+    picks: Array | None = None
+    bound: Array = EMPTY
+    equal: Array = EMPTY
 
 
 def source_of(check: Everywhere, space: Space) -> Source:
@@ -139,7 +139,7 @@ class Solved(Recourse):
     utility: Function
     limits: tuple[Source, ...]
     following: tuple[Variable, ...] = ()
-    lengths: Array = None
+    lengths: Array | None = None
     guide: Guide | None = None
     _known: _Known = field(default_factory=_Known)
 
@@ -186,7 +186,7 @@ class Solved(Recourse):
         return not set(limit.function.names) <= {PICK, *self.space.actions}
 
     def program(
-        self, terms: list[Term], own: Array, actions: Array, lengths: Array, near: Array = None
+        self, terms: list[Term], own: Array, actions: Array, lengths: Array, near: Array = EMPTY
     ) -> Scenariowise:
         """`near` are the scenarios' neighbours in the guide."""
         count, pull = len(terms) - len(self.limits), None
@@ -271,7 +271,7 @@ class _Batch:
         self.actions, self.worth = self.start.copy(), np.full(len(actions), -np.inf)
         self.violation = np.full(len(actions), np.inf)
 
-    def _offer(self, program: Scenariowise, rows: Array = slice(None)) -> None:
+    def _offer(self, program: Scenariowise, rows: Selection = slice(None)) -> None:
         fresh = program.take(np.arange(len(program.scale)))
         actions, (worth, violation) = program.solved(), program.judged()
         yields = set(map(self.rule._yields, self.rule.limits))

@@ -22,7 +22,9 @@ class Relaxed(NamedTuple):
     turned: Array
 
 
-def pilot_term(arrangement: Arrangement, check: Check | None = None, picks: Array = None) -> Term:
+def pilot_term(
+    arrangement: Arrangement, check: Check | None = None, picks: Array | None = None
+) -> Term:
     """The utility, or these picks of a check's function, as the pilot scenarios show it."""
     job = arrangement.job
     function = job.problem.payoff.utility if check is None else derived.picked(check.function)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.doubts import TRUST, normalise
 from knightian.engine.job import Job, checked_doubt
 from knightian.errors import InputError
@@ -58,7 +58,7 @@ def count_of(columns: Mapping[str, Array]) -> int:
     return max(map(len, columns.values()), default=1)
 
 
-def rows_of(columns: Mapping[str, Array], rows: Array) -> Columns:
+def rows_of(columns: Mapping[str, Array], rows: Selection) -> Columns:
     return {name: values[rows] for name, values in columns.items()}
 
 
@@ -131,8 +131,8 @@ class Reader:
         function: Function,
         space: Space,
         columns: Columns,
-        chances: Array = None,
-        picks: Array = None,
+        chances: Array | None = None,
+        picks: Array | None = None,
     ) -> None:
         payoff, self.columns = Payoff(space, function), columns
         names = [name for name in payoff.names if name != PICK]

@@ -94,9 +94,10 @@ def _holding(part: Part, kept: Array, z: Array, cushion: float) -> tuple[Part, A
         ), rows
 
     def some(array: Array) -> Array:
-        return array[rows] if np.ndim(array) and len(array) > 1 else array
+        return array[rows] if len(array) > 1 else array
 
-    crowd = np.minimum(some(part.crowd), len(rows))
+    mass, crowd = (some(np.atleast_1d(own)) for own in (part.mass, part.crowd))
+    crowd = np.minimum(crowd, len(rows))
     bound = cushion * part.sizes[0]
     return Part(
         part.term.take(rows),
@@ -104,7 +105,7 @@ def _holding(part: Part, kept: Array, z: Array, cushion: float) -> tuple[Part, A
         None,
         bound,
         False,
-        some(part.mass),
+        mass,
         crowd,
         part.give,
     ), rows

@@ -66,7 +66,7 @@ class Dropping:
         parts = [program.limits[i] for i in chances]
         rest = (own for own in (program.utility, *program.limits) if own not in parts)
         dropped = sum(
-            np.count_nonzero(_baseline(part)) - len(kept)
+            int(np.count_nonzero(_baseline(part))) - len(kept)
             for part, kept in zip(parts, chances.values(), strict=True)
         )
         return (
@@ -119,7 +119,7 @@ class Dropping:
         margins = np.broadcast_to(part.values(self.origin.z)[0], chances.shape)
         spare += CHANCE_ROUNDING - chances[margins < -SURE / 2].sum()
         rows = np.flatnonzero((chances > 0) & (np.abs(margins) < SURE / 2))
-        count = min(np.count_nonzero(chances) - len(kept) + _MORE_SWITCHES, len(rows))
+        count = min(int(np.count_nonzero(chances)) - len(kept) + _MORE_SWITCHES, len(rows))
         rows = rows[np.argsort(margins[rows], kind="stable")][: count + _MORE_ROWS]
         chances = chances[rows]
         found = [(np.zeros((1, len(self.reach))), -chances[None, :count], np.array([-spare]))]

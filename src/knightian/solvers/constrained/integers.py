@@ -91,7 +91,7 @@ def one_scenario(recourse: Scenariowise, whole: Array) -> Array:
         blocks.append(
             (np.c_[rows, 0 * least], least, np.where(recourse.equal[:, 0], least, np.inf))
         )
-        blocks.append((np.r_[slope, -1][None], [slope @ y - worth], [np.inf]))
+        blocks.append((np.r_[slope, -1][None], np.r_[slope @ y - worth], np.r_[np.inf]))
         matrix, lower, upper = map(np.concatenate, zip(*blocks, strict=True))
         found = linear.minimise(
             np.r_[0 * y, -1],

@@ -5,13 +5,13 @@ concave if the program is, so Newton's steps need only a line search. Sizes are 
 each stage from the actions that it has reached, and never from their bounds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.objective.surface import Point
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
 from knightian.solvers.constrained.finish import MET, NOISE, Finish, Reached
@@ -59,7 +59,7 @@ class Visited(Point):
     """`rows` are the utility's and then those of each part, which `levels` holds end to end."""
 
     rows: tuple[Rows, ...] = ()
-    levels: Array = None
+    levels: Array = field(default_factory=lambda: EMPTY)
     felt: Felt = None  # type: ignore[assignment]
 
 

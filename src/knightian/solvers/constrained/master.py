@@ -36,7 +36,7 @@ class Master:
             self._add(rows.jacobian(), rows.jacobian() @ z - rows.values, part.flat(part.equal))
         self.planes(relaxed, True)
 
-    def _add(self, matrix: Any, least: Array, equal: Array, utility: float = 0.0) -> None:
+    def _add(self, matrix: Any, least: Array, equal: Array | bool, utility: float = 0.0) -> None:
         from scipy import sparse
 
         least = np.asarray(least, float)

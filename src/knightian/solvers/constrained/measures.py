@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import Composition, Curvature, Nested, Operator, Rows
 from knightian.doubts.operator import centred
 from knightian.objective import passes
@@ -35,7 +35,7 @@ class Bend(NamedTuple):
         grams: some scenarios, and a function from their slopes to their part of the whole Hessian.
     """
 
-    diagonal: Array
+    diagonal: Array | None
     vectors: list[tuple[Array, Any]]
     grams: list[tuple[Any, Callable[[Any], Array]]]
 
@@ -66,7 +66,7 @@ class _Trail:
 
     def __init__(self, cornered: bool) -> None:
         self.cornered = cornered
-        self.last: tuple[Array, Array, Array, Array, float] | None = None
+        self.last: tuple[Array, Array, Array, Array, Numbers] | None = None
 
     def curvature(self, operator: Operator, rows: Rows, u: Array, logp: Array) -> Curvature:
         own = operator.curvature(rows, u, logp)

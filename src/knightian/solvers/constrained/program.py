@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.measures import Measure, Quantile
 from knightian.solvers.constrained.system import System, dense
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     jacobian: Callable[[], Any]
     bend: Callable[[System, Array], None]
     ceiling: Callable[[Array], float]
-    weights: Array = None
+    weights: Array = EMPTY
 
 
 @dataclass(eq=False)
@@ -47,13 +47,13 @@ class Part:
     term: Term
     index: Array
     measure: Measure | None = None
-    bound: Array = 0.0
-    equal: Array = False
-    mass: Array = 1.0
-    crowd: Array = 1.0
+    bound: Numbers = 0.0
+    equal: Array | bool = False
+    mass: Numbers = 1.0
+    crowd: Numbers = 1.0
     give: float = 1.0
     # How much each row changes over the actions' lengths.
-    sizes: Array = field(default=None, init=False)
+    sizes: Array = field(default_factory=lambda: EMPTY, init=False)
     shape: tuple[int, ...] = field(default=(), init=False)
 
     @property
@@ -77,11 +77,11 @@ class Part:
             self.shape = np.broadcast_shapes(self.values(z).shape, (len(self.index),))
             sizes = np.maximum(sizes, np.median(sizes, 1, keepdims=True))
         sizes = self.flat(sizes)
-        self.sizes = np.where(sizes > 0, sizes, 1.0 if self.sizes is None else self.sizes)
+        self.sizes = np.where(sizes > 0, sizes, self.sizes if self.sizes.size else 1.0)
         if isinstance(self.measure, Quantile):
             self.measure.calibrate(self.values(z)[0], self.sizes[0])
 
-    def flat(self, array: Array) -> Array:
+    def flat(self, array: Numbers) -> Array:
         """A number for each row."""
         return np.broadcast_to(array, self.shape).ravel()
 
@@ -93,7 +93,7 @@ class Part:
             return slopes.reshape(-1, size)
         from scipy import sparse
 
-        used = slopes.any(1)[:, None]
+        used = slopes.any(1, keepdims=True)
         kept, starts = np.broadcast_to(used, shape), np.repeat(used.sum(-1), count).cumsum()
         entries = slopes[kept], np.broadcast_to(self.index, shape)[kept], np.r_[0, starts]
         return sparse.csr_array(entries, shape=(len(starts), size))
@@ -162,13 +162,13 @@ class LinearPart:
     equal: Array
     mass: Array
     give: float = 1.0
-    sizes: Array = field(default=None, init=False)
+    sizes: Array = field(default_factory=lambda: EMPTY, init=False)
     crowd, measure, concave, affine = 1.0, None, True, True
 
     def calibrate(self, z: Array, lengths: Array) -> None:
         self.sizes = abs(self.matrix) @ lengths + np.finfo(float).tiny ** 0.25
 
-    def flat(self, array: Array) -> Array:
+    def flat(self, array: Numbers) -> Array:
         return np.broadcast_to(array, len(self.bound))
 
     def at(self, z: Array, rounding: float) -> Rows:

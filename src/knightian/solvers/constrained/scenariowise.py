@@ -5,11 +5,12 @@ Arrays have the scenarios on their last axis, so that the small systems are solv
 
 import copy
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.model.space import Space
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
 from knightian.solvers.constrained.finish import NOISE
@@ -96,7 +97,7 @@ class Scenariowise:
 
     def __init__(
         self,
-        utility: Sequence[tuple[Term, Array]],
+        utility: Sequence[tuple[Term, Numbers]],
         limits: Sequence[Floor],
         space: Space,
         own: Array,
@@ -124,13 +125,16 @@ class Scenariowise:
         self.actions[own] = np.clip(self.actions[own], low + margin, high - margin)
         self.centre = self.actions[own] if pull is None else np.array(pull.toward)
         self.scale = np.ones(actions.shape[1])
-        self.dual: Array = None
+        # The rows' prices in each scenario, once a step has been taken.
+        self.dual = EMPTY
         self.calibrate(lengths)
 
     def calibrate(self, lengths: Array) -> Array:
         """Each scenario's size of utility, for these lengths."""
         actions, self.lengths = self.actions.T, lengths
-        sizes = sum(price * term.calibrate(actions, lengths)[0] for term, price in self.utility)
+        sizes = reduce(
+            np.add, (p * term.calibrate(actions, lengths)[0] for term, p in self.utility)
+        )
         self.unit = float(np.median(sizes)) or float(np.max(sizes)) or 1.0
         rows = np.vstack([_typical(term, actions, lengths) for term in self.limits])
         self.sizes = np.where(rows > 0, rows, 1.0)
@@ -138,12 +142,14 @@ class Scenariowise:
 
     def take(self, rows: Array) -> "Scenariowise":
         other = copy.copy(self)
-        other.utility = [(t.take(rows), p[rows] if np.ndim(p) else p) for t, p in self.utility]
+        other.utility = [
+            (t.take(rows), p[rows] if isinstance(p, np.ndarray) else p) for t, p in self.utility
+        ]
         other.limits = [term.take(rows) for term in self.limits]
         other.actions, other.centre = self.actions[:, rows], self.centre[:, rows]
         other.scale, other.dual = (
             self.scale[rows],
-            self.dual if self.dual is None else self.dual[:, rows],
+            self.dual[:, rows] if self.dual.ndim > 1 else self.dual,
         )
         return other
 
@@ -175,7 +181,8 @@ class Scenariowise:
         return utility, limits, levels
 
     def worth(self, utility: list[Local]) -> Array:
-        return sum(p * own.values[0] for (_, p), own in zip(self.utility, utility, strict=True))
+        each = zip(self.utility, utility, strict=True)
+        return reduce(np.add, (price * own.values[0] for (_, price), own in each))
 
     def judged(self) -> tuple[Array, Array]:
         """Each scenario's utility, and its worst violation as a share of the row's size."""
@@ -214,7 +221,7 @@ class Scenariowise:
     def _stepped(self, value: _Value, rounding: float, earlier: Array, share: float) -> _Step:
         """One step in every scenario."""
         own, barrier, count = self.own, self._barrier(rounding), len(self.own)
-        self.dual = value.felt.price if self.dual is None else self.dual
+        self.dual = self.dual if self.dual.ndim > 1 else value.felt.price
         stiffness, hold = barrier.stiffness(value.felt, self.dual), self._hold(barrier)
         slope, matrix = self._model(value, stiffness, np.r_[own, earlier])
         slope[:count] -= hold * (self.actions[own] - self.centre)
@@ -242,7 +249,7 @@ class Scenariowise:
         self.actions[own] += length * move
         return _Step(outcome, np.flatnonzero(live), before, length * promised, noise)
 
-    def _slack(self, value: _Value, prices: Array) -> Array:
+    def _slack(self, value: _Value, prices: Array) -> float:
         """What the rounding of kinks hides, shared evenly among the scenarios."""
         count = len(value.merit)
         weights = [np.broadcast_to(price, (1, count)) for _, price in self.utility]
@@ -283,7 +290,7 @@ class Scenariowise:
         return True
 
     def centred(
-        self, rounding: float, earlier: Array = (), share: float = _CENTRED, steady: bool = False
+        self, rounding: float, earlier: Array = EMPTY, share: float = _CENTRED, steady: bool = False
     ) -> Outcome:
         """Take every scenario to its top at this rounding. The outcome is in the coordinates
         `earlier`. Scenarios drop out as they arrive. A `steady` merit keeps its scales."""

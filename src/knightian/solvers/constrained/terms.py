@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.model.functions import Columns
 from knightian.objective.differences import Stencil
 from knightian.objective.objective import Objective
@@ -208,7 +208,7 @@ class Affine(Term):
     def take(self, rows: Array) -> Term:
         return Affine(some(self.offset, rows), some(self.matrix, rows))
 
-    def least(self, bound: Array, kinds: Array) -> "Affine":
+    def least(self, bound: Numbers, kinds: Array) -> "Affine":
         """Less the bound, in the tightest scenario of each kind. All must have the same slopes."""
         offset, kinds = np.broadcast_arrays(self.offset - bound, kinds)
         found = np.full((len(offset), kinds.max() + 1), np.inf)
