@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from knightian.trace import corners, selections
+from knightian.trace import corners, ranks, selections
 from knightian.trace.arrays import (
     DOT,
     JOIN,
@@ -73,6 +73,8 @@ class Rewriter:
         self._terms: dict[Node, Terms] = {}
         self._nodes: dict[Node, Node] = {}
         self._degrees: dict[Node, float] = {}
+        # Whether a sort has been met. Without one, none is looked for.
+        self._sorts = False
 
     def terms(self, node: Node) -> Terms:
         known = self._terms
@@ -86,7 +88,9 @@ class Rewriter:
         if not moves(node):
             return node
         if node not in self._nodes:
-            self._nodes[node] = self.built(corners.merged(self, self.terms(node)))
+            terms = self.terms(node)
+            terms = ranks.spelled_out(self, terms) if self._sorts else terms
+            self._nodes[node] = self.built(corners.merged(self, terms))
         return self._nodes[node]
 
     def whole(self, node: Node) -> Node:
@@ -114,6 +118,7 @@ class Rewriter:
 
     def _rewritten(self, node: Node) -> Terms:
         op, args = node.op, node.args
+        self._sorts |= op == ranks.SORT
         if not args:
             return {node: ONE}
         if op in (ADD, SUBTRACT):
@@ -320,7 +325,7 @@ def _spelled_out(node: Node) -> Node | None:
             halves = places[..., : (length + 1) // 2], places[..., length // 2 :]
             x = make(MAXIMUM if op == Along("max") else MINIMUM, *(gather(x, h) for h in halves))
         return gather(x, positions(x)[..., 0])
-    if isinstance(op, Gather) and x.op == Along("sort") and len(x.shape) == 1 and not node.shape:
+    if isinstance(op, Gather) and x.op == ranks.SORT and len(x.shape) == 1 and not node.shape:
         end = {0: "min", x.size - 1: "max"}.get(int(op.positions))
         return None if end is None else make(Along(end), x.args[0])
     if op == Call(np.not_equal) and is_number(y, 0) and x.kind == "f":

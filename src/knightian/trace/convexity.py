@@ -13,7 +13,7 @@ from knightian.backend import Array, Numbers
 from knightian.trace.arrays import DOT, JOIN, Gather, broadcast
 from knightian.trace.canonical import degree
 from knightian.trace.graph import Node, Op, constant, make, ordered, substituted
-from knightian.trace.kinks import ABSOLUTE, NORM, WALLS, Extreme
+from knightian.trace.kinks import ABSOLUTE, NORM, WALLS, Extreme, Largest
 from knightian.trace.operations import (
     ADD,
     ALL,
@@ -109,6 +109,8 @@ class Prover:
             return shapes[1] & y
         if isinstance(op, Extreme):
             return Convexity((x & y).convex & (op.sign > 0), (x & y).concave & (op.sign < 0))
+        if isinstance(op, Largest):
+            return Convexity(x.convex.all(-1, keepdims=True), _NO)
         if op == LOG_SUM:
             return Convexity((x & y).convex, _NO)
         if op in WALLS:

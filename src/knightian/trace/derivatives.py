@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from knightian.backend import Array
-from knightian.trace.arrays import DOT, Gather, flattened
+from knightian.trace.arrays import DOT, JOIN, Gather, flattened
 from knightian.trace.contraction import Factors, contract_all, product
 from knightian.trace.graph import Node, Shape, ordered, size_of
 from knightian.trace.jacobians import Jacobian, add_at, combination, dotted, finite, gram
-from knightian.trace.kinks import Kink, Rounded, stepped
+from knightian.trace.kinks import Kink, Largest, Rounded, stepped
 from knightian.trace.operations import ADD, MULTIPLY, Bend, Curve, Smooth, operands
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
@@ -129,7 +129,7 @@ class Tape:
                     continue
                 if node.op == DOT:
                     factors = [*(f[..., None] for f in own), self._operands(node)[1 - i]]
-                elif not node.op.elementwise:
+                elif node.op == JOIN:
                     factors = [_piece(node, i, product(own))]
                 elif open_kinks and isinstance(node.op, Kink):
                     factors = own
@@ -204,7 +204,7 @@ class Tape:
 
     def _jacobian(self, node: Node, known: Mapping[Node, Jacobian]) -> Jacobian:
         op, size, columns = node.op, self.utility.size, self.utility.columns[node]
-        if op.elementwise:
+        if op.elementwise or isinstance(op, Kink):
             parts = [(self._partial(node, i), arg) for i, arg in enumerate(node.args) if moves(arg)]
             return self._combination(node, [(f, known[arg], arg) for f, arg in parts])
         if op == DOT:
@@ -244,6 +244,8 @@ class Tape:
         return total if apart else total[0, 0]
 
     def _direction(self, node: Node, signs: tuple[int, ...]) -> Jacobian | None:
+        if isinstance(node.op, Largest):
+            return self._from_threshold(node)
         unit = (1,) * (2 + len(node.shape))
         parts = [
             ([] if sign > 0 else [np.full(unit, -1.0)], self._known_jacobian(arg), arg)
@@ -251,6 +253,13 @@ class Tape:
             if sign and moves(arg)
         ]
         return self._combination(node, parts) if parts else None
+
+    def _from_threshold(self, node: Node) -> Jacobian:
+        """That of each operand of a `Largest`, less that of the level which they must pass."""
+        own, size = self._known_jacobian(node.args[0]), self.utility.size
+        sizes = product(self._bends(node)[0].size)
+        level = dotted(finite(sizes / sizes.sum(-1, keepdims=True)), own, size)
+        return Jacobian(own.dense(size) - level.values[..., None, :])
 
 
 def _merged(factors: Factors) -> Factors:

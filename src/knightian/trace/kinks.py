@@ -7,16 +7,24 @@ function, and `slack` is how far the rounded value is from that plane.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, loop
 from knightian.trace.graph import DTYPES, Node
 from knightian.trace.operations import Bend, Elementwise
 
 # Keeps 0/0 out of an exact corner's slope, which is then the mean of its two sides'.
 _TINY = 1e-150
+# The weights of the k largest sum to k within this much for each number, after this many steps at
+# most: enough for bisection alone.
+_BALANCED, _MOST_STEPS = 2.0**-50, 64
+
+
+# A point, the ends around it, whether any is still open, and the steps so far.
+_Bracket: TypeAlias = tuple[Array, Array, Array, Array, int]
 
 
 class Rounded(NamedTuple):
@@ -53,6 +61,11 @@ def _hyperbola(xp: Any, gap: Array, width: Array) -> Array:
     square = gap * gap
     square += width * width + _TINY**2
     return np.sqrt(square, out=square) if xp is np else xp.sqrt(square)
+
+
+def _held(xp: Any, x: Array) -> Array:
+    """As a constant, where JAX takes the derivatives."""
+    return x if xp is np else import_module("jax.lax").stop_gradient(x)
 
 
 def _sharpness(at: Rounded) -> Array:
@@ -107,6 +120,76 @@ class Extreme(Kink):
 
     def bend(self, at: Rounded) -> Bend:
         return Bend([_sharpness(at), np.full((1,) * at.gap.ndim, self.sign / 2)], (1, -1), (1, -1))
+
+    def slack(self, at: Rounded) -> Array:
+        return super().slack(at) / 2
+
+
+@dataclass(frozen=True)
+class Largest(Kink):
+    """The sum of the `count` largest along the last axis, shared evenly among its places.
+
+    It is the least over t of count·t + Σ max(x − t, 0) (Rockafellar and Uryasev), so it has one
+    corner for each element. The derivatives are those of the total, and nothing else may read it.
+    """
+
+    count: int
+    elementwise = False
+
+    def compute(self, xp: Any, node: Node, *arrays: Array) -> Array:
+        largest = xp.sort(arrays[0], axis=-1)[..., -self.count :].sum(-1, keepdims=True)
+        return xp.broadcast_to(largest / node.shape[-1], arrays[0].shape)
+
+    def rounded(self, xp: Any, width: Array, *arrays: Array) -> Rounded:
+        x, length, far = arrays[0], arrays[0].shape[-1], 1 / _TINY
+        width = width.mean(-1, keepdims=True) if width.ndim else width
+        ranked = xp.sort(held := _held(xp, x), axis=-1)
+        out, last = ranked[..., -self.count - 1, None], ranked[..., -self.count, None]
+        # Measured from the last that counts, t keeps its digits however sharp the corners are.
+        above, below = (xp.clip(xp.nan_to_num(own - last), -far, far) for own in (held, out))
+        level = self._level(xp, above, below, width)
+        gap = above - level
+        if xp is not np:
+            # JAX cannot differentiate the search, so it is told how t moves with x.
+            inverse = 1 / _hyperbola(xp, gap, width)
+            pulls = (inverse / inverse.max(-1, keepdims=True)) ** 3
+            move = xp.where(xp.isfinite(held), x - held, 0)
+            shift = (pulls * move).sum(-1, keepdims=True) / pulls.sum(-1, keepdims=True)
+            level, gap = level + shift, gap + (move - shift)
+        radius = _hyperbola(xp, gap, width)
+        excess = xp.maximum(gap, 0) + width**2 / 2 / (xp.maximum(gap, -gap) + radius)
+        value = self.count * (last + level) + excess.sum(-1, keepdims=True)
+        exact = ranked[..., -self.count :].sum(-1, keepdims=True)
+        value = xp.where(xp.abs(exact) < far, value, exact)
+        return Rounded(xp.broadcast_to(value / length, gap.shape), gap, radius, width)
+
+    def _level(self, xp: Any, x: Array, below: Array, width: Array) -> Array:
+        """The t at which the weights sum to `count`, by Newton's method within a bracket. The last
+        x that counts is 0, and the next is `below`."""
+        length, least = x.shape[-1], width + _TINY
+        reach = least * length**0.5
+
+        def step(state: _Bracket) -> _Bracket:
+            level, low, high, _, steps = state
+            inverse = 1 / _hyperbola(xp, x - level, width)
+            surplus = ((x - level) * inverse).sum(-1, keepdims=True) + (length - 2 * self.count)
+            slope = ((least * inverse) ** 2 * inverse).sum(-1, keepdims=True)
+            low, high = xp.where(surplus > 0, level, low), xp.where(surplus > 0, high, level)
+            newton, open_ = level + surplus / slope, xp.abs(surplus) > _BALANCED * length
+            newton = xp.where((low < newton) & (newton < high), newton, (low + high) / 2)
+            open_ &= (low < newton) & (newton < high)
+            return xp.where(open_, newton, level), low, high, open_.any(), steps + 1
+
+        low, high = below - reach, 0 * below + reach
+        start = (low + high) / 2, low, high, xp.asarray(True), 0
+        return loop(xp, lambda state: state[3] & (state[4] < _MOST_STEPS), step, start)[0]
+
+    def slope(self, i: int, at: Rounded) -> list[Array]:
+        return [(1 + at.gap / at.radius) / 2]
+
+    def bend(self, at: Rounded) -> Bend:
+        """In x − t, where t follows the mean of x under these same sizes."""
+        return Bend([_sharpness(at) / 2], (1,), (1,))
 
     def slack(self, at: Rounded) -> Array:
         return super().slack(at) / 2

@@ -262,6 +262,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cumsum": _along(lambda x: matmul(x, np.tri(x.shape[-1], dtype=int).T)),
     "cumprod": _along(lambda x: make(Along("cumprod"), converted(x, float))),
     "sort": lambda x, axis=-1: _along(partial(make, Along("sort")))(x, axis),
+    # NumPy leaves the order within each part open, so a sort is a partition at every place.
+    "partition": lambda x, kth, axis=-1: FUNCTIONS["sort"](x, axis),
     "argsort": lambda x, axis=-1: _along(partial(make, Along("argsort")))(x, axis),
     "trace": lambda x: total(rearranged(np.diagonal, x)),
     "norm": _norm,
@@ -313,5 +315,6 @@ for _ufunc in ("add", "subtract", "multiply", "maximum", "minimum"):
     FUNCTIONS[f"{_ufunc}.outer"] = partial(_outer, getattr(np, _ufunc))
 # The functions that arrays also have as methods.
 METHODS = frozenset(name for name in {*FUNCTIONS, *REARRANGING} if hasattr(np.ndarray, name)) - {
-    "sort"
+    "sort",
+    "partition",
 }

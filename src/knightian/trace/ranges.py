@@ -9,7 +9,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.trace.arrays import DOT, JOIN, Gather
 from knightian.trace.graph import Node, constant, make, ordered
-from knightian.trace.kinks import ABSOLUTE, MAXIMUM, MINIMUM, NORM, WALLS, Extreme
+from knightian.trace.kinks import ABSOLUTE, MAXIMUM, MINIMUM, NORM, WALLS, Extreme, Largest
 from knightian.trace.operations import (
     ADD,
     LOG_SUM,
@@ -137,7 +137,7 @@ class Ranges:
             return self._data(node)
         args = [self._known[arg] for arg in node.args]
         x, y = args[0], args[-1]
-        if op in (ADD, JOIN, LOG_SUM) or isinstance(op, Gather | Extreme):
+        if op in (ADD, JOIN, LOG_SUM) or isinstance(op, Gather | Extreme | Largest):
             return Range(*(op.apply(np, node, *ends) for ends in zip(*args, strict=True)))
         if op == SUBTRACT:
             return Range(x.low - y.high, x.high - y.low)

@@ -190,6 +190,9 @@ class Symbol(NDArrayOperatorsMixin):
     def sort(self) -> None:
         self.node = library.FUNCTIONS["sort"](self.node)
 
+    def partition(self, kth: Any) -> None:
+        self.sort()
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
