@@ -192,6 +192,11 @@ class Chart:
         z, log_density = self.locate(s, np.arange(len(s)))
         return self.marginal.value(z), np.where(np.abs(wanted - s) < 0.5, log_density, -np.inf)
 
+    def log_stretch(self, distances: Array) -> Array:
+        """What `probe`'s log-density has over that in the number of spreads."""
+        logs: Array = np.log(np.cosh(self.scan(distances, np.arange(len(self.limits)))))
+        return logs
+
     def nodes(self, panels: Panels) -> Nodes:
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
@@ -283,6 +288,10 @@ class CountChart(Chart):
         usable = (z == wanted) | (z == self.low) | (z == self.high)
         usable &= np.abs(self.centre) < _LARGEST_COUNT
         return self.marginal.value(z), np.where(usable, log_density, -np.inf)
+
+    def log_stretch(self, distances: Array) -> Array:
+        logs: Array = np.log(np.hypot(1, distances))
+        return logs
 
     def nodes(self, panels: Panels) -> Nodes:
         rows, low, span = panels.row, panels.low[:, None], panels.high - panels.low

@@ -66,10 +66,11 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     state = Leaves(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
+    beyond: Array | float = 0.0
     probed = task.checked and not _covered(tree)
     if probed and len(state.leaves):
         probes = tails.probe(task)
-        ruined, ruin = probes.ruined, probes.ruin
+        ruined, ruin, beyond = probes.ruined, probes.ruin, probes.beyond
         reach = _reach(state, probes, tolerance)
     rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
     for remaining in reversed(range(rounds)):
@@ -98,7 +99,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
         state = Leaves(tree)
     negligible = np.minimum(_NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), 1e-7)
     points = state.points(0.0 if wide or len(state.leaves) < 2e4 else negligible)
-    points.error = error * state.scale + _unsearched(tree, state)
+    points.error = error * state.scale + _unsearched(tree, state) + beyond
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
         points.ruin = ruin or tree.ruin or tails.certain_ruin(task)

@@ -188,7 +188,8 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
     rare hazard if `scout`, and with the tails probed for a breakdown if `check`."""
     check, pilot = check and any(task.sizes), _Pilot(task, aim)
     rows = tails.steepest_rows(task) if check else np.empty(0, np.intp)
-    probes = tails.probe(task.rows(rows)) if check else None
+    probes = tails.probe(task.rows(rows), None, IMPOSSIBLE) if check else None
+    beyond = 0.0 if probes is None else float(np.max(probes.beyond))
     sound = any(task.sizes) and (probes is None or probes.ruin is None)
     lowest = task.doubt.operator().kernel.reaches_worst
     covered = cover(pilot) if sound and scout and not lowest else Covered()
@@ -211,7 +212,7 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
     if sound and aim and (regions := pilot.regions()) is not None:
         chosen, proposals = regions.beside(chosen), proposals + len(regions.mixture.shares)
     points = draw(task, size, replicates, chosen)[0]
-    points.error, points.proposals = covered.unseen, proposals
+    points.error, points.proposals = covered.unseen + beyond, proposals
     if probes is not None or np.any(covered.ruined):
         points.values = np.where(covered.ruined, -np.inf, np.zeros((1, task.count)))
         points.ruin = tails.certain_ruin(task) if np.any(covered.ruined) else None

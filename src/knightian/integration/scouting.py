@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
+from knightian.integration.descent import descended, scanned
 from knightian.integration.mixture import Component
 from knightian.integration.points import Task
 from knightian.integration.product import multiply, outcomes, place_by_quantile
@@ -17,8 +19,12 @@ from knightian.model.marginals import Marginal
 _RADII = np.arange(0.25, 12.01, 0.25)
 # From each row's scores to others that are worth trying, of shape (rows, points, d).
 Offered: TypeAlias = Callable[[Array], Array]
+# How far out the scores go: to where chances underflow, or else to where all quantiles hold.
+_EDGE, _SURE_EDGE = 36.0, 8.0
 # Each restart can enter one more loss that the search could not see from outside.
 _RESTARTS = 24
+# A descent also sets out from random points: this many, shared among the rows.
+_RANDOM_STARTS = 8
 # The spreads that are tried round the least point, each with so many points.
 _SPREADS, _AROUND = np.array([1e-4, 1e-6, 1e-8, 1e-10]), 32
 
@@ -48,8 +54,10 @@ def _utilities(task: Task, scores: Array) -> Array:
 
 def lowest(task: Task, start: Array, offered: Offered | None) -> Component:
     """A narrow normal round the scores at which u is least in each row. A compass search finds
-    them, from `start` or a corner, and then from any lower point that is `offered`."""
+    them, from `start` or a corner, and then from any lower point that a descent reaches or that is
+    `offered`."""
     best, identity = _searched(task, start), np.eye(start.shape[-1])[None]
+    best = _descended(task, best)
     if offered is None:
         return Component(best, _SPREADS[0] * identity)
     for _ in range(_RESTARTS):
@@ -66,11 +74,23 @@ def lowest(task: Task, start: Array, offered: Offered | None) -> Component:
     return Component(best, _SPREADS[(inside >= inside.max() / 8).argmax()] * identity)
 
 
+def _descended(task: Task, best: Array) -> Array:
+    """Moves along one axis at a time stop short in a slanted valley, and stay in the nearest."""
+    values, size = partial(_utilities, task), best.shape[-1]
+    count = 0 if task.nested else _RANDOM_STARTS // task.count
+    random = np.random.default_rng(task.seed).standard_normal((task.count, count, size))
+    starts = np.hstack([best[:, None], scanned(values, best)[:, None], random])
+    tried = np.hstack([best[:, None], descended(values, starts, _SURE_EDGE)])
+    if not (chosen := values(tried).argmin(-1)).any():
+        return best
+    return _searched(task, tried[np.arange(task.count), chosen])
+
+
 def _searched(task: Task, start: Array) -> Array:
     try:
-        return _compass(task, start, 36.0)
+        return _compass(task, start, _EDGE)
     except ConvergenceError:  # Some quantiles cannot be had so far out.
-        return _compass(task, start, 8.0)
+        return _compass(task, start, _SURE_EDGE)
 
 
 def _compass(task: Task, start: Array, edge: float) -> Array:

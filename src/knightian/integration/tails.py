@@ -23,13 +23,17 @@ _CLOSE = np.linspace(0.8, 1, 5)
 _PROBED_ROWS, _SCREENED = 4, 2.0**26
 # Rows that are points of a density stand for each other, and only so many of them get that look.
 _MOST_ALIKE = 256
+# Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that it
+# needs by the second number, and what lies further is estimated and then multiplied by the third.
+_NEAR_END, _BLURRED, _CAUTION = 2.0**12, 1e-4, 2
 
 
 class Probes(NamedTuple):
     """u and the log-density along rays, of shape (rows, rays, distances).
 
     `directions` holds each ray's direction in the layer's coordinates. `ruined` marks the rows
-    whose value is −∞.
+    whose value is −∞. `beyond` is what each row may lose nearer to the end of a support than
+    floating point can go.
     """
 
     u: Array
@@ -37,6 +41,7 @@ class Probes(NamedTuple):
     directions: Array
     ruined: Array
     ruin: Ruin | None
+    beyond: Array | float = 0.0
 
 
 class _Rays:
@@ -84,6 +89,19 @@ class _Rays:
         return np.where(squares.max(-1) < np.exp(1) * self.reach[0] ** 2, logs, -np.inf)
 
 
+class _Unstretched(_Rays):
+    """With densities in the number of spreads. The chart's own hold a factor that grows with the
+    distance, which biases an exponential rate that has to be read near by."""
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        x, log_density = super().place(marginal, scores)
+        return x, log_density - chart(marginal, len(scores), self.reach).log_stretch(scores)
+
+    def weigh(self, scores: Array) -> Array:
+        logs: Array = super().weigh(scores) - np.log1p(scores * scores).sum(-1) / 2
+        return logs
+
+
 def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin | None]:
     """The rays' points, with u and the log-density at each, the scenarios that can happen, and any
     ruin in the next layer."""
@@ -126,8 +144,9 @@ def steepest_rows(task: Task) -> Array:
     return np.sort(rows[np.argsort(-steepness, kind="stable")[:_PROBED_ROWS]])
 
 
-def probe(task: Task, direction: Array | None = None) -> Probes:
-    """Probe the first decision along every coordinate and some diagonals, or along `direction`."""
+def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf) -> Probes:
+    """Probe the first decision along every coordinate and some diagonals, or along `direction`.
+    The integral's own points go no further than the log-density `faintest`."""
     rays = _Rays(task, direction)
     points, u, logp, at, inner = _along(task, rays)
     if inner is not None and inner.least_xi and points.replicate is not None:
@@ -156,9 +175,17 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
         furthest = np.where(foreseen, (usable * DISTANCES).max(-1), np.inf)
         furthest = furthest.reshape(-1, len(rays.directions)).min(0)
         broken &= ~(foreseen & _eases(task, direction, np.nan_to_num(furthest, posinf=1)))
+    beyond, xi = np.zeros(task.count), task.doubt.xi
+    if xi and task.doubt.moment == np.inf and (cut := _cut_short(u, usable) & ~foreseen).any():
+        rays = _Unstretched(task, direction)
+        plain = rays.by_ray(_along(task, rays)[2])
+        rate, share = _past_the_end(u, plain, usable & (plain > faintest), xi)
+        broken &= ~cut | (rate >= xi * (1 - _BLURRED))
+        needed = np.where(cut & (needed < np.inf), rate, needed)
+        beyond = -_CAUTION * xi * np.log1p(-np.where(cut & ~broken, share, 0.0).max(-1))
     ruined = (broken | ruinous).any(-1)
     if not ruined.any():
-        return Probes(u, logp, directions, ruined, None)
+        return Probes(u, logp, directions, ruined, None, beyond)
     if ruinous.any():
         return Probes(u, logp, directions, ruined, inner or certain_ruin(task))
     needed = np.where(broken, needed, -1).max(0)
@@ -168,6 +195,38 @@ def probe(task: Task, direction: Array | None = None) -> Probes:
     return Probes(
         u, logp, directions, ruined, Ruin(task.layer, blame(task, directions[ray]), least)
     )
+
+
+def _last(usable: Array, *arrays: Array) -> list[Array]:
+    """The arrays at each ray's last four usable probes."""
+    last = np.argsort(usable, axis=-1, kind="stable")[..., -4:]
+    return [np.take_along_axis(np.broadcast_to(own, usable.shape), last, -1) for own in arrays]
+
+
+def _unbounded(u: Array, usable: Array) -> Array:
+    """The rays along which the loss is still growing, by more than rounding, at the last probe."""
+    loss, enough = _last(usable, -u, usable)
+    # Terms that cancel along one ray show their size along the others.
+    size = np.where(usable, np.abs(u), 0)[..., :2].max((1, 2))[:, None]
+    rise, noise = np.diff(loss), np.maximum(1e-12 * np.abs(loss[..., 2]), 1e-15 * size)
+    growing: Array = (rise[..., 1] > noise) & (rise[..., 2] > rise[..., 1] / 2)
+    return growing & enough[..., 1:].all(-1)
+
+
+def _cut_short(u: Array, usable: Array) -> Array:
+    """The rays that meet the end of a support while their loss is still growing."""
+    cut: Array = _unbounded(u, usable) & ((usable * DISTANCES).max(-1) <= _NEAR_END)
+    return cut
+
+
+def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> tuple[Array, Array]:
+    """The ξ that each ray needs under KL, and the share of its tilted mass that lies beyond its last
+    probe if that goes on falling as it does there."""
+    logq = np.where(usable, logp - u / xi, -np.inf)
+    loss, rarity, tilted = _last(usable, -u, -logp, logq)
+    # The mass before the last probe is at least that of the same fall from the highest.
+    share = np.exp(tilted[..., -1] - logq.max(-1))
+    return (np.diff(loss) / np.diff(rarity))[..., -1], share
 
 
 def _eases(task: Task, direction: Array | None, furthest: Array) -> Array:
@@ -202,13 +261,8 @@ def _diverges(
 ) -> tuple[Array, Array, Array]:
     """Which rays have an infinite integral, judged by their last probes; the ξ each needs; and
     which of them would overtake the doubt's ξ only beyond the probes."""
-    last = np.argsort(usable, axis=-1, kind="stable")[..., -4:]
-    loss, rarity = (np.take_along_axis(-array, last, -1) for array in (u, logp))
-    enough = np.take_along_axis(usable, last, -1)[..., 1:].all(-1)
-    rise, thinning = np.diff(loss), np.diff(rarity)
-    unbounded = (
-        enough & (rise[..., 1] > 1e-12 * np.abs(loss[..., 2])) & (rise[..., 2] > rise[..., 1] / 2)
-    )
+    loss, rarity = _last(usable, -u, -logp)
+    rise, thinning, unbounded = np.diff(loss), np.diff(rarity), _unbounded(u, usable)
     doubt, never = task.doubt, np.full(unbounded.shape, np.inf)
     none = np.zeros(unbounded.shape, bool)
     if doubt.operator().kernel.reaches_worst:
