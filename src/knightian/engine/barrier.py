@@ -4,20 +4,23 @@ A flat edge is a linear constraint, which `safety.py` gives to the search. At a 
 search only stops or backs away, wherever it first meets it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
+from knightian.engine.shelter import FAR_ACTION
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
 from knightian.model.policies import Constant, Lookup, Policy
+from knightian.model.sheltered import Sheltered
 from knightian.model.unfolding import Replay
 from knightian.trace.graph import Node
 from knightian.trace.operations import add, curve, scaled
@@ -30,9 +33,28 @@ _MOST_CHANGED = 8
 _WEIGHTS = 30.0 ** -np.arange(0.5, 5)
 
 
+@dataclass(frozen=True, eq=False)
+class _Bolder(Policy):
+    """A rule of any form, with each action moved a little toward `end`."""
+
+    rule: Policy
+    end: Array
+
+    def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
+        x = self.rule.actions(columns, depth)
+        step = np.maximum(_NEAR * np.abs(x).max(-1, keepdims=True), self.space.integer)
+        step = np.where(self.space.integer, np.ceil(step), step) * ~self.space.unordered
+        moved: Array = x + np.clip(self.end - x, -step, step)
+        return moved
+
+
 def along_edges(job: Job, answer: Answer, search: Callable[[Job, Policy], Answer]) -> Answer:
     """The answer, or a better one on a curved edge that it has come to."""
-    if answer.valued is None or not (margins := _margins_near(job, answer.policy)):
+    if answer.valued is None:
+        return answer
+    answer = _backed_away(job, answer)
+    assert answer.valued is not None
+    if not (margins := _margins_near(job, answer.policy)):
         return answer
     best, policy = answer.valued, answer.policy
     scale = best.assessment.scale + abs(best.value)
@@ -47,6 +69,23 @@ def along_edges(job: Job, answer: Answer, search: Callable[[Job, Policy], Answer
     if best is answer.valued:
         return replace(answer, hemmed=answer.hemmed or hemmed)
     return Answer(best.policy, None, job.accepted(best), lambda: None, hemmed=hemmed)
+
+
+def _backed_away(job: Job, answer: Answer) -> Answer:
+    """The answer, marked if it has stopped before an edge that the search could not follow. A gap
+    that was proved for a ruinous decision says nothing of the safe one that is returned."""
+    fit, policy, spare = answer.fit, answer.policy, job.hazards.spare
+    if fit is not None and fit.policy is not policy and not spare(fit.policy):
+        return replace(answer, gap=lambda: None, hemmed=True)
+    if answer.hemmed or type(policy) in (Constant, Lookup, Sheltered):
+        return answer
+    space = policy.space
+    ends = np.array([space.low, space.high])
+    near = any(
+        not spare(Constant(space, end)) and not spare(_Bolder(space, policy, end))
+        for end in space.repair(np.clip(ends, -FAR_ACTION, FAR_ACTION))
+    )
+    return replace(answer, hemmed=near)
 
 
 def _margins_near(job: Job, policy: Policy) -> list[Node]:

@@ -129,7 +129,9 @@ def _region(variable: Variable, name: str, columns: Columns, varying: set[str]) 
         ends = [values.min(0), values.max(0)]
     elif varying.isdisjoint(variable.parents) and isinstance(law, Independent) and alone:
         parts = [law.marginal([np.empty(0)] * j) for j in range(law.size)]
-        ends = [np.reshape([m.loc + m.scale * m.support[i][0] for m in parts], shape) for i in (0, 1)]
+        ends = [
+            np.reshape([m.loc + m.scale * m.support[i][0] for m in parts], shape) for i in (0, 1)
+        ]
     return Interval(*ends)
 
 

@@ -32,7 +32,7 @@ from knightian.trace.graph import Input, Node, constant, make, substituted
 from knightian.trace.operations import ZERO, divide, scaled, subtract
 
 # Edges are sought with the actions at their bounds, or this far out where they have none.
-_FAR_ACTION = 1e12
+FAR_ACTION = 1e12
 # A slope is measured over a step that no margin's own size can swamp.
 _STEP = 2.0**400
 # An action is idle if this many values of it leave a margin as it is.
@@ -122,7 +122,7 @@ def _shelters(job: Job, hazards: Hazards) -> dict[str, Shelter]:
     """The edges of each single number of which some move with the signal."""
     space = job.problem.payoff.space
     found: dict[str, tuple[list[Node], list[Node]]] = {}
-    for x in np.clip([space.low, space.high], -_FAR_ACTION, _FAR_ACTION):
+    for x in np.clip([space.low, space.high], -FAR_ACTION, FAR_ACTION):
         for witness in hazards.witnesses(Constant(space, space.repair(x))):
             for name, upper, edge in _edges(job, hazards, witness):
                 found.setdefault(name, ([], []))[upper].append(edge)

@@ -1,6 +1,6 @@
 """Points on each side of each gap, and of several at once, where a sample may never go."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import TypeAlias
 
@@ -37,6 +37,8 @@ _JOINT_STEPS, _INSIDE = 6, 1e-7
 # Up to this many sets of curved sides are tried, each with up to so many moves across planes, and
 # each of those from so many points.
 _MOST_CURVED_SETS, _MOST_MOVES, _EACH = 48, 48, 96
+# Up to this many yes-or-no variables have few enough sets of any one size for a proposal each.
+FEW_COUNTS = 7
 
 
 def _importance(points: Array, influence: Influence) -> Array:
@@ -196,6 +198,20 @@ def _on_stairs(
 
     line, _, place, _ = crossings(along, np.tile(_RAY, (len(owner), 1)), 1e-2, likely=False)
     return owner[line], starts[line] + place[:, None] * normals[line], normals[line]
+
+
+def past_sums(
+    landscape: Landscape, layout: Layout, base: Array, points: Array
+) -> Iterator[tuple[int, Array]]:
+    """The far side of each threshold on a sum of many counts, with those of the points that are on
+    it. Such a sum passes it in too many ways to give each a proposal, so one is fitted to all."""
+    counted = layout.stairs[layout.curved] != 0
+    for _, leaders in landscape.led:
+        counted[:, leaders] = False
+    for gap in layout.curved[counted.sum(-1) > FEW_COUNTS].tolist():
+        sides = landscape.gaps(np.vstack([base, points])[None])[0][:, gap] > 0
+        if (passed := sides[1:] != sides[0]).any():
+            yield 2 * gap + (not sides[0]), points[passed]
 
 
 def on_sides(landscape: Landscape, points: Array, sides: Sequence[Sequence[int]]) -> Array:

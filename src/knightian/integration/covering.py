@@ -174,6 +174,9 @@ def _first_survey(edge: float, discrete: tuple[str, ...], pilot: Pilot) -> _Surv
     if task.context:
         task = for_examples(task)
         rows = [pilot.of(task.rows(_FIRST))]
+    elif not task.nested and task.survey_seed not in ((), task.seed):
+        task = replace(task, seed=task.survey_seed)
+        rows = [pilot.of(task)]
     first = Landscape(rows[0].task, edge, discrete, rows[0].posterior)
     layout = lay_out(first, np.random.default_rng(task.seed))
     if task.context:

@@ -58,6 +58,7 @@ class Task:
         informed: whether `outcome` weights the points by the likelihood of some evidence.
         antithetic: whether sampled points come in mirrored pairs, which cancels the linear part of
             their noise. Levels have few points each, and that noise would bias the T outside them.
+        survey_seed: `seed` as it was before the draws grew.
     """
 
     layer: str
@@ -84,6 +85,7 @@ class Task:
     reach: tuple[float, float] = (1e100, 1e15)
     map: Callable[..., Iterable[Any]] = map
     features: Features | None = None
+    survey_seed: tuple[int, ...] = ()
 
     # Laws that depend on the context alone, which every walk over the layer would rebuild.
     known: dict[Variable, Laws] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """A layer as a product of tables, and of one set of points that stands in for all the rest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -22,7 +23,7 @@ from knightian.integration.points import (
 )
 from knightian.model.finite import split
 from knightian.model.functions import Columns
-from knightian.model.laws import Density, Independent, Law, Laws, Sampler, Table
+from knightian.model.laws import Density, Elliptical, Independent, Law, Laws, Sampler, Table
 from knightian.model.marginals import Marginal, pick
 from knightian.model.variables import Variable
 
@@ -39,6 +40,9 @@ class NotFiniteError(Exception):
 
 class Source(Protocol):
     """Where the points come from. A coordinate is addressed by its number within the layer."""
+
+    # Whether its scores are standard normal, and not distances on a chart.
+    normal: bool
 
     def open(self, rows: int, before: int) -> tuple[Array, Array]:
         """Log-weights of shape (rows, `before`, points), and a score for each free coordinate."""
@@ -91,6 +95,19 @@ def place_by_quantile(marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return table[1][np.searchsorted(table[0], scores)], np.zeros(1)
     z = marginal.quantile(scores) + 0 * marginal.support[0].clip(-1, 1)
     return (marginal.value(z) if np.isfinite(z).all() else z), np.zeros(1)
+
+
+def _along_radii(law: Elliptical, scores: Array) -> Array:
+    """A multivariate t, with the scores' direction and their length's quantile. Taken a coordinate
+    at a time, one far event would fall into a separate region for each."""
+    from scipy.special import betaincinv, chdtrc
+
+    size, squares = scores.shape[-1], np.vecdot(scores, scores)[:, None] + 1e-300
+    share = betaincinv(law.freedom / 2, size / 2, np.maximum(chdtrc(size, squares), 1e-300))
+    stretch = np.sqrt(law.freedom * (1 / np.maximum(share, 1e-200) - 1) / squares)
+    values = replace(law, freedom=np.inf).from_scores(scores * stretch)
+    assert values is not None
+    return values
 
 
 class _Walk:
@@ -276,6 +293,8 @@ class _Walk:
         assert isinstance(law, Density)
         if (values := law.from_scores(scores)) is not None:
             return self.source.weigh(scores), dict(zip(names, split(values, names, 1), strict=True))
+        if isinstance(law, Elliptical) and self.source.normal:
+            return 0.0, dict(zip(names, split(_along_radii(law, scores), names, 1), strict=True))
         done: list[Array] = []
         for column in scores.T:
             x, extra = self.source.place(law.marginal(done), column[:, None])

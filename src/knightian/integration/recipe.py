@@ -1,8 +1,9 @@
 """Everything that fixes where a problem's points go."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from knightian.integration import grouping
 from knightian.integration.census import Census, Method
 from knightian.integration.features import Features
 from knightian.integration.steps import Step, pooled, steps_of
+from knightian.memo import Slot
 from knightian.model.functions import Columns, Function
 from knightian.model.levels import Stage, stages_of
 from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.signals import Axis
+
+_FEATURES = Slot[Hashable, Features]()
 
 
 class Guide(NamedTuple):
@@ -160,7 +164,11 @@ class Recipe:
         entries = self.census.entries.items()
         widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
         counts = [variable for variable, entry in entries if entry.kind == "count"]
-        return Features(self.problem, self.census.pilot, widths, counts, self.anchors[0])
+        read = partial(Features, self.problem, self.census.pilot, widths, counts, self.anchors[0])
+        if all(self.problem.layers.both) or self.guide or self.axes or len(self.steps) > 2:
+            return read()
+        # A lone layer's survey does not depend on its draws, so it serves as they grow.
+        return _FEATURES.latest(self.problem.cache, (self.anchors[0], *self.doubts), read)
 
     @property
     def central_features(self) -> Features | None:

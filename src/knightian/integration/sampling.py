@@ -47,6 +47,8 @@ class _Sobol:
     """Independent copies of one net, each under a random digital shift. Every other copy follows
     the proposal. The rest stay with the baseline, whose own mass T needs as much as the tilt's."""
 
+    normal = True
+
     def __init__(
         self, task: Task, size: int, replicates: int, proposal: Component | Mixture | None
     ) -> None:

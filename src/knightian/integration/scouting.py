@@ -30,6 +30,8 @@ _SPREADS, _AROUND = np.array([1e-4, 1e-6, 1e-8, 1e-10]), 32
 
 
 class At:
+    normal = True
+
     def __init__(self, scores: Array) -> None:
         self.scores, self.before = scores, 1
 

@@ -14,18 +14,20 @@ from knightian.backend import Array
 from knightian.doubts import Rows, normalise
 from knightian.integration.apart import Apart
 from knightian.integration.candidates import (
+    FEW_COUNTS,
     across_curves,
     across_planes,
     at_modes,
     beside,
     coincidences,
     on_sides,
+    past_sums,
     throughout,
 )
 from knightian.integration.fitting import coins_of, normal_over, refitted
 from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence, unit
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
-from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
+from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal, same_loss
 
 # A point is covered if its weight is within this factor of the size of the integral.
 _COVERED = np.log(8)
@@ -138,6 +140,8 @@ class Survey:
             curves.append(own)
             origins += [origin] * len(own)
         points = np.vstack([flat, *curves])
+        for side, own in past_sums(landscape, self.layout, base, points):
+            points, origins = np.vstack([own, points]), [*[_Curved((side,))] * len(own), *origins]
         left = self._offered(points, origins)
         # For many rows, following each one's planes costs more than a mild tilt would gain.
         wanted = (
@@ -240,7 +244,7 @@ class Survey:
                 return
             if tries == _MOST_TRIES or len(self.seeds) >= _MOST_SEEDS:
                 break
-            best, before = int(left.bounds.argmax()), len(self.seeds)
+            best, before = self._next(left), len(self.seeds)
             origin, spent = left.origins[best], np.arange(len(left.points)) == best
             if isinstance(origin, _Curved):
                 spent = np.array([type(own) is _Curved and own == origin for own in left.origins])
@@ -266,6 +270,14 @@ class Survey:
         lost = left.sizes - self._density(left.points) > self.size + LOST
         # The candidates are only some of those that are left, so each one lost stands for many.
         self.unseen += float(np.exp(left.bounds[lost]).sum()) * _MOST_SEEDS
+
+    def _next(self, left: _Candidates) -> int:
+        """The most important candidate. A short sum of steps waits, since proposals between planes
+        fit its event exactly and may leave nothing to it."""
+        steps = np.count_nonzero(self.layout.stairs, axis=-1)
+        short = (steps > 1) & (steps <= FEW_COUNTS) & (not self.landscape.led)
+        waits = [type(own) is _Curved and short[own.sides[0] // 2] for own in left.origins]
+        return int(np.lexsort([-left.bounds, waits])[0])
 
     def _with_neighbours(self, left: _Candidates, base: Array) -> _Candidates:
         """The candidates, with the last seed's point moved into each other piece. Under a doubt,
@@ -344,7 +356,10 @@ class Survey:
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
         origin = candidates.origins[nearest.argmax()]
         sides = np.array(origin.sides if origin else (), np.intp)
-        coins: tuple[Coin, ...] = ()
+        # A normal alone may never put several of many unlikely outcomes together.
+        even, stairs = np.full(len(points), 1 / len(points)), self.layout.stairs[sides // 2]
+        coins = coins_of(self.planes, points, even, stairs, pins)
+        coins = coins if len(coins) > FEW_COUNTS else ()
         for _ in range(_ROUNDS):
             component = self._best(Seed(point, pins, normal=normal, coins=coins))[1]
             drawn = component.draw(
@@ -361,7 +376,7 @@ class Survey:
             weights = np.minimum(np.exp(normalise(logw)[0]), count**-0.5)
             weights /= weights.sum()
             normal = refitted(normal, drawn, weights)
-            coins = coins_of(self.planes, drawn, weights, self.layout.stairs[sides // 2], pins)
+            coins = coins_of(self.planes, drawn, weights, stairs, pins)
         return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
 
     def _best(self, seed: Seed) -> tuple[Seed, Component, float]:

@@ -45,6 +45,8 @@ class Probes(NamedTuple):
 
 
 class _Rays:
+    normal = False
+
     def __init__(
         self, task: Task, extra: Array | None, brief: bool = False, distances: Array = DISTANCES
     ) -> None:

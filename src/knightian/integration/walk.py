@@ -128,6 +128,7 @@ class Walk:
             antithetic=any(isinstance(doubt, Nested) for doubt in self.recipe.levels),
             map=mapper,
             features=self.features,
+            survey_seed=(self.recipe.seed[0], number, *seed),
         )
         if not (variables := [variable for own in later for variable in own.variables]):
             return task

@@ -1,0 +1,99 @@
+"""The worst point of all among sampled coordinates, and mass at the very end of a support."""
+
+import itertools
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import special, stats
+
+import knightian as kn
+
+WORST, UNPROVED = kn.KL(xi=0), "not proved to be the worst"
+
+
+def box(size):
+    return stats.uniform(np.full(size, -1), 2)
+
+
+def worst(utility, **prior):
+    return kn.evaluate(kn.Problem(prior=prior, utility=utility), ambiguity=WORST)
+
+
+def proved(solution, value):
+    assert abs(solution.value - value) <= solution.error + 1e-9 < 1e-3
+    assert UNPROVED not in solution.method
+
+
+def test_the_search_follows_a_slanted_valley():
+    forms = np.random.default_rng(12).normal(size=(12, 12))
+    proved(worst(lambda x: ((forms @ (x - 0.3)) ** 2).sum(), x=box(12)), 0)
+
+
+def test_a_utility_that_is_concave_in_each_coordinate_is_least_at_a_corner():
+    def profit(x):
+        return (2 + x[0]) * min(2 + x[1], 2.5) - (2 + x[2]) * (2 + x[1]) + x[0] * x[3]
+
+    proved(worst(profit, x=box(4)), min(map(profit, itertools.product([-1, 1], repeat=4))))
+
+
+def test_convexity_proves_a_floor_over_shares():
+    # All of the weight on the least payoff.
+    proved(worst(lambda p: p @ np.array([3.0, 1.0, 2.0, 5.0]), p=stats.dirichlet([2] * 4)), 1)
+
+
+def test_what_is_not_proved_is_in_the_error_and_the_summary():
+    # No search finds so narrow a well, whose floor lies about 10 below the rest.
+    def utility(x):
+        return 0.1 * x[0] - 10 * np.exp(-1e6 * ((x - 0.6) ** 2).sum())
+
+    solution = worst(utility, x=box(5))
+    assert abs(solution.value - (0.06 - 10)) <= solution.error < 11
+    assert UNPROVED in " ".join(str(solution).split())
+
+
+def test_each_model_has_a_floor_of_its_own():
+    problem = kn.Problem(
+        prior={"k": kn.Finite([1.0, 3.0])},
+        likelihood={"x": lambda k: stats.uniform(np.full(3, k), 1)},
+        actions={"a": kn.Interval(0, 2)},
+        utility=lambda a, x: a * x.sum(),
+    )
+    solution = kn.evaluate(problem, {"a": 2}, misspecification=kn.TotalVariation(radius=1))
+    proved(solution, 12)
+
+
+def test_a_worst_prior_over_a_likelihood_says_that_it_is_not_proved():
+    problem = kn.Problem(
+        prior={"m": box(4)},
+        likelihood={"y": lambda m: kn.Finite([m.sum() - 1, m.sum() + 1])},
+        utility=lambda y: y,
+    )
+    solution = kn.evaluate(problem, ambiguity=WORST)
+    assert solution.value == approx(-4, abs=1e-3)
+    assert UNPROVED in solution.method
+
+
+def test_terms_that_cancel_along_a_ray_are_no_breakdown():
+    solution = worst(lambda x: 0.1 * x.sum() - 10 * np.exp(-30 * ((x - 0.6) ** 2).sum()), x=box(6))
+    assert solution.value == approx(0.36 - 10, abs=1e-3)
+
+
+SHARES = [
+    kn.Problem(prior={"p": stats.beta(12, 2)}, utility=lambda p: np.log(1 - p)),
+    kn.Problem(prior={"p": stats.dirichlet([5, 3, 4, 2])}, utility=lambda p: np.log(p[3])),
+    kn.Problem(prior={"p": stats.dirichlet([2, 3, 4, 5])}, utility=lambda p: np.log(p[0])),
+]
+
+
+@pytest.mark.parametrize("problem", SHARES)
+def test_the_least_xi_at_the_end_of_a_support(problem):
+    with pytest.raises(kn.BreakdownError, match=r"raise ξ above 0\.5,"):
+        kn.evaluate(problem, ambiguity=kn.KL(xi=0.5))
+
+
+@pytest.mark.parametrize(("number", "xi"), [(0, 0.6), (1, 0.505), (1, 0.52), (2, 0.505)])
+def test_mass_beyond_the_last_digit_of_a_support_is_in_the_error(number, xi):
+    solution = kn.evaluate(SHARES[number], ambiguity=kn.KL(xi=xi))
+    value = -xi * (special.betaln(2 - 1 / xi, 12) - special.betaln(2, 12))
+    assert abs(solution.value - value) <= solution.error < 2
