@@ -1,6 +1,7 @@
 """Ordinary reliability problems among many sampled coordinates, on few draws."""
 
 import numpy as np
+import pytest
 from pytest import approx
 from scipy import stats
 
@@ -56,3 +57,13 @@ def test_a_rule_that_backs_away_from_an_edge_says_so():
     assert solution.gap is None
     assert "A better decision may lie along that edge" in " ".join(str(solution).split())
     assert kn.evaluate(problem, solution).value == approx(solution.value, abs=1e-6)
+
+
+def test_rare_evidence_that_no_graph_leads_to_is_refused_as_such():
+    problem = kn.Problem(
+        prior={"x": stats.norm(np.zeros(4))},
+        likelihood={"failed": lambda x: float(f"{x.sum():.3f}") > 40},
+        utility=lambda x: x[0],
+    )
+    with pytest.raises(kn.InputError, match="too rare for the points to meet"):
+        kn.evaluate(problem.given(failed=True), max_draws=256)

@@ -77,9 +77,15 @@ class Plan:
         layers, points = recipe.problem.layers, Walk.of(recipe).prior(mapper)
         raise_ruin(points.ruin, recipe.doubts, recipe.strict)
         if not (points.log_mass > -np.inf).all() or not (points.logp > -np.inf).any():
+            rare = (
+                " Or they are too rare for the points to meet, because a function is opaque: state "
+                "the event with comparisons, which lead the points to it."
+            )
             raise InputError(
                 f"The values given, {layers.evidence}, cannot happen under the model, or belong to "
                 "a variable with no density."
+                + rare
+                * bool((features := recipe.central_features) and features.opaque)
             )
         count = points.logp.shape[1]
         live = points.logp[0] > -np.inf

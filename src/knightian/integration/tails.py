@@ -23,8 +23,8 @@ _CLOSE = np.linspace(0.8, 1, 5)
 _PROBED_ROWS, _SCREENED = 4, 2.0**26
 # Rows that are points of a density stand for each other, and only so many of them get that look.
 _MOST_ALIKE = 256
-# Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that it
-# needs by the second number, and what lies further is estimated and then multiplied by the third.
+# Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that
+# it needs by the second number. What lies further is estimated, and multiplied by the third.
 _NEAR_END, _BLURRED, _CAUTION = 2.0**12, 1e-4, 2
 
 
@@ -222,8 +222,8 @@ def _cut_short(u: Array, usable: Array) -> Array:
 
 
 def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> tuple[Array, Array]:
-    """The ξ that each ray needs under KL, and the share of its tilted mass that lies beyond its last
-    probe if that goes on falling as it does there."""
+    """The ξ that each ray needs under KL, and the share of its tilted mass that lies beyond its
+    last probe if that goes on falling as it does there."""
     logq = np.where(usable, logp - u / xi, -np.inf)
     loss, rarity, tilted = _last(usable, -u, -logp, logq)
     # The mass before the last probe is at least that of the same fall from the highest.
