@@ -51,6 +51,7 @@ WORKLOADS = {
     "dask": integrals.dask,
     "sequential": sequential.run,
     "rules": rules.known,
+    "readme": rules.readme,
     "linear-rule": rules.linear,
     **{
         f"breadth-{group.replace(' ', '-')}": functools.partial(breadth.measure, group)

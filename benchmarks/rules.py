@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import knightian as kn
 from benchmarks import peers
@@ -20,6 +21,21 @@ def known(small):
         else:
             row = Row(f"known answer {name}", "the time allowed", run.seconds, 5, at_most=1)
             yield row.checked(run.value, case.value, case.tolerance)
+
+
+def readme(small):
+    problem = kn.Problem(
+        prior={"rate": stats.gamma(20, scale=5)},
+        likelihood={
+            "preorders": lambda rate: stats.poisson(rate / 10),
+            "demand": lambda rate: stats.poisson(rate),
+        },
+        observed=["preorders"],
+        actions={"order": kn.Interval(0, 300)},
+        utility=lambda order, demand: 5 * np.minimum(order, demand) - 3 * order,
+    )
+    run = timed(lambda: kn.solve(problem, kn.KL(xi=50), kn.KL(xi=100)).value)
+    yield Row("the README's example", "the time allowed", run.seconds, 2, at_most=1)
 
 
 def history(rows):
