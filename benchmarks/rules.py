@@ -2,12 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 import knightian as kn
 from benchmarks import peers
 from benchmarks.measure import Row, timed, versus
-from tests.rule_cases import CASES
+from tests.rule_cases import CASES, preorders
 
 SIGNALS, XI = 50, 100
 
@@ -24,17 +23,7 @@ def known(small):
 
 
 def readme(small):
-    problem = kn.Problem(
-        prior={"rate": stats.gamma(20, scale=5)},
-        likelihood={
-            "preorders": lambda rate: stats.poisson(rate / 10),
-            "demand": lambda rate: stats.poisson(rate),
-        },
-        observed=["preorders"],
-        actions={"order": kn.Interval(0, 300)},
-        utility=lambda order, demand: 5 * np.minimum(order, demand) - 3 * order,
-    )
-    run = timed(lambda: kn.solve(problem, kn.KL(xi=50), kn.KL(xi=100)).value)
+    run = timed(lambda: kn.solve(preorders(), kn.KL(xi=50), kn.KL(xi=100)).value)
     yield Row("the README's example", "the time allowed", run.seconds, 2, at_most=1)
 
 
