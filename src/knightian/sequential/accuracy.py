@@ -15,7 +15,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
-from knightian.sequential.grid import Grid, Values
+from knightian.sequential.grid import Grid
+from knightian.sequential.values import Values
 from knightian.sequential.iteration import Solved, placing_on
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import PLACE, Key, Shocks
@@ -34,8 +35,6 @@ _LEAST_SPREAD = 1e-4
 _MOST_BENDS = 4
 # Over all the states, the error of a value this many times further out than most is relative.
 _FAR_OUT = 10
-# A query's outcomes are held this many at a time.
-_HELD = 2**22
 
 
 class Visits(NamedTuple):
@@ -58,8 +57,7 @@ class Ahead:
 
     def __init__(self, backups: Backups, solved: Solved, situations: Array) -> None:
         self.backups, self.solved = backups, solved
-        step = max(_HELD // (len(backups.options) * backups.model.width), 1)
-        self._parts = [situations[i : i + step] for i in range(0, len(situations), step)]
+        self._parts = backups.parts(situations)
         self._kept: Backup | None = None
 
     def __call__(self, period: int, tolerance: float = 0.0) -> Chosen:
@@ -81,7 +79,8 @@ def _alive(solved: Solved, period: int) -> tuple[Array, Array, Array]:
 def visits(model: Period, solved: Solved) -> Visits:
     grid, periods, utilities = solved.grid, [], []
     now = np.stack([np.zeros(grid.size), grid.volumes])
-    for node, weight, _ in grid.corners(grid.locate(model.start[None])):
+    first = Values(grid, solved.periods[0].values).straightened(grid.locate(model.start[None]))
+    for node, weight, _ in grid.corners(first):
         now[0, node] += weight
     between = [np.zeros((len(grid.nodes), 2, grid.size)) for _ in solved.periods]
     for period in range(len(solved.periods)):
@@ -90,9 +89,11 @@ def visits(model: Period, solved: Solved) -> Visits:
         if not len(rows):
             continue
         table = tabled(model, situations, actions, period, placing_on(grid))
-        weights = table.weighed(model, solved.later(model, period))[1]
-        if table.place is not None:
-            corners = [(node, weights * w) for node, w, _ in grid.corners(table.place)]
+        later = solved.later(model, period)
+        weights = table.weighed(model, later)[1]
+        if table.place is not None and later is not None:
+            place = later.straightened(table.place)
+            corners = [(node, weights * w) for node, w, _ in grid.corners(place)]
             moves = model.discount * table.matrix(grid.size, corners).T.tocsr()
             moves.sum_duplicates()
             moves.eliminate_zeros()
@@ -154,12 +155,13 @@ def grid_errors(
             miss = np.where(true == guessed, 0.0, np.abs(true - guessed))
             # Where the edge of ruin is out of place, so is at most a value's size.
             miss = np.where(np.isfinite(miss), miss, np.abs(np.fmax(true, guessed)) + seen.scale[1])
-            miss[np.minimum(*(chosen.values[own] for own in ends)) == -np.inf] *= lasting**2
+            edge = np.minimum(*(chosen.values[own] for own in ends)) == -np.inf
+            miss[edge] *= lasting**2 if grid.pole is None else lasting
             weight = (often[d][:, ends[0]] + often[d][:, ends[1]]) / 2
             weight[1] *= _nearness(true, middles.volumes)
             own = np.moveaxis((weight * miss).reshape(2, *middles.shape), 1 + j, 1)
             total += own.reshape(2, total.shape[1], -1).sum(-1)
-        found[j] = total
+        found[j] = np.where(np.isin(x[:-1], grid.seams), 0.0, total)
     return found
 
 

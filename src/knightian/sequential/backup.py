@@ -24,6 +24,8 @@ _MOST_LISTED, _MOST_BESIDE = 2**14, 2**8
 _MOST_SEARCHED = 8
 # Below this many outcomes it is quicker to tilt them all than to find which need it.
 _FEW_OUTCOMES = 2**13
+# A query's outcomes are held this many at a time.
+_HELD = 2**22
 
 
 class Chosen(NamedTuple):
@@ -253,7 +255,8 @@ class Searched(Backup):
                 values[rows] = Table.of(outcomes, self.placing).tilted(model, later).value
             return values
 
-        values, self._last = self._search.best(worth, self._last if warm else None, tolerance)
+        guess, landmarks = self._last if warm else None, later.landmarks if later else {}
+        values, self._last = self._search.best(worth, guess, tolerance, landmarks)
         actions = self._last.reshape(count, -1, self._last.shape[-1])
         missing = np.isnan(actions).any(-1)
         if missing.all(-1).any():
@@ -330,6 +333,11 @@ class Backups:
         if backup is None or self.rule is not None or model.problem.changes_over_time:
             return False
         return model.is_last(backup.period) == model.is_last(period)
+
+    def parts(self, situations: Array) -> list[Array]:
+        """Few enough at a time for their outcomes to be held."""
+        step = max(_HELD // (len(self.options) * (self.model.width or _FEW_OUTCOMES)), 1)
+        return [situations[i : i + step] for i in range(0, len(situations), step)]
 
     def __call__(self, situations: Array, period: int, placing: Placing) -> Backup:
         arguments = self.model, situations, period, placing

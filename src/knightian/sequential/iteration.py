@@ -12,7 +12,9 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
-from knightian.sequential.grid import Grid, Place, Values
+from knightian.sequential.grid import Grid, Place
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
 from knightian.sequential.period import Outcomes, Period
 from knightian.sequential.systems import Moves, System
 from knightian.sequential.table import Placing, Table, refuse_too_large
@@ -53,7 +55,7 @@ def placing_on(grid: Grid) -> Placing:
     return placing
 
 
-def backward(backups: Backups, grid: Grid, tolerance: float) -> Solved:
+def backward(backups: Backups, grid: Grid, tolerance: float, viable: Sequence[Viable]) -> Solved:
     """`tolerance` is that of each period's search for an action."""
     horizon = backups.model.problem.horizon or 0
     refuse_too_large(grid.size * horizon, "pairs of a state and a period", 2**26)
@@ -63,14 +65,18 @@ def backward(backups: Backups, grid: Grid, tolerance: float) -> Solved:
         if backup is None or not backups.serves(backup, period):
             backup = backups(grid.situations, period, placing_on(grid))
         later = Values(grid, periods[-1].values) if periods else None
-        periods.append(backup.best(later, tolerance=tolerance))
+        chosen = backup.best(later, tolerance=tolerance)
+        if viable:
+            chosen.values[viable[period].ruined(grid.situations)] = -np.inf
+        periods.append(chosen)
     return Solved(grid, periods[::-1])
 
 
 def endless(
     backups: Backups, grid: Grid, guess: Array, precision: float, scale: float | None
 ) -> Solved:
-    """V to within `precision` of `scale`, or if that is not known yet, of V's own spread."""
+    """V to within `precision` of `scale`, or if that is not known yet, of V's own spread. What
+    the guess takes as ruined stays so."""
     model, discount = backups.model, backups.model.discount
     backup, system = backups(grid.situations, 0, placing_on(grid)), System(discount, not grid.nodes)
     home = grid.locate(model.start[None]).node[0]
@@ -81,6 +87,7 @@ def endless(
     most = min(most, 50 + 2 * sum(grid.shape)) if grid.nodes else most
     while True:
         chosen = backup.best(Values(grid, values), warm, tolerance * (1 - discount) / 4)
+        chosen.values[values == -np.inf] = -np.inf
         alive = chosen.values > -np.inf
         if (~alive & (values > -np.inf)).any():
             # Only a full step of Bellman's may say that a state is ruined.
@@ -139,24 +146,35 @@ def _value_of(
         # What is small enough is left out, or a large value's rounding would drown the rest.
         residual[np.abs(residual) < target / 10] = 0
         precision = max(0.5 / excess, _NEWTON_PRECISION)
-        matrix = _slope(table, later, weights)
-        if grid.nodes:  # Beside a pole, the values on one grid span hundreds of decades.
+        if not grid.nodes:
+            moves = Moves(_slope(table, later, weights, False), rows)
+            values = values + system.solve(moves, residual, precision)
+            continue
+        # A policy that runs to a pole too fast is worth −∞, and its equations then have only a
+        # false solution, in which a gain in every period is a loss. It is valued as if V were level
+        # beyond the last node.
+        for beyond in (True, False)[grid.pole is None :]:
+            matrix = _slope(table, later, weights, beyond)
+            # Beside a pole, the values on one grid span hundreds of decades.
             matrix = (matrix if rows is None else matrix[rows]) * target / target[:, None]
-            move = target * system.solve(Moves(matrix.tocsr()), residual / target, precision)
-        else:
-            move = system.solve(Moves(matrix, rows), residual, precision)
-        values = values + move
+            moves = Moves(matrix.tocsr())
+            gain = np.where(alive, np.abs(found - found.max()), 0) / target
+            if not beyond or (system.solve(moves, gain, precision) >= -gain).all():
+                break
+        values = values + target * system.solve(moves, residual / target, precision)
+        if grid.pole is not None and not beyond:
+            return values
     # The cubic's limits can make Newton's steps go round in a circle.
     return best[1] if grid.nodes else values
 
 
-def _slope(table: Table, later: Values, weights: Array) -> Any:
+def _slope(table: Table, later: Values, weights: Array, beyond: bool) -> Any:
     """How the worst case's mean of V in the next period moves with V at the nodes."""
     assert table.place is not None
     size = later.grid.size
     if not table.place.shares:
         return table.matrix(size, [(table.place.node, weights)])
-    stencil = list(later.stencil(table.place))
+    stencil = list(later.stencil(later.straightened(table.place, beyond)))
     return sum(
         table.matrix(size, [(node, weights * w) for k, node, w in stencil if k == term]) @ slope
         for term, slope in enumerate(later.slopes())

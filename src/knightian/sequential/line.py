@@ -20,6 +20,8 @@ FURTHEST = 1e12
 _LONG, _RATIOS = 1e3, 10.0 ** np.arange(-2, 12)
 # The scan looks this share inside each end, where a fixed cost often makes a jump.
 _INSIDE = 1e-7
+# A piece is tried this far from its middle, where the scan may have been already.
+_OFF_CENTRE = 0.0137
 # From a guess, the first steps are these shares of its size.
 _STEPS = np.array([-0.1, -0.003, 0.0, 0.003, 0.1])
 # The most peaks of a scan that are climbed, and the most steps on each.
@@ -42,6 +44,15 @@ class Lines(NamedTuple):
     whole: bool
 
 
+class Breaks(NamedTuple):
+    """Where a function may jump, bend or leave its domain. Rounding may put each place out by its
+    `blur`, which matters unless it is only a kink, whose blur is 0."""
+
+    line: Array
+    place: Array
+    blur: Array
+
+
 def scan(low: Array, high: Array, cells: int) -> Array:
     """Places along each line, in no order. NaN pads the rows that have fewer."""
     low, high = low[:, None], high[:, None]
@@ -53,9 +64,12 @@ def scan(low: Array, high: Array, cells: int) -> Array:
     return np.hstack([places, high])
 
 
-def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Array) -> Array:
+def maximise(
+    along: Along, lines: Lines, guess: Array, cells: int, tolerance: Array, breaks: Breaks | None
+) -> Array:
     """The highest value on each line, to within its `tolerance` if the top is concave. A line
-    with a `guess` is climbed from there, and one whose guess is NaN is first scanned."""
+    with a `guess` is climbed from there, and one whose guess is NaN is first scanned,
+    which takes in its `breaks` and each piece between them."""
     low, high, every = lines.low, lines.high, np.arange(len(guess))
     blind = np.isnan(guess)
     guess = np.clip(guess, low, high)
@@ -63,8 +77,11 @@ def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Ar
     x = np.c_[low, high, guess[:, None] + size[:, None] * _STEPS]
     if blind.any():
         x = np.hstack([x, np.where(blind[:, None], scan(low, high, cells), np.nan)])
+    best = np.full(len(guess), -np.inf)
+    if breaks is not None and len(breaks.line):
+        best, x = _at_breaks(along, lines, breaks), _with_pieces(x, lines, breaks)
     x, f = _merged(along, lines, every, x[:, :0], x[:, :0], x)
-    best = np.fmax.reduce(f, -1, initial=-np.inf)
+    best = np.maximum(best, np.fmax.reduce(f, -1, initial=-np.inf))
     padded = np.pad(
         np.nan_to_num(f, nan=-np.inf, neginf=-np.inf), ((0, 0), (1, 1)), constant_values=-np.inf
     )
@@ -84,6 +101,46 @@ def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Ar
         x, f = _window(x, f, top)
         np.maximum.at(best, line, f[:, 2])
     return best
+
+
+def _at_breaks(along: Along, lines: Lines, breaks: Breaks) -> Array:
+    """The best on each line of its jumps' own places, as a user would type them, and both sides."""
+    line, place, blur = (own[breaks.blur > 0] for own in breaks)
+    sides = np.c_[place - blur, tidy(place, blur), place + blur]
+    sides = np.round(place)[:, None] + np.arange(-1, 2) if lines.whole else sides
+    sides = np.clip(sides, lines.low[line, None], lines.high[line, None])
+    best, line = np.full(len(lines.low), -np.inf), line.repeat(3)
+    if len(line):
+        np.fmax.at(best, line, along(line, sides.ravel()))
+    return best
+
+
+def tidy(x: Array, slack: Array) -> Array:
+    """The number with the fewest decimals that is within `slack`, if it has far fewer than x."""
+    unit = 10.0 ** -np.clip(np.ceil(np.log10(slack + 1e-300)) + 2, -22, 0)
+    near = np.round(x * unit) / unit
+    return np.where(np.abs(near - x) <= slack, near, x) + 0.0
+
+
+def _with_pieces(x: Array, lines: Lines, breaks: Breaks) -> Array:
+    """A scan, with the breaks and the middle of each piece that is too short for it to see."""
+    order = np.argsort(breaks.line, kind="stable")
+    line = breaks.line[order]
+    rank = np.arange(len(line)) - np.searchsorted(line, line)
+    cuts = np.full((len(x), rank.max() + 1), np.nan)
+    cuts[line, rank] = breaks.place[order]
+    ends = np.sort(np.c_[lines.low, cuts, lines.high])
+    # Two places that nearly coincide would hide the slope between them.
+    near = _INSIDE * np.fmin(np.abs(ends), (lines.high - lines.low)[:, None]) / 2
+    ends[np.diff(ends, prepend=-np.inf) <= near] = np.nan
+    ends = np.sort(ends)
+    known = np.sort(np.c_[x, np.full(len(x), np.inf)])
+    before = np.stack([(known < own[:, None]).sum(-1) for own in ends.T], -1)
+    beside = (np.take_along_axis(known, np.maximum(before - k, 0), -1) for k in (0, 1))
+    seen = np.fmin(*(np.abs(own - ends) for own in beside)) <= _INSIDE * np.abs(ends) / 2
+    middles = np.where(np.diff(before) < 3, ends[:, 1:] / 2 + ends[:, :-1] / 2, np.nan)
+    middles += np.diff(ends) * _OFF_CENTRE
+    return np.c_[x, np.where(seen, np.nan, ends), middles]
 
 
 def _merged(

@@ -88,6 +88,7 @@ class Period:
         probing: whether every action's tails are probed, as they are once one has broken down.
         ruin: why the last such probe failed.
         next_states: coordinates of the next state, with their graphs.
+        graphs: what has been read from the functions' graphs for the search.
         breach: somewhere that a given policy breaks a constraint.
     """
 
@@ -107,6 +108,7 @@ class Period:
         self.breach: str | None = None
         self.studied = False
         self.next_states: list[tuple[int, Node]] = []
+        self.graphs: dict[Any, Any] = {}
         self._fixed: tuple[Shocks, Any] | None = None
 
     @property
@@ -182,7 +184,11 @@ class Period:
 
     def examples(self, situations: Array, actions: Array, period: int) -> Columns:
         """Some scenarios of these states and actions, as rows."""
-        return _sample(self._scenarios(self.named(situations, actions, period), len(actions))[0])
+        return _sample(self.scenarios(situations, actions, period)[0])
+
+    def scenarios(self, situations: Array, actions: Array, period: int) -> tuple[Columns, Array]:
+        """Every name, and the log-weights, over (row, model, outcome)."""
+        return self._scenarios(self.named(situations, actions, period), len(actions))[:2]
 
     def _study(self, columns: Columns) -> None:
         """Find the kinks to cut at. A lone continuous coordinate can afford panels at once."""

@@ -10,7 +10,8 @@ from knightian.errors import InputError
 from knightian.model.space import Space
 from knightian.sequential import accuracy
 from knightian.sequential.backup import Backups, Chosen
-from knightian.sequential.grid import Grid, Values
+from knightian.sequential.grid import Grid
+from knightian.sequential.values import Values
 from knightian.sequential.iteration import Solved
 from knightian.sequential.refining import tree_from
 from knightian.sequential.shocks import distinct

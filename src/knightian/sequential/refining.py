@@ -12,7 +12,10 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
-from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid, Values
+from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
+from knightian.sequential.survey import surveyed
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import Shocks
@@ -141,10 +144,13 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
         )
     refuse_too_large(grid.size, "states", MOST_STATES)
     grid, closed = with_lattice(backups, grid)
+    viable: list[Viable] = []
+    if list(grid.nodes) == np.flatnonzero(grid.states.continuous)[:1].tolist() != [] and not closed:
+        grid, viable = surveyed(backups, grid)
     guess, scale, before = np.zeros(grid.size), None, None
     for count in itertools.count(1):
         spent = model.effort.scenarios
-        solved = _solved(backups, grid, guess, asked, scale)
+        solved = _solved(backups, grid, viable, guess, asked, scale)
         value = _value_at_start(backups, solved)
         if not grid.nodes and not model.shocks.partial:
             return _exact(model, solved, value)
@@ -163,17 +169,18 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
 
 
 def _solved(
-    backups: Backups, grid: Grid, guess: Array, asked: float | None, scale: float | None
+    backups: Backups, grid: Grid, viable: list[Viable], guess: Array, asked: float | None, scale: float | None
 ) -> Solved:
     model, horizon = backups.model, backups.model.problem.horizon
     precision = _ITERATION * _tolerance(model, grid, asked) if grid.nodes or asked else 0.0
     if horizon is None:
+        guess = np.where(viable[0].ruined(grid.situations), -np.inf, guess) if viable else guess
         solved = endless(backups, grid, guess, precision, scale)
     else:
-        solved = backward(backups, grid, precision * (scale or 0) / horizon)
+        solved = backward(backups, grid, precision * (scale or 0) / horizon, viable)
     for period, chosen in enumerate(solved.periods):
         if _breaks_down(model, grid.situations, chosen, period):
-            return _solved(backups, grid, guess, asked, scale)
+            return _solved(backups, grid, viable, guess, asked, scale)
         if backups.free:
             refuse_unbounded(model, grid.situations, chosen, period)
     return solved

@@ -5,7 +5,7 @@ constraint in any direction. More are searched a pair at a time.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from knightian.backend import Array
 from knightian.integration.crossings import crossings
 from knightian.sequential import line
-from knightian.sequential.line import FURTHEST, Lines
+from knightian.sequential.features import Features
+from knightian.sequential.line import FURTHEST, Breaks, Lines
 from knightian.sequential.period import Period
 
 # From situations and an action for each, to their values.
@@ -52,12 +53,16 @@ class Search:
                 }
             )
         self._spans: dict[int, Lines] = {}
+        self._features = Features(model, situations, actions, period)
+        self._fixed: list[Breaks] | None = None
 
-    def best(self, worth: Worth, guess: Array | None, tolerance: float) -> tuple[Array, Array]:
+    def best(
+        self, worth: Worth, guess: Array | None, tolerance: float, landmarks: Mapping[int, Array]
+    ) -> tuple[Array, Array]:
         """Each row's value and action, which is NaN if none is allowed. A `guess` is climbed from,
-        and without one the whole range is scanned."""
+        and without one the whole range is scanned, with the actions that lead to V's `landmarks`."""
         count = len(self.situations)
-        self._worth, self._tolerance = worth, tolerance
+        self._worth, self._tolerance, self._landmarks = worth, tolerance, landmarks
         self._values, self._best = np.full(count, -np.inf), np.full(self.actions.shape, np.nan)
         rows = np.arange(count)
         if len(self.free) <= 2:
@@ -117,7 +122,24 @@ class Search:
         start = np.full(len(rows), np.nan) if guess is None else guess[:, j]
         tolerance = np.full(len(rows), self._tolerance * _INNER**depth)
         cells = _CELLS[len(self.free) > 1]
-        return line.maximise(along, self._lines(rows, actions, j, inner), start, cells, tolerance)
+        lines = self._lines(rows, actions, j, inner)
+        breaks = self._breaks(rows, actions, j, lines, np.isnan(start))
+        return line.maximise(along, lines, start, cells, tolerance, breaks)
+
+    def _breaks(
+        self, rows: Array, actions: Array, j: int, lines: Lines, blind: Array
+    ) -> Breaks | None:
+        """Those of the lines that are to be scanned. The functions' own do not move with V."""
+        if not len(own := np.flatnonzero(blind & (lines.low < lines.high))):
+            return None
+        along = self.situations[rows[own]], actions[own], j, lines.low[own], lines.high[own]
+        whole = len(self.free) == 1 and blind.all()
+        fixed = self._fixed if whole and self._fixed is not None else self._features.own(*along)
+        self._fixed = fixed if whole else self._fixed
+        if not (found := [*fixed, *self._features.leading_to(self._landmarks, *along)]):
+            return None
+        breaks = Breaks(*map(np.concatenate, zip(*found, strict=True)))
+        return breaks._replace(line=own[breaks.line])
 
     def _lines(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> Lines:
         """The range of one coordinate that the constraints allow."""
@@ -163,8 +185,9 @@ class Search:
         x[np.abs(x) < np.finfo(float).tiny] = 0
         found, nearly = slack(lines, x)
         met = (found >= 0).all(-1)
-        # Rounding is forgiven only where nothing else is allowed, as under an equality.
-        met |= nearly & (np.bincount(lines, met, count) == 0)[lines]
+        # Rounding is forgiven only at a bound, or where nothing else is allowed.
+        bound = (x == self.low[j]) | (x == self.high[j])
+        met |= nearly & (bound | (np.bincount(lines, met, count) == 0)[lines])
         low, high = np.full((2, count), np.nan)
         np.fmin.at(low, lines[met], x[met])
         np.fmax.at(high, lines[met], x[met])

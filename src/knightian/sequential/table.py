@@ -1,6 +1,6 @@
 """The outcomes of many states and actions, kept so that they can be valued again as V changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -24,6 +24,10 @@ class Later(Protocol):
 
     @property
     def values(self) -> Array: ...
+
+    @property
+    def landmarks(self) -> Mapping[int, Array]:
+        """Where along each continuous axis it jumps, or ruin begins."""
 
     def at(self, place: Place) -> Array: ...
 

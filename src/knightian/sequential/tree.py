@@ -28,6 +28,10 @@ class Tree(NamedTuple):
 class _Later(NamedTuple):
     values: Array
 
+    @property
+    def landmarks(self) -> dict[int, Array]:
+        return {}
+
     def at(self, place: Place) -> Array:
         return self.values.take(place.node)
 

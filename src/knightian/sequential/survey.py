@@ -1,0 +1,234 @@
+"""Where V jumps and where ruin begins, along a lone continuous state, so that they can be nodes.
+
+With a last period they are found in a pass backward. Without one, the viable states are the largest
+set that can be kept to (Aubin's viability kernel), and Aitken's method hurries the way to it.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.sequential.backup import Backups
+from knightian.sequential.features import may_jump
+from knightian.sequential.grid import Grid
+from knightian.sequential.iteration import placing_on
+from knightian.sequential.line import tidy
+from knightian.sequential.table import Later
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
+
+# As shares of a state's size: how closely an edge or a jump is found, and the width of its seam.
+_PRECISION, _SEAM = 2e-14, 1e-11
+# A bracket is cut in this many parts at a time, or fewer if there would be more than so many cuts.
+_PARTS, _FEWEST_PARTS, _MOST_CUTS = 32, 8, 2**10
+# How V falls toward an edge is read at these shares of the state's size from it.
+_DISTANCES = 1e-6 * 4.0 ** np.arange(3)
+# A power below this is a pole's. One that is this near to 0 is taken for a logarithm.
+_LOGARITHMIC = 0.02
+# A jump counts from this share of V's spread. It keeps this much of its size as its bracket closes.
+_LEAST_JUMP, _KEPT = 1e-4, 0.25
+# The most nodes that are pinned, and the most steps toward the viable states.
+_MOST_PINS, _MOST_STEPS = 2**10, 40
+
+
+class _Step(NamedTuple):
+    """Bellman's step, at any places on a grid's lines."""
+
+    backups: Backups
+    grid: Grid
+    later: Later | None
+    placed: Grid
+    period: int
+
+    def __call__(self, line: Array, x: Array, tolerance: float = np.inf) -> Array:
+        """`x` has a row for each line. By default the actions are only scanned."""
+        grid, (j,) = self.grid, self.grid.nodes
+        situations = grid.situations[grid.lines(np.arange(grid.size))[line, 0]]
+        situations = situations.repeat(x.shape[1], 0)
+        situations[:, j] = x.ravel()
+        found = [
+            self.backups(own, self.period, placing_on(self.placed)).best(self.later, False, tolerance)
+            for own in self.backups.parts(situations)
+        ]
+        return np.concatenate([own.values for own in found]).reshape(x.shape)
+
+    @property
+    def x(self) -> Array:
+        (x,) = self.grid.nodes.values()
+        return x
+
+    def at_nodes(self, tolerance: float = np.inf) -> Array:
+        count = self.grid.size // len(self.x)
+        return self(np.arange(count), np.tile(self.x, (count, 1)), tolerance)
+
+    def size(self, x: Array) -> Array:
+        """The size of the states around these, which generous bounds must not inflate."""
+        (j,) = self.grid.nodes
+        start = abs(self.backups.model.start[j]) or min(np.ptp(self.x), 1.0)
+        return np.maximum(np.abs(x), start)
+
+
+def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
+    """The grid with nodes at the edges and jumps, and the viable states of each period."""
+    model = backups.model
+    if model.problem.horizon is None:
+        if (kernel := _kernel(backups, grid)) is None:
+            return grid, []
+        return _with_edges(_Step(backups, grid, kernel, grid, 0), kernel), [kernel]
+    viable: list[Viable] = []
+    later, first, jumpy = None, grid, False
+    for period in reversed(range(model.problem.horizon)):
+        if model.effort.late or len(grid.pins) > _MOST_PINS:
+            return grid, []
+        step = _Step(backups, grid, later, later.grid if later else grid, period)
+        viable.append(_viable(step, values := step.at_nodes()))
+        jumpy = jumpy or may_jump(model, first.situations, backups.options, period)
+        grid = _with_edges(step, viable[-1])
+        if jumpy or grid.pole is not None:
+            step = step._replace(grid=grid)
+            values = step.at_nodes(_LEAST_JUMP * _spread(values) / 100)
+            grid = _with_jumps(step, values) if jumpy else grid
+        if grid is not step.grid:
+            values = step._replace(grid=grid).at_nodes(_LEAST_JUMP * _spread(values) / 100)
+        later = Values(grid, np.where(viable[-1].ruined(grid.situations), -np.inf, grid.flat(values)))
+    return grid, viable[::-1]
+
+
+def with_jumps_of(backups: Backups, later: Values, grid: Grid) -> Grid:
+    """With no last period, a grid with seams where a step from this V jumps."""
+    if len(grid.pins) > _MOST_PINS or not may_jump(backups.model, grid.situations, backups.options, 0):
+        return grid
+    step = _Step(backups, later.grid, later, later.grid, 0)
+    return grid.pinned(np.empty(0), _jumps(step, later.grid.lines(later.values)))
+
+
+def _spread(values: Array) -> float:
+    alive = values[values > -np.inf]
+    if not len(alive):
+        return 0.0
+    return float(np.ptp(np.quantile(alive, [0.1, 0.9])) or np.ptp(alive))
+
+
+def _cuts(ends: Array) -> Array:
+    parts = int(np.clip(_MOST_CUTS // len(ends), _FEWEST_PARTS, _PARTS))
+    return np.c_[ends[:, :1] + np.diff(ends) * np.arange(parts) / parts, ends[:, 1]]
+
+
+def _viable(step: _Step, values: Array) -> Viable:
+    """From the values at the nodes, with each change narrowed down."""
+    alive = values > -np.inf
+    line, cell = np.nonzero(np.diff(alive))
+    # Each bracket runs from ruin to safety.
+    ends = step.x[np.where(alive[line, cell][:, None], [1, 0], [0, 1]) + cell[:, None]]
+    while True:
+        fine = _PRECISION * step.size(ends[:, :1])
+        if not len(busy := np.flatnonzero(np.abs(np.diff(ends)) > 2 * fine)):
+            break
+        x = _cuts(ends[busy])
+        # An edge is most often at a node already.
+        x[:, [1, -2]] = x[:, [0, -1]] + np.sign(np.diff(ends[busy])) * fine[busy] * [1, -1]
+        safe = step(line[busy], x) > -np.inf
+        safe[:, 0], safe[:, -1] = False, True
+        ends[busy] = np.take_along_axis(x, safe.argmax(-1)[:, None] + np.array([-1, 0]), -1)
+    rank = np.arange(len(line)) - np.searchsorted(line, line)
+    edges = np.full((len(alive), rank.max(initial=-1) + 1), np.nan)
+    edges[line, rank] = ends[:, 0]
+    return Viable(step.grid, alive[:, 0], edges)
+
+
+def _kernel(backups: Backups, grid: Grid) -> Viable | None:
+    """`None` if no state is ruined, or if the edges do not settle. The grid then finds its own."""
+
+    def following(viable: Viable) -> tuple[Viable, Array]:
+        """Also how far each edge moved, as a share of its size."""
+        step = _Step(backups, grid, viable, grid, 0)
+        found = _viable(step, step.at_nodes())
+        if not found.is_like(viable):
+            return found, None
+        return found, np.nan_to_num((found.edges - viable.edges) / step.size(found.edges))
+
+    count = len(grid.lines(np.arange(grid.size)))
+    now, before = Viable(grid, np.ones(count, bool), np.empty((count, 0))), None
+    for _ in range(_MOST_STEPS):
+        last, (now, move) = now, following(now)
+        if move is not None and np.abs(move).max(initial=0) <= 4 * _PRECISION:
+            return None if now.lowest.all() and not move.size else now
+        if backups.model.effort.late:
+            break
+        change = None if move is None else np.nan_to_num(now.edges - last.edges)
+        if change is not None and before is not None:
+            ratio = (change * before).sum() / (before * before).sum()
+            edges = now.edges + change * ratio / (1 - ratio)
+            (x,) = grid.nodes.values()
+            if 0 < ratio < 1 and not (np.diff(np.insert(edges, 0, x[0], -1)) < 0).any():
+                tried, left = following(replace(now, edges=edges))
+                if left is not None and np.abs(left).max() < np.abs(move).max():
+                    now, change = tried, None
+        before = change
+    return None
+
+
+def _with_edges(step: _Step, viable: Viable) -> Grid:
+    """A pole needs a node at its edge, and an edge at which V is finite needs a seam."""
+    line, rank = np.nonzero(~np.isnan(viable.edges))
+    if not len(line):
+        return step.grid
+    edge, inward = viable.edges[line, rank], viable.inward[line, rank]
+    size, bounds = step.size(edge), step.x[[0, -1]]
+    beside = edge[:, None] + (inward * size)[:, None] * _DISTANCES
+    values = step(line, np.clip(beside, *bounds), 0.0)
+    rises = np.diff(values)
+    power = np.log(rises[:, 1] / rises[:, 0]) / np.log(_DISTANCES[1] / _DISTANCES[0])
+    pole = (rises > _SEAM * np.abs(values[:, 1:])).all(-1) & (power < _LOGARITHMIC)
+    grid, width = step.grid, inward * _SEAM * size
+    if pole.any():
+        least = float(np.round(power[pole].min(), 4)) * (power[pole].min() < -_LOGARITHMIC)
+        grid = replace(grid, pole=min(least, grid.pole or 0.0) + 0.0)
+    # The edge becomes a number that a user would type, or one that is pinned already.
+    neat = np.clip(tidy(edge, np.abs(width)), *bounds)
+    known = np.r_[grid.pins, bounds]
+    nearest = known[np.abs(known - neat[:, None]).argmin(-1)]
+    neat = np.where(np.abs(nearest - neat) <= np.abs(width) / 2, nearest, neat)
+    for k in np.flatnonzero(pole):
+        neat[np.abs(neat - neat[k]) <= abs(width[k])] = neat[k]
+    safe = step(line, np.clip(np.c_[neat, neat + width], *bounds))[:, 0] > -np.inf
+    seams = np.clip(np.where(safe & ~pole, neat - width, neat)[:, None] + width[:, None] * [0, 1], *bounds)
+    seams[safe, 1] = neat[safe]
+    viable.edges[line, rank] = seams[:, 0]
+    return grid.pinned(neat[pole], np.sort(seams[~pole]))
+
+
+def _with_jumps(step: _Step, values: Array) -> Grid:
+    return step.grid.pinned(np.empty(0), _jumps(step, values))
+
+
+def _jumps(step: _Step, values: Array) -> Array:
+    """The seams of new jumps. As a cell is cut again and again, what one part rises by more than
+    the others soon fades, unless it is a jump."""
+    least = _LEAST_JUMP * _spread(values)
+    line, cell = np.nonzero(np.isfinite(np.diff(values)) & ~np.isin(step.x[:-1], step.grid.seams))
+    ends, excess = step.x[cell[:, None] + np.arange(2)], np.zeros(len(line))
+    while least and len(line):
+        size = step.size(ends[:, 0])
+        if (np.diff(ends)[:, 0] <= _SEAM * size / 2).all():
+            break
+        x = _cuts(ends)
+        rises = np.diff(step(line, x, least / 100))
+        own = np.nan_to_num(np.abs(rises - np.median(rises, -1, keepdims=True)), posinf=0)
+        row, part = np.nonzero(own > np.maximum(least, _KEPT * excess)[:, None])
+        largest = np.argsort(-own[row, part])[: _MOST_CUTS // _FEWEST_PARTS]
+        row, part = row[largest], part[largest]
+        line, excess = line[row], own[row, part]
+        ends = x[row[:, None], part[:, None] + np.arange(2)]
+    if not least or not len(line):
+        return np.empty((0, 2))
+    width = _SEAM * step.size(ends[:, 0])
+    middle = tidy(ends.mean(-1), width / 2)
+    x = np.clip(middle[:, None] + width[:, None] * np.arange(-1, 2), *step.x[[0, -1]])
+    rises = np.abs(np.diff(step(line, x, least / 100)))
+    # One that is not at a round number may be on either side of the middle.
+    row, side = np.nonzero(rises > least)
+    seams = np.unique(x[row[:, None], side[:, None] + np.arange(2)], axis=0)
+    return seams[seams[:, 0] < seams[:, 1]]
