@@ -9,7 +9,7 @@ import numpy as np
 from knightian.analysis.grid import Frontier, _listed, ladder
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, Point
 from knightian.errors import BreakdownError, ConvergenceError, InputError
-from knightian.results.decisions import scalars, signals
+from knightian.results.decisions import signals
 from knightian.sequential import showing, verbs
 from knightian.sequential.paths import situation_columns
 from knightian.sequential.problem import Sequential
@@ -58,7 +58,7 @@ class SequentialFrontier(Frontier):
         return showing.telling(next(iter(self.points.values())).policy, _MOST_SITUATIONS)[0]  # type: ignore[arg-type]
 
     def _actions(self, policy: Any) -> dict[str, Any]:
-        found = scalars(policy.space, policy.chosen(self.shown).actions)
+        found = policy.columns(policy.chosen(self.shown))
         where = signals(situation_columns(policy.states, policy.models, self.shown))
         row: dict[str, Any] = {}
         for i, own in enumerate(where):

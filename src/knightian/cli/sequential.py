@@ -75,4 +75,12 @@ def decider(
         if isinstance(own, Choice):
             known[name, 0] = own.column(np.arange(len(own.options))[:, None])
     columns = observations(table, shapes, known, labels)
-    return columns, lambda own: solution.answer(own, "The row").actions
+
+    def actions(own: Mapping[str, Array]) -> Array:
+        chosen = solution.answer(own, "The row")
+        if (lost := solution.lost(chosen)).any():
+            error = solution.no_action({name: x[lost.argmax()] for name, x in own.items()})
+            raise InputError(str(error))
+        return chosen.actions
+
+    return columns, actions

@@ -11,11 +11,19 @@ from knightian.results.decisions import scalars
 from knightian.results.solution import bayes_of
 from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
+from knightian.sequential.showing import titled
 from knightian.sequential.solution import SequentialSolution
 
 # Up to this many discrete states are all listed.
 MOST_STATES = 2000
 _MOST_VARIABLES = 2
+# In place of the action, where nothing avoids ruin.
+RUIN = "–"
+
+
+def value_title(solution: SequentialSolution) -> str:
+    words = solution.words
+    return (words.utility_name or "value") + (f" ({words.unit})" if words.unit else "")
 
 
 def cells(values: Array) -> list[str]:
@@ -32,7 +40,9 @@ def where(solution: SequentialSolution, situations: Array) -> list[tuple[str, li
     # The chances sum to 1, so the last tells all of two, and it is the one that is varied.
     titles = list(found)
     del titles[solution.states.size : -1 if solution.models.learns else None]
-    return [(title, cells(found[title])) for title in titles] or [("state", ["any"])]
+    return [(titled(solution, title), cells(found[title])) for title in titles] or [
+        ("state", ["any"])
+    ]
 
 
 def summarise(solution: SequentialSolution) -> Iterator[Block]:
@@ -40,13 +50,16 @@ def summarise(solution: SequentialSolution) -> Iterator[Block]:
     span = "with no last period"
     if solution.horizon is not None:
         span = f"over {solution.horizon:,} period{'s' * (solution.horizon > 1)}"
-    yield Heading(f"Value {span}, at a discount of {number(model.discount, 6)}")
+    name = solution.words.utility_name
+    yield Heading(
+        f"{f'Total {label(name)}' if name else 'Value'} {span}, at a discount of {number(model.discount, 6)}"
+    )
     own = "given policy" if not solution.optimised else "Bayes" if solution.trusting else "robust"
     rows = [(own, solution)]
     rows += [("Bayes" if solution.optimised else "at full trust", bayes)] if bayes else []
     # An error in the last digits is only rounding.
     errors = [s.error * (s.error > 1e-9 * abs(s.value)) for _, s in rows]
-    values = aligned([s.value for _, s in rows], digits=6)
+    values = map(solution.words.with_unit, aligned([s.value for _, s in rows], digits=6))
     yield Table([], [(r[0], v, margin(e)) for r, v, e in zip(rows, values, errors, strict=True)])
     doubts = {"prior": solution.ambiguity, "likelihood": solution.misspecification}
     held = [f"{doubt!r} about the {layer}" for layer, doubt in doubts.items() if doubt is not None]
@@ -71,12 +84,19 @@ def _policy(
     chosen = solution.chosen(situations)
     rival = bayes.chosen(situations) if bayes and solution.optimised else None
     theirs = scalars(solution.space, rival.actions) if rival else {}
+    lost = np.concatenate([solution.lost(own) for own in (chosen, rival) if own is not None])
     columns = where(solution, situations)
     for title, own in scalars(solution.space, chosen.actions).items():
-        both = cells(np.concatenate([own, theirs[title]]) if rival else own)
-        columns += [(title, both[: len(own)]), ("Bayes", both[len(own) :])][: 1 + bool(rival)]
-    columns.append(("value", aligned(chosen.values.tolist(), digits=5)))
+        every = np.concatenate([own, theirs[title]]) if rival else own
+        texts = iter(cells(every[~lost]))
+        both = [RUIN if ruined else next(texts) for ruined in lost]
+        columns += [(titled(solution, title), both[: len(own)]), ("Bayes", both[len(own) :])][
+            : 1 + bool(rival)
+        ]
+    columns.append((value_title(solution), aligned(chosen.values.tolist(), digits=5)))
     yield table(columns)
+    if lost.any():
+        yield Paragraph(f"Where the table has {RUIN}, nothing avoids ruin.")
 
 
 def _worst_case(solution: SequentialSolution, situations: Array) -> Iterator[Block]:

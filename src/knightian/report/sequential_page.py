@@ -10,7 +10,6 @@ from knightian.analysis.path import LAYERS, TRUSTING, Doubts
 from knightian.backend import Array
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.policies import Constant
-from knightian.model.words import Words
 from knightian.readers.export import writable, write_text
 from knightian.report import advice, choices, document, subjects
 from knightian.report.document import Piece, section
@@ -30,7 +29,6 @@ _MOST_VARIABLES = 2
 _MOST_DOWNLOADED = 200_000
 # A difference below this share of the value is rounding.
 _ROUNDING = 1e-9
-_PLAIN = Words()
 
 
 def write_report(
@@ -49,11 +47,11 @@ def _sliders(solution: SequentialSolution) -> list[Slider]:
     return [
         Slider.around(
             name,
-            advice.doubt_about(doubt, layer, _PLAIN),
+            advice.doubt_about(doubt, layer, solution.words),
             doubt,
             strengths,
             rungs(scales[layer] or max(scales) or 1.0, len(strengths) * present[layer]),
-            _PLAIN,
+            solution.words,
         )
         for layer, (name, doubt) in enumerate(zip(LAYERS, given, strict=True))
     ]
@@ -65,6 +63,10 @@ class _Page:
         self.sliders, self.bayes = _sliders(solution), bayes_of(solution)
         self.situations, self.complete = showing.telling(solution, MOST_STATES)
         self.mark = "recommended" if solution.optimised else "as given"
+        self._total = f"The total {label(solution.words.utility_name or 'value')}"
+
+    def _amount(self, value: float, digits: int = 4) -> str:
+        return self.solution.words.with_unit(number(value, digits))
 
     def sections(self) -> Iterator[str]:
         first, second = self.sliders
@@ -79,8 +81,10 @@ class _Page:
     def _headline(self, solution: SequentialSolution) -> Piece:
         start = solution.chosen(solution.start[None])
         if not solution.space.size or start.values[0] == -np.inf:
-            return document.headline(f"The total value is {number(solution.value)}.")
-        now = choices.decision_phrase(Constant(solution.space, start.actions[0]))
+            return document.headline(f"{self._total} is {self._amount(solution.value)}.")
+        now = choices.decision_phrase(
+            Constant(solution.space, start.actions[0]), words=solution.words
+        )
         then = ", and then follow this table" * (len(self.situations) > 1 and not solution.horizon)
         return document.headline(f"Start with {now}{then}.")
 
@@ -93,7 +97,7 @@ class _Page:
             rivals[advice.TRUSTED] = self.bayes
         chosen = [own.chosen(self.situations) for own in rivals.values()]
         found = choices.Entries.of(solution.space, np.array([own.actions for own in chosen]))
-        states, titles = where(solution, self.situations), found.titles(_PLAIN)
+        states, titles = where(solution, self.situations), found.titles(solution.words)
         several, ruined = len(titles) > 1, np.array([own.values == -np.inf for own in chosen])
         rows = [
             [
@@ -122,10 +126,12 @@ class _Page:
             "all future periods" if horizon is None else f"{horizon:,} period{'s' * (horizon > 1)}"
         )
         later = f", with each counting {number(100 * discount, 6)}% as much as the one before"
-        total = f"The total value over {span}{later * (discount < 1)}{',' * (discount < 1)} is"
+        total = f"{self._total} over {span}{later * (discount < 1)}{',' * (discount < 1)} is"
         if solution.trusting:
-            return Paragraph(f"{total} {number(solution.value)} on average, if the model is right.")
-        return Paragraph(f"{total} {number(solution.value)} once the doubt is allowed for.")
+            return Paragraph(
+                f"{total} {self._amount(solution.value)} on average, if the model is right."
+            )
+        return Paragraph(f"{total} {self._amount(solution.value)} once the doubt is allowed for.")
 
     def _valued(self, policy: SequentialSolution, doubts: Doubts) -> float:
         try:
@@ -150,8 +156,9 @@ class _Page:
                 gaps = bayes.value - trusted, solution.value - exposed
                 cost, gain = (own * (own > slack) for own in gaps)
                 yield Paragraph(
-                    f"If the model is right, it is {number(trusted)} on average. "
-                    + advice.caution(number(cost, 3), gain, number(gain, 3)) * bool(cost or gain)
+                    f"If the model is right, it is {self._amount(trusted)} on average. "
+                    + advice.caution(self._amount(cost, 3), gain, self._amount(gain, 3))
+                    * bool(cost or gain)
                 )
         if sum(len(own.values) for own in solution.policy.periods) <= _MOST_DOWNLOADED:
             frame = solution.to_frame()

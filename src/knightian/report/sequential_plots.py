@@ -12,11 +12,12 @@ from knightian.report import phrases, subjects
 from knightian.report.canvas import canvas, chosen_kinds
 from knightian.report.drawing import draw
 from knightian.report.pictures import DASHES, Lines, Series, category
+from knightian.report.sequential import RUIN, value_title
 from knightian.report.text import label
-from knightian.results.decisions import scalars
 from knightian.results.solution import bayes_of
 from knightian.sequential import showing
 from knightian.sequential.paths import situation_columns
+from knightian.sequential.showing import titled
 from knightian.sequential.solution import SequentialSolution
 
 _POINTS, _MOST_ACTIONS, _MOST_LINES = 61, 3, 6
@@ -47,15 +48,22 @@ def panels(
 
     def panel(heading: str, up: str, x: Array, names: Sequence[str], values: Any) -> Lines:
         series = subjects.pair(names[: len(values)], values)
-        return subjects.over(heading, title, x, up, series, style)
+        return subjects.over(heading, titled(solution, title), x, up, series, style)
 
     found = []
     if "policy" in kinds:
-        actions = [scalars(solution.space, own.actions) for own in chosen]
+        actions = [solution.columns(own) for own in chosen]
         for part in list(actions[0])[:_MOST_ACTIONS]:
-            found.append(panel("Policy", part, x, names, [own[part] for own in actions]))
+            values = [own[part] for own in actions]
+            if any(own.dtype.kind == "O" for own in values):
+                values = [
+                    np.array([RUIN if a is None else a for a in own], object) for own in values
+                ]
+            found.append(panel("Policy", titled(solution, part), x, names, values))
     if "value" in kinds:
-        found.append(panel("Value", "value", x, names, [own.values for own in chosen]))
+        found.append(
+            panel("Value", value_title(solution), x, names, [own.values for own in chosen])
+        )
     if "worst case" in kinds and (alive := chosen[0].values > -np.inf).any():
         for shift in showing.shifts(solution, situations[alive])[:1]:
             worlds, means = (subjects.FEARED, subjects.MODEL), [shift.worst, shift.baseline]

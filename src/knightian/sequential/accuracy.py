@@ -16,11 +16,11 @@ import numpy as np
 from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid
-from knightian.sequential.values import Values
 from knightian.sequential.iteration import Solved, placing_on
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import PLACE, Key, Shocks
 from knightian.sequential.table import Table, tabled
+from knightian.sequential.values import Values
 from knightian.trace.gaps import Sharpness
 from knightian.trace.graph import Input, Node, make
 from knightian.trace.operations import subtract

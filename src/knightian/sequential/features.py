@@ -4,7 +4,7 @@ A scan cannot see a narrow window between two of them, such as the stakes that b
 a win and leave enough on a loss.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,19 @@ _MOST_GAPS, _MOST_LANDMARKS, _CELLS = 16, 64, 4
 # A gap is followed in each of up to this many outcomes. More smooth it, except at their extremes.
 _FEW_OUTCOMES = 16
 # A root is bracketed to this share of the shortest line, and may be out by this share of its size.
-_PRECISION, _BLUR = 1e-9, 1e-14
+_PRECISION, _BLUR = 1e-9, 5e-14
+
+
+class Lined(NamedTuple):
+    """The lines of these `numbers`, along the j-th coordinate. `placed` gives the actions at a
+    place on each of some lines."""
+
+    numbers: Array
+    situations: Array
+    placed: Callable[[Array, Array], Array]
+    j: int
+    low: Array
+    high: Array
 
 
 class _Graphs(NamedTuple):
@@ -46,7 +58,9 @@ def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _G
     problem, last = model.problem, model.is_last(period)
     rows = np.random.default_rng(0).integers(len(situations), size=_EXAMPLES)
     situations, actions = situations[rows], actions[rows]
-    if problem.layers.acted and not len(rows := np.flatnonzero(model.slack(situations, actions, period)[1])):
+    if problem.layers.acted and not len(
+        rows := np.flatnonzero(model.slack(situations, actions, period)[1])
+    ):
         return _Graphs({}, {}, False)
     rows = rows if problem.layers.acted else slice(None)
     examples = model.examples(situations[rows], actions[rows], period)
@@ -64,7 +78,10 @@ def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _G
         own = gaps(outputs)
         if not last:
             own |= {k: v for k, v in gaps(node for _, node in moves).items() if v == Sharpness.JUMP}
-        jumps = any(v == Sharpness.JUMP and k.inputs.isdisjoint(model.shocks.densities) for k, v in own.items())
+        jumps = any(
+            v == Sharpness.JUMP and k.inputs.isdisjoint(model.shocks.densities)
+            for k, v in own.items()
+        )
         edges = (edge.margin for node in outputs for edge in Edges(node).every)
         own |= gaps(_signs(edges))
         level, levels = make(Input(_LEVEL, (), "f")), dict[int, list[Node]]()
@@ -97,45 +114,29 @@ class Features:
         self.model, self.period = model, period
         self._graphs = _graphs(model, situations, actions, period)
 
-    def own(self, situations: Array, actions: Array, j: int, low: Array, high: Array) -> list[Breaks]:
-        """The functions' own breaks, along the j-th coordinate from each of these actions."""
+    def own(self, lines: Lined) -> list[Breaks]:
+        """The functions' own breaks."""
         found = self._graphs.own
         nodes = sorted(found, key=lambda node: -found[node])
         smoothed = self.model.width > _FEW_OUTCOMES or self.model.shocks.densities
         chance = set(self.model.problem.layers.names) if smoothed else set()
         nodes = [n for n in nodes if found[n] == Sharpness.JUMP or chance.isdisjoint(n.inputs)]
         sharp = {node: found[node] == Sharpness.JUMP for node in nodes}
-        return self._roots(sharp, np.zeros(1), situations, actions, j, low, high)
+        return self._roots(sharp, np.zeros(1), lines)
 
-    def leading_to(
-        self,
-        landmarks: Mapping[int, Array],
-        situations: Array,
-        actions: Array,
-        j: int,
-        low: Array,
-        high: Array,
-    ) -> Iterator[Breaks]:
+    def leading_to(self, landmarks: Mapping[int, Array], lines: Lined) -> Iterator[Breaks]:
         """Where the next state meets one of V's landmarks, in some outcome."""
         for axis, levels in landmarks.items():
             nodes = dict.fromkeys(self._graphs.levels.get(axis, ()), True)
-            yield from self._roots(nodes, levels[:_MOST_LANDMARKS], situations, actions, j, low, high)
+            yield from self._roots(nodes, levels[:_MOST_LANDMARKS], lines)
 
-    def _roots(
-        self,
-        sharp: Mapping[Node, bool],
-        levels: Array,
-        situations: Array,
-        actions: Array,
-        j: int,
-        low: Array,
-        high: Array,
-    ) -> list[Breaks]:
+    def _roots(self, sharp: Mapping[Node, bool], levels: Array, lined: Lined) -> list[Breaks]:
+        numbers, situations, placed, j, low, high = lined
         model, space = self.model, self.model.problem.space
         name = next(k for k, own in space.slices.items() if own.start <= j < own.stop)
         nodes = [node for node in sharp if name in node.inputs]
         nodes = nodes[: np.searchsorted(np.cumsum([n.size for n in nodes]), _MOST_GAPS, "right")]
-        if not nodes or not len(levels):
+        if not nodes or not len(levels) or not len(numbers):
             return []
         program, count = Program(nodes), len(levels)
         random = not set(program.names).isdisjoint(model.problem.layers.names)
@@ -144,8 +145,7 @@ class Features:
         width = 1 if not random else model.width if each else 2
 
         def block(lines: Array, x: Array) -> Array:
-            own = actions[lines // count]
-            own[:, j] = x
+            own = placed(numbers[lines // count], x)
             arguments = situations[lines // count], own, self.period
             if random:
                 columns, logp = model.scenarios(*arguments)
@@ -165,9 +165,16 @@ class Features:
 
         grid = np.sort(np.fmin(line.scan(low, high, _CELLS), high[:, None])).repeat(count, 0)
         found = crossings(along, grid, _PRECISION * min((high - low).min(), 1))
-        row, kinds = found.line // count, np.repeat([sharp[n] for n in nodes], [n.size * width for n in nodes])
-        size = np.abs(found.place) + np.abs(situations).sum(-1)[row] + np.abs(levels[found.line % count])
-        return [Breaks(row, found.place, _BLUR * size * kinds[found.function])]
+        row, kinds = (
+            found.line // count,
+            np.repeat([sharp[n] for n in nodes], [n.size * width for n in nodes]),
+        )
+        size = (
+            np.abs(found.place)
+            + np.abs(situations).sum(-1)[row]
+            + np.abs(levels[found.line % count])
+        )
+        return [Breaks(numbers[row], found.place, _BLUR * size * kinds[found.function])]
 
 
 def _columns(gap: Array, logp: Array, rows: int, width: int, each: bool) -> Array:

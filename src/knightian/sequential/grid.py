@@ -21,6 +21,8 @@ _GRADING = 2.5
 _NARROWEST, _NARROWEST_AT_ZERO = 1e-13, 1e-50
 # An end cell that is to be cut in this many parts is also halved this many times.
 MANY_PARTS, _HALVINGS = 8, 12
+# A new node may move by this share of its cell. Repeated halving then meets any round number.
+_NUDGE = 1 / 3
 # States that differ by this share of the largest are the same but for rounding.
 SAME = 1e-12
 
@@ -200,9 +202,18 @@ def _split(x: Array, parts: Array, seams: Sequence[float] = ()) -> Array:
     while ((parts := np.where(_can_split(x) & ~np.isin(x[:-1], seams), parts, 1)) > 1).any():
         cell = np.arange(len(parts)).repeat(parts)
         step = np.arange(len(cell)) - (np.cumsum(parts) - parts)[cell]
-        x = np.r_[x[cell] + np.diff(x)[cell] * step / parts[cell], x[-1]]
+        width = np.diff(x)[cell] / parts[cell]
+        x = np.r_[np.where(step, _rounder(x[cell] + width * step, width), x[cell]), x[-1]]
         parts = 1 + _too_wide(x, seams)
     return x
+
+
+def _rounder(x: Array, width: Array) -> Array:
+    """A new node moves to a round number nearby, since V's kinks are often at sums of the user's
+    own numbers, and one that is at a node costs nothing."""
+    scale = 10.0 ** -np.ceil(np.log10(width))
+    near = np.round(x * scale) / scale + 0.0
+    return np.where(np.abs(near - x) <= _NUDGE * width, near, x)
 
 
 def _too_wide(x: Array, seams: Sequence[float] = ()) -> Array:

@@ -13,11 +13,11 @@ import numpy as np
 from knightian.backend import Array
 from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid, Place
-from knightian.sequential.values import Values
-from knightian.sequential.viable import Viable
 from knightian.sequential.period import Outcomes, Period
 from knightian.sequential.systems import Moves, System
 from knightian.sequential.table import Placing, Table, refuse_too_large
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
 
 # A sum of V's size is good to about this share.
 ROUNDING = 4e-15

@@ -20,8 +20,8 @@ FURTHEST = 1e12
 _LONG, _RATIOS = 1e3, 10.0 ** np.arange(-2, 12)
 # The scan looks this share inside each end, where a fixed cost often makes a jump.
 _INSIDE = 1e-7
-# A piece is tried this far from its middle, where the scan may have been already.
-_OFF_CENTRE = 0.0137
+# A piece is tried this far along, since the scan may have been at its middle already.
+_OFF_CENTRE = 0.5137
 # From a guess, the first steps are these shares of its size.
 _STEPS = np.array([-0.1, -0.003, 0.0, 0.003, 0.1])
 # The most peaks of a scan that are climbed, and the most steps on each.
@@ -77,18 +77,25 @@ def maximise(
     x = np.c_[low, high, guess[:, None] + size[:, None] * _STEPS]
     if blind.any():
         x = np.hstack([x, np.where(blind[:, None], scan(low, high, cells), np.nan)])
-    best = np.full(len(guess), -np.inf)
+    best, walls = np.full(len(guess), -np.inf), np.empty((len(guess), 0))
     if breaks is not None and len(breaks.line):
-        best, x = _at_breaks(along, lines, breaks), _with_pieces(x, lines, breaks)
+        best = _at_jumps(along, lines, breaks)
+        x, walls = _in_pieces(x, lines, breaks, blind)
     x, f = _merged(along, lines, every, x[:, :0], x[:, :0], x)
     best = np.maximum(best, np.fmax.reduce(f, -1, initial=-np.inf))
-    padded = np.pad(
-        np.nan_to_num(f, nan=-np.inf, neginf=-np.inf), ((0, 0), (1, 1)), constant_values=-np.inf
+    # Each piece between two jumps has its own peaks.
+    piece = sum((own[:, None] < x for own in walls.T), np.zeros(x.shape, int))
+    level = np.where(np.isnan(f), -np.inf, f)
+    before, after = (
+        np.pad(np.where(np.diff(piece), -np.inf, own), ((0, 0), ends), constant_values=-np.inf)
+        for own, ends in ((level[:, :-1], (1, 0)), (level[:, 1:], (0, 1)))
     )
-    heights = np.where((f > padded[:, :-2]) & (f >= padded[:, 2:]), f, -np.inf)
+    heights = np.where((f > before) & (f >= after), f, -np.inf)
     tops = np.argsort(-heights, -1, kind="stable")[:, :_PEAKS]
     line, rank = np.nonzero(np.take_along_axis(heights, tops, -1) > -np.inf)
-    x, f = _window(x[line], f[line], tops[line, rank])
+    top = tops[line, rank]
+    apart = piece[line] != piece[line, top, None]
+    x, f = _window(np.where(apart, np.nan, x[line]), np.where(apart, np.nan, f[line]), top)
     for _ in range(_MOST_STEPS):
         tries, gain = _tries(x, f, lines.whole)
         enough = np.maximum(tolerance[line], _ROUNDING * np.abs(f[:, 2]))
@@ -103,15 +110,13 @@ def maximise(
     return best
 
 
-def _at_breaks(along: Along, lines: Lines, breaks: Breaks) -> Array:
-    """The best on each line of its jumps' own places, as a user would type them, and both sides."""
+def _at_jumps(along: Along, lines: Lines, breaks: Breaks) -> Array:
+    """The best on each line at the very places of its jumps, as a user would type them."""
     line, place, blur = (own[breaks.blur > 0] for own in breaks)
-    sides = np.c_[place - blur, tidy(place, blur), place + blur]
-    sides = np.round(place)[:, None] + np.arange(-1, 2) if lines.whole else sides
-    sides = np.clip(sides, lines.low[line, None], lines.high[line, None])
-    best, line = np.full(len(lines.low), -np.inf), line.repeat(3)
+    place = np.round(place) if lines.whole else tidy(place, blur)
+    best = np.full(len(lines.low), -np.inf)
     if len(line):
-        np.fmax.at(best, line, along(line, sides.ravel()))
+        np.fmax.at(best, line, along(line, np.clip(place, lines.low[line], lines.high[line])))
     return best
 
 
@@ -122,25 +127,33 @@ def tidy(x: Array, slack: Array) -> Array:
     return np.where(np.abs(near - x) <= slack, near, x) + 0.0
 
 
-def _with_pieces(x: Array, lines: Lines, breaks: Breaks) -> Array:
-    """A scan, with the breaks and the middle of each piece that is too short for it to see."""
-    order = np.argsort(breaks.line, kind="stable")
-    line = breaks.line[order]
+def _in_pieces(x: Array, lines: Lines, breaks: Breaks, blind: Array) -> tuple[Array, Array]:
+    """The places to try, with each kink, both sides of each jump, and the middle of each piece
+    that is too short for a scan to see. Also the jumps."""
+    order = np.lexsort((breaks.place, breaks.line))
+    line, place, blur = (own[order] for own in breaks)
     rank = np.arange(len(line)) - np.searchsorted(line, line)
-    cuts = np.full((len(x), rank.max() + 1), np.nan)
-    cuts[line, rank] = breaks.place[order]
-    ends = np.sort(np.c_[lines.low, cuts, lines.high])
+    cuts, blurs = np.full((2, len(x), rank.max() + 1), np.nan)
+    cuts[line, rank], blurs[line, rank] = place, blur
+    jump, low, high = blurs > 0, lines.low[:, None], lines.high[:, None]
+    if lines.whole:
+        cuts, blurs = np.round(cuts), 1.0 * jump
+    x, kinks = np.clip(x, low, high), np.where(jump, np.nan, cuts)
     # Two places that nearly coincide would hide the slope between them.
-    near = _INSIDE * np.fmin(np.abs(ends), (lines.high - lines.low)[:, None]) / 2
-    ends[np.diff(ends, prepend=-np.inf) <= near] = np.nan
-    ends = np.sort(ends)
-    known = np.sort(np.c_[x, np.full(len(x), np.inf)])
-    before = np.stack([(known < own[:, None]).sum(-1) for own in ends.T], -1)
-    beside = (np.take_along_axis(known, np.maximum(before - k, 0), -1) for k in (0, 1))
-    seen = np.fmin(*(np.abs(own - ends) for own in beside)) <= _INSIDE * np.abs(ends) / 2
-    middles = np.where(np.diff(before) < 3, ends[:, 1:] / 2 + ends[:, :-1] / 2, np.nan)
-    middles += np.diff(ends) * _OFF_CENTRE
-    return np.c_[x, np.where(seen, np.nan, ends), middles]
+    near = np.fmax(_INSIDE * np.fmin(np.abs(cuts), high - low) / 2, blurs / 2)
+    kinks[np.diff(cuts, prepend=-np.inf) <= near] = np.nan
+    ends = np.sort(np.c_[low, cuts, high])
+    seen = np.stack([(x < own[:, None]).sum(-1) for own in ends.T], -1)
+    middles = ends[:, :-1] + _OFF_CENTRE * np.diff(ends)
+    wide = np.diff(ends) > 8 * np.fmax.reduce(blurs, -1, keepdims=True)
+    middles = np.where((np.diff(seen) < 3) & wide & blind[:, None], middles, np.nan)
+    for own, reach, sharp in zip(cuts.T, near.T, jump.T, strict=True):
+        end = ((x == low) | (x == high)) & ~(sharp[:, None] & (x == own[:, None]))
+        x[(np.abs(x - own[:, None]) <= reach[:, None]) & ~end] = np.nan
+    sides = np.where(np.tile(jump, 2), np.c_[cuts - blurs, cuts + blurs], np.nan)
+    sides[(sides < low) | (sides > high)] = np.nan
+    x = np.c_[x, kinks, sides, middles]
+    return x[:, ~np.isnan(x).all(0)], np.where(jump, cuts, np.nan)
 
 
 def _merged(

@@ -19,6 +19,7 @@ from knightian.model.marginals import pick
 from knightian.model.scenarios import Scenarios
 from knightian.sequential import beliefs
 from knightian.sequential.beliefs import Models
+from knightian.sequential.missing import Continuous, refuse_missing
 from knightian.sequential.nodes import Rule
 from knightian.sequential.problem import PERIOD, Sequential
 from knightian.sequential.shocks import PLACE, Shocks, distinct, kinks_of, models_of
@@ -209,6 +210,7 @@ class Period:
         shape = count, self.models.count, logp.shape[2]
         self.effort.scenarios += count * (shape[1] * shape[2] + _ROW_COST)
         u = _number(problem.reward, columns)
+        self._check(problem.reward, columns, u, logp)
         after: list[Array] = []
         if not self.is_last(period) or problem.ending is not None:
             now = [own[:, None, None] for own in situations[:, :size].T]
@@ -218,7 +220,9 @@ class Period:
             last = np.stack(np.broadcast_arrays(*after, u[:1, :1, :1]), -1)
             ends = columns_of(problem.states.space, last.reshape(-1, size + 1))
             ends = {k: own.reshape(last.shape[:3] + own.shape[1:]) for k, own in ends.items()}
-            u = u + self.discount * _number(problem.ending, ends)
+            worth = _number(problem.ending, ends)
+            self._check(problem.ending, ends, worth, np.where(u > -np.inf, logp, -np.inf))
+            u = u + self.discount * worth
         if not np.isfinite(u.sum()):
             u, logp = self._defined(columns, u, logp, shape)
         if self.probing:
@@ -229,6 +233,18 @@ class Period:
         return Outcomes(
             u, logp, np.log(belief), None if self.is_last(period) else after, columns, shape
         )
+
+    def _check(self, function: Function, columns: Columns, found: Array, logp: Array) -> None:
+        """Refuse a NaN that is not ruin, in a scenario that can happen."""
+        if np.isnan(found.sum()):
+            states, space = self.problem.states.space, self.problem.space
+            searched, smooth = (
+                frozenset(k for k, part in own.slices.items() if not own.integer[part].all())
+                for own in (space, states)
+            )
+            marked = np.isnan(found) & (logp > (IMPOSSIBLE if self.shocks.rules else -np.inf))
+            continuous = Continuous(searched | self.shocks.densities, smooth)
+            refuse_missing(function, columns, marked, continuous)
 
     def _defined(
         self, columns: Columns, u: Array, logp: Array, shape: tuple[int, ...]
@@ -252,6 +268,7 @@ class Period:
             if outside is None:
                 continue
             if not problem.space.integer.all():  # A search may reach the edge of a domain.
+                self._check(problem.move, columns, x, np.where(u > -np.inf, logp, -np.inf))
                 u = np.where(np.isnan(x), -np.inf, u)
             possible = logp > (_FAR_TAIL if self.shocks.rules else -np.inf)
             outside = outside & possible & ~(possible & ~(u > -np.inf)).any(-1, keepdims=True)
@@ -294,12 +311,14 @@ class Period:
         is nearest to it, and whether they are allowed."""
         problem, space, count = self.problem, self.problem.space, len(situations)
         parts, named = [np.empty((count, 0))], self.named(situations, actions, period)
+        sure = []
         if len(space.matrix):
             parts += _inside(actions @ space.matrix.T, space.lower, space.upper)
         for function, low, high in problem.limits:
             if named.keys() >= set(function.names):
                 values = function.numbers(named, 1)
                 parts += _inside(values, low, high, function.role)
+                sure.append((function, values.reshape(len(values), -1)))
                 continue
             found = []
             for rows in self.blocks(count):
@@ -311,6 +330,10 @@ class Period:
         if not allowed.all():
             size = np.abs(situations).sum(-1) + np.abs(actions).sum(-1)
             allowed = (slack >= -_GIVE * size[:, None]).all(-1)
+            for function, values in sure:
+                if np.isnan(values).any():
+                    logp = np.where((slack < 0).any(-1), -np.inf, 0)
+                    self._check(function, named, values.max(-1), logp)
         return slack, allowed
 
     def _least_slack(

@@ -11,17 +11,19 @@ from knightian.model.space import Space
 from knightian.sequential import accuracy
 from knightian.sequential.backup import Backups, Chosen
 from knightian.sequential.grid import Grid
-from knightian.sequential.values import Values
 from knightian.sequential.iteration import Solved
 from knightian.sequential.refining import tree_from
 from knightian.sequential.shocks import distinct
 from knightian.sequential.tree import Tree, kinds
+from knightian.sequential.values import Values
 
 # A policy that must do without its model gets nodes until interpolating it misses by this share of
 # an action's range, or a threshold by this share of the state's, or it holds this many choices.
 _ACTION_MISS, _THRESHOLD_MISS, _MOST_CHOICES = 1e-5, 1e-8, 2**12
 # It also stops after this many scenarios.
 _MOST_WORK = 5e6
+# The action at an edge of ruin is read this share of a cell inside it.
+_INSIDE = 1e-7
 
 
 class Policy:
@@ -70,12 +72,32 @@ class Gridded(Policy):
         grid, periods = self.solved.grid, self.solved.periods
         effort = self.backups.model.effort if self.backups and grid.nodes else None
         last = effort.scenarios + _MOST_WORK if effort else 0
+        if effort is not None:
+            periods = [self._kept(grid, t) for t in range(len(periods))]
         while effort is not None and effort.scenarios < last:
             finer = grid.split({j: 1 + self._missed(grid, periods, j) for j in grid.nodes})
             if finer.size == grid.size or finer.size * len(periods) > _MOST_CHOICES:
                 break
-            grid, periods = finer, [self.chosen(finer.situations, t) for t in range(len(periods))]
+            grid, periods = finer, [self._kept(finer, t) for t in range(len(periods))]
         return Gridded(Solved(grid, periods), self.space)
+
+    def _kept(self, grid: Grid, period: int) -> Chosen:
+        """The choices at a grid's nodes. A node at an edge of ruin has the action that is taken
+        just inside, since the cell beside it is interpolated."""
+        own = self.solved.periods[period]
+        own = own if grid is self.solved.grid else self.chosen(grid.situations, period)
+        actions, ruined = own.actions.copy(), (own.values == -np.inf).reshape(grid.shape)
+        for j in grid.nodes if ruined.any() else ():
+            lower = np.ravel_multi_index(np.nonzero(np.diff(ruined, axis=j)), grid.shape)
+            step = np.where(ruined.flat[lower], 1, -1) * grid.strides[j]
+            edge = lower - np.minimum(step, 0)
+            if len(edge):
+                there = grid.situations[edge]
+                inside = there + _INSIDE * (grid.situations[edge + step] - there)
+                found = self.chosen(inside, period)
+                alive = (found.values > -np.inf)[:, None]
+                actions[edge] = np.where(alive, found.actions, actions[edge + step])
+        return Chosen(own.values, actions)
 
     def _missed(self, grid: Grid, periods: Sequence[Chosen], j: int) -> Array:
         """The cells along one axis in which interpolation gives another action."""
@@ -83,10 +105,10 @@ class Gridded(Policy):
         node = grid.locate(middles.situations).node
         missed = np.zeros(middles.size, bool)
         for period, own in enumerate(periods):
-            true = self.chosen(middles.situations, period).actions
+            values, true = self.chosen(middles.situations, period)
             ends = own.actions[node], own.actions[node + grid.strides[j]]
             slack = _ACTION_MISS * np.ptp(own.actions, axis=0) * ~self.space.integer
-            missed |= (np.abs(true - (ends[0] + ends[1]) / 2) > slack).any(-1)
+            missed |= (np.abs(true - (ends[0] + ends[1]) / 2) > slack).any(-1) & (values > -np.inf)
         cells = np.moveaxis(missed.reshape(middles.shape), j, 0).reshape(len(x) - 1, -1).any(-1)
         return cells & (np.diff(x) > _THRESHOLD_MISS * (x[-1] - x[0]))
 

@@ -1,7 +1,9 @@
 """`Sequential`: a decision that is taken again and again, as the state moves."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -17,6 +19,7 @@ from knightian.model.layers import Layers, build_layers
 from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
 from knightian.model.variables import Variable
+from knightian.model.words import Words
 from knightian.sequential.states import States
 from knightian.sequential.transition import Transition
 
@@ -39,8 +42,11 @@ class Sequential:
         transition: the next state, as a mapping. A state that it leaves out stays as it is.
         discount: β, what the next period is worth against this one.
         horizon: the number of periods, or `None` if there is no last one.
-        terminal: what the state after the last period is worth. By default, nothing.
+        terminal: what the state after the last period is worth, as a function or one number.
+            By default, nothing.
         start: the state in the first period.
+        utility_name, unit: what results call the utility and its unit, such as "profit" and "€".
+        descriptions: what they call states, actions and variables.
     """
 
     states: States
@@ -58,6 +64,7 @@ class Sequential:
     # Whether `period` is the period's number, and not a name of the user's own.
     dated: bool
     keeper: Keeper
+    words: Words
     _arguments: dict[str, Any]
     _state_of_data: list[Any]
 
@@ -74,8 +81,11 @@ class Sequential:
         transition: Callable[..., Any] | None = None,
         discount: float = 1.0,
         horizon: int | None = None,
-        terminal: Callable[..., Any] | None = None,
+        terminal: Callable[..., Any] | float | None = None,
         start: Any = None,
+        utility_name: str | None = None,
+        unit: str | None = None,
+        descriptions: Mapping[str, str] | None = None,
     ) -> None:
         state, actions = _mapping(state, "state"), _mapping(actions, "actions")
         observed = (observed,) if isinstance(observed, str) else tuple(observed or ())
@@ -91,6 +101,11 @@ class Sequential:
         taken = [*state, *actions, *_names_in(prior), *_names_in(likelihood)]
         dated = horizon is not None and PERIOD not in taken
         clock = [PERIOD] * dated
+        if horizon is None and PERIOD not in taken:
+            given = [getattr(own, "function", None) for own in constraints]
+            given += likelihood.values() if isinstance(likelihood, Mapping) else [likelihood]
+            for function in (utility, transition, *given):
+                refuse_period(function)
         with arithmetic():
             layers = build_layers(prior, likelihood, [*state, *actions, *clock])
         _check_layers(layers, observed, [*state, *actions])
@@ -105,12 +120,15 @@ class Sequential:
             limits=tuple(_limit(own, i, known) for i, own in enumerate(constraints, 1)),
             reward=Function.bind(utility, known, "The utility"),
             move=Transition.bind(transition or _stay, known, "The transition"),
-            ending=terminal and Function.bind(terminal, list(state), "The terminal value"),
+            ending=_ending(terminal, list(state)),
             discount=float(discount),
             horizon=horizon,
             first=_first(states, start),
             dated=dated,
             keeper=Keeper(),
+            words=Words.checked(
+                utility_name, unit, descriptions, [*state, *actions, *layers.names]
+            ),
             _arguments={
                 "state": state,
                 "prior": dict(prior) if type(prior) is dict else prior,
@@ -124,6 +142,9 @@ class Sequential:
                 "horizon": horizon,
                 "terminal": terminal,
                 "start": copy.copy(start),
+                "utility_name": utility_name,
+                "unit": unit,
+                "descriptions": copy.copy(descriptions),
             },
         )
         vars(self)["_state_of_data"] = self._data_now()
@@ -197,6 +218,29 @@ class Sequential:
         return own
 
 
+def refuse_period(function: Any) -> None:
+    """For a function of a problem that has no horizon."""
+    own = None
+    with suppress(TypeError, ValueError):
+        own = inspect.signature(function).parameters.get(PERIOD)
+    if own is not None and own.default is own.empty:
+        raise InputError(
+            "A function takes 'period', which is counted only if there is a last one. Give "
+            "horizon=, or keep the time in a state of your own."
+        )
+
+
+def _ending(terminal: Any, names: Sequence[str]) -> Function | None:
+    if isinstance(terminal, Real) and np.isfinite(worth := float(terminal)):
+        terminal = (lambda: worth) if worth else None
+    if terminal is not None and not callable(terminal):
+        raise InputError(
+            "terminal must be a finite number or a function of the state. For a table of values, "
+            f"write lambda {', '.join(names)}: table[{', '.join(names)}]."
+        )
+    return None if terminal is None else Function.bind(terminal, names, "The terminal value")
+
+
 def _stay() -> dict[str, Any]:
     return {}
 
@@ -221,7 +265,7 @@ def _horizon(horizon: Any, discount: Any, terminal: Any) -> int | None:
                 "With a discount of 1 and no horizon, the utilities need not have a sum. Give a "
                 "discount below 1, or horizon= as the number of periods."
             )
-        if terminal is not None:
+        if terminal is not None and not (isinstance(terminal, Real) and terminal == 0):
             raise InputError("A terminal value needs a last period. Give horizon=.")
         return None
     whole = isinstance(horizon, Integral) or (isinstance(horizon, float) and horizon.is_integer())
@@ -263,11 +307,7 @@ def _limit(constraint: Any, number: int, known: Sequence[str]) -> tuple[Function
 
 
 def _first(states: States, start: Any) -> Array:
-    if start is not None and not hasattr(start, "keys"):
-        if len(states.names) != 1:
-            raise InputError(f"start must be a mapping with a value for each of {states.names}.")
-        start = {states.names[0]: start}
-    first = states.read({} if start is None else dict(start), "start")
+    first = states.read({} if start is None else states.named(start), "start")
     if first.ndim > 1:
         raise InputError("start must be one state. Use solution.value_at for several.")
     return first

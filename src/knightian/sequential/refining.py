@@ -13,14 +13,14 @@ from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
 from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid
-from knightian.sequential.values import Values
-from knightian.sequential.viable import Viable
-from knightian.sequential.survey import surveyed
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import Shocks
+from knightian.sequential.survey import surveyed, with_jumps_of
 from knightian.sequential.table import MOST_KEPT, refuse_too_large
 from knightian.sequential.tree import Tree, grown, with_lattice
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
 
 # The default tolerance, by how many continuous axes and shocks there are of whichever are more.
 # Sums over counts and tables are taken to rounding.
@@ -79,6 +79,8 @@ def _breakdown(model: Period) -> BreakdownError:
     remedy = "Allow an action that is safe, or bound the loss."
     if model.ruin is not None:
         cause, remedy = model.ruin.cause, "Bound the loss, or use a larger ξ or kn.ChiSquare."
+        if model.doubts[1].trusting:
+            remedy = "Bound the loss, or give it a distribution that has a mean."
     where = model.describe(model.start, None, 0)
     return BreakdownError(f"The value at {where} is −∞: {cause}. {remedy}")
 
@@ -144,9 +146,8 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
         )
     refuse_too_large(grid.size, "states", MOST_STATES)
     grid, closed = with_lattice(backups, grid)
-    viable: list[Viable] = []
-    if list(grid.nodes) == np.flatnonzero(grid.states.continuous)[:1].tolist() != [] and not closed:
-        grid, viable = surveyed(backups, grid)
+    lone = len(grid.nodes) == 1 == grid.states.continuous.sum() and not closed
+    grid, viable = surveyed(backups, grid) if lone else (grid, [])
     guess, scale, before = np.zeros(grid.size), None, None
     for count in itertools.count(1):
         spent = model.effort.scenarios
@@ -162,14 +163,22 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
             return Answer(solved, value, max(error, min(moved / _SAFETY, allowed)))
         if short := _obstacle(model, grid, review, model.effort.scenarios - spent, count, asked):
             return Answer(solved, value, max(error, moved), short if error > allowed else None)
-        guess, scale = _carried(solved, review.grid), review.scale
+        finer = review.grid
+        if lone and model.problem.horizon is None and finer.size > grid.size:
+            finer = with_jumps_of(backups, Values(grid, solved.periods[0].values), finer)
+        guess, scale = _carried(solved, finer), review.scale
         before = value if review.shocks is model.shocks else None
-        grid, model.shocks, model.studied = review.grid, review.shocks, False
+        grid, model.shocks, model.studied = finer, review.shocks, False
     raise AssertionError("The count has no end.")
 
 
 def _solved(
-    backups: Backups, grid: Grid, viable: list[Viable], guess: Array, asked: float | None, scale: float | None
+    backups: Backups,
+    grid: Grid,
+    viable: list[Viable],
+    guess: Array,
+    asked: float | None,
+    scale: float | None,
 ) -> Solved:
     model, horizon = backups.model, backups.model.problem.horizon
     precision = _ITERATION * _tolerance(model, grid, asked) if grid.nodes or asked else 0.0

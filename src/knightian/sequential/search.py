@@ -6,14 +6,14 @@ constraint in any direction. More are searched a pair at a time.
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.integration.crossings import crossings
 from knightian.sequential import line
-from knightian.sequential.features import Features
+from knightian.sequential.features import Features, Lined
 from knightian.sequential.line import FURTHEST, Breaks, Lines
 from knightian.sequential.period import Period
 
@@ -28,6 +28,14 @@ _STARTS, _MOST_SWEEPS = 32, 20
 _INNER = 0.1
 # A constraint's root is found to this precision, and then tried at these steps of rounding.
 _PRECISION, _ULPS = 1e-9, np.arange(-2, 3)
+
+
+class _Tie(NamedTuple):
+    """The action times the `weights` is the `total`, which fixes the `partner` coordinate."""
+
+    partner: int
+    weights: Array
+    total: float
 
 
 class Search:
@@ -106,11 +114,20 @@ class Search:
         self, rows: Array, actions: Array, free: Sequence[int], guess: Array | None, depth: int = 0
     ) -> Array:
         j, *inner = free
-        calls = itertools.count()
+        calls, tie = itertools.count(), self._tie(free)
+        inner = inner if tie is None else []
 
-        def along(lines: Array, x: Array) -> Array:
+        def placed(lines: Array, x: Array) -> Array:
             own = actions[lines]
             own[:, j] = x
+            if tie is not None:
+                k, weights, total = tie
+                own[:, k] += (total - own @ weights) / weights[k]
+                own[:, k] = np.clip(own[:, k], self.low[k], self.high[k])
+            return own
+
+        def along(lines: Array, x: Array) -> Array:
+            own = placed(lines, x)
             if not inner:
                 return self._tried(rows[lines], own)
             # After the first places, the inner top is near where it has been best.
@@ -122,24 +139,52 @@ class Search:
         start = np.full(len(rows), np.nan) if guess is None else guess[:, j]
         tolerance = np.full(len(rows), self._tolerance * _INNER**depth)
         cells = _CELLS[len(self.free) > 1]
-        lines = self._lines(rows, actions, j, inner)
-        breaks = self._breaks(rows, actions, j, lines, np.isnan(start))
+        lines = self._lines(rows, actions, j, inner) if tie is None else self._tied(actions, j, tie)
+        breaks = self._breaks(rows, placed, j, lines, np.isnan(start))
         return line.maximise(along, lines, start, cells, tolerance, breaks)
 
+    def _tie(self, free: Sequence[int]) -> _Tie | None:
+        """The equality, such as a simplex's, that fixes one of a pair and is all that joins it."""
+        space = self.model.problem.space
+        shared = [i for i, own in enumerate(self._coupled) if not own.isdisjoint(free)]
+        if len(free) != 2 or len(shared) != 1 or space.integer[list(free)].any():
+            return None
+        (i,) = shared
+        if (
+            i < len(space.matrix)
+            and space.lower[i] == space.upper[i]
+            and set(free) <= self._coupled[i]
+        ):
+            return _Tie(free[1], space.matrix[i], space.lower[i])
+        return None
+
+    def _tied(self, actions: Array, j: int, tie: _Tie) -> Lines:
+        """The range of one coordinate in which its partner is within bounds."""
+        k, weights, total = tie
+        left = total - np.delete(actions, [j, k], 1) @ np.delete(weights, [j, k])
+        ends = np.sort((left[:, None] - weights[k] * np.r_[self.low[k], self.high[k]]) / weights[j])
+        return Lines(*np.clip(ends, self.low[j], self.high[j]).T, False)
+
     def _breaks(
-        self, rows: Array, actions: Array, j: int, lines: Lines, blind: Array
+        self, rows: Array, placed: Worth, j: int, lines: Lines, blind: Array
     ) -> Breaks | None:
-        """Those of the lines that are to be scanned. The functions' own do not move with V."""
-        if not len(own := np.flatnonzero(blind & (lines.low < lines.high))):
-            return None
-        along = self.situations[rows[own]], actions[own], j, lines.low[own], lines.high[own]
-        whole = len(self.free) == 1 and blind.all()
-        fixed = self._fixed if whole and self._fixed is not None else self._features.own(*along)
-        self._fixed = fixed if whole else self._fixed
-        if not (found := [*fixed, *self._features.leading_to(self._landmarks, *along)]):
-            return None
-        breaks = Breaks(*map(np.concatenate, zip(*found, strict=True)))
-        return breaks._replace(line=own[breaks.line])
+        """Those of the lines that are to be scanned. The functions' own do not move with V, and
+        along a lone coordinate they are kept, and also serve a climb."""
+        features, open_, found = self._features, lines.low < lines.high, []
+
+        def along(own: Array) -> Lined:
+            return Lined(
+                own, self.situations[rows[own]], placed, j, lines.low[own], lines.high[own]
+            )
+
+        if len(self.free) == 1:
+            if self._fixed is None:
+                self._fixed = features.own(along(np.flatnonzero(open_)))
+            found += self._fixed
+        if len(own := np.flatnonzero(blind & open_)):
+            found += features.own(along(own)) if len(self.free) > 1 else []
+            found += features.leading_to(self._landmarks, along(own))
+        return Breaks(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
     def _lines(self, rows: Array, actions: Array, j: int, inner: Sequence[int]) -> Lines:
         """The range of one coordinate that the constraints allow."""

@@ -23,6 +23,12 @@ class Shift(NamedTuple):
     worst: Array
 
 
+def titled(solution: SequentialSolution, name: str) -> str:
+    """What the user calls a name, or a component such as "stock[north]"."""
+    whole, _, place = name.partition("[")
+    return solution.words.title(whole, place[:-1]) if solution.words.descriptions else name
+
+
 def axis(solution: SequentialSolution, j: int, most: int) -> Array:
     """Evenly spread values of one coordinate of the state."""
     space, start = solution.states.space, solution.start[j]
@@ -81,7 +87,8 @@ def shifts(solution: SequentialSolution, situations: Array) -> list[Shift]:
         return np.abs(after - before).sum() / (spread or np.inf), Shift(title, before, after)
 
     ranked = []
-    for name, values in paths.variables(model, found.outcomes, where).items():
+    for title, values in paths.variables(model, found.outcomes, where).items():
+        name = titled(solution, title)
         if not is_label(values) and values.dtype.kind in "iuf":
             ranked.append(shift(f"mean {name}", values))
             continue

@@ -12,8 +12,10 @@ import pandas as pd
 
 from knightian.backend import Array, arithmetic, shared_settings
 from knightian.doubts import Doubt
-from knightian.errors import InputError
+from knightian.errors import BreakdownError, InputError
+from knightian.model.functions import describe
 from knightian.model.space import Space
+from knightian.model.words import Words
 from knightian.results import views
 from knightian.results.decisions import scalars
 from knightian.results.solution import Split
@@ -67,6 +69,10 @@ class SequentialSolution(views.Shown):
     @property
     def problem(self) -> Sequential | None:
         return None if self.model is None else self.model.problem
+
+    @property
+    def words(self) -> Words:
+        return Words() if self.model is None else self.model.problem.words
 
     @property
     def trusting(self) -> bool:
@@ -138,8 +144,28 @@ class SequentialSolution(views.Shown):
 
     def decide(self, /, **state: Any) -> dict[str, Any]:
         """The action in this state. `period=` is by default the first, and `belief=`, a chance
-        for each model, the prior. Arrays in, arrays out."""
-        return self.space.present(self.answer(state, "decide").actions)
+        for each model, the prior. Arrays in, arrays out. Where nothing avoids ruin there is no
+        action: one such state raises `BreakdownError`, and in arrays it has NaN or `None`."""
+        chosen = self.answer(state, "decide")
+        lost = self.lost(chosen)
+        if lost.any() and not lost.ndim:
+            raise self.no_action(state)
+        return {k: _blanked(own, lost) for k, own in self.space.present(chosen.actions).items()}
+
+    def lost(self, chosen: Chosen) -> Array:
+        """Where no action is better than another, since each risks ruin."""
+        return (chosen.values == -np.inf) & self.optimised
+
+    def no_action(self, state: Mapping[str, Any]) -> BreakdownError:
+        return BreakdownError(
+            f"The value at {describe(state)} is −∞: every action there risks ruin, now or later, "
+            "so none is best."
+        )
+
+    def columns(self, chosen: Chosen) -> dict[str, Array]:
+        """Each scalar of these actions by its title, and blank where nothing avoids ruin."""
+        found = scalars(self.space, chosen.actions)
+        return {title: _blanked(own, self.lost(chosen)) for title, own in found.items()}
 
     def value_at(self, /, **state: Any) -> Any:
         """V in this state, which is given as to `decide`. It is −∞ where ruin cannot be avoided."""
@@ -155,8 +181,10 @@ class SequentialSolution(views.Shown):
             raise InputError("worst_case_at takes one state at a time.")
         period = 0 if self.horizon is None else int(periods[0])
         with self.working():
-            actions = self.chosen(situations, period).actions
-            found = worlds.world(model, self.policy, situations, actions, period)
+            chosen = self.chosen(situations, period)
+            if self.lost(chosen).any():
+                raise self.no_action(state)
+            found = worlds.world(model, self.policy, situations, chosen.actions, period)
         where = np.nonzero(found.baseline + found.worst > 0)
         columns = worlds.variables(model, found.outcomes, where)
         chances = {"baseline": found.baseline[where], "worst": found.worst[where]}
@@ -168,9 +196,7 @@ class SequentialSolution(views.Shown):
         for period, chosen in enumerate(self.policy.periods):
             situations = self.policy.situations(period)
             row = worlds.situation_columns(self.states, self.models, situations)
-            row = worlds.with_columns(
-                row | scalars(self.space, chosen.actions), value=chosen.values
-            )
+            row = worlds.with_columns(row | self.columns(chosen), value=chosen.values)
             frames.append(pd.DataFrame(row))
             if self.horizon is not None:
                 frames[-1].insert(0, "period" + "_" * ("period" in row), period)
@@ -182,7 +208,7 @@ class SequentialSolution(views.Shown):
         world: str = "baseline",
         *,
         paths: int = 100,
-        start: Mapping[str, Any] | None = None,
+        start: Any = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Follow the policy. There is a row for each path and period, with the state, the action,
@@ -204,7 +230,7 @@ class SequentialSolution(views.Shown):
         refuse_too_large(periods * paths, "periods in all its paths", _MOST_STEPS)
         first = self.start
         if start is not None:
-            situations, later, shape = self._read(start, "start")
+            situations, later, shape = self._read(self.states.named(start), "start")
             if shape or later.any():
                 raise InputError("start must be one state, in the first period.")
             first = situations[0]
@@ -231,6 +257,16 @@ class SequentialSolution(views.Shown):
             f"SequentialSolution(value={self.value:.6g}, ambiguity={self.ambiguity}, "
             f"misspecification={self.misspecification})"
         )
+
+
+def _blanked(actions: Any, lost: Array) -> Any:
+    if not lost.any():
+        return actions
+    own = np.asarray(actions)
+    numeric = own.dtype.kind in "iuf"
+    own = own.astype(float if numeric else object)
+    own[lost] = np.nan if numeric else None
+    return pd.DataFrame(own, None, actions.columns) if isinstance(actions, pd.DataFrame) else own
 
 
 def needs_model(verb: str) -> NoReturn:

@@ -134,6 +134,14 @@ class States:
         kind = "a whole number" if own.integer else "a number"
         return f"{kind} from {own.low.min():g} to {own.high.max():g}"
 
+    def named(self, start: Any) -> dict[str, Any]:
+        """A lone state need not be named."""
+        if hasattr(start, "keys"):
+            return dict(start)
+        if len(self.names) != 1:
+            raise InputError(f"start must be a mapping with a value for each of {self.names}.")
+        return {self.names[0]: start}
+
     def read(self, given: Mapping[str, Any], verb: str) -> Array:
         """The user's states as coordinates along the last axis. Arrays in, arrays out."""
         for name in given:

@@ -9,6 +9,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.sequential.grid import Grid, Place
 
+# V falls from a seam's better end within this share of it.
+_RAMP = 0.02
+
 
 class Stretches:
     """Each array has an entry for each node.
@@ -46,6 +49,7 @@ class Stretches:
         self._curved &= along[self._cell] < self.last[self._cell]
         # Unless that line rises toward the pole.
         slope = values[after] - values[self._cell]
+        self._rising = slope > 0
         self._least = np.where(from_pole & (slope > 0), -np.inf, 0.0)
         self._most = np.where(to_pole & (slope < 0), np.inf, 1.0)
 
@@ -72,5 +76,7 @@ class Stretches:
             t = np.where(self._curved[node], share, t)
         if self._seam.any():
             # To miss a jump's better side by rounding costs next to nothing, but is never chosen.
-            t = np.where(self._seam[node], t * t * (3 - 2 * t), t)
+            rising = self._rising[node]
+            fall = np.minimum(np.where(rising, 1 - t, t) / _RAMP, 1) ** 3
+            t = np.where(self._seam[node], np.where(rising, 1 - fall, fall), t)
         return cell.astype(np.int32), t

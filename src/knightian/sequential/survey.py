@@ -21,6 +21,8 @@ from knightian.sequential.viable import Viable
 
 # As shares of a state's size: how closely an edge or a jump is found, and the width of its seam.
 _PRECISION, _SEAM = 2e-14, 1e-11
+# Bounds this many times wider than the start, or than 1, may be merely generous.
+_GENEROUS = 1e3
 # A bracket is cut in this many parts at a time, or fewer if there would be more than so many cuts.
 _PARTS, _FEWEST_PARTS, _MOST_CUTS = 32, 8, 2**10
 # How V falls toward an edge is read at these shares of the state's size from it.
@@ -29,6 +31,8 @@ _DISTANCES = 1e-6 * 4.0 ** np.arange(3)
 _LOGARITHMIC = 0.02
 # A jump counts from this share of V's spread. It keeps this much of its size as its bracket closes.
 _LEAST_JUMP, _KEPT = 1e-4, 0.25
+# It stands out by this factor, which is more than any parabola does.
+_STEEP = 3
 # The most nodes that are pinned, and the most steps toward the viable states.
 _MOST_PINS, _MOST_STEPS = 2**10, 40
 
@@ -49,7 +53,9 @@ class _Step(NamedTuple):
         situations = situations.repeat(x.shape[1], 0)
         situations[:, j] = x.ravel()
         found = [
-            self.backups(own, self.period, placing_on(self.placed)).best(self.later, False, tolerance)
+            self.backups(own, self.period, placing_on(self.placed)).best(
+                self.later, False, tolerance
+            )
             for own in self.backups.parts(situations)
         ]
         return np.concatenate([own.values for own in found]).reshape(x.shape)
@@ -62,6 +68,11 @@ class _Step(NamedTuple):
     def at_nodes(self, tolerance: float = np.inf) -> Array:
         count = self.grid.size // len(self.x)
         return self(np.arange(count), np.tile(self.x, (count, 1)), tolerance)
+
+    def seam(self, x: Array) -> Array:
+        """The width of a jump's seam, which is nearly the same along the axis."""
+        usual = min(np.ptp(self.x), _GENEROUS * max(self.size(0.0), 1))
+        return _SEAM * np.maximum(np.abs(x), usual / 10)
 
     def size(self, x: Array) -> Array:
         """The size of the states around these, which generous bounds must not inflate."""
@@ -92,16 +103,27 @@ def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
             grid = _with_jumps(step, values) if jumpy else grid
         if grid is not step.grid:
             values = step._replace(grid=grid).at_nodes(_LEAST_JUMP * _spread(values) / 100)
-        later = Values(grid, np.where(viable[-1].ruined(grid.situations), -np.inf, grid.flat(values)))
+        later = Values(
+            grid, np.where(viable[-1].ruined(grid.situations), -np.inf, grid.flat(values))
+        )
     return grid, viable[::-1]
 
 
 def with_jumps_of(backups: Backups, later: Values, grid: Grid) -> Grid:
-    """With no last period, a grid with seams where a step from this V jumps."""
-    if len(grid.pins) > _MOST_PINS or not may_jump(backups.model, grid.situations, backups.options, 0):
+    """With no last period, a grid with seams where a step from this V jumps. Only the cells
+    that are steep between two gentler ones are searched, since each round looks again."""
+    if len(grid.pins) > _MOST_PINS or not may_jump(
+        backups.model, grid.situations, backups.options, 0
+    ):
         return grid
     step = _Step(backups, later.grid, later, later.grid, 0)
-    return grid.pinned(np.empty(0), _jumps(step, later.grid.lines(later.values)))
+    values = later.grid.lines(later.values)
+    slopes = np.diff(values) / np.diff(step.x)
+    turns = np.pad(np.diff(slopes), ((0, 0), (1, 1)), constant_values=np.nan)
+    beside = np.pad(np.abs(slopes), ((0, 0), (1, 1)))
+    steep = np.abs(slopes) > _STEEP * np.fmin(beside[:, :-2], beside[:, 2:])
+    steep &= ~(turns[:, 1:] * turns[:, :-1] >= 0)
+    return grid.pinned(np.empty(0), _jumps(step, values, steep))
 
 
 def _spread(values: Array) -> float:
@@ -111,8 +133,8 @@ def _spread(values: Array) -> float:
     return float(np.ptp(np.quantile(alive, [0.1, 0.9])) or np.ptp(alive))
 
 
-def _cuts(ends: Array) -> Array:
-    parts = int(np.clip(_MOST_CUTS // len(ends), _FEWEST_PARTS, _PARTS))
+def _cuts(ends: Array, most: int = _PARTS) -> Array:
+    parts = int(np.clip(_MOST_CUTS // len(ends), _FEWEST_PARTS, most))
     return np.c_[ends[:, :1] + np.diff(ends) * np.arange(parts) / parts, ends[:, 1]]
 
 
@@ -185,7 +207,7 @@ def _with_edges(step: _Step, viable: Viable) -> Grid:
     grid, width = step.grid, inward * _SEAM * size
     if pole.any():
         least = float(np.round(power[pole].min(), 4)) * (power[pole].min() < -_LOGARITHMIC)
-        grid = replace(grid, pole=min(least, grid.pole or 0.0) + 0.0)
+        grid = replace(grid, pole=float(min(least, grid.pole or 0.0)) + 0.0)
     # The edge becomes a number that a user would type, or one that is pinned already.
     neat = np.clip(tidy(edge, np.abs(width)), *bounds)
     known = np.r_[grid.pins, bounds]
@@ -194,7 +216,9 @@ def _with_edges(step: _Step, viable: Viable) -> Grid:
     for k in np.flatnonzero(pole):
         neat[np.abs(neat - neat[k]) <= abs(width[k])] = neat[k]
     safe = step(line, np.clip(np.c_[neat, neat + width], *bounds))[:, 0] > -np.inf
-    seams = np.clip(np.where(safe & ~pole, neat - width, neat)[:, None] + width[:, None] * [0, 1], *bounds)
+    seams = np.clip(
+        np.where(safe & ~pole, neat - width, neat)[:, None] + width[:, None] * [0, 1], *bounds
+    )
     seams[safe, 1] = neat[safe]
     viable.edges[line, rank] = seams[:, 0]
     return grid.pinned(neat[pole], np.sort(seams[~pole]))
@@ -204,27 +228,34 @@ def _with_jumps(step: _Step, values: Array) -> Grid:
     return step.grid.pinned(np.empty(0), _jumps(step, values))
 
 
-def _jumps(step: _Step, values: Array) -> Array:
+def _jumps(step: _Step, values: Array, cells: Array = True) -> Array:
     """The seams of new jumps. As a cell is cut again and again, what one part rises by more than
     the others soon fades, unless it is a jump."""
     least = _LEAST_JUMP * _spread(values)
-    line, cell = np.nonzero(np.isfinite(np.diff(values)) & ~np.isin(step.x[:-1], step.grid.seams))
+    cells = cells & np.isfinite(np.diff(values)) & ~np.isin(step.x[:-1], step.grid.seams)
+    line, cell = np.nonzero(cells)
     ends, excess = step.x[cell[:, None] + np.arange(2)], np.zeros(len(line))
+    found = [(line[:0], ends[:0])]
     while least and len(line):
-        size = step.size(ends[:, 0])
-        if (np.diff(ends)[:, 0] <= _SEAM * size / 2).all():
-            break
-        x = _cuts(ends)
+        x = _cuts(ends, _PARTS if excess.any() else _FEWEST_PARTS)
+        # The last parts are half a seam wide. Finer ones would see a later seam as a slope.
+        fine, parts = step.seam(ends[:, :1]) / 2, x.shape[1] - 1
+        last = np.diff(ends) <= parts * fine
+        x = np.clip(np.where(last, ends[:, :1] + fine * np.arange(parts + 1), x), *step.x[[0, -1]])
         rises = np.diff(step(line, x, least / 100))
         own = np.nan_to_num(np.abs(rises - np.median(rises, -1, keepdims=True)), posinf=0)
-        row, part = np.nonzero(own > np.maximum(least, _KEPT * excess)[:, None])
+        own[x[:, :-1] >= ends[:, 1:]] = 0
+        enough = np.maximum(_KEPT * excess, _STEEP * np.median(own, -1))
+        row, part = np.nonzero(own > np.maximum(least, enough)[:, None])
         largest = np.argsort(-own[row, part])[: _MOST_CUTS // _FEWEST_PARTS]
         row, part = row[largest], part[largest]
-        line, excess = line[row], own[row, part]
-        ends = x[row[:, None], part[:, None] + np.arange(2)]
-    if not least or not len(line):
-        return np.empty((0, 2))
-    width = _SEAM * step.size(ends[:, 0])
+        ends, done = x[row[:, None], part[:, None] + np.arange(2)], last[row, 0]
+        found.append((line[row[done]], ends[done]))
+        line, ends, excess = line[row[~done]], ends[~done], own[row, part][~done]
+    line, ends = map(np.concatenate, zip(*found, strict=True))
+    if not len(line):
+        return ends
+    width = step.seam(ends[:, 0])
     middle = tidy(ends.mean(-1), width / 2)
     x = np.clip(middle[:, None] + width[:, None] * np.arange(-1, 2), *step.x[[0, -1]])
     rises = np.abs(np.diff(step(line, x, least / 100)))

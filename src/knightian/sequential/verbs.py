@@ -17,13 +17,16 @@ from knightian.sequential.backup import Backups, Rule
 from knightian.sequential.iteration import Solved
 from knightian.sequential.period import Period
 from knightian.sequential.policies import Gridded, Policy, Reached
-from knightian.sequential.problem import PERIOD, Sequential
+from knightian.sequential.problem import PERIOD, Sequential, refuse_period
 from knightian.sequential.refining import Answer, answer
 from knightian.sequential.shocks import distinct
 from knightian.sequential.solution import SequentialSolution
 from knightian.sequential.states import columns_of
 
-_SEARCHED = "The actions were scanned and then climbed, so a very narrow peak could be missed."
+_SEARCHED = (
+    "The actions were scanned and then climbed. They are not proved the best, and the error does "
+    "not count a very narrow peak that was missed."
+)
 
 
 def solve(
@@ -108,8 +111,8 @@ def solved(
         if isinstance(found.found, Solved)
         else Reached(found.found, problem.states.size, backups)
     )
-    caveats = tuple(_caveats(model, found))
-    lines = [*_method(model, found), *[_SEARCHED] * bool(backups.free), *caveats]
+    caveats = (*[_SEARCHED] * bool(backups.free), *_caveats(model, found))
+    lines = [*_method(model, found), *caveats]
     return SequentialSolution(
         found.value + 0.0,
         found.error,
@@ -141,11 +144,23 @@ def _rule(model: Period, decision: Any) -> Rule:
         *[PERIOD] * problem.dated,
         *["belief"] * bool(model.models.columns),
     ]
+    if problem.horizon is None and PERIOD not in known:
+        refuse_period(decision)
     coded = Coded(space, Function.bind(decision, known, "The policy, which sees only the state,"))
 
     def rule(situations: Array, period: int) -> Array:
         belief = situations[:, size:] if model.models.learns else model.models.prior[None]
-        actions = coded.raw(model.named(situations, None, period) | {"belief": belief}, 1)
+        try:
+            actions = coded.raw(model.named(situations, None, period) | {"belief": belief}, 1)
+        except InputError as error:
+            indexed = isinstance(error.__cause__, LookupError | TypeError | AttributeError)
+            if not indexed or "belief" not in coded.function.names:
+                raise
+            labels = model.models.labels
+            raise InputError(
+                f"{error} `belief` is an array of chances in the order of the models, "
+                f"{labels[:8]}, so that of {labels[0]!r} is belief[0]."
+            ) from error.__cause__
         return np.broadcast_to(actions, (len(situations), space.size))
 
     return rule

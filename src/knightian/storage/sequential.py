@@ -39,9 +39,12 @@ def write_sequential(solution: SequentialSolution) -> dict[str, Any]:
     with solution.working():
         policy = solution.policy.standalone()
     if isinstance(policy, Reached):
-        where = {"reached": list(map(write_array, policy.tree.situations))}
+        where: dict[str, Any] = {"reached": list(map(write_array, policy.tree.situations))}
     else:
-        where = {"nodes": list(map(write_array, policy.solved.grid.nodes.values()))}
+        grid = policy.solved.grid
+        where = {"nodes": list(map(write_array, grid.nodes.values()))}
+        where |= {"seams": write_array(np.array(grid.seams))} if grid.seams else {}
+        where |= {} if grid.pole is None else {"pole": write_number(grid.pole)}
     return {
         "value": write_number(solution.value),
         "error": write_number(solution.error),
@@ -79,10 +82,18 @@ def _floats(stored: Any, shape: tuple[int | None, ...], what: str, finite: bool 
 def _grid(stored: Any, states: States, models: Models) -> Grid:
     axes = [*np.flatnonzero(states.continuous).tolist()]
     axes += range(states.size, states.size + models.size - 1)
-    nodes = [_floats(own, (None,), "the nodes") for own in expect(stored, list)]
+    nodes = [_floats(own, (None,), "the nodes") for own in expect(stored["nodes"], list)]
     require(len(nodes) == len(axes), "its grid has the wrong number of axes")
     require(all(len(x) > 3 and (np.diff(x) > 0).all() for x in nodes), "its nodes do not rise")
-    return Grid(states, models.size, dict(zip(axes, nodes, strict=True)))
+    seams = _floats(stored["seams"], (None,), "the seams").tolist() if "seams" in stored else []
+    pole = read_number(stored["pole"]) if "pole" in stored else None
+    require(
+        len(nodes) == 1 or (not seams and pole is None), "it has seams or a pole but no one axis"
+    )
+    require(pole is None or -np.inf < pole <= 0, "its pole is not one")
+    return Grid(
+        states, models.size, dict(zip(axes, nodes, strict=True)), seams=tuple(seams), pole=pole
+    )
 
 
 def read_sequential(stored: Any) -> SequentialSolution:
@@ -102,7 +113,7 @@ def read_sequential(stored: Any) -> SequentialSolution:
         levels = [_floats(own, (None, width), "the states") for own in stored["reached"]]
         counts = list(map(len, levels))
     else:
-        grid = _grid(stored["nodes"], states, models)
+        grid = _grid(stored, states, models)
         counts = [grid.size] * len(each)
     periods = [
         Chosen(
