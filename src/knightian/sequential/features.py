@@ -13,6 +13,8 @@ from knightian.backend import Array
 from knightian.integration.crossings import crossings
 from knightian.model.functions import Columns, Function
 from knightian.sequential import line
+from knightian.sequential.grid import Grid
+from knightian.sequential.problem import PERIOD
 from knightian.sequential.line import Breaks
 from knightian.sequential.period import BLOCK, Period
 from knightian.sequential.states import columns_of
@@ -51,7 +53,7 @@ class _Graphs(NamedTuple):
 
     own: dict[Node, Sharpness]
     levels: dict[int, list[Node]]
-    jumps: bool
+    jumps: list[Node]
 
 
 def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _Graphs:
@@ -61,7 +63,7 @@ def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _G
     if problem.layers.acted and not len(
         rows := np.flatnonzero(model.slack(situations, actions, period)[1])
     ):
-        return _Graphs({}, {}, False)
+        return _Graphs({}, {}, [])
     rows = rows if problem.layers.acted else slice(None)
     examples = model.examples(situations[rows], actions[rows], period)
     moves = problem.move.expressions(problem.states, examples)
@@ -78,10 +80,8 @@ def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _G
         own = gaps(outputs)
         if not last:
             own |= {k: v for k, v in gaps(node for _, node in moves).items() if v == Sharpness.JUMP}
-        jumps = any(
-            v == Sharpness.JUMP and k.inputs.isdisjoint(model.shocks.densities)
-            for k, v in own.items()
-        )
+        sharp = (node for node in own if own[node] == Sharpness.JUMP)
+        jumps = [node for node in sharp if node.inputs.isdisjoint(model.shocks.densities)]
         edges = (edge.margin for node in outputs for edge in Edges(node).every)
         own |= gaps(_signs(edges))
         level, levels = make(Input(_LEVEL, (), "f")), dict[int, list[Node]]()
@@ -106,7 +106,30 @@ def may_jump(model: Period, situations: Array, options: Array, period: int) -> b
     if len(options) > 1 and model.problem.limits:
         return True
     pairs = situations.repeat(len(options), 0), np.tile(options, (len(situations), 1))
-    return _graphs(model, *pairs, period).jumps
+    return bool(_graphs(model, *pairs, period).jumps)
+
+
+def state_jumps(model: Period, grid: Grid, options: Array, period: int) -> Array:
+    """Where along a lone continuous axis a function jumps, whatever is done."""
+    ((j, x),), states = grid.nodes.items(), model.problem.states
+    pairs = grid.situations.repeat(len(options), 0), np.tile(options, (grid.size, 1))
+    known, found = {*states.names, PERIOD}, _graphs(model, *pairs, period)
+    nodes = [n for n in found.jumps if states.owner(j) in n.inputs and n.inputs <= known]
+    if not nodes:
+        return np.empty(0)
+    program, firsts = Program(nodes), grid.situations[grid.lines(np.arange(grid.size))[:, 0]]
+
+    def along(lines: Array, places: Array) -> Array:
+        own = firsts[lines]
+        own[:, j] = places
+        arrays = program(model.named(own, None, period), 1)
+        return np.hstack([own.reshape(len(own), -1) + np.zeros((len(lines), 1)) for own in arrays])
+
+    try:
+        roots = crossings(along, np.tile(x, (len(firsts), 1)), _PRECISION * min(np.ptp(x), 1))
+    except LookupError:  # An index that only another branch may take says nothing here.
+        return np.empty(0)
+    return np.unique(roots.place)[:_MOST_LANDMARKS]
 
 
 class Features:

@@ -96,8 +96,9 @@ def maximise(
     top = tops[line, rank]
     apart = piece[line] != piece[line, top, None]
     x, f = _window(np.where(apart, np.nan, x[line]), np.where(apart, np.nan, f[line]), top)
-    for _ in range(_MOST_STEPS):
-        tries, gain = _tries(x, f, lines.whole)
+    for step in range(_MOST_STEPS):
+        # Beside a pole a parabola only creeps, so every other step may then leap, as Brent's does.
+        tries, gain = _tries(x, f, lines.whole, np.inf if step and step % 2 == 0 else _GROWTH)
         enough = np.maximum(tolerance[line], _ROUNDING * np.abs(f[:, 2]))
         if not (busy := f[:, 2] + gain > best[line] + enough).any():
             break
@@ -188,7 +189,7 @@ def _window(x: Array, f: Array, top: Array) -> tuple[Array, Array]:
     return np.where(there, x[where], np.nan), np.where(there, f[where], np.nan)
 
 
-def _tries(x: Array, f: Array, whole: bool) -> tuple[Array, Array]:
+def _tries(x: Array, f: Array, whole: bool, growth: float) -> tuple[Array, Array]:
     """The next places, and the most that a concave function could gain near each top."""
     top, widths = x[:, 2:3], np.diff(x)
     slopes = np.diff(f) / widths
@@ -208,7 +209,7 @@ def _tries(x: Array, f: Array, whole: bool) -> tuple[Array, Array]:
     narrow = width <= (1 if whole else 1e3 * _ROUNDING * np.abs(top))
     gain = np.where(np.isnan(width) | narrow, 0, np.nan_to_num(gain, nan=np.inf, posinf=np.inf))
     share = np.where((meeting > 0) & (meeting < 1), np.clip(meeting, 0.02, 0.98), 0.5)
-    step = np.fmin(share * width, _GROWTH * width[:, ::-1])
+    step = np.fmin(share * width, growth * width[:, ::-1])
     step = np.where(gain > 0, np.maximum(step, 1) if whole else step, np.nan)
     middles = top + outward * width / 2
     vertex = middles[:, :1] + np.diff(middles) * own[:, :1] / own.sum(-1, keepdims=True)

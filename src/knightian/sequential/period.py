@@ -24,6 +24,7 @@ from knightian.sequential.nodes import Rule
 from knightian.sequential.problem import PERIOD, Sequential
 from knightian.sequential.shocks import PLACE, Shocks, distinct, kinks_of, models_of
 from knightian.sequential.states import columns_of
+from knightian.sequential.walls import Wall, walls_of
 from knightian.trace.graph import Node
 
 # Scenarios are taken about this many at a time, so that a block's arrays stay in the cache.
@@ -36,8 +37,9 @@ _ROW_COST = 6
 _FAR_TAIL = -30.0
 # Rounding may break a constraint by this share of the size of what it is made of.
 _GIVE = 1e-12
-# The functions' kinks are read from the graphs that this many scenarios meet.
-_EXAMPLES = 2**12
+# The functions' kinks are read from the graphs that this many scenarios meet, and its poles from
+# those of fewer.
+_EXAMPLES, _FEW_EXAMPLES = 2**12, 2**6
 # With fewer outcomes than this, T is quicker if memory runs along the rows.
 _SHORT_ROW = 48
 
@@ -110,6 +112,7 @@ class Period:
         self.studied = False
         self.next_states: list[tuple[int, Node]] = []
         self.graphs: dict[Any, Any] = {}
+        self._walled: list[Wall] | None = None
         self._fixed: tuple[Shocks, Any] | None = None
 
     @property
@@ -210,6 +213,8 @@ class Period:
         shape = count, self.models.count, logp.shape[2]
         self.effort.scenarios += count * (shape[1] * shape[2] + _ROW_COST)
         u = _number(problem.reward, columns)
+        for wall in self._walls(columns):
+            u = np.where(wall.beyond(columns), -np.inf, u)
         self._check(problem.reward, columns, u, logp)
         after: list[Array] = []
         if not self.is_last(period) or problem.ending is not None:
@@ -233,6 +238,32 @@ class Period:
         return Outcomes(
             u, logp, np.log(belief), None if self.is_last(period) else after, columns, shape
         )
+
+    def _walls(self, columns: Columns) -> list[Wall]:
+        if self._walled is None:
+            moved = {*self.problem.space.actions, *self.problem.layers.acted}
+            examples = _sample(columns, _FEW_EXAMPLES)
+            self._walled = list(walls_of(self.problem.reward, examples, moved, self._paired))
+        return self._walled
+
+    def _paired(self) -> Columns | None:
+        """Scenarios from all over the states, each under two allowed actions in turn."""
+        problem, rng, count = self.problem, np.random.default_rng(0), _EXAMPLES // 4
+        situations = np.tile(self.start, (count, 1))
+        spread, actions = (
+            own.scatter(rng.random((rows, own.size)))
+            for own, rows in ((problem.states.space, count), (problem.space, 2 * count))
+        )
+        situations[::2, : problem.states.size] = spread[::2]
+        situations, period = situations.repeat(2, 0), (problem.horizon or 1) - 1
+        kept = self.slack(situations, actions, period)[1].reshape(-1, 2).all(-1).repeat(2)
+        if not kept.any():
+            return None
+        columns = self.scenarios(situations[kept], actions[kept], period)[0]
+        scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
+        width = len(scenarios) // kept.sum()
+        outcome = rng.integers(width, size=kept.sum() // 2).repeat(2)
+        return scenarios.part(np.arange(kept.sum()) * width + outcome).take(scenarios.columns)
 
     def _check(self, function: Function, columns: Columns, found: Array, logp: Array) -> None:
         """Refuse a NaN that is not ruin, in a scenario that can happen."""
@@ -359,9 +390,9 @@ class Period:
         return Tilted(outer.value[:, 0], inner, outer.weights)
 
 
-def _sample(columns: Columns) -> Columns:
+def _sample(columns: Columns, count: int = _EXAMPLES) -> Columns:
     scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
-    rows = np.random.default_rng(0).integers(len(scenarios), size=_EXAMPLES)
+    rows = np.random.default_rng(0).integers(len(scenarios), size=count)
     return scenarios.part(rows).take(scenarios.columns)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.sequential.backup import Backups
-from knightian.sequential.features import may_jump
+from knightian.sequential.features import may_jump, state_jumps
 from knightian.sequential.grid import Grid
 from knightian.sequential.iteration import placing_on
 from knightian.sequential.line import tidy
@@ -85,6 +85,7 @@ def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
     """The grid with nodes at the edges and jumps, and the viable states of each period."""
     model = backups.model
     if model.problem.horizon is None:
+        grid = _seeded(_Step(backups, grid, None, grid, 0))
         if (kernel := _kernel(backups, grid)) is None:
             return grid, []
         return _with_edges(_Step(backups, grid, kernel, grid, 0), kernel), [kernel]
@@ -94,6 +95,7 @@ def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
         if model.effort.late or len(grid.pins) > _MOST_PINS:
             return grid, []
         step = _Step(backups, grid, later, later.grid if later else grid, period)
+        step = step._replace(grid=_seeded(step))
         viable.append(_viable(step, values := step.at_nodes()))
         jumpy = jumpy or may_jump(model, first.situations, backups.options, period)
         grid = _with_edges(step, viable[-1])
@@ -124,6 +126,17 @@ def with_jumps_of(backups: Backups, later: Values, grid: Grid) -> Grid:
     steep = np.abs(slopes) > _STEEP * np.fmin(beside[:, :-2], beside[:, 2:])
     steep &= ~(turns[:, 1:] * turns[:, :-1] >= 0)
     return grid.pinned(np.empty(0), _jumps(step, values, steep))
+
+
+def _seeded(step: _Step) -> Grid:
+    """With a seam on each side of the functions' own jumps, which a cell could hide in pairs."""
+    places = state_jumps(step.backups.model, step.grid, step.backups.options, step.period)
+    width = step.seam(places)
+    places = tidy(places, width / 2)
+    x = np.clip(places[:, None] + width[:, None] * np.arange(-1, 2), *step.x[[0, -1]])
+    seams = np.r_[x[:, :2], x[:, 1:]]
+    new = (seams[:, 0] < seams[:, 1]) & ~np.isin(seams[:, 0], step.grid.seams)
+    return step.grid.pinned(np.empty(0), seams[new])
 
 
 def _spread(values: Array) -> float:

@@ -16,6 +16,8 @@ from knightian.sequential.shocks import distinct
 _PLACES = 10
 # A lattice is followed for this many periods and outcomes, and to this many values on an axis.
 _LATTICE_PERIODS, _LATTICE_OUTCOMES, _LATTICE_VALUES = 256, 2**20, 2**9
+# Two values whose distance is in this range, in units of what is the same, are closing in.
+_CROWDED = 0.1, 100
 
 
 class Tree(NamedTuple):
@@ -83,6 +85,10 @@ def with_lattice(backups: Backups, grid: Grid) -> tuple[Grid, bool]:
         fresh = every[first[first >= len(before)]]
         known = np.vstack([known, fresh])
         if max(len(np.unique(known[:, j])) for j in grid.nodes) > _LATTICE_VALUES:
+            break
+        # Values that close in on a limit never end, though rounding makes them seem to.
+        steps = np.diff(np.sort(known[:, list(grid.nodes)], 0), axis=0) / grain[list(grid.nodes)]
+        if ((steps > _CROWDED[0]) & (steps < _CROWDED[1])).any():
             break
         if not model.shocks.partial and (not len(fresh) or model.is_last(period)):
             found = grid.through(known)
