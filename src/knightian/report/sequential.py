@@ -51,9 +51,8 @@ def summarise(solution: SequentialSolution) -> Iterator[Block]:
     if solution.horizon is not None:
         span = f"over {solution.horizon:,} period{'s' * (solution.horizon > 1)}"
     name = solution.words.utility_name
-    yield Heading(
-        f"{f'Total {label(name)}' if name else 'Value'} {span}, at a discount of {number(model.discount, 6)}"
-    )
+    what = f"Total {label(name)}" if name else "Value"
+    yield Heading(f"{what} {span}, at a discount of {number(model.discount, 6)}")
     own = "given policy" if not solution.optimised else "Bayes" if solution.trusting else "robust"
     rows = [(own, solution)]
     rows += [("Bayes" if solution.optimised else "at full trust", bayes)] if bayes else []

@@ -14,9 +14,9 @@ from knightian.integration.crossings import crossings
 from knightian.model.functions import Columns, Function
 from knightian.sequential import line
 from knightian.sequential.grid import Grid
-from knightian.sequential.problem import PERIOD
 from knightian.sequential.line import Breaks
 from knightian.sequential.period import BLOCK, Period
+from knightian.sequential.problem import PERIOD
 from knightian.sequential.states import columns_of
 from knightian.sequential.transition import nodes_in
 from knightian.trace.edges import Edges
@@ -60,12 +60,11 @@ def _graphs(model: Period, situations: Array, actions: Array, period: int) -> _G
     problem, last = model.problem, model.is_last(period)
     rows = np.random.default_rng(0).integers(len(situations), size=_EXAMPLES)
     situations, actions = situations[rows], actions[rows]
-    if problem.layers.acted and not len(
-        rows := np.flatnonzero(model.slack(situations, actions, period)[1])
-    ):
+    # A law need not be valid under an action that is not allowed.
+    kept: Array = model.slack(situations, actions, period)[1] if problem.layers.acted else rows >= 0
+    if not kept.any():
         return _Graphs({}, {}, [])
-    rows = rows if problem.layers.acted else slice(None)
-    examples = model.examples(situations[rows], actions[rows], period)
+    examples = model.examples(situations[kept], actions[kept], period)
     moves = problem.move.expressions(problem.states, examples)
     outputs = _outputs(problem.reward, examples)
     if last and problem.ending is not None:

@@ -150,22 +150,28 @@ def _value_of(
             moves = Moves(_slope(table, later, weights, False), rows)
             values = values + system.solve(moves, residual, precision)
             continue
-        # A policy that runs to a pole too fast is worth −∞, and its equations then have only a
-        # false solution, in which a gain in every period is a loss. It is valued as if V were level
-        # beyond the last node.
+        # A policy that runs to a pole too fast is valued as if V were level beyond the last node.
         for beyond in (True, False)[grid.pole is None :]:
             matrix = _slope(table, later, weights, beyond)
             # Beside a pole, the values on one grid span hundreds of decades.
             matrix = (matrix if rows is None else matrix[rows]) * target / target[:, None]
-            moves = Moves(matrix.tocsr())
-            gain = np.where(alive, np.abs(found - found.max()), 0) / target
-            if not beyond or (system.solve(moves, gain, precision) >= -gain).all():
+            moves, depth = Moves(matrix.tocsr()), np.where(alive, found.max() - found, 0) / target
+            if not beyond or _has_a_sum(system, moves, depth, precision):
                 break
         values = values + target * system.solve(moves, residual / target, precision)
         if grid.pole is not None and not beyond:
             return values
     # The cubic's limits can make Newton's steps go round in a circle.
     return best[1] if grid.nodes else values
+
+
+def _has_a_sum(system: System, moves: Moves, gain: Array, precision: float) -> bool:
+    """If the sum over time diverges, its equations have no solution or a false one, in which a
+    gain in every period is a loss."""
+    try:
+        return bool((system.solve(moves, gain, precision) >= -gain).all())
+    except (np.linalg.LinAlgError, RuntimeError):  # The dense and the sparse kind of singular.
+        return False
 
 
 def _slope(table: Table, later: Values, weights: Array, beyond: bool) -> Any:

@@ -14,6 +14,8 @@ from knightian.model.marginals import Marginal
 
 # On the chart, where 2.75 is eight standard deviations of a normal variable.
 _EDGES = (-2.75, -1.8, -0.9, 0.0, 0.9, 1.8, 2.75)
+# And this is as near to the end of a support as it goes.
+_END = 40.0
 # A further panel reaches about twice as far.
 _STRIDE = 0.7
 # Against halves, a kink's error too often looks the same by chance.
@@ -70,6 +72,10 @@ class Rule:
         middles = (edges[1:] / 2 + edges[:-1] / 2)[split]
         further = (edges[[0, -1]] + [-_STRIDE, _STRIDE])[marked[[0, -1]]]
         return replace(self, edges=tuple(np.sort(np.r_[edges, middles, further])))
+
+    def to_ends(self, below: bool, above: bool) -> "Rule":
+        """Panels, with one more that reaches to each of these ends of the support."""
+        return Rule(0, (*[-_END] * int(below), *self.edges, *[_END] * int(above)))
 
     def shifted(self, share: float) -> "Rule":
         """Panels about as fine as these, with other points."""

@@ -67,8 +67,8 @@ class Search:
     def best(
         self, worth: Worth, guess: Array | None, tolerance: float, landmarks: Mapping[int, Array]
     ) -> tuple[Array, Array]:
-        """Each row's value and action, which is NaN if none is allowed. A `guess` is climbed from,
-        and without one the whole range is scanned, with the actions that lead to V's `landmarks`."""
+        """Each row's value and action, which is NaN if none is allowed. A `guess` is climbed from.
+        Without one the whole range is scanned, with the actions that lead to V's `landmarks`."""
         count = len(self.situations)
         self._worth, self._tolerance, self._landmarks = worth, tolerance, landmarks
         self._values, self._best = np.full(count, -np.inf), np.full(self.actions.shape, np.nan)
@@ -163,7 +163,8 @@ class Search:
         k, weights, total = tie
         left = total - np.delete(actions, [j, k], 1) @ np.delete(weights, [j, k])
         ends = np.sort((left[:, None] - weights[k] * np.r_[self.low[k], self.high[k]]) / weights[j])
-        return Lines(*np.clip(ends, self.low[j], self.high[j]).T, False)
+        low, high = np.clip(ends, self.low[j], self.high[j]).T
+        return Lines(low, high, False)
 
     def _breaks(
         self, rows: Array, placed: Worth, j: int, lines: Lines, blind: Array

@@ -113,6 +113,7 @@ class Shocks:
     places: where V's kinks are in each period, under the names by which `bends` take them.
     unbounded: the names that have been seen to have a tail.
     partial: the coordinates that have more values than points.
+    bounded: for the continuous coordinates that have an end, whether it is below and above.
     densities: the names that have been seen to be continuous.
     """
 
@@ -125,6 +126,7 @@ class Shocks:
     sizes: dict[int, int] = field(default_factory=dict)
     unbounded: set[str] = field(default_factory=set)
     partial: set[Key] = field(default_factory=set)
+    bounded: dict[Key, tuple[bool, bool]] = field(default_factory=dict)
     densities: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -189,6 +191,8 @@ class Shocks:
             self.unbounded.update(variable.names * bool(np.isinf(ends).any()))
             self.densities.update(variable.names * (not marginal.discrete))
             key = number, j, marginal.discrete
+            if not marginal.discrete and (finite := np.isfinite(ends).all(0)).any():
+                self.bounded[key] = finite[0], finite[1]
             if not (marginal.discrete and np.diff(ends).max() < WHOLE):
                 self.partial.add(key)
             rule = self.rules.setdefault(key, Rule(ORDERS[0] * (not key[2]), count=key[2]))

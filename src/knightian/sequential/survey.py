@@ -33,6 +33,8 @@ _LOGARITHMIC = 0.02
 _LEAST_JUMP, _KEPT = 1e-4, 0.25
 # It stands out by this factor, which is more than any parabola does.
 _STEEP = 3
+# The rate at which edges close in is read only from moves above this share of their size.
+_CLEAR = 1e-7
 # The most nodes that are pinned, and the most steps toward the viable states.
 _MOST_PINS, _MOST_STEPS = 2**10, 40
 
@@ -83,6 +85,19 @@ class _Step(NamedTuple):
 
 def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
     """The grid with nodes at the edges and jumps, and the viable states of each period."""
+    model, found = backups.model, _surveyed(backups, grid)
+    (x,) = grid.nodes.values()
+    if any(((x[0] < own.edges) & (own.edges < x[-1])).any() for own in found[1]):
+        # Such an edge is set by the very worst that a shock can do.
+        shocks = model.shocks
+        rules = {key: shocks.rules[key].to_ends(*ends) for key, ends in shocks.bounded.items()}
+        if rules:
+            model.shocks = replace(shocks, rules=shocks.rules | rules)
+            return _surveyed(backups, grid)
+    return found
+
+
+def _surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
     model = backups.model
     if model.problem.horizon is None:
         grid = _seeded(_Step(backups, grid, None, grid, 0))
@@ -186,6 +201,7 @@ def _kernel(backups: Backups, grid: Grid) -> Viable | None:
 
     count = len(grid.lines(np.arange(grid.size)))
     now, before = Viable(grid, np.ones(count, bool), np.empty((count, 0))), None
+    ratio = 0.0
     for _ in range(_MOST_STEPS):
         last, (now, move) = now, following(now)
         if move is not None and np.abs(move).max(initial=0) <= 4 * _PRECISION:
@@ -193,14 +209,17 @@ def _kernel(backups: Backups, grid: Grid) -> Viable | None:
         if backups.model.effort.late:
             break
         change = None if move is None else np.nan_to_num(now.edges - last.edges)
-        if change is not None and before is not None:
+        size = np.inf if move is None else np.abs(move).max()
+        if change is not None and before is not None and (size > _CLEAR or not ratio):
             ratio = (change * before).sum() / (before * before).sum()
-            edges = now.edges + change * ratio / (1 - ratio)
-            (x,) = grid.nodes.values()
-            if 0 < ratio < 1 and not (np.diff(np.insert(edges, 0, x[0], -1)) < 0).any():
+        if change is not None and 0 < ratio < 1 and (before is not None or size <= _CLEAR):
+            edges, (x,) = now.edges + change * ratio / (1 - ratio), grid.nodes.values()
+            if not (np.diff(np.insert(edges, 0, x[0], -1)) < 0).any():
                 tried, left = following(replace(now, edges=edges))
-                if left is not None and np.abs(left).max() < np.abs(move).max():
+                if left is not None and np.abs(left).max() < size:
                     now, change = tried, None
+                    if np.abs(left).max() <= 4 * _PRECISION:
+                        return now
         before = change
     return None
 

@@ -124,7 +124,7 @@ class Values:
         return Place(node, [t if beyond else np.clip(t, 0, 1)])
 
     def stencil(self, place: Place) -> Iterator[tuple[int, Array, Array]]:
-        """V at straightened places as a sum: which of the `terms`, at which nodes, with what weight."""
+        """V at straightened places as a sum: which `terms`, at which nodes, with what weight."""
         bows = [np.minimum(t * (t - 1), 0) for t in place.shares]
         strides = [self.grid.strides[j] for j in self.grid.nodes]
         for node, weight, corner in self.grid.corners(place):

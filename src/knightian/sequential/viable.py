@@ -15,7 +15,7 @@ class Viable:
 
     Attributes:
         lowest: for each of the grid's lines, whether its lowest state is viable.
-        edges: for each line, in order and padded with NaN, the last ruined state before each change.
+        edges: for each line, in order and padded with NaN, the ruined state next to each change.
     """
 
     grid: Grid
