@@ -9,8 +9,17 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-Array: TypeAlias = Any
+# NumPy's scalars pass under this name too, and so do JAX's arrays in code that runs on both.
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+# An array, or one number that broadcasts against arrays.
+Numbers: TypeAlias = Array | float
+# One truth value, as a comparison or `any` gives it.
+Truth: TypeAlias = Array | np.bool_ | bool
+# Which rows to take: their indices, a mask, or a run of them.
+Selection: TypeAlias = Array | slice
 Path: TypeAlias = Literal["numpy", "compiled", "loop"]
+# Stands for an array that was not worked out, or need not be sent.
+EMPTY: Array = np.empty(0)
 State = TypeVar("State")
 
 _forced: list[Path] = []
@@ -162,7 +171,10 @@ def limit_new_blas() -> None:
 
 
 def loop(
-    xp: Any, unfinished: Callable[[State], Array], step: Callable[[State], State], state: State
+    xp: Any,
+    unfinished: Callable[[State], Truth],
+    step: Callable[[State], State],
+    state: State,
 ) -> State:
     """A `while` loop that JAX can compile."""
     if xp is not np:
@@ -174,7 +186,7 @@ def loop(
     return state
 
 
-def when(xp: Any, condition: Array, compute: Callable[[], State], otherwise: State) -> State:
+def when(xp: Any, condition: Truth, compute: Callable[[], State], otherwise: State) -> State:
     """An `if` that JAX can compile, to skip work that is seldom needed."""
     if xp is not np:
         from jax import lax

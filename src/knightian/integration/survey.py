@@ -23,7 +23,7 @@ from knightian.integration.candidates import (
     throughout,
 )
 from knightian.integration.fitting import coins_of, normal_over, refitted
-from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence, unit
 from knightian.integration.mixture import AIMED, Component, log_chance, mixed
 from knightian.integration.seeds import Coin, Pin, Seed, grown, independent, orthogonal, same_loss
 
@@ -238,7 +238,7 @@ class Survey:
             left = left.only(wanted & (left.bounds > self.size + self.slight))
             if not len(left.points):
                 return
-            if tries == _MOST_TRIES or len(self.seeds) == _MOST_SEEDS:
+            if tries == _MOST_TRIES or len(self.seeds) >= _MOST_SEEDS:
                 break
             best, before = int(left.bounds.argmax()), len(self.seeds)
             origin, spent = left.origins[best], np.arange(len(left.points)) == best
@@ -254,6 +254,9 @@ class Survey:
                     density=np.maximum(left.density, self._density(left.points, -1))
                 )
                 left = self._with_neighbours(left, base)
+            if seed.normal is not None and seed.pins and self.landscape.xi is not None:
+                # The curved event happens outside the narrow pieces too.
+                self._add(seed._replace(pins=()), -np.inf)
         self._add(self._spread(left), left.sizes[left.bounds.argmax()])
         if self.landscape.xi is not None:
             # Tilting each direction by itself wastes points, but reaches every set of events.
@@ -370,7 +373,9 @@ class Survey:
         if seed.normal is not None and offers:
             # A family that a curved boundary depends on cannot be drawn apart from it.
             apart = (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1)
-            offers = [offers[0], *(own & apart for own in offers)]
+            # A kink's may be, unless its line runs across the steps of a count.
+            level = (np.abs(directions @ unit(self.layout.stairs).T) < 1e-3).all(-1)
+            offers = [offers[0] & level, *(own & apart for own in offers)]
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
         )
@@ -388,7 +393,9 @@ class Survey:
             logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
                 ratios.shape
             )
-            best = int(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300).mean(-1).argmax())
+            logs = np.sort(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300))
+            # Less the highest, or one lucky point would win for a proposal that fits worse.
+            best = int(logs[:, :-1].mean(-1).argmax())
         logw = np.where(
             ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
         )
@@ -399,7 +406,8 @@ class Survey:
 
     def _bends(self, point: Array) -> Array:
         """The curved gaps' unit normals at a point, as columns."""
-        slopes = self.landscape.gradients(point[None, None])[1][0, 0, self.layout.curved]
+        slopes = self.landscape.gradients(point[None, None])[1][0, 0] + self.layout.stairs
+        slopes = slopes[self.layout.curved]
         return (slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)).T
 
     def _add(self, seed: Seed, size: float) -> None:

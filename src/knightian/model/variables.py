@@ -13,7 +13,7 @@ from knightian.errors import InputError
 from knightian.model.distributions import is_distribution, to_law
 from knightian.model.finite import Finite, Joined, as_array, split
 from knightian.model.functions import Function
-from knightian.model.laws import Law, Laws, Table
+from knightian.model.laws import Counts, Law, Laws, Table
 from knightian.model.scenarios import spread
 from knightian.trace import Batch, is_symbolic
 
@@ -102,6 +102,8 @@ class Variable:
         self, columns: Mapping[str, Array], count: int, seed: np.random.SeedSequence | None = None
     ) -> Laws:
         """The law in each of `count` rows. A simulator's is the one draw that it made."""
+        if isinstance(self.source, Counts) and not self.evidence:
+            return Laws((self.source.rarest_first(),))
         if isinstance(self.source, Law):
             return Laws((self.source,))
         if isinstance(self.source, Joined):
@@ -114,7 +116,8 @@ class Variable:
         if len(pieces) == count and all(isinstance(r, float | int) for r in results):
             order = np.argsort(np.ravel([piece.where for piece in pieces]))
             return Laws((law_of(Batch(as_array(results)[order]), self.names),))
-        return Laws.gather([(where, law_of(r, self.names)) for where, r in pieces], count)
+        laws = [(where, law_of(r, self.names)) for where, r in pieces if where is not None]
+        return Laws.gather(laws, count)
 
 
 def define(key: Any, value: Any, known: Sequence[str]) -> Variable:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import Composition, Curvature, Doubt, Nested, Rows
 from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import size_of
 from knightian.memo import Slot
 from knightian.model.actions import Choice
+from knightian.model.space import Space
 from knightian.objective import passes
 from knightian.objective.designs import stacked
 from knightian.objective.differences import chunks
@@ -33,6 +34,9 @@ _REBUILDING, _OVERHEAD = 50, 3e5
 _NESTED_EFFORT = 1e6
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
+
+# A sample vouches for a worst case whose effective size is up to this many times smaller.
+_MOST_CROWDED = 12
 
 _SHAPES = Slot[None, list[tuple[int, int]]]()
 
@@ -101,6 +105,28 @@ class Objective:
         """The same points and form, with this doubt in both layers."""
         return Objective(self.plan, self.form, (doubt, doubt), self.workers)
 
+    @property
+    def acted(self) -> bool:
+        """Whether the actions move the points, so that each candidate needs its own."""
+        return bool(self.plan.recipe.problem.layers.acted)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the points are the problem itself, and do not just stand for it."""
+        return self.plan.recipe.exact
+
+    @property
+    def resolution(self) -> float:
+        """The share of the utility's scale below which V's features are the sample's alone."""
+        return self.plan.recipe.tolerance if "sample" in self.plan.recipe.methods else 0.0
+
+    def narrowed(self, space: Space) -> "Objective":
+        """The same search in a part of the actions."""
+        return self.reformed(Free(space, self.form.cells))._changed(undefined=self.undefined)
+
+    def fenced(self, fence: float) -> "Objective":
+        return self._changed(fence=fence)
+
     def reformed(self, form: Form) -> "Objective":
         other = self._changed(form=form, space=form.space, undefined=[])
         vars(other).pop("proof", None)
@@ -134,7 +160,7 @@ class Objective:
     def proof(self) -> Proof:
         """The utility's proved shape in the parameters. T keeps a concave one concave."""
         space = self.plan.recipe.problem.payoff.space
-        if self.plan.recipe.problem.layers.acted or isinstance(self.form, Parametric):
+        if self.acted or isinstance(self.form, Parametric):
             return UNKNOWN
         if self.form.linear:
             return AFFINE
@@ -175,12 +201,13 @@ class Objective:
         kind = type(self.form), self.floor, *map(id, self.doubts), bool(self.space.integer.any())
         self.workers.progress.offer(kind, value, params)
 
-    def trust_near(self, params: Array) -> None:
-        """Treat as out of bounds whatever has a worst case that far fewer of the points reach."""
-        self._crowding = 12 * self._tilt(self._risks(params[None], True))[1][:, 0]
+    def trusted_near(self, params: Array) -> "Objective":
+        """With whatever has a worst case that far fewer of the points reach out of bounds."""
+        crowding = self._tilt(self._risks(params[None], True))[1][:, 0]
+        return self._changed(_crowding=_MOST_CROWDED * crowding)
 
     def strayed(self, params: Array) -> bool:
-        """Whether these parameters are near the limit that `trust_near` set."""
+        """Whether these parameters are near the limit that `trusted_near` set."""
         if self._crowding is None:
             return False
         return bool((self.survey(params).crowding > self._crowding / 2).any())
@@ -196,12 +223,12 @@ class Objective:
     def _tilt(self, found: Array) -> tuple[Rows, Array]:
         rows = self.operators[0].rows(found[0], self.plan.prior.logp)
         if len(found) == 1:
-            return rows, None
+            return rows, EMPTY
         return rows, np.array(
             [np.vecdot(rows.weights, rows.weights), np.vecdot(rows.weights, found[1])]
         )
 
-    def _judge(self, candidates: Array, rows: Rows, crowding: Array | None) -> Array:
+    def _judge(self, candidates: Array, rows: Rows, crowding: Array) -> Array:
         values = np.array(rows.value[..., 0], ndmin=1)
         if np.isnan(values).any():
             first = candidates[np.isnan(values).argmax()]
@@ -209,7 +236,7 @@ class Objective:
                 raise self.fault(first)
             self.undefined.append(first)
             values[np.isnan(values)] = -np.inf
-        if crowding is not None and self._crowding is not None:
+        if crowding.size and self._crowding is not None:
             values[(crowding > self._crowding[:, None]).any(0)] = -np.inf
         self.offer(values.max(), candidates[values.argmax()])
         return values
@@ -259,7 +286,7 @@ class Objective:
             self.operators[1],
             params,
             each=lambda rows: (np.exp(logp[rows] - logp.max()),),
-            only=[self.plan.block_of(logp.argmax())],
+            only=[self.plan.block_of(int(logp.argmax()))],
         )
         scale = inner + float(size_of(survey.risks, logp, survey.rows))
         return scale if 0 < scale < np.inf else 0.0
@@ -285,35 +312,35 @@ class Objective:
 
         per_block = samples and max(samples // self.plan.count, 64)
         parts = self._over(passes.derivatives, *shared, per_block, apart, each=each)
-        total = Partial(*map(sum, zip(*(own[:-1] for own in parts), strict=True)))
+        total = Partial._make([*map(sum, zip(*(own[:-1] for own in parts), strict=True)), None])
         across = total.across
         if apart and isinstance(kernel, Composition):
             slopes = stacked([own.slopes for own in parts])
             across = across + kernel.gram(survey.risks, logp, self.floor, slopes, np.ones(1))
-        if outer is not None and np.ndim(total.vectors) == 2 and params.size <= passes.MOST_COUPLED:
+        vectors, coupled = np.asarray(total.vectors), params.size <= passes.MOST_COUPLED
+        if outer is not None and vectors.ndim == 2 and coupled:
             factors = np.array([c[0] for c, _ in outer.corrections])
-            across = across - (total.vectors.T * factors) @ total.vectors
+            across = across - (vectors.T * factors) @ vectors
         zero = np.zeros((len(params), size, size))
         return Model(
             total.slope,
             total.mass,
             total.bend + zero,
             total.within + zero,
-            across if np.ndim(across) else None,
+            across if isinstance(across, np.ndarray) and across.ndim else None,
         )
 
     def changes(self, params: Array, candidates: Array) -> Array:
         """What each candidate adds in each cell, against the worst case of `params`."""
         weights = self.survey(params).rows.weights
-        found: Array = sum(
-            self._over(
-                passes.changes,
-                self.form,
-                self.operators[1],
-                params,
-                candidates,
-                each=lambda rows: (weights[rows],),
-            )
+        found = self.workers.total(
+            self.plan,
+            passes.changes,
+            self.form,
+            self.operators[1],
+            params,
+            candidates,
+            each=lambda rows: (weights[rows],),
         )
         if np.isnan(found).any() and self.space.integer.all():
             raise self.fault(candidates[np.isnan(found).any(-1).argmax()])
@@ -322,23 +349,22 @@ class Objective:
     def gains(self, params: Array, candidates: Array) -> Array:
         """What V gains if one cell alone takes a candidate's action: exactly, if cells are few."""
         count, value = len(params), self.value(params)
-        acted = self.plan.recipe.problem.layers.acted
+        acted = self.acted
         if self.nested and self.cost * count > _NESTED_EFFORT and count > 1 and not acted:
             return self.changes(params, candidates)
         if count == 1 or (count <= 16 and self.cost * count < 1e5) or self.nested:
             alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
             return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
-        outer, logp = self.survey(params).rows._replace(weights=None), self.plan.prior.logp
-        found: Array = sum(
-            self._over(
-                passes.gains,
-                self.form,
-                self.operators,
-                params,
-                candidates,
-                outer,
-                each=lambda rows: (logp[rows],),
-            )
+        outer, logp = self.survey(params).rows._replace(weights=EMPTY), self.plan.prior.logp
+        found = self.workers.total(
+            self.plan,
+            passes.gains,
+            self.form,
+            self.operators,
+            params,
+            candidates,
+            outer,
+            each=lambda rows: (logp[rows],),
         )
         return found
 
