@@ -20,6 +20,8 @@ FURTHEST = 1e12
 _LONG, _RATIOS = 1e3, 10.0 ** np.arange(-2, 12)
 # The scan looks this share inside each end, where a fixed cost often makes a jump.
 _INSIDE = 1e-7
+# A piece is tried this far along, since the scan may have been at its middle already.
+_OFF_CENTRE = 0.5137
 # From a guess, the first steps are these shares of its size.
 _STEPS = np.array([-0.1, -0.003, 0.0, 0.003, 0.1])
 # The most peaks of a scan that are climbed, and the most steps on each.
@@ -42,6 +44,15 @@ class Lines(NamedTuple):
     whole: bool
 
 
+class Breaks(NamedTuple):
+    """Where a function may jump, bend or leave its domain. Rounding may put each place out by its
+    `blur`, which matters unless it is only a kink, whose blur is 0."""
+
+    line: Array
+    place: Array
+    blur: Array
+
+
 def scan(low: Array, high: Array, cells: int) -> Array:
     """Places along each line, in no order. NaN pads the rows that have fewer."""
     low, high = low[:, None], high[:, None]
@@ -53,9 +64,12 @@ def scan(low: Array, high: Array, cells: int) -> Array:
     return np.hstack([places, high])
 
 
-def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Array) -> Array:
+def maximise(
+    along: Along, lines: Lines, guess: Array, cells: int, tolerance: Array, breaks: Breaks | None
+) -> Array:
     """The highest value on each line, to within its `tolerance` if the top is concave. A line
-    with a `guess` is climbed from there, and one whose guess is NaN is first scanned."""
+    with a `guess` is climbed from there, and one whose guess is NaN is first scanned,
+    which takes in its `breaks` and each piece between them."""
     low, high, every = lines.low, lines.high, np.arange(len(guess))
     blind = np.isnan(guess)
     guess = np.clip(guess, low, high)
@@ -63,17 +77,28 @@ def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Ar
     x = np.c_[low, high, guess[:, None] + size[:, None] * _STEPS]
     if blind.any():
         x = np.hstack([x, np.where(blind[:, None], scan(low, high, cells), np.nan)])
+    best, walls = np.full(len(guess), -np.inf), np.empty((len(guess), 0))
+    if breaks is not None and len(breaks.line):
+        best = _at_jumps(along, lines, breaks)
+        x, walls = _in_pieces(x, lines, breaks, blind)
     x, f = _merged(along, lines, every, x[:, :0], x[:, :0], x)
-    best = np.fmax.reduce(f, -1, initial=-np.inf)
-    padded = np.pad(
-        np.nan_to_num(f, nan=-np.inf, neginf=-np.inf), ((0, 0), (1, 1)), constant_values=-np.inf
+    best = np.maximum(best, np.fmax.reduce(f, -1, initial=-np.inf))
+    # Each piece between two jumps has its own peaks.
+    piece = sum((own[:, None] < x for own in walls.T), np.zeros(x.shape, int))
+    level = np.where(np.isnan(f), -np.inf, f)
+    before, after = (
+        np.pad(np.where(np.diff(piece), -np.inf, own), ((0, 0), ends), constant_values=-np.inf)
+        for own, ends in ((level[:, :-1], (1, 0)), (level[:, 1:], (0, 1)))
     )
-    heights = np.where((f > padded[:, :-2]) & (f >= padded[:, 2:]), f, -np.inf)
+    heights = np.where((f > before) & (f >= after), f, -np.inf)
     tops = np.argsort(-heights, -1, kind="stable")[:, :_PEAKS]
     line, rank = np.nonzero(np.take_along_axis(heights, tops, -1) > -np.inf)
-    x, f = _window(x[line], f[line], tops[line, rank])
-    for _ in range(_MOST_STEPS):
-        tries, gain = _tries(x, f, lines.whole)
+    top = tops[line, rank]
+    apart = piece[line] != piece[line, top, None]
+    x, f = _window(np.where(apart, np.nan, x[line]), np.where(apart, np.nan, f[line]), top)
+    for step in range(_MOST_STEPS):
+        # Beside a pole a parabola only creeps, so every other step may then leap, as Brent's does.
+        tries, gain = _tries(x, f, lines.whole, np.inf if step and step % 2 == 0 else _GROWTH)
         enough = np.maximum(tolerance[line], _ROUNDING * np.abs(f[:, 2]))
         if not (busy := f[:, 2] + gain > best[line] + enough).any():
             break
@@ -84,6 +109,52 @@ def maximise(along: Along, lines: Lines, guess: Array, cells: int, tolerance: Ar
         x, f = _window(x, f, top)
         np.maximum.at(best, line, f[:, 2])
     return best
+
+
+def _at_jumps(along: Along, lines: Lines, breaks: Breaks) -> Array:
+    """The best on each line at the very places of its jumps, as a user would type them."""
+    line, place, blur = (own[breaks.blur > 0] for own in breaks)
+    place = np.round(place) if lines.whole else tidy(place, blur)
+    best = np.full(len(lines.low), -np.inf)
+    if len(line):
+        np.fmax.at(best, line, along(line, np.clip(place, lines.low[line], lines.high[line])))
+    return best
+
+
+def tidy(x: Array, slack: Array) -> Array:
+    """The number with the fewest decimals that is within `slack`, if it has far fewer than x."""
+    unit = 10.0 ** -np.clip(np.ceil(np.log10(slack + 1e-300)) + 2, -22, 0)
+    near = np.round(x * unit) / unit
+    return np.where(np.abs(near - x) <= slack, near, x) + 0.0
+
+
+def _in_pieces(x: Array, lines: Lines, breaks: Breaks, blind: Array) -> tuple[Array, Array]:
+    """The places to try, with each kink, both sides of each jump, and the middle of each piece
+    that is too short for a scan to see. Also the jumps."""
+    order = np.lexsort((breaks.place, breaks.line))
+    line, place, blur = (own[order] for own in breaks)
+    rank = np.arange(len(line)) - np.searchsorted(line, line)
+    cuts, blurs = np.full((2, len(x), rank.max() + 1), np.nan)
+    cuts[line, rank], blurs[line, rank] = place, blur
+    jump, low, high = blurs > 0, lines.low[:, None], lines.high[:, None]
+    if lines.whole:
+        cuts, blurs = np.round(cuts), 1.0 * jump
+    x, kinks = np.clip(x, low, high), np.where(jump, np.nan, cuts)
+    # Two places that nearly coincide would hide the slope between them.
+    near = np.fmax(_INSIDE * np.fmin(np.abs(cuts), high - low) / 2, blurs / 2)
+    kinks[np.diff(cuts, prepend=-np.inf) <= near] = np.nan
+    ends = np.sort(np.c_[low, cuts, high])
+    seen = np.stack([(x < own[:, None]).sum(-1) for own in ends.T], -1)
+    middles = ends[:, :-1] + _OFF_CENTRE * np.diff(ends)
+    wide = np.diff(ends) > 8 * np.fmax.reduce(blurs, -1, keepdims=True)
+    middles = np.where((np.diff(seen) < 3) & wide & blind[:, None], middles, np.nan)
+    for own, reach, sharp in zip(cuts.T, near.T, jump.T, strict=True):
+        end = ((x == low) | (x == high)) & ~(sharp[:, None] & (x == own[:, None]))
+        x[(np.abs(x - own[:, None]) <= reach[:, None]) & ~end] = np.nan
+    sides = np.where(np.tile(jump, 2), np.c_[cuts - blurs, cuts + blurs], np.nan)
+    sides[(sides < low) | (sides > high)] = np.nan
+    x = np.c_[x, kinks, sides, middles]
+    return x[:, ~np.isnan(x).all(0)], np.where(jump, cuts, np.nan)
 
 
 def _merged(
@@ -118,7 +189,7 @@ def _window(x: Array, f: Array, top: Array) -> tuple[Array, Array]:
     return np.where(there, x[where], np.nan), np.where(there, f[where], np.nan)
 
 
-def _tries(x: Array, f: Array, whole: bool) -> tuple[Array, Array]:
+def _tries(x: Array, f: Array, whole: bool, growth: float) -> tuple[Array, Array]:
     """The next places, and the most that a concave function could gain near each top."""
     top, widths = x[:, 2:3], np.diff(x)
     slopes = np.diff(f) / widths
@@ -138,7 +209,7 @@ def _tries(x: Array, f: Array, whole: bool) -> tuple[Array, Array]:
     narrow = width <= (1 if whole else 1e3 * _ROUNDING * np.abs(top))
     gain = np.where(np.isnan(width) | narrow, 0, np.nan_to_num(gain, nan=np.inf, posinf=np.inf))
     share = np.where((meeting > 0) & (meeting < 1), np.clip(meeting, 0.02, 0.98), 0.5)
-    step = np.fmin(share * width, _GROWTH * width[:, ::-1])
+    step = np.fmin(share * width, growth * width[:, ::-1])
     step = np.where(gain > 0, np.maximum(step, 1) if whole else step, np.nan)
     middles = top + outward * width / 2
     vertex = middles[:, :1] + np.diff(middles) * own[:, :1] / own.sum(-1, keepdims=True)
