@@ -250,10 +250,11 @@ def test_a_rule_has_its_tipping_point_and_a_sure_winner_has_none(opened):
 
 
 def test_the_nearest_reversal_is_told_as_a_world(opened):
-    text = words(opened(kn.solve(kn.Problem.from_table(E1, exact=True))).locator("#reversal"))
+    page = opened(kn.solve(kn.Problem.from_table(E1, exact=True)))
+    text = words(page.locator("#reversal"))
     assert "favours B" in text
     assert "the payoff of A averages 4.0, not 5.0" in text
-    assert f"{TIP_RADIUS:.4g}" in text
+    assert f"KL radius of {TIP_RADIUS:.4g}" in page.locator("#notes").text_content()
 
 
 def test_a_label_with_brackets_is_as_typed(opened):
@@ -382,6 +383,26 @@ def test_a_limit_is_shown_with_its_worth(opened):
     assert page.evaluate(FAULTS) == []
 
 
+def test_a_phone_keeps_words_whole_and_a_sign_with_its_figure(opened):
+    names = ["Subcontracting", "Lease the warehouse for ten years at $1.2m, with a break clause"]
+    table = pd.DataFrame({"site": [1, 1, 2], names[0]: [0, 10, 9], names[1]: [4, 4, 1]})
+    problem = kn.Problem.from_table(table, signal="site", exact=True)
+    page = opened(kn.solve(problem, kn.KL(xi=5)), PHONE)
+    lines = page.locator(f"td:visible:text-is('{names[0]}')").evaluate_all(
+        """all => all.map(td => {
+          const range = document.createRange();
+          range.selectNodeContents(td);
+          return range.getClientRects().length;
+        })"""
+    )
+    assert set(lines) == {1}
+    assert page.locator("#advice td *").count() == 0
+    heading = page.locator("#advice tbody th").first
+    assert "site" in heading.evaluate("th => getComputedStyle(th, '::before').content")
+    page = opened(kn.solve(kn.Problem.from_table(E1, exact=True)), PHONE)
+    assert not page.locator("#options .key").is_visible()
+
+
 def test_a_first_stage_is_shown_without_its_recourse(opened):
     """The second unit gains 2 or loses 1, so it is built while the chance of selling it is ⅓."""
     problem = kn.Problem(
@@ -424,8 +445,12 @@ def test_a_sequential_policy_is_beside_bayes_with_a_worst_case_for_each_state(op
     assert feared == approx(means[np.maximum(demand, levels[0])], abs=0.051)
     assert len(downloaded(page, "Download the whole policy")) == 22
     page.fill("#misspecification", "0")
-    assert words(view(page).locator(".headline")) == f"Start with level = {levels[1]}."
+    headline = f"With stock at 0, start with level = {levels[1]}."
+    assert words(view(page).locator(".headline")) == headline
     page.click("#reset")
+    assert words(view(page).locator(".gallery .key")) == (
+        "recommended, allowing for doubt the best policy if the model is right"
+    )
     page.evaluate("scrollTo(0, 0)")
     assert page.evaluate(FAULTS) == printed(page).evaluate(FAULTS) == []
 
@@ -446,7 +471,7 @@ def test_wide_bounds_do_not_hide_that_doubt_moves_the_decision(opened):
 def test_regret_is_told_by_the_payoff_that_moves(opened):
     problem = kn.Problem.from_table(E1, exact=True, minimize=True, relative_to="best")
     page = opened(kn.solve(problem, kn.KL(xi=4)))
-    assert f"the loss of A averages {10 / (1 + np.e):.1f}, not 5.0" in words(
+    assert f"the actual loss of A averages {10 / (1 + np.e):.1f}, not 5.0" in words(
         page.locator("#advice")
     )
 

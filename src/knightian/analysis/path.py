@@ -43,13 +43,17 @@ class Tradeoff(NamedTuple):
 
 
 class Path:
-    """With a `fixed` rule nothing is solved for, and the path follows that rule's value."""
+    """With a `fixed` rule nothing is solved for, and the path follows that rule's value. One
+    that `keeps` holds on to every solution, however large."""
 
-    def __init__(self, job: Job, fixed: Policy | None = None) -> None:
+    def __init__(self, job: Job, fixed: Policy | None = None, keeps: bool = False) -> None:
         with job.workers.session():
             keep(replace(job, ambiguity=None, misspecification=None), fixed)
         self.job, self.fixed, self.problem = job, fixed, job.problem
         self.sign = job.problem.origin.sign
+        self._keeps = keeps
+        self._known: dict[Doubts, Point] = {}
+        self._errors: dict[Any, float] = {}
         self._last: Policy | None = None
         self._menu: tuple[Doubt, Menu] | None = None
         self._values: dict[tuple[Any, Doubts], float] = {}
@@ -92,7 +96,13 @@ class Path:
         self._last = solution.policy
         return solution
 
+    def remember(self, doubts: Doubts, solution: Solution) -> None:
+        """A solution that is already in hand, and so need not be found again."""
+        self._known[doubts] = Point(solution.policy, self.sign * solution.value, solution)
+
     def best(self, doubts: Doubts, hint: Policy | None = None) -> Point:
+        if doubts in self._known:
+            return self._known[doubts]
         if self.options is not None and self.has_menu(doubts):
             with self.job.workers.session():
                 menu, doubt = self.menu(doubts)
@@ -102,18 +112,24 @@ class Path:
         solution, recipe = self.solve(doubts, hint), self.job.recipe
         # Exact points are shared by every solution, and cost nothing more to keep.
         held = recipe.size(0) * (1 if recipe.exact else recipe.size(1))
-        kept = solution if held <= _KEPT_POINTS and not self.job.sampled else None
-        return Point(solution.policy, self.sign * solution.value, kept)
+        kept = self._keeps or (held <= _KEPT_POINTS and not self.job.sampled)
+        return Point(solution.policy, self.sign * solution.value, solution if kept else None)
 
     def solution(self, doubts: Doubts, point: Point) -> Solution:
         return point.solution or self.solve(doubts, point.policy)
 
     def value(self, policy: Policy, doubts: Doubts) -> float:
         """A rule's value as a utility, which is −∞ if it breaks down."""
-        key = policy.action.tobytes() if isinstance(policy, Constant) else policy, doubts
+        key = _key(policy), doubts
         if key not in self._values:
             self._values[key] = self._value(policy, doubts)
         return self._values[key]
+
+    def error(self, policy: Policy) -> float:
+        """That of a rule's value at full trust."""
+        if _key(policy) not in self._errors:
+            self._errors[_key(policy)] = evaluate_job(self.under(TRUSTING), policy).error
+        return self._errors[_key(policy)]
 
     def _value(self, policy: Policy, doubts: Doubts) -> float:
         if self.options is not None and isinstance(policy, Constant) and self.has_menu(doubts):
@@ -121,9 +137,12 @@ class Path:
                 menu, doubt = self.menu(doubts)
                 return menu.value(int((self.options == policy.action).all(-1).argmax()), doubt)
         try:
-            return self.sign * evaluate_job(self.under(doubts), policy).value
+            solution = evaluate_job(self.under(doubts), policy)
         except BreakdownError:
             return -np.inf
+        if doubts == TRUSTING:
+            self._errors[_key(policy)] = solution.error
+        return self.sign * solution.value
 
     @cached_property
     def bayes(self) -> Point:
@@ -173,6 +192,10 @@ class Path:
             scales[1] = scales[0]
         between, within = np.where(scales > 0, scales, scales.max() or 1.0).tolist()
         return between, within
+
+
+def _key(policy: Policy) -> Any:
+    return policy.action.tobytes() if isinstance(policy, Constant) else policy
 
 
 def in_layer(layer: str, doubt: Doubt | None, other: Doubt | None = None) -> Doubts:

@@ -10,9 +10,20 @@ from knightian.doubts import Doubt, Nested
 from knightian.model.policies import Policy
 from knightian.model.stages import Staged
 from knightian.model.words import Words, is_about
-from knightian.report import choices, phrases, subjects
+from knightian.report import choices, phrases, subjects, summary
 from knightian.report.choices import Layout
-from knightian.report.text import Block, Paragraph, Table, aligned, label, listed, percent, rough
+from knightian.report.text import (
+    Block,
+    Paragraph,
+    Table,
+    aligned,
+    is_visible,
+    label,
+    listed,
+    percent,
+    rough,
+    settled,
+)
 from knightian.results import decisions
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
@@ -49,14 +60,14 @@ def headline(solution: Solution, first: Layout | None) -> str:
     """Of a decision in stages, this is the `first`."""
     words = solution.origin.words
     if first is None:
-        return f"The {phrases.value_word(solution.origin)} is {_amount(solution, solution.value)}."
+        return f"The {phrases.measure(solution.with_model('report'))} is {_value(solution)}."
     policy = first.of(solution.policy)
     actions = _named(policy.space.actions, words)
     if first.columns:
         verb = "Choose" if actions == "action" else f"Set {actions}"
         return f"{verb} by {_named(first.columns, words)}, as in this table."
     items = choices.decision_items(policy, first.wobble(solution), words)
-    verb = "Draw lots:" if policy.space.lottery.any() else "Choose"
+    verb = "Draw lots:" if policy.space.lottery.any() and len(items) > 1 else "Choose"
     if len(items) <= _FEW_PARTS:
         return f"{verb if solution.optimised else 'You gave'} {listed(items)}."
     if policy.space.lottery.all():
@@ -91,21 +102,22 @@ def compared(solution: Solution, path: Path, title: str) -> dict[str, Policy]:
     return {title: solution.policy} | ({} if bayes is None else {TRUSTED: bayes.policy})
 
 
-def _amount(solution: Solution, value: float, digits: int = 4) -> str:
-    small = abs(value) < _ROUNDING * abs(solution.value)
-    return phrases.amount(solution.origin, 0 if small else choices.cleared(solution, value), digits)
+def _cleared(solution: Solution, value: float) -> float:
+    return 0 if abs(value) < _ROUNDING * abs(solution.value) else choices.cleared(solution, value)
+
+
+def _value(solution: Solution) -> str:
+    value = _cleared(solution, solution.value)
+    if error := phrases.unsure(solution):
+        return phrases.estimate(solution.origin, value, error)
+    return phrases.amount(solution.origin, value)
 
 
 def reasons(solution: Solution, path: Path, layouts: Sequence[Layout]) -> Iterator[Block]:
     """What the decision is worth, and what its caution costs and saves against Bayes's."""
-    policy, origin = solution.policy, solution.origin
-    word = phrases.value_word(origin)
-    if (baseline := origin.relative_to) is not None:
-        regret = baseline not in path.problem.layers.names
-        word += f" relative to {'the best action' if regret else label(baseline)}"
+    policy, origin, word = solution.policy, solution.origin, phrases.measure(path.problem)
     if not phrases.doubted(solution):
-        value = _amount(solution, solution.value)
-        yield Paragraph(f"This takes the model on trust. The average {word} is {value}.")
+        yield Paragraph(f"This takes the model on trust. The average {word} is {_value(solution)}.")
         return
     doubts = solution.ambiguity, solution.misspecification
     found = path.tradeoff(Point(policy, path.sign * solution.value), doubts)
@@ -119,20 +131,75 @@ def reasons(solution: Solution, path: Path, layouts: Sequence[Layout]) -> Iterat
         other = ""
         if not solution.observed and policy.space.size == 1:
             other = choices.decision_phrase(bayes, words=origin.words)
-        cost, gain = (_amount(solution, own, 3) for own in (found.premium, found.protection))
+        cost, gain = (
+            phrases.guide(solution, _cleared(solution, own))
+            for own in (found.premium, found.protection)
+        )
         yield Paragraph(
             f"If the model were exactly right, {other} would be best. " * bool(other)
             + caution(cost, found.protection, gain)
         )
-    # Enough digits to tell the two apart.
-    gap, size = abs(found.baseline - solution.value), abs(solution.value)
-    digits = int(np.clip(math.log10(size / gap) + 2, 4, 8)) if 0 < gap < size else 4
-    figures = [choices.cleared(solution, own) for own in (found.baseline, solution.value)]
-    trusted, doubted = phrases.amounts(origin, figures, digits)
+    trusted, doubted = _both_values(solution, path, found.baseline)
     yield Paragraph(
         f"The average {word} is {trusted} if the model is right. Allowing for the doubt, count it "
         f"as {doubted}."
     )
+
+
+def _both_values(solution: Solution, path: Path, baseline: float) -> list[str]:
+    """At full trust and under the doubt: to their settled digits, or else to enough of them to tell
+    the two apart."""
+    origin = solution.origin
+    figures = [choices.cleared(solution, own) for own in (baseline, solution.value)]
+    gap, size = abs(_cleared(solution, baseline - solution.value)), abs(solution.value)
+    digits = int(np.clip(math.log10(size / gap) + 2, 4, 8)) if 0 < gap < size else 4
+    texts = phrases.amounts(origin, figures, digits)
+    if (error := phrases.unsure(solution)) or solution.error == math.inf:
+        texts[1] = _value(solution) if error else phrases.guide(solution, figures[1])
+        own = path.error(solution.policy) if math.isfinite(baseline) else 0
+        if is_visible(own, figures[0]):
+            texts[0] = phrases.estimate(origin, figures[0], own)
+    return texts
+
+
+def provisos(solution: Solution) -> Iterator[Block]:
+    """The summary's cautions, without their terms of art and their remedies."""
+    problem = solution.with_model("report")
+    if error := phrases.unsure(solution):
+        yield Paragraph(
+            "The figures are estimates from a limited number of scenarios. The true figure is "
+            "within the “give or take” about 19 times in 20."
+        )
+    if (held_out := solution.cross_validated) is not None:
+        (figure,) = phrases.amounts(solution.origin, [held_out], error=error)
+        yield Paragraph(
+            "The rule was chosen to suit the data in hand, which flatters it. Tried on data that "
+            f"it had not seen, its {phrases.measure(problem)} is {figure}, which is the fairer "
+            "figure."
+        )
+    if solution.policy.space.unordered.any() and (gain := solution.lottery_gain):
+        yield Paragraph(
+            f"Drawing lots among the options would do better by {phrases.guide(solution, gain)}, "
+            "because it hedges against the doubt. This report considers only firm choices."
+        )
+    if solution.optimised and solution.policy.space.size and solution.gap is None:
+        yield Paragraph("This is the best decision that was found. A better one is not ruled out.")
+    elif solution.optimised and (gap := summary.open_gap(solution)):
+        most = phrases.amount(solution.origin, float(f"{gap:.2g}"))
+        yield Paragraph(f"A decision that is up to {most} better is not ruled out.")
+    if solution.caveats:
+        yield Paragraph("The notes for the analyst have cautions about how this was computed.")
+    if solution.origin.relative_to is not None:
+        yield Paragraph(summary.baseline_note(solution))
+
+
+def played(policy: Policy | None) -> set[str]:
+    """The options that a decision takes, or has a share in, if it sees no signal."""
+    if policy is None:
+        return set()
+    parts, values, _ = choices.entries([policy], {})
+    pairs = zip(parts, (own.item() for own in values), strict=True)
+    return {p.place if p.share else str(own) for p, own in pairs if own or not p.share}
 
 
 def noticeable(world: Solution, rival: Policy | None = None) -> list[Marginal]:
@@ -140,21 +207,22 @@ def noticeable(world: Solution, rival: Policy | None = None) -> list[Marginal]:
     payoffs, only those of the decision, its rival and its baseline matter."""
     found = [own for own in world.worst_case.marginals if own.shift >= phrases.STILL]
     baseline = world.origin.relative_to
+    taken = set() if world.observed else played(world.policy) | played(rival)
     if not world.observed and baseline != "best":
-        played = {baseline}
-        for policy in filter(None, (world.policy, rival)):
-            parts, values, _ = choices.entries([policy], {})
-            pairs = zip(parts, (own.item() for own in values), strict=True)
-            played |= {p.place if p.share else str(own) for p, own in pairs if own or not p.share}
-        found = [own for own in found if own.name in played or not subjects.is_payoff(world, own)]
+        kept = {baseline, *taken}
+        found = [own for own in found if own.name in kept or not subjects.is_payoff(world, own)]
     direct = world.with_model("report").payoff.names
-    return sorted(found, key=lambda own: not is_about(own.name, direct))
+    return sorted(found, key=lambda own: (not is_about(own.name, direct), own.name not in taken))
 
 
 def _means(marginal: Marginal) -> list[str]:
     if marginal.labelled:
         return list(map(percent, marginal.means))
-    return aligned(marginal.means.tolist(), 3 * marginal.deviation or None, 3)
+    means, error = marginal.means.tolist(), float(np.min(marginal.errors))
+    texts = aligned(means, 3 * marginal.deviation or None, 3)
+    # Only the whole part has digits to spare, since the places follow the variable's spread.
+    rounded = settled(means, error, 1) if 100 <= error < math.inf else texts
+    return rounded if rounded[0] != rounded[1] else texts
 
 
 def _title(world: Solution, marginal: Marginal) -> str:
@@ -199,7 +267,8 @@ def fears(solution: Solution) -> Iterator[Block]:
         return
     if text := story(solution):
         told = evidence(solution, doubts[-1][2])
-        yield Paragraph(f"It guards against a world in which {text}. {told}")
+        verb = "It guards against" if solution.optimised else "Its worst case is"
+        yield Paragraph(f"{verb} a world in which {text}. {told}")
     elif phrases.exposed(solution):
         yield Paragraph("In the worst case that this doubt allows, no one variable moves by much.")
     else:

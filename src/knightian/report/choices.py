@@ -12,9 +12,8 @@ from knightian.backend import Array, Numbers
 from knightian.model.actions import Choice, Simplex
 from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
-from knightian.model.signals import is_label
 from knightian.model.space import Space
-from knightian.model.stages import Stage, Staged, places
+from knightian.model.stages import Staged, places
 from knightian.model.words import Words
 from knightian.report.text import (
     Block,
@@ -30,8 +29,6 @@ from knightian.results import decisions
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
 
-# A rule that is a formula in a number is shown at all its values if they are this few.
-_FEW_VALUES, _TYPICAL = 24, 7
 # An action that is 0 but for rounding leaves a value below this, which is then 0 too.
 _NO_VALUE = 1e-12
 # A smaller share is what the solver leaves of none.
@@ -41,31 +38,15 @@ _FEW_SHARES = 6
 _PLAIN = Words()
 
 
-def situations(solution: Solution, stage: Stage | None = None) -> tuple[Columns, bool]:
-    """Every case that a rule, or one `stage` of it, has an entry for. Only a rule in a number that
-    takes too many values to list is shown at typical ones, and then the second result is false."""
-    names, policy = stage or (tuple(solution.observed), solution.policy)
-    if isinstance(policy, Lookup) and not policy.cells.axes and names:
-        columns, complete = decisions.situations(solution, policy.cells.count, _TYPICAL, stage)
-        every = policy.cells.columns()
-        # The sample keeps the user's order of the labels, but may miss the rare ones.
-        missed = len(next(iter(columns.values()))) < policy.cells.count or not complete
-        if missed and every.keys() == set(names):
-            return {k: a.reshape(-1, *solution.observed[k]) for k, a in every.items()}, True
-        return columns, complete
-    columns, complete = decisions.situations(solution, _FEW_VALUES, _TYPICAL, stage)
-    if not complete and all(map(is_label, columns.values())):
-        return decisions.situations(solution, np.iinfo(int).max, _TYPICAL, stage)
-    return columns, complete
-
-
 class Layout(NamedTuple):
     """The cases of one table of a decision. A decision in stages has a table for each, and `place`
-    is that stage's."""
+    is that stage's. A `known` wobble saves solving on other seeds."""
 
     columns: Columns
     complete: bool
+    rare: tuple[str, ...] = ()
     place: int | None = None
+    known: Array | None = None
 
     def of(self, policy: Policy) -> Policy:
         """The part of a rule that this table shows."""
@@ -77,23 +58,36 @@ class Layout(NamedTuple):
         return {title: self.of(rule) for title, rule in rules.items()}
 
     def wobble(self, solution: Solution) -> Array:
+        if self.known is not None:
+            return self.known
         own = places(solution.policy.space, self.of(solution.policy).space.actions)
         return decisions.wobble(solution, self.columns)[own]
+
+    def reused(self, solution: Solution) -> "Layout":
+        """For the same problem under other doubts, whose digits are about as settled. Whether a
+        choice is settled does not carry over."""
+        return self._replace(known=self.wobble(solution) * ~self.of(solution.policy).space.integer)
 
     def blocks(
         self, solution: Solution, rules: Mapping[str, Policy], words: Words
     ) -> Iterator[Block]:
         wobble = self.wobble(solution)
-        return rule_blocks(self.rules(rules), self.columns, self.complete, wobble, words)
+        yield from rule_blocks(self.rules(rules), self.columns, self.complete, wobble, words)
+        if self.rare:
+            yield Paragraph(
+                f"Other values of {listed([label(words.title(name)) for name in self.rare])} are "
+                "left out. Together they have a chance below one in a million, even with the "
+                "doubt given."
+            )
 
 
 def layouts(solution: Solution) -> list[Layout]:
     """Stages are in the order of how much they see."""
     policy = solution.policy
     if not isinstance(policy, Staged):
-        return [Layout(*situations(solution))] if policy.space.size else []
+        return [Layout(*decisions.cases(solution))] if policy.space.size else []
     stages = sorted(enumerate(policy.stages), key=lambda each: len(each[1].sees))
-    return [Layout(*situations(solution, stage), place) for place, stage in stages]
+    return [Layout(*decisions.cases(solution, stage=stage), place) for place, stage in stages]
 
 
 def headed(words: Words, names: Iterable[str]) -> Words:
@@ -282,6 +276,8 @@ def decision_items(policy: Policy, wobble: Numbers = 0.0, words: Words = _PLAIN)
         return texts
     held = [j for j, part in enumerate(found.parts) if not part.share or found.values[j].any()]
     if len(policy.space.actions) == 1 and first.share and first.labelled:
+        if len(held) == 1 and policy.space.lottery.all():
+            return [found.parts[held[0]].title(words, True)]
         held.sort(key=lambda j: -found.values[j].item())
         return [f"{texts[j]} {found.parts[j].title(words, True)}" for j in held]
     return [f"{found.parts[j].title(words)} = {texts[j]}" for j in held]

@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeAlias
 from knightian.errors import BreakdownError, KnightianError
 from knightian.report import sketches
 from knightian.report.downloads import Download, link
-from knightian.report.markup import as_html, escaped, plain
+from knightian.report.markup import as_html, plain
 from knightian.report.pictures import Bars, Dots, Lines, Map, Picture
 from knightian.report.sliders import Slider
 from knightian.report.text import Block, Paragraph, Table
 
+RECOMMENDED = "recommended"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
 
 
@@ -40,7 +41,7 @@ def _rendered(piece: Piece) -> str:
             return sketches.lines(piece)
         case Map():
             return sketches.grid(piece, "as given")
-    return as_html([piece], "h3")
+    return as_html([piece], "h3", plain)
 
 
 def rendered(pieces: Iterable[Piece]) -> str:
@@ -48,7 +49,7 @@ def rendered(pieces: Iterable[Piece]) -> str:
 
 
 def headline(text: str) -> Html:
-    return Html(f'<p class="headline">{escaped(text)}</p>')
+    return Html(f'<p class="headline">{plain(text)}</p>')
 
 
 def gallery(pictures: Sequence[Lines | Bars]) -> Html:
@@ -64,7 +65,7 @@ def gallery(pictures: Sequence[Lines | Bars]) -> Html:
 def section(name: str, title: str, pieces: Iterable[Piece]) -> str:
     """Nothing, if it has nothing to say."""
     body = rendered(pieces)
-    return body and f'<section id="{name}"><h2>{escaped(title)}</h2>\n{body}</section>'
+    return body and f'<section id="{name}"><h2>{plain(title)}</h2>\n{body}</section>'
 
 
 def appendix(pieces: Iterable[Piece]) -> str:
@@ -90,9 +91,10 @@ def explorer(
             f'<div class="view{" home" * ((i, j) == home)}" id="view-{i}-{j}"'
             f'{" hidden" * ((i, j) != home)}><p class="status">{status}</p>{rendered(pieces)}</div>'
         )
+    reset = f"Reset to {mark}" if mark == RECOMMENDED else "Reset"
     controls = (
         f'<div class="sliders">{"".join(own.html(mark) for own in sliders)}'
-        f'<button type="button" id="reset">Reset to {mark}</button></div>'
+        f'<button type="button" id="reset">{reset}</button></div>'
         '<p id="spoken" role="status"></p>'
     ) * any(own.moves for own in sliders)
     hint = "Left is full trust in the model, and right is strong doubt."
@@ -108,6 +110,6 @@ def page(title: str, sections: Iterable[str]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         f'<link rel="icon" href="data:,">\n<title>{plain(title)}</title>\n'
         f"<style>\n{(assets / 'report.css').read_text('utf-8')}</style>\n"
-        f"<main>\n<h1>{escaped(title)}</h1>\n" + "\n".join(filter(None, sections)) + "\n</main>\n"
+        f"<main>\n<h1>{plain(title)}</h1>\n" + "\n".join(filter(None, sections)) + "\n</main>\n"
         f"<script>\n{(assets / 'report.js').read_text('utf-8')}</script>\n</html>\n"
     )

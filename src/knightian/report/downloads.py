@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.report.markup import escaped
+from knightian.report.markup import plain
 from knightian.report.text import label
 
 # A spreadsheet runs a cell that starts with one of these, in their plain or their wide form.
@@ -43,5 +43,5 @@ def link(download: Download) -> str:
     data = base64.b64encode(stream.getvalue().encode("utf-8-sig")).decode()
     return (
         f'<p class="download"><a download="{download.name}.csv" '
-        f'href="data:text/csv;charset=utf-8;base64,{data}">{escaped(download.text)} (CSV)</a></p>'
+        f'href="data:text/csv;charset=utf-8;base64,{data}">{plain(download.text)} (CSV)</a></p>'
     )

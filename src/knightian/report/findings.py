@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from knightian.analysis.path import LAYERS, Tradeoff
 from knightian.analysis.reversal import Reversal
 from knightian.analysis.tipping import TippingPoint
 from knightian.errors import BreakdownError, ConvergenceError
+from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
 from knightian.model.words import Words
 from knightian.report import choices, phrases
@@ -28,18 +30,27 @@ def _change_blocks(tip: TippingPoint) -> Iterator[Block]:
         when = f"With any {kind} doubt at all"
     else:
         when = f"Once the {kind} doubt grows to ξ = {number(tip.xi, 6)}"
-    yield from change_blocks(when, tip.bayes_policy, tip.policy, tip.problem.origin.words)
+    columns = None
+    if isinstance(tip.policy, Lookup) and tip.xi < math.inf:
+        with suppress(BreakdownError, ConvergenceError):
+            columns = decisions.cases(tip.bayes).columns
+    yield from change_blocks(when, tip.bayes_policy, tip.policy, tip.problem.origin.words, columns)
 
 
-def change_blocks(when: str, before: Policy, rule: Policy, words: Words) -> Iterator[Block]:
-    """How one rule gives way to another. `when` opens the sentence."""
+def change_blocks(
+    when: str, before: Policy, rule: Policy, words: Words, shown: Columns | None
+) -> Iterator[Block]:
+    """How one rule gives way to another. `when` opens the sentence. Of a rule's cases only
+    those `shown` are listed, unless the change is in no such case."""
     if isinstance(rule, Lookup):
-        columns = rule.cells.columns()
-        differs = decisions.coordinates(rule, columns) != decisions.coordinates(before, columns)
+        for columns in filter(None, (shown, rule.cells.columns())):
+            differs = decisions.coordinates(rule, columns) != decisions.coordinates(before, columns)
+            if differs.any():
+                break
         rows = np.flatnonzero(differs.any(-1))
         yield Paragraph(f"{when}, the rule changes in {len(rows):,} of its {len(differs):,} cases.")
-        shown = {name: values[rows] for name, values in columns.items()}
-        yield from choices.rule_blocks({"from": before, "to": rule}, shown, True, words=words)
+        changed = {name: values[rows] for name, values in columns.items()}
+        yield from choices.rule_blocks({"from": before, "to": rule}, changed, True, words=words)
         return
     old, new = (choices.decision_phrase(own, words=words) for own in (before, rule))
     if rule.space.lottery.any():
@@ -82,10 +93,11 @@ def reversal_blocks(found: Reversal, most: int = 4) -> Iterator[Block]:
     # The errors of exact sums and of quadrature are far below the digits shown.
     error = found.error if found.error > 1e-4 * found.radius else 0
     radius = f"{number(found.radius)} {phrases.margin(error)}".strip()
+    odds, kind = phrases.scope(found.doubt, words), type(found.doubt.lead).__name__
     yield Paragraph(
-        f"If the model is off by a {type(found.doubt.lead).__name__} divergence of {radius}, {new} "
-        f"can be as good on average as {old}, and beyond that better. The closest such world is "
-        f"below. {phrases.detectability(found.lead, 0, 'that world')}"
+        f"If {f'{odds} are' if odds else 'the model is'} off by a {kind} divergence of {radius}, "
+        f"{new} can be as good on average as {old}, and beyond that better. The closest such world "
+        f"is below. {phrases.detectability(found.lead, 0, 'that world')}"
     )
     yield from phrases.bite_blocks(found.lead, most, "reversal", "the reversal")
     if not all(tail.reliable for tail in found.lead.tails):

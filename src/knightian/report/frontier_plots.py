@@ -84,7 +84,7 @@ def _decision(axes: Any, frontier: Frontier) -> None:
 
 
 def _value(axes: Any, frontier: Frontier) -> None:
-    frame, word = frontier.tradeoff(), phrases.value_word(frontier.path.problem.origin)
+    frame, word = frontier.tradeoff(), phrases.measure(frontier.path.problem)
     values = _lines(frontier, frame["value"])
     _family(axes, frontier, None, values)
     if len(values) == 1:
@@ -95,7 +95,7 @@ def _value(axes: Any, frontier: Frontier) -> None:
     _axis(axes, frontier)
     plain_numbers(axes.yaxis)
     axes.grid(axis="y", color="#eee")
-    axes.set(title=named(f"The robust {word}"), ylabel=named(word))
+    axes.set(title=named(f"The robust {word}", 34), ylabel=named(word))
 
 
 def _tradeoff(axes: Any, frontier: Frontier) -> None:

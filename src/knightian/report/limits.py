@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from knightian.model.policies import Policy
 from knightian.model.stages import Staged
 from knightian.model.words import Words
@@ -15,7 +13,6 @@ from knightian.results.standings import Standing
 _SIGNS = {"low": "≥", "high": "≤", "equal": "="}
 # A value within this share of its bound, or this near a bound of 0, is shown as the bound.
 _AT_BOUND = 1e-6
-_MOST_ROWS, _MOST_NOTES = 12, 3
 
 
 def stage_blocks(solution: Solution, rules: Mapping[str, Policy], words: Words) -> Iterator[Block]:
@@ -38,6 +35,12 @@ def is_tight(own: Standing) -> bool:
     return abs(own.value - own.bound) <= _AT_BOUND * (abs(own.bound) or 1) and not own.violation
 
 
+def easing(solution: Solution, own: Standing) -> str:
+    """A shadow price. No chance can be eased by a whole unit."""
+    price = phrases.amount(solution.origin, own.shadow_price / (100 if own.chance else 1), 3)
+    return price + " a percentage point" * own.chance
+
+
 def _row(own: Standing, priced: bool) -> list[str]:
     cells = [
         label(own.name),
@@ -55,19 +58,19 @@ def constraint_blocks(solution: Solution) -> Iterator[Block]:
     if not (every := solution.standings):
         return
     priced = solution.optimised
-    weights = [(not own.violation, -np.nan_to_num(abs(own.shadow_price))) for own in every]
-    kept = sorted(sorted(range(len(every)), key=weights.__getitem__)[:_MOST_ROWS])
-    shown = [every[i] for i in kept]
     yield Heading("Constraints")
     header = ["", "value", "", "bound", "shadow price" if priced else "broken by"]
-    yield Table(header, [_row(own, priced) for own in shown])
-    if hidden := len(every) - len(shown):
-        yield Paragraph(f"{hidden:,} more are in solution.constraints.")
-    if any(abs(own.shadow_price) > 0 for own in shown):
+    yield Table(header, [_row(own, priced) for own in every])
+    if binding := [own for own in every if abs(own.shadow_price) > 0]:
         word = phrases.value_word(solution.origin)
         yield Paragraph(
             f"A shadow price is what the {word} gains for each unit that a bound is eased."
+            + "".join(
+                f" For {label(own.name)}, that is {easing(solution, own)}."
+                for own in binding
+                if own.chance
+            )
         )
     if broken := [repr(own.name) for own in every if own.violation]:
         yield Paragraph(f"the decision breaks {listed(broken)}.", warning=True)
-    yield from map(Paragraph, [own.note for own in shown if own.note][:_MOST_NOTES])
+    yield from map(Paragraph, [own.note for own in every if own.note])

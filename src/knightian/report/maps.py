@@ -58,15 +58,17 @@ def decision_picture(
         return mapped([own[0] if own else np.nan for own in steps], quantity=quantity)
     if space.unordered.all():
         changed = (vectors != vectors[0]).any(-1).sum(-1)
-        return mapped(
-            changed, quantity=f"number of the {vectors.shape[1]:,} cases that doubt changes"
-        )
+        return mapped(changed, quantity=f"how many of the {vectors.shape[1]:,} cases doubt changes")
     found = choices.Entries.of(space, vectors)
     if frontier.shape[1 - main] > 1:
         means = vectors.mean(1)
         part = int(np.where(space.unordered, -1, np.ptp(means, axis=0) / space.width).argmax())
-        quantity = found.parts[part].title(words) + ", averaged over the cases" * bool(columns)
-        return mapped(found.values[part].mean(1), quantity=quantity)
+        own = found.parts[part]
+        quantity = own.title(words, own.share) + ", in %" * own.share
+        if own.share and own.labelled:
+            quantity = f"the {'chance' if space.lottery[part] else 'share'} of {quantity}"
+        quantity += ", averaged over the cases" * bool(columns)
+        return mapped(found.values[part].mean(1) * (100 if own.share else 1), quantity=quantity)
     numbers = [
         np.zeros(x.shape) if u else x for x, u in zip(found.values, space.unordered, strict=True)
     ]

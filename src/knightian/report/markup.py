@@ -1,18 +1,18 @@
 """A summary's pieces as HTML. Every string from the user passes through `plain`."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from knightian.report.text import Block, Heading, Paragraph, harmless
 
 
 def plain(text: str) -> str:
-    """Text for an attribute or a title."""
+    """Text for the page, or for an attribute."""
     return html.escape(harmless(text))
 
 
 def escaped(text: str) -> str:
-    # A notebook would read text between dollar signs as mathematics.
+    """Text for a notebook, which would read what lies between dollar signs as mathematics."""
     return plain(text).replace("$", "<span>$</span>")
 
 
@@ -25,14 +25,16 @@ def _row(cells: Sequence[str], tag: str) -> str:
     return f"<tr>{first}{''.join(f'<{tag}>{escaped(cell)}</{tag}>' for cell in cells[1:])}</tr>"
 
 
-def as_html(blocks: Iterable[Block], heading: str = "h4") -> str:
+def as_html(
+    blocks: Iterable[Block], heading: str = "h4", escape: Callable[[str], str] = escaped
+) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Heading):
-            parts.append(f"<{heading}>{escaped(block.text)}</{heading}>")
+            parts.append(f"<{heading}>{escape(block.text)}</{heading}>")
         elif isinstance(block, Paragraph):
             opening = '<p class="warning"><strong>Warning:</strong> ' if block.warning else "<p>"
-            parts.append(f"{opening}{escaped(block.text)}</p>")
+            parts.append(f"{opening}{escape(block.text)}</p>")
         else:
             head = f"<thead>{_row(block.header, 'th')}</thead>" if block.header else ""
             body = "".join(_row(row, "td") for row in block.rows)

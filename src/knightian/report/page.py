@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import groupby
 
 from knightian.analysis import grid, psa
 from knightian.analysis.grid import Cell, Frontier
-from knightian.analysis.path import LAYERS, Path
+from knightian.analysis.path import Path
 from knightian.engine.details import job_of
 from knightian.model.policies import Policy
 from knightian.readers.export import writable, write_text
@@ -14,6 +15,7 @@ from knightian.report import (
     advice,
     choices,
     document,
+    effort,
     maps,
     phrases,
     sensitivity,
@@ -24,9 +26,8 @@ from knightian.report import (
 from knightian.report.choices import Layout
 from knightian.report.document import Html, Piece, section
 from knightian.report.downloads import Download
-from knightian.report.pictures import Dots, Map
+from knightian.report.pictures import Bars, Dots, Lines, Map
 from knightian.report.profiles import has_bars, span
-from knightian.report.sliders import COARSE, FINE, MEDIUM, Slider
 from knightian.report.text import Heading, Paragraph, Table, label, listed
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
@@ -39,27 +40,8 @@ def write_report(solution: Solution, path: str | os.PathLike[str], title: str | 
     writable(path)
     job = job_of(solution)
     with job.workers.session():
-        page = _Page(solution, Path(job, None if solution.optimised else solution.policy))
+        page = _Page(solution, effort.path_for(solution, job))
         write_text(path, document.page(title or "Decision report", page.sections()))
-
-
-def _sliders(solution: Solution, path: Path) -> list[Slider]:
-    given = {name: doubt for name, doubt, _ in phrases.doubted(solution)}
-    layers = grid.doubtable(path)
-    if solution.origin.pooled:
-        layers = LAYERS[1] not in given, LAYERS[1] in given
-    strengths = (FINE, MEDIUM, COARSE)[all(layers) + (path.costly or path.problem.constrained)]
-    return [
-        Slider.around(
-            name,
-            advice.about(solution, given.get(name), layer),
-            given.get(name),
-            strengths,
-            grid.ladder(path, layer, len(strengths) * (layers[layer] or name in given)),
-            solution.origin.words,
-        )
-        for layer, name in enumerate(LAYERS)
-    ]
 
 
 class _Page:
@@ -67,13 +49,13 @@ class _Page:
         self.solution, self.path = solution, path
         names = [*solution.policy.space.actions, *solution.observed]
         self.words = choices.headed(solution.origin.words, names)
-        self.sliders = first, second = _sliders(solution, path)
+        self.sliders = first, second = effort.sliders(solution, path)
         self.home = first.home, second.home
         self.frontier: Frontier = grid.trace(path, first.stops, second.stops, lenient=True)
         self.layouts = choices.layouts(solution)
         self.first = self.layouts[0] if self.layouts else None
         self.line = subjects.curve_situations(solution) if solution.policy.space.size else None
-        self.mark = "recommended" if solution.optimised else "as given"
+        self.mark = document.RECOMMENDED if solution.optimised else "as given"
         self.main = int(not first.moves)
 
     def sections(self) -> Iterator[str]:
@@ -85,20 +67,21 @@ class _Page:
         if solution.optimised and (options := subjects.options(solution, path)):
             yield section("options", "How the options compare", self._options(options))
         yield section("economics", "Costs and effects", self._economics())
-        limits = self._limits()
-        views = {cell: self._view(cell, limits) for cell in self.frontier.cells}
+        views = {cell: self._view(cell) for cell in self.frontier.cells}
         yield document.explorer(self.sliders, views, self.mark)
+        remarks: list[Piece] = []
         if solution.optimised and self.first is not None:
             yield section(
                 "levels", "How much doubt changes the decision?", self._levels(self.first)
             )
-            title = "How wrong would the model have to be?"
-            yield section("reversal", title, sensitivity.reversal(solution, path))
+            nearest = sensitivity.Nearest(solution, path)
+            yield section("reversal", "How wrong would the model have to be?", nearest.pieces())
+            remarks += nearest.notes()
         yield section("costs", "Which doubts cost the most?", sensitivity.costs(solution, path))
         notes = [*solution.origin.notes, *path.problem.layers.notes]
-        remarks = [*summary.cautions(solution), *map(Paragraph, notes)]
-        yield section("sources", "What this rests on", remarks)
-        yield document.appendix(self._notes())
+        sources = [*advice.provisos(solution), *map(Paragraph, notes)]
+        yield section("sources", "What this rests on", sources)
+        yield document.appendix(self._notes(remarks))
 
     @property
     def _tables(self) -> list[Layout]:
@@ -119,7 +102,7 @@ class _Page:
         if evidence := self.path.problem.layers.evidence:
             known = {self.words.title(name): value for name, value in evidence.items()}
             yield Paragraph(f"This takes as known that {phrases.situation(known)}.")
-        yield from summary.thin_tails(solution)
+        yield from summary.thin_tails(solution, lay=True)
         yield from self._downloads("Download the decision", "decision", rules)
 
     def _downloads(self, text: str, name: str, rules: dict[str, Policy]) -> Iterator[Download]:
@@ -143,8 +126,9 @@ class _Page:
 
     def _options(self, options: Dots) -> Iterator[Piece]:
         better = "Lower" if self.path.sign < 0 else "Higher"
-        yield Paragraph(f"{better} is better. The recommended option is in bold.")
-        yield options._replace(title=options.title * (options.title != subjects.EVERY_OPTION))
+        yield Paragraph(f"{options.across}. {better} is better. The recommended option is in bold.")
+        title = options.title * (options.title != subjects.EVERY_OPTION)
+        yield options._replace(title=title, across="")
 
     def _economics(self) -> Iterator[Piece]:
         origin = self.solution.origin
@@ -176,28 +160,42 @@ class _Page:
         rows = ([price, *(names[code] for code in codes)] for price, codes in best)
         yield Download("Download this map", "best-strategy", header, rows)
 
-    def _limits(self) -> dict[str, tuple[float, float] | None]:
-        """The variables to draw, with ends that stay put while a slider moves."""
+    @cached_property
+    def _strongest(self) -> Solution:
+        """A decision that leaves nothing to exploit does not show which variables matter."""
         frontier = self.frontier
-        # A decision that leaves nothing to exploit does not show which variables matter.
         strongest_first = (frontier[cell] for cell in sorted(frontier.points, reverse=True))
-        strongest = next(filter(phrases.exposed, strongest_first), self.solution)
-        shown = advice.noticeable(self.solution) or advice.noticeable(strongest)
-        furthest = {m.name: m for m in strongest.worst_case.marginals}
-        return {
-            m.name: _ends(m, furthest[m.name])
-            for m in [m for m in shown if len(m.values) > 1][:_PICTURES]
-        }
+        return next(filter(phrases.exposed, strongest_first), self.solution)
 
-    def _view(self, cell: Cell, limits: dict[str, tuple[float, float] | None]) -> Iterator[Piece]:
+    def _pictures(self, solution: Solution) -> list[Lines | Bars]:
+        """The payoffs of this view's own decision, and then the variables that matter at the doubt
+        given. Their ends stay put while a slider moves."""
+        here, home, furthest = (
+            {m.name: m for m in own.worst_case.marginals}
+            for own in (solution, self.solution, self._strongest)
+        )
+        shown = advice.noticeable(self.solution) or advice.noticeable(self._strongest)
+        names = [m.name for m in shown]
+        if not solution.observed:
+            taken, baseline = advice.played(solution.policy), solution.origin.relative_to
+            payoffs = [k for k, m in here.items() if subjects.is_payoff(solution, m)]
+            others = [k for k in names if k not in payoffs or baseline in (k, "best")]
+            names = list(dict.fromkeys([*(k for k in payoffs if k in taken), *others]))
+        return [
+            subjects.distribution(solution, here[k], _ends(home[k], furthest[k]))
+            for k in [k for k in names if len(home[k].values) > 1][:_PICTURES]
+        ]
+
+    def _view(self, cell: Cell) -> Iterator[Piece]:
         if cell != self.home and (failure := self.frontier.failures.get(cell)):
             yield from document.unanswered(failure)
             return
         solution = self.solution if cell == self.home else self.frontier[cell]
-        yield document.headline(advice.headline(solution, self.first))
+        layouts = [own if cell == self.home else own.reused(self.solution) for own in self.layouts]
+        yield document.headline(advice.headline(solution, next(iter(layouts), None)))
         title = self.mark if cell == self.home else "with this doubt"
         rules = advice.compared(solution, self.path, title if any(cell) else advice.TRUSTED)
-        for layout in self._tables:
+        for layout in layouts if self._tables else []:
             own, wobble = layout.rules(rules), layout.wobble(solution)
             yield subjects.rule_bars(own, layout.columns, self.words, wobble)._replace(title="")
             _, *remarks = layout.blocks(solution, rules, self.words)
@@ -205,17 +203,11 @@ class _Page:
         if self.line:
             yield subjects.rule_curves(rules, *self.line, self.words)._replace(title="")
         yield from advice.reasons(solution, self.path, self.layouts)
-        yield from summary.thin_tails(solution)
-        marginals = {m.name: m for m in solution.worst_case.marginals}
-        if limits or any(cell):
+        yield from summary.thin_tails(solution, lay=True)
+        if (pictures := self._pictures(solution)) or any(cell):
             yield Heading("The worst case" if any(cell) else "What the model expects")
         yield from advice.fears(solution)
-        yield document.gallery(
-            [
-                subjects.distribution(subjects.variable(solution, marginals[k]), marginals[k], own)
-                for k, own in limits.items()
-            ]
-        )
+        yield document.gallery(pictures)
         yield from advice.averages(solution)
 
     def _levels(self, layout: Layout) -> Iterator[Piece]:
@@ -243,9 +235,10 @@ class _Page:
         )
         yield from sensitivity.tipping(self.path, self.sliders, layout)
 
-    def _notes(self) -> Iterator[Piece]:
+    def _notes(self, remarks: list[Piece]) -> Iterator[Piece]:
         solution = self.solution
         yield from summary.value_blocks(solution)
+        yield from (*summary.thin_tails(solution), *summary.cautions(solution), *remarks)
         if phrases.doubted(solution):
             yield Heading("How much doubt this is")
             yield Paragraph(

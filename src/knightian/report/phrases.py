@@ -1,6 +1,7 @@
 """Values, doubts and worst cases in everyday words, for every kind of report."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from knightian.analysis import psa
 from knightian.doubts import CVaR, Doubt, Nested
 from knightian.model.policies import Policy
+from knightian.model.problem import Problem
 from knightian.model.tables import Origin
 from knightian.model.words import Words
 from knightian.report.text import (
@@ -15,11 +17,13 @@ from knightian.report.text import (
     Paragraph,
     Table,
     aligned,
+    is_visible,
     label,
     listed,
     number,
     percent,
     rough,
+    settled,
 )
 from knightian.results.marginals import INTERVAL, Marginal
 from knightian.results.solution import Solution, bayes_of
@@ -28,6 +32,8 @@ from knightian.results.solution import Solution, bayes_of
 STILL = 0.05
 # A mean's error is shown once it is this share of the variable's 5% to 95% range.
 _VISIBLE = 0.005
+# A smaller error is only rounding.
+_ROUNDING = 1e-9
 
 
 def doubted(solution: Solution) -> list[tuple[str, Doubt, int]]:
@@ -50,9 +56,22 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def value_title(origin: Origin) -> str:
-    unit = origin.words.unit
-    return capital(value_word(origin)) + (f", in {label(unit)}" if unit else "")
+def yardstick(problem: Problem) -> str:
+    """What the payoffs are measured against, if anything."""
+    if (baseline := problem.origin.relative_to) is None:
+        return ""
+    return label(baseline) if baseline in problem.layers.names else "the best action"
+
+
+def measure(problem: Problem) -> str:
+    """What a value is. A payoff on its own is only the `value_word`."""
+    against = yardstick(problem)
+    return value_word(problem.origin) + f" relative to {against}" * bool(against)
+
+
+def value_title(problem: Problem) -> str:
+    unit = problem.origin.words.unit
+    return capital(measure(problem)) + (f", in {label(unit)}" if unit else "")
 
 
 def amount(origin: Origin, value: float, digits: int = 4) -> str:
@@ -64,12 +83,46 @@ def amount(origin: Origin, value: float, digits: int = 4) -> str:
     return label(origin.words.with_unit(text))
 
 
-def amounts(origin: Origin, values: Sequence[float], digits: int = 4) -> list[str]:
+def amounts(
+    origin: Origin, values: Sequence[float], digits: int = 4, error: float = 0
+) -> list[str]:
     """Figures to compare, with their unit and the same decimal places."""
-    texts = aligned(values, digits=digits)
+    texts = settled(values, error, digits)
     if origin.words.is_money and any(len(text.partition(".")[2]) == 1 for text in texts):
-        texts = aligned(values, digits=digits + 1)
-    return [label(origin.words.with_unit(text)) for text in texts]
+        texts = settled(values, error, digits + 1)
+    return _with_units(origin, texts)
+
+
+def _with_units(origin: Origin, texts: list[str]) -> list[str]:
+    """Without the zeros that they all end in, but with both digits of any cents."""
+    while all(re.fullmatch(r".*\.\d*0", text) and "e" not in text for text in texts):
+        texts = [text[:-1].removesuffix(".") for text in texts]
+    cents = [origin.words.is_money and bool(re.search(r"\.\d$", text)) for text in texts]
+    pairs = zip(texts, cents, strict=True)
+    return [label(origin.words.with_unit(text + "0" * short)) for text, short in pairs]
+
+
+def unsure(solution: Solution) -> float:
+    """The value's error if a reader would see it, and otherwise 0."""
+    floor = _ROUNDING * (abs(solution.value) + 1)
+    return (
+        solution.error
+        if solution.error > floor and is_visible(solution.error, solution.value)
+        else 0
+    )
+
+
+def estimate(origin: Origin, value: float, error: float) -> str:
+    """A figure to its settled digits, with how far it may be off."""
+    (figure,) = amounts(origin, [value], error=error)
+    return f"{figure} (give or take {amount(origin, float(f'{error:.2g}'))})"
+
+
+def guide(solution: Solution, value: float) -> str:
+    """A difference in utility, which is only a guide where the value itself is unsure."""
+    if (unsure(solution) or solution.error == math.inf) and value and math.isfinite(value):
+        return f"about {amount(solution.origin, float(f'{value:.2g}'))}"
+    return amount(solution.origin, value, 3)
 
 
 def worth(origin: Origin) -> str:
@@ -152,6 +205,15 @@ def detectability(solution: Solution, layer: int, world: str = "the worst case")
 def bent(doubt: Nested, words: Words) -> list[str]:
     """The variables that a mapping doubts."""
     return [label(words.title(k)) for names, own in doubt.levels if not own.trusting for k in names]
+
+
+def scope(doubt: Doubt, words: Words) -> str:
+    """What a doubt may change, if that is less than all the odds."""
+    levels = [own for _, own in doubt.levels] if isinstance(doubt, Nested) else [doubt]
+    odds = f"the odds of {listed(bent(doubt, words))} alone" if isinstance(doubt, Nested) else ""
+    if any(own.keep is not None for own in levels):
+        return f"{odds or 'the odds'}, with some averages kept as they are,"
+    return odds
 
 
 def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:

@@ -4,7 +4,6 @@
 import colorsys
 import itertools
 import re
-import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -12,7 +11,8 @@ from knightian.backend import Array
 from knightian.objective.passes import GOLDEN
 
 BASELINE, WORST, INK = "#56789a", "#c8501e", "#22272e"
-# Okabe and Ito's colours, which stay distinct to colour-blind readers.
+# Okabe and Ito's colours, which stay distinct to colour-blind readers, and then six that
+# are far from those and from each other.
 _CATEGORIES = (
     "#0072b2",
     "#e69f00",
@@ -22,6 +22,12 @@ _CATEGORIES = (
     "#d55e00",
     "#f0e442",
     "#888888",
+    "#5e1f7a",
+    "#6b4413",
+    "#b5e8a3",
+    "#a3123f",
+    "#f6dfd5",
+    "#17332b",
 )
 # Lengths of dash and gap, in line widths, so that colour is not all that tells lines apart.
 SOLID, DASHED = (), (3, 2)
@@ -101,7 +107,7 @@ Picture: TypeAlias = Lines | Bars | Dots | Map
 
 
 def category(code: int) -> str:
-    """A colour that no other code has. Past the eight, hues go round by the golden angle."""
+    """A colour that no other code has. Past those listed, hues go round by the golden angle."""
     if code < len(_CATEGORIES):
         return _CATEGORIES[code]
     rgb = colorsys.hls_to_rgb(code * GOLDEN % 1, (0.3, 0.78, 0.55)[code % 3], 0.55)
@@ -115,8 +121,9 @@ def ink_on(colour: str) -> str:
 
 
 def tags(names: Mapping[int, str]) -> dict[int, str]:
-    """Two characters for each name and no other, so that a map does not rest on colour alone."""
-    found = {code: name for code, name in names.items() if 0 < len(name) <= 2}
+    """A short tag for each name and no other, so that a map does not rest on colour alone. It is a
+    number only if the name is that number."""
+    found = {code: name for code, name in names.items() if 0 < len(name) <= 2 + name.isdigit()}
     taken = set(found.values())
     for code, name in names.items():
         if code not in found:
@@ -128,10 +135,10 @@ def tags(names: Mapping[int, str]) -> dict[int, str]:
 def _shortenings(name: str) -> Iterator[str]:
     """Its initial with a number or a later word's initial, then any letter; at last a count."""
     first, *rest = re.findall(r"\d+|[^\W\d_]+", name) or ["?"]
-    if first.isdigit():  # Two of a number's digits would pass for another number.
-        first, rest = "N", list(string.ascii_lowercase)
+    if first.isdigit():  # Some of a number's digits would pass for another number.
+        first, rest = "#", list(map(str, range(1, 100)))
     numbers = [word for word in rest if word.isdigit() and len(word) <= 2]
-    yield from (own if len(own) == 2 else first[0].upper() + own for own in numbers)
+    yield from (first[0].upper() + own for own in numbers)
     yield from ((first[0] + word[0]).upper() for word in rest if not word.isdigit())
     yield from (first[0].upper() + letter for letter in "".join([first[1:], *rest]))
-    yield from map(str, itertools.count(1))
+    yield from (f"#{count}" for count in itertools.count(1))

@@ -18,7 +18,7 @@ def solution_figure(solution: Solution, kind: str | None) -> Any:
     makers = {"rule": _rule, "ranking": subjects.ranking}
     upper = [makers[own](solution) for own in kinds if own in makers]
     shown = featured(phrases.moved(solution), 3) if "worst case" in kinds else []
-    lower = [subjects.distribution(subjects.variable(solution, own), own) for own in shown]
+    lower = [subjects.distribution(solution, own) for own in shown]
     rows = [(own, least) for own, least in ((upper, 3.5), (lower, 2.7)) if own]
     heights = [max(least, *map(height, own)) for own, least in rows]
     across = max(sum(least + width(p) for p in own) for own, least in ((upper, 4.6), (lower, 3.4)))
@@ -41,5 +41,5 @@ def _rule(solution: Solution) -> Picture:
         return found
     if line := subjects.curve_situations(solution):
         return subjects.rule_curves(rules, *line, words)
-    first, *_ = choices.layouts(solution) or [choices.Layout(*choices.situations(solution))]
+    first, *_ = choices.layouts(solution) or [choices.Layout({}, True)]
     return subjects.rule_bars(first.rules(rules), first.columns, words)

@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.report.text import label
+from knightian.report.text import label, number, round_step
 from knightian.results.marginals import Marginal
 
 _MOST_BARS = 12
 _CELLS, _SPARE = 240, 60
+# A value is an atom if it has this chance, and this many times that of one of its neighbours.
+_ATOM, _TALLER = 0.05, 10
+# A range with less chance than this would be shown as 0.0%.
+_UNSEEN = 5e-4
+# The ranges across a picture, at most.
+_RANGES = 8
 
 
 class Profile(NamedTuple):
@@ -42,13 +48,47 @@ def has_bars(marginal: Marginal) -> bool:
     return marginal.labelled or len(marginal.values) <= _MOST_BARS
 
 
+def _atoms(marginal: Marginal) -> Array:
+    chances = marginal.weights[0]
+    beside = np.minimum(np.r_[np.inf, chances[:-1]], np.r_[chances[1:], np.inf])
+    return (chances >= _ATOM) & (chances >= _TALLER * beside) & (marginal.kind != "continuous")
+
+
+def _ranges(marginal: Marginal, atoms: Array, low: float, high: float) -> Profile:
+    """No density can show an atom, so each has a bar, and so have the ranges between them."""
+    values = marginal.values
+    step = round_step((high - low) * 5 / _RANGES)
+    bins = np.floor(np.clip(values, low, high) / step)
+    starts = np.flatnonzero(np.r_[True, (np.diff(bins) > 0) | atoms[1:] | atoms[:-1]])
+    chances, names = np.add.reduceat(marginal.weights, starts, axis=1), []
+    for first, last in zip(values[starts], values[np.r_[starts[1:], 0] - 1], strict=True):
+        if first == last:
+            names.append(f"exactly {label(first)}")
+        elif last > high + step:
+            names.append(f"{number(first)} or more")
+        elif first < low - step:
+            names.append(f"{number(last)} or less")
+        else:
+            names.append(f"{number(first)} to {number(last)}")
+    shown = np.flatnonzero(chances.max(0) >= _UNSEEN)
+    return Profile(np.arange(len(shown)), chances[:, shown], [names[i] for i in shown])
+
+
 def profile(marginal: Marginal, limits: tuple[float, float] | None = None) -> Profile:
     if has_bars(marginal):
         shown = np.sort(np.argsort(-marginal.weights.max(0), kind="stable")[:_MOST_BARS])
         names = [label(value) for value in marginal.values[shown]]
         return Profile(np.arange(len(shown)), marginal.weights[:, shown], names)
-    values, weights = marginal.values, marginal.weights
     low, high = limits or span(marginal)
+    if (atoms := _atoms(marginal)).any():
+        return _ranges(marginal, atoms, low, high)
+    curves = [_density(marginal, world, low, high) for world in (0, 1)]
+    return Profile(curves[0][0], np.array([heights for _, heights in curves]))
+
+
+def _density(marginal: Marginal, world: int, low: float, high: float) -> tuple[Array, Array]:
+    """Each world is smoothed on its own scale, so that a broad one does not blur the other."""
+    values, weights = marginal.values, marginal.weights[world]
     # The cells reach past both limits, so that the curve's ends are smoothed like its middle.
     width = (high - low) / _CELLS
     edges = low + width * np.arange(-_SPARE, _CELLS + _SPARE + 1)
@@ -56,19 +96,18 @@ def profile(marginal: Marginal, limits: tuple[float, float] | None = None) -> Pr
     # Each point's weight is spread halfway to its neighbours, as a quadrature node's stands for.
     counts = bool((values == np.round(values)).all())
     cuts = np.r_[values[0] - counts / 2, values[:-1] / 2 + values[1:] / 2, values[-1] + counts / 2]
-    totals = np.cumsum(np.pad(weights, ((0, 0), (1, 0))), -1)
-    masses = np.diff([np.interp(edges, cuts, total) for total in totals])
-    spread = np.ptp(marginal.quantiles([0.25, 0.75]), axis=-1).mean() / 1.35
+    masses = np.diff(np.interp(edges, cuts, np.r_[0, np.cumsum(weights)]))
+    spread = np.ptp(marginal.quantiles([0.25, 0.75])[world]) / 1.35
     # Silverman's rule, unless the points are no sample but the distribution itself.
     sample = marginal.kind == "draws" or not (counts or marginal.kind == "continuous")
-    share = (weights**2).sum(-1).max() ** 0.2 if sample else 0.2
+    share = (weights**2).sum() ** 0.2 if sample else 0.2
     bandwidth, middle = max(spread * share, width, 0.6 * counts), slice(_SPARE, -_SPARE)
     kernel = np.exp(-(((x[:, None] - x[middle]) / bandwidth) ** 2) / 2)
     # Smoothing must not leak past the end of the support, nor sag there. A sample's last value is
     # such an end only if draws crowd up to it.
     inside = np.ones(len(x), bool)
     for end, within in ((cuts[0], edges[1:] > cuts[0]), (cuts[-1], edges[:-1] < cuts[-1])):
-        if not sample or weights[0] @ (np.abs(values - end) < bandwidth) > 0.02:
+        if not sample or marginal.weights[0] @ (np.abs(values - end) < bandwidth) > 0.02:
             inside &= within
     heights = masses @ kernel / np.maximum(inside @ kernel, 1e-300) * inside[middle]
-    return Profile(x[middle], heights / width)
+    return x[middle], heights / width

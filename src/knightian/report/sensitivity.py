@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from knightian.analysis.path import Path, family_of, in_layer
-from knightian.analysis.reversal import find_reversal
+from knightian.analysis.reversal import Reversal, find_reversal
 from knightian.analysis.tipping import find_tipping_ball, find_tipping_point, is_discrete
 from knightian.doubts import KL, Doubt
+from knightian.engine.attribution import attribution
 from knightian.errors import BreakdownError, KnightianError
 from knightian.model.actions import Choice
-from knightian.model.policies import Policy
+from knightian.model.policies import Lookup, Policy
 from knightian.report import advice, choices, findings, limits, phrases
 from knightian.report.choices import Layout
 from knightian.report.document import Piece
@@ -28,6 +29,8 @@ _BEYOND = (4, 16)
 _NARROW, _ROUGH = 1 + 1e-5, 1.1
 # Below the first stop it steps down by this ratio, and past the last share any doubt will do.
 _DOWN, _ANY = 8, 1e-6
+# The search that misses nothing values a rival for each case of a rule, at each of many doubts.
+_FEW_CASES = 12
 # The error of a part of the cost is mentioned once it is this share of the whole.
 _UNSURE = 0.01
 
@@ -92,13 +95,23 @@ def _strength(slider: Slider, doubt: Doubt) -> float | None:
     return math.log(new.arguments()["tail"]) / math.log(old.arguments()["tail"])
 
 
+def is_intricate(path: Path) -> bool:
+    """Whether the decision is a rule that has many choices to make."""
+    policy = None if path.bayes_or_none is None else path.bayes.policy
+    return (
+        isinstance(policy, Lookup)
+        and bool(policy.space.integer.any())
+        and policy.cells.count > _FEW_CASES
+    )
+
+
 def _tip(path: Path, slider: Slider, layout: Layout) -> tuple[Tip | None, bool]:
     """The tip, and whether the search covered every doubt of the slider's kind."""
     doubt = slider.stops[1]
     assert doubt is not None
     levels = doubts_in(doubt)
     scalar = all(own.xi for own in levels) or (len(levels) == 1 and doubt.radius)
-    if path.costly or path.problem.constrained or not scalar:
+    if path.costly or path.problem.constrained or not scalar or is_intricate(path):
         return _walk(path, slider, layout), False
     if doubt.radius:
         return find_tipping_ball(path, slider.name, family_of(doubt)), True
@@ -140,48 +153,77 @@ def tipping(path: Path, sliders: list[Slider], layout: Layout) -> Iterator[Piece
         doubt, policy = tip
         when = "With even a trace of doubt"
         if doubt is not None and not doubt.trusting:
-            when = f"At {'about ' * path.costly}{slider.describe(doubt, _strength(slider, doubt))}"
+            when = slider.where(doubt, _strength(slider, doubt), not path.costly)
+        words = choices.headed(slider.words, [*policy.space.actions, *layout.columns])
         yield from findings.change_blocks(
-            when, layout.of(bayes.policy), layout.of(policy), slider.words
+            when, layout.of(bayes.policy), layout.of(policy), words, layout.columns
         )
 
 
-def reversal(solution: Solution, path: Path) -> Iterator[Piece]:
-    """The smallest error in the model that makes another decision as good on average."""
-    problem = path.problem
-    if solution.observed or problem.layers.acted or problem.limits or not is_discrete(path.job):
-        return
-    doubts = [own for _, own, _ in phrases.doubted(solution)]
-    usable = len(doubts) == 1 and all(own.smooth for own in doubts_in(doubts[0]))
-    try:
-        found = find_reversal(path.job, family_of(doubts[0] if usable else KL))
-    except KnightianError as error:
-        yield Paragraph(f"The nearest reversal could not be found. {error}")
-        return
-    if found is None:
+class Nearest:
+    """The smallest error in the model that makes another decision as good on average. It is sought
+    among the changes that the doubt allows and, if none of those will do, among all."""
+
+    def __init__(self, solution: Solution, path: Path) -> None:
+        self.words, problem = solution.origin.words, path.problem
+        self.applies = is_discrete(path.job) and not (
+            solution.observed or problem.layers.acted or problem.limits
+        )
+        self.found: Reversal | None = None
+        self.failure: KnightianError | None = None
+        # What was changed to no avail, and what was changed to find it.
+        self.tried = self.scope = ""
+        if not self.applies:
+            return
+        doubts = [own for _, own, _ in phrases.doubted(solution)]
+        usable = len(doubts) == 1 and all(own.smooth for own in doubts_in(doubts[0]))
+        try:
+            for family in dict.fromkeys([*map(family_of, doubts * usable), family_of(KL)]):
+                self.tried, self.scope = self.scope, phrases.scope(family, self.words)
+                if (found := find_reversal(path.job, family)) is not None:
+                    self.found = found
+                    break
+        except KnightianError as error:
+            self.failure = error
+
+    def pieces(self) -> Iterator[Piece]:
+        found = self.found
+        if self.tried and (found or self.failure):
+            yield Paragraph(f"No change in {self.tried} reverses the decision.")
+        if self.failure is not None:
+            yield Paragraph(f"The nearest reversal could not be found. {self.failure}")
+        elif found is not None:
+            yield from self._told(found)
+        elif self.applies:
+            yield Paragraph(
+                "No other choice does better in any scenario, so no change in the odds reverses it."
+            )
+
+    def _told(self, found: Reversal) -> Iterator[Piece]:
+        policies = found.bayes_policy, found.policy
+        old, new = (choices.decision_phrase(own, words=self.words) for own in policies)
+        if not found.radius:
+            yield Paragraph(f"Not at all: on average {new} is already as good as {old}.")
+            return
+        story = advice.story(found.lead, found.policy)
+        world = f"a world in which {story}" if story else "too slight to see in any one average"
+        changed = self.scope or ("any of the odds" if self.tried else "the model")
         yield Paragraph(
-            "No other choice does better in any scenario, so no change in the odds reverses it."
+            f"If the model is right, {old} does best on average. The smallest change to {changed} "
+            f"that lets another choice catch up favours {new}. That change, the nearest reversal, "
+            f"is {world}."
         )
-        return
-    words = solution.origin.words
-    old, new = (choices.decision_phrase(p, words=words) for p in (found.bayes_policy, found.policy))
-    if not found.radius:
-        yield Paragraph(f"Not at all: on average {new} is already as good as {old}.")
-        return
-    story = advice.story(found.lead, found.policy)
-    world = f"is a world in which {story}" if story else "is too slight to see in any one average"
-    yield Paragraph(
-        f"If the model is right, {old} does best on average. The smallest change to the model "
-        f"that lets another choice catch up favours {new}. That change, the nearest reversal, "
-        f"{world}."
-    )
-    yield Paragraph(
-        f"{advice.evidence(found.lead, 0)} The more it takes, the closer the call. As a "
-        f"{type(found.doubt.lead).__name__} radius, the change is {number(found.radius)}."
-    )
-    yield from advice.averages(found.lead, "the reversal", found.policy)
-    if not all(tail.reliable for tail in found.lead.tails):
-        yield Paragraph("few scenarios carry that world, so more of them could move it.", True)
+        yield Paragraph(f"{advice.evidence(found.lead, 0)} The more it takes, the closer the call.")
+        yield from advice.averages(found.lead, "the reversal", found.policy)
+        if not all(tail.reliable for tail in found.lead.tails):
+            yield Paragraph("few scenarios carry that world, so more of them could move it.", True)
+
+    def notes(self) -> Iterator[Piece]:
+        if self.found is not None and self.found.radius:
+            kind = type(self.found.doubt.lead).__name__
+            yield Paragraph(
+                f"The nearest reversal is at a {kind} radius of {number(self.found.radius)}."
+            )
 
 
 def standings(solution: Solution) -> Iterator[Piece]:
@@ -190,14 +232,11 @@ def standings(solution: Solution) -> Iterator[Piece]:
         return
     priced, rows = any(abs(own.shadow_price) > 0 for own in every), []
     for own in every:
-        tight, bound = limits.is_tight(own), number(own.bound, 5)
+        tight, factor, sign = limits.is_tight(own), 100 if own.chance else 1, "%" * own.chance
+        bound, value = (number(factor * x, 5) + sign for x in (own.bound, own.value))
         state = "broken" if own.violation else "at its limit" if tight else "has room"
-        price = (
-            phrases.amount(solution.origin, own.shadow_price, 3)
-            if abs(own.shadow_price) > 0
-            else "–"
-        )
-        reached = bound if tight else number(own.value, 5)
+        price = limits.easing(solution, own) if abs(own.shadow_price) > 0 else "–"
+        reached = bound if tight else value
         rows.append(
             [label(own.name), f"{_SIDES[own.side]} {bound}", reached, state, *[price] * priced]
         )
@@ -205,8 +244,8 @@ def standings(solution: Solution) -> Iterator[Piece]:
     if priced:
         yield Paragraph(
             f"The worth of easing is how much the {phrases.value_word(solution.origin)} would "
-            "improve for each unit by which a limit is relaxed, or an exact one raised. It holds "
-            "for small changes."
+            f"improve for each unit{' or percentage point' * any(own.chance for own in every)} by "
+            "which a limit is relaxed, or an exact one raised. It holds for small changes."
         )
     yield from map(Paragraph, dict.fromkeys(own.note for own in every if own.note))
     frame = solution.constraints.reset_index()
@@ -230,7 +269,8 @@ def costs(solution: Solution, path: Path) -> Iterator[Piece]:
         return
     origin = solution.origin
     try:
-        frame = solution.attribution(_groups(solution, path))
+        value = path.sign * solution.value
+        frame = attribution(path.job, solution.policy, value, _groups(solution, path))
     except KnightianError as error:
         yield Paragraph(f"The cost could not be shared among the variables. {error}")
         return
@@ -238,7 +278,7 @@ def costs(solution: Solution, path: Path) -> Iterator[Piece]:
     titles, total = [label(origin.words.title(name)) for name in frame.index], frame["share"].sum()
     if not total > 0:
         return
-    whole = f"The doubt costs this decision {phrases.amount(origin, total, 3)}"
+    whole = f"The doubt costs this decision {phrases.guide(solution, total)}"
     if len(frame) == 1:
         yield Paragraph(f"{whole}, all of it from doubt about {titles[0]}.")
         return

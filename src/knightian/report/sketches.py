@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from knightian.backend import Array
-from knightian.report.markup import escaped, plain
+from knightian.report.markup import plain
 from knightian.report.pictures import Bars, Dots, Lines, Map, Series, category, ink_on, tags
-from knightian.report.text import Table, aligned, number
+from knightian.report.text import Table, aligned, number, round_step
 
 # A longer table scrolls on a screen. On paper it is always whole.
 _MOST_ROWS = 40
 # The characters that fit across a phone and across a sheet. A wider table is shown row by row.
 _PHONE, _SHEET = 42, 105
-# A longer word may be broken to fit its column.
+# A longer word may be broken, but only where it is longer than a whole line.
 _WORD = 11
+# A column of longer texts needs this many characters across, or it is a word to a line.
+_PHRASE, _READABLE = 40, 20
 _FIGURE = re.compile(r"[-+±\d.,%e–∞ ]*")
 # The characters of labels that fit along a picture, and the columns of a map that need no turning.
 _ROOM, _FEW_COLUMNS = 36, 7
@@ -34,8 +36,27 @@ def _kind(text: str) -> str:
     return "text" if all(len(word) <= _WORD for word in text.split()) else "unbroken"
 
 
-def _heading(text: str, scope: str = "row") -> str:
-    return f'<th scope="{scope}" class="{_kind(text)}">{escaped(text)}</th>'
+def _heading(text: str, scope: str = "row", title: str = "") -> str:
+    """Where a row stands alone, a figure at its head needs its column's `title` before it."""
+    titled = f' data-title="{plain(title)}"' * bool(title and _kind(text) == "figure")
+    return f'<th scope="{scope}" class="{_kind(text)}"{titled}>{plain(text)}</th>'
+
+
+def _needs(text: str) -> int:
+    """The characters across that a cell needs, if no word is to be broken."""
+    if _kind(text) == "figure":
+        return len(text)
+    longest = max(map(len, text.split()), default=0)
+    return max(longest, min(len(text), _WORD), _READABLE * (len(text) > _PHRASE))
+
+
+def _breadth(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The class of a table that is too wide for a phone, or for a sheet too."""
+    titles = [max(own.split() or [""], key=len) for own in header]
+    needed = sum(
+        2 + min(max(map(_needs, column)), _PHRASE) for column in zip(*rows, titles, strict=True)
+    )
+    return "widest" if needed > _SHEET else "wide" if needed > _PHONE else ""
 
 
 def _framed(header: Sequence[str], rows: Sequence[str], kind: str) -> str:
@@ -52,23 +73,16 @@ def _framed(header: Sequence[str], rows: Sequence[str], kind: str) -> str:
 
 def table(block: Table) -> str:
     header = block.header or [""] * len(block.rows[0])
-    needed = sum(
-        2 + max(len(cell) if _kind(cell) == "figure" else min(len(cell), _WORD) for cell in column)
-        for column in zip(
-            *block.rows, [max(own.split() or [""], key=len) for own in header], strict=True
-        )
-    )
     rows = [
-        f"<tr>{_heading(first)}"
+        f"<tr>{_heading(first, title=header[0])}"
         + "".join(
-            f'<td class="{_kind(cell)}" data-title="{plain(title)}">{escaped(cell)}</td>'
+            f'<td class="{_kind(cell)}" data-title="{plain(title)}">{plain(cell)}</td>'
             for title, cell in zip(header[1:], cells, strict=True)
         )
         + "</tr>"
         for first, *cells in block.rows
     ]
-    kind = "widest" if needed > _SHEET else "wide" if needed > _PHONE else ""
-    return _framed(block.header, rows, kind)
+    return _framed(block.header, rows, _breadth(header, block.rows))
 
 
 def _placer(values: Array, margin: float = 0.0) -> Callable[[ArrayLike], Array]:
@@ -81,12 +95,16 @@ def _placer(values: Array, margin: float = 0.0) -> Callable[[ArrayLike], Array]:
 
 
 def _figure(title: str, body: str, kind: str) -> str:
-    caption = f"<figcaption>{escaped(title)}</figcaption>" if title else ""
+    caption = f"<figcaption>{plain(title)}</figcaption>" if title else ""
     return f'<figure class="{kind}">{caption}{body}</figure>'
 
 
 def bars(picture: Bars) -> str:
     """A table, with a bar under each figure."""
+    header = [picture.rows.title, *(own.name for own in picture.series)]
+    if not any(np.isfinite(own.values).any() for own in picture.series):
+        texts = zip(picture.rows.labels, *(own.texts for own in picture.series), strict=True)
+        return _figure(picture.title, table(Table(header, list(texts))), "rows")
     place, rows = _placer(np.concatenate([[0.0], *(own.values for own in picture.series)])), []
     for i, name in enumerate(picture.rows.labels):
         cells = []
@@ -95,9 +113,8 @@ def bars(picture: Bars) -> str:
             look = f"margin-left:{start:.1f}%;width:{end - start:.1f}%;background:{own.colour}"
             bar = f'<i class="bar" style="{look}"></i>' if math.isfinite(end) else ""
             text = own.texts[i]
-            cells.append(f'<td class="{_kind(text)}">{escaped(text)}{bar}</td>')
+            cells.append(f'<td class="{_kind(text)}">{plain(text)}{bar}</td>')
         rows.append(f"<tr>{_heading(name)}{''.join(cells)}</tr>")
-    header = [picture.rows.title, *(own.name for own in picture.series)]
     return _figure(picture.title, _framed(header, rows, "bars"), "rows")
 
 
@@ -122,17 +139,19 @@ def dots(picture: Dots) -> str:
                 marks.append(f'<i class="span" style="{reach};{look}"></i>')
             if math.isfinite(at):
                 marks.append(f'<i class="dot dot{k}" style="left:{at:.1f}%;{look}"></i>')
-        cells = "".join(f'<td class="figure">{escaped(texts[i])}</td>' for _, texts in columns)
+        cells = "".join(f'<td class="figure">{plain(texts[i])}</td>' for _, texts in columns)
         rows.append(
             f"<tr{' class=chosen' * (i == picture.chosen)}>{_heading(name)}"
             f'{cells}<td class="track">{"".join(marks)}</td></tr>'
         )
     keys = "".join(
-        f'<span><i class="dot dot{k}" style="color:{own.colour}"></i>{escaped(own.name)}</span>'
+        f'<span><i class="dot dot{k}" style="color:{own.colour}"></i>{plain(own.name)}</span>'
         for k, own in enumerate(series)
     )
     body = _framed(["", *(title for title, _ in columns), ""], rows, "dots")
-    note = f'<p class="key">{keys}<span>{escaped(picture.across)}</span></p>'
+    note = (
+        f'<p class="key">{keys}{f"<span>{plain(picture.across)}</span>" * bool(picture.across)}</p>'
+    )
     return _figure(picture.title, body + note, "rows")
 
 
@@ -145,8 +164,7 @@ def _ticks(values: Array, labels: Sequence[str], room: float) -> list[tuple[floa
         found = [(own, number(own)) for own in finite[:1]]
     else:
         low, high = finite.min(), finite.max()
-        decade = 10.0 ** math.floor(math.log10((high - low) / 5))
-        step = next(decade * m for m in (1, 2, 5, 10) if (high - low) / (decade * m) <= 5)
+        step = round_step(high - low)
         step = max(step, 1) if (finite % 1 == 0).all() else step
         places = range(math.ceil(low / step), math.floor(high / step) + 1)
         found = [(step * i, number(step * i, 12)) for i in places]
@@ -161,7 +179,7 @@ def _stroke(own: Series) -> str:
 def key(series: Sequence[Series]) -> str:
     keys = "".join(
         f'<span><svg viewBox="0 0 30 8" aria-hidden="true"><path d="M0,4 H30" {_stroke(own)}/>'
-        f"</svg>{escaped(own.name)}</span>"
+        f"</svg>{plain(own.name)}</span>"
         for own in series
     )
     return f'<p class="key">{keys}</p>'
@@ -205,24 +223,24 @@ def lines(picture: Lines, keyed: bool = True) -> str:
         mark = f'<div class="below above"><span style="--at:{at:.1f}%">the doubt given</span></div>'
     # The unseen copy of each label gives its column a width.
     side = "".join(
-        f'<span style="top:{100 - up(y):.1f}%">{escaped(text)}</span><b>{escaped(text)}</b>'
+        f'<span style="top:{100 - up(y):.1f}%">{plain(text)}</span><b>{plain(text)}</b>'
         for y, text in levels
     )
     below = "".join(
         f'<span style="--at:{across(at):.1f}%"{" class=short" * (len(text) <= _SHORT)}>'
-        f"{escaped(text)}</span>"
+        f"{plain(text)}</span>"
         for at, text in _ticks(x, picture.across.labels, _ROOM)
     )
     names = " and ".join(own.name for own in picture.series)
     body = (
-        f'<p class="up">{escaped(picture.up.title)}</p>'
+        f'<p class="up">{plain(picture.up.title)}</p>'
         * (not density)
         + f'<div class="chart">{mark}<div class="side" aria-hidden="true">{side}</div>'
         f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" '
         f'aria-label="{plain(f"{picture.title or picture.up.title}: {names}")}">'
         f"{''.join(drawn)}</svg>"
         f'<div class="below" aria-hidden="true">{below}</div></div>'
-        + f'<p class="across">{escaped(picture.across.title)}</p>' * bool(picture.across.title)
+        + f'<p class="across">{plain(picture.across.title)}</p>' * bool(picture.across.title)
         + key(picture.series) * (keyed and len(picture.series) > 1)
     )
     return _figure(picture.title, body, "density" if density else "lines")
@@ -239,7 +257,7 @@ def grid(picture: Map, mark: str, stops: Callable[[int, int], str] | None = None
     texts = np.reshape(aligned(values.ravel().tolist(), digits=3), values.shape)
     sided, rows = len(values) > 1, []
     for i, side in enumerate(picture.down.labels):
-        cells = [f'<th scope="row">{escaped(side)}</th>' * sided]
+        cells = [f'<th scope="row">{plain(side)}</th>' * sided]
         for j, value in enumerate(values[i]):
             text, name, look = str(texts[i, j]), "no answer", ""
             if names is not None and math.isfinite(value):
@@ -251,23 +269,23 @@ def grid(picture: Map, mark: str, stops: Callable[[int, int], str] | None = None
             cells.append(
                 f'<td style="{look}" title="{name}" aria-label="{name}"{" class=marked" * marked}'
                 + (f' data-cell="{stops(i, j)}"' if stops else "")
-                + f">{escaped(text)}</td>"
+                + f">{plain(text)}</td>"
             )
         rows.append(f"<tr>{''.join(cells)}</tr>")
     head = "".join(
-        f'<th scope="col"><span>{escaped(own)}</span></th>' for own in picture.across.labels
+        f'<th scope="col"><span>{plain(own)}</span></th>' for own in picture.across.labels
     )
     keys = [
-        f'<span><i class="swatch" style="{_swatch(code)}">{escaped(short[code])}</i>'
-        f"{escaped(name) * (name != short[code])}</span>"
+        f'<span><i class="swatch" style="{_swatch(code)}">{plain(short[code])}</i>'
+        f"{plain(name) * (name != short[code])}</span>"
         for code, name in picture.used.items()
-    ] or [f"<span>Each figure is the {escaped(picture.quantity)}.</span>"]
+    ] or [f"<span>Each figure shows: {plain(picture.quantity)}.</span>"]
     keys += [f'<span><i class="swatch marked"></i>{mark}</span>'] * (picture.marked is not None)
     caption = f"Across: {picture.across.title}." + f" Down: {picture.down.title}." * sided
     dense = len(picture.across.labels) > _FEW_COLUMNS
     body = (
         f'<p class="key">{"".join(keys)}</p><table class="map{" dense" * dense}">'
-        f"<caption>{escaped(caption)}</caption><thead><tr>{'<td></td>' * sided}{head}</tr></thead>"
+        f"<caption>{plain(caption)}</caption><thead><tr>{'<td></td>' * sided}{head}</tr></thead>"
         f"<tbody>{''.join(rows)}</tbody></table>"
     )
     return _figure(picture.title, body, "grid")

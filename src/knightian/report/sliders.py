@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from knightian.doubts import CVaR, Doubt, Level, Nested
 from knightian.model.words import Words
-from knightian.report.markup import escaped, plain
+from knightian.report.markup import plain
 from knightian.report.pictures import Axis
 from knightian.report.text import label, listed, number
 
 FINE = (1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 1.5, 2, 3, 4, 6, 8)
-MEDIUM, COARSE = (1 / 4, 1 / 2, 1, 2, 4), (1 / 2, 1, 2)
+MEDIUM, COARSE, BARE = (1 / 4, 1 / 2, 1, 2, 4), (1 / 2, 1, 2), (1, 2)
 _FRACTIONS = {1 / 8: "⅛", 1 / 6: "⅙", 1 / 4: "¼", 1 / 3: "⅓", 1 / 2: "½", 2 / 3: "⅔"}
 _SMALLEST_TAIL = 1e-300
 
@@ -113,6 +113,17 @@ class Slider:
         times = "" if strength == 1 else f"{_FRACTIONS.get(strength) or number(strength, 3)} × "
         return f"{times}the doubt given ({own})"
 
+    def where(self, doubt: Doubt, strength: float | None, exact: bool) -> str:
+        """The start of a sentence about a doubt that need not be at a stop."""
+        text, about = self.describe(doubt, strength), "about " * (not exact)
+        levels = [doubts_in(own)[0].xi or 0 for own in self.stops if own]
+        if self.strengths is not None or (xi := doubts_in(doubt)[0].xi) is None:
+            return f"At {about}{text}"
+        passed = sum(own > xi for own in levels)
+        if passed in (0, len(levels)):
+            return f"{'Beyond' if passed else 'Before'} level {passed or 1} ({about}{text})"
+        return f"Between levels {passed} and {passed + 1} ({about}{text})"
+
     def reading(self, stop: int) -> str:
         text = self.describe(self.stops[stop], (self.strengths and self.strengths[stop]) or None)
         level = f"level {stop} of {len(self.stops) - 1} ({text})"
@@ -135,10 +146,10 @@ class Slider:
             f'<option value="{i}" data-reading="{plain(own)}"></option>'
             for i, own in enumerate(readings)
         )
-        share, reading = self.home / (last or 1), escaped(self.reading(self.home))
+        share, reading = self.home / (last or 1), plain(self.reading(self.home))
         return (
             f'<div class="slider"{" hidden" * (not self.moves)}>'
-            f'<label for="{self.name}">{escaped(title)}</label>'
+            f'<label for="{self.name}">{plain(title)}</label>'
             f'<output for="{self.name}" aria-hidden="true">{reading}</output>'
             f'<input type="range" id="{self.name}" min="0" max="{last}" value="{self.home}" '
             f'list="{self.name}-stops" autocomplete="off" '

@@ -15,8 +15,8 @@ from knightian.model.stages import Staged
 from knightian.model.words import Words
 from knightian.report import choices, phrases
 from knightian.report.pictures import BASELINE, DASHED, WORST, Axis, Bars, Dots, Lines, Series
-from knightian.report.profiles import profile
-from knightian.report.text import aligned, label, percent, told_apart
+from knightian.report.profiles import has_bars, profile
+from knightian.report.text import label, percent, settled, told_apart
 from knightian.results import decisions
 from knightian.results.marginals import INTERVAL, Marginal
 from knightian.results.solution import Solution
@@ -53,18 +53,22 @@ def variable(solution: Solution, marginal: Marginal) -> str:
     if not is_payoff(solution, marginal) or marginal.name in origin.words.descriptions:
         return label(marginal.title)
     usual = "loss" if origin.sign < 0 else "payoff" if origin.psa is None else "net benefit"
-    return label(f"the {origin.words.utility_name or usual} of {marginal.name}")
+    # Beside values that are relative, this is not.
+    actual = "actual " * (origin.relative_to is not None)
+    return label(f"the {actual}{origin.words.utility_name or usual} of {marginal.name}")
 
 
 def distribution(
-    title: str, marginal: Marginal, limits: tuple[float, float] | None = None
+    solution: Solution, marginal: Marginal, limits: tuple[float, float] | None = None
 ) -> Lines | Bars:
-    shape = profile(marginal, limits)
+    """At full trust there is no worst case to draw."""
+    shape, title = profile(marginal, limits), variable(solution, marginal)
     texts = None if shape.labels is None else [map(percent, own) for own in shape.heights[::-1]]
     series = pair([FEARED, MODEL], shape.heights[::-1], texts)[::-1]
+    series = series[: 1 + bool(phrases.doubted(solution))]
     if shape.labels is None:
         return Lines(title, shape.x, series, Axis(""), Axis("density"), "density")
-    if len(shape.labels) < len(marginal.values):
+    if has_bars(marginal) and len(shape.labels) < len(marginal.values):
         title += f": the {len(shape.labels)} likeliest of {len(marginal.values):,}"
     return Bars(title, Axis("", shape.labels), series)
 
@@ -99,7 +103,7 @@ def options(solution: Solution, path: Path) -> Dots | None:
     values = np.array([[path.value(p, own) for p in policies] for own in columns.values()])
     shown = np.argsort(-values[-1], kind="stable")[:_MOST_OPTIONS]
     values = path.sign * values[:, shown] + 0.0
-    texts = np.reshape(aligned(values.ravel().tolist()), values.shape)
+    texts = np.reshape(settled(values.ravel().tolist(), phrases.unsure(solution)), values.shape)
     if any(len(set(own)) < len(set(exact)) for own, exact in zip(texts, values, strict=True)):
         texts = np.array([told_apart(own.tolist()) for own in values])
     series = [
@@ -109,7 +113,7 @@ def options(solution: Solution, path: Path) -> Dots | None:
     rows = [choices.decision_phrase(policies[i], words=words) for i in shown]
     ours = [k for k, i in enumerate(shown) if decisions.alike(policies[i], solution.policy, {})]
     title = EVERY_OPTION if len(shown) == len(every) else f"The best {len(shown)} of {len(every)}"
-    across = phrases.value_title(solution.origin)
+    across = phrases.value_title(path.problem)
     return Dots(title, rows, series, across, chosen=ours[0] if ours else None)
 
 
@@ -146,6 +150,8 @@ def curve_situations(solution: Solution) -> tuple[Columns, bool] | None:
     if list(solution.observed.values()) != [()] or isinstance(solution.policy, Staged):
         return None
     columns, complete = decisions.situations(solution, _FEW_VALUES, _POINTS)
+    if complete and (every := decisions.cases(solution)).rare:
+        columns = every.columns
     return None if any(map(is_label, columns.values())) else (columns, complete)
 
 

@@ -23,6 +23,9 @@ from knightian.report.text import (
 from knightian.results import decisions
 from knightian.results.solution import Solution, bayes_of
 
+# A smaller bound on what a search left is rounding, even where the value is 0.
+_NO_GAP = 1e-12
+
 
 def summarise(solution: Solution) -> list[Block]:
     blocks = [
@@ -51,15 +54,19 @@ def source_blocks(solution: Solution) -> Iterator[Block]:
             "not what was believed before them."
         )
     if origin.relative_to is not None:
-        regret = origin.relative_to == "best" and "best" not in layers.names
-        against = "the best action in each row (regret)" if regret else label(origin.relative_to)
-        notes.append(
-            f"Payoffs are measured relative to {against}. Under doubt, another baseline can give "
-            "another decision."
-        )
+        notes.append(baseline_note(solution))
     if notes:
         yield Heading("What was read" if origin.notes or layers.notes else "The model")
         yield Paragraph(" ".join(notes))
+
+
+def baseline_note(solution: Solution) -> str:
+    problem = solution.with_model("a summary")
+    regret = " in each row (regret)" * (solution.origin.relative_to not in problem.layers.names)
+    return (
+        f"Payoffs are measured relative to {phrases.yardstick(problem)}{regret}. Under doubt, "
+        "another baseline can give another decision."
+    )
 
 
 def psa_blocks(solution: Solution) -> Iterator[Block]:
@@ -113,9 +120,9 @@ def _decision_blocks(solution: Solution) -> Iterator[Block]:
     if isinstance(solution.policy, Staged):
         yield from limits.stage_blocks(solution, rules, solution.origin.words)
         return
-    columns, complete = choices.situations(solution)
-    wobble = decisions.wobble(solution, columns)
-    yield from choices.rule_blocks(rules, columns, complete, wobble, solution.origin.words)
+    (layout,) = choices.layouts(solution)
+    columns, complete = layout.columns, layout.complete
+    yield from layout.blocks(solution, rules, solution.origin.words)
     if list(rules) == ["robust"]:
         yield Paragraph("At full trust no best decision was found, so there is none to compare.")
     elif len(rules) == 2 and complete and decisions.alike(rules["robust"], rules["Bayes"], columns):
@@ -144,7 +151,7 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
     size = max(largest, 1e4 * error if error < math.inf else 0)
     texts = aligned([value for _, value in rows], size, 6)
     margin = phrases.margin(error)
-    yield Heading(phrases.value_title(solution.origin))
+    yield Heading(phrases.value_title(solution.with_model("a summary")))
     notes = [""] * (len(rows) - 1) + [margin]
     yield Table([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
     if doubts:
@@ -154,17 +161,24 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
         )
 
 
-def thin_tails(solution: Solution) -> Iterator[Paragraph]:
+def thin_tails(solution: Solution, lay: bool = False) -> Iterator[Paragraph]:
+    """A `lay` reader is told the risk, and not the remedies."""
     word, doubts = phrases.value_word(solution.origin), phrases.doubted(solution)
     unreliable = [tail for tail in solution.tails if not tail.reliable]
     for tail in unreliable:
-        draws = "rows" if solution.origin.pooled else f"draws of the {tail.layer}"
+        draws = (
+            "rows"
+            if solution.origin.pooled
+            else "scenarios"
+            if lay
+            else f"draws of the {tail.layer}"
+        )
         if doubts and tail.effective < 0.9 * tail.draws:
             text = (
                 f"the worst case rests on about {rough(max(round(tail.effective), 1))} of the "
                 f"{tail.draws:,} {draws}. The {word} is exact for these, but more could make it "
-                "much worse. Use more draws, less doubt or the chi-square divergence."
-            )
+                "much worse."
+            ) + " Use more draws, less doubt or the chi-square divergence." * (not lay)
         else:
             text = f"a few extreme {draws} sway the {word}, so no error can be put on it."
         yield Paragraph(text, warning=True)
@@ -174,7 +188,7 @@ def thin_tails(solution: Solution) -> Iterator[Paragraph]:
 
 def cautions(solution: Solution) -> Iterator[Paragraph]:
     """How the figures would fare on new data, and what could improve on them."""
-    word = phrases.value_word(solution.origin)
+    word = phrases.measure(solution.with_model("a summary"))
     if (held_out := solution.cross_validated) is not None:
         yield Paragraph(
             f"The rule was fitted to draws. On draws that it had not seen, its {word} is "
@@ -186,9 +200,16 @@ def cautions(solution: Solution) -> Iterator[Paragraph]:
             "against the doubt. Allow one with mixed=True (--mixed on the command line)."
         )
     yield from map(Paragraph, solution.caveats)
-    gap = solution.gap if solution.policy.space.integer.any() else None
-    if gap and gap > 1e-4 * (abs(solution.value) + sum(solution.worst_case.spreads)):
+    if solution.policy.space.integer.any() and (gap := open_gap(solution)):
         yield Paragraph(f"The search did not rule out a rule that is up to {rough(gap)} better.")
+
+
+def open_gap(solution: Solution) -> float:
+    """How much better another rule might do, if that is enough to mention."""
+    gap = solution.gap or 0.0
+    if gap < _NO_GAP:
+        return 0.0
+    return gap if gap > 1e-4 * (abs(solution.value) + sum(solution.worst_case.spreads)) else 0.0
 
 
 def _wtp_blocks(solution: Solution) -> Iterator[Block]:

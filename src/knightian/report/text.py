@@ -80,6 +80,26 @@ def aligned(values: Sequence[float], size: float | None = None, digits: int = 4)
     return [f"{v:z,.{places}f}" if math.isfinite(v) else number(v) for v in values]
 
 
+def settled(values: Sequence[float], error: float, digits: int = 4) -> list[str]:
+    """As `aligned`, but ending at the error's second digit if that comes sooner."""
+    if not is_visible(error, max(map(abs, values)), digits):
+        return aligned(values, digits=digits)
+    places = 1 - math.floor(math.log10(error))
+    return aligned([round(value, places) for value in values], error, 2)
+
+
+def is_visible(error: float, value: float, digits: int = 4) -> bool:
+    """Whether a known error can change the last of the digits shown."""
+    size = abs(value) if math.isfinite(value) else 0
+    return math.inf > error > 0.5 * 10.0 ** -_places(size, digits) * bool(size)
+
+
+def round_step(span: float) -> float:
+    """1, 2 or 5 times a power of ten, of which at most five fill the span."""
+    decade = 10.0 ** math.floor(math.log10(span / 5))
+    return next(decade * m for m in (1, 2, 5, 10) if span / (decade * m) <= 5 or m == 10)
+
+
 def told_apart(values: Sequence[float], digits: int = 4) -> list[str]:
     """As `aligned`, with more digits where two values are close: two of the gap between them."""
     distinct = np.unique([value for value in values if math.isfinite(value)])

@@ -1,7 +1,7 @@
 """Rules laid out as tables: the action in each of a few telling situations."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,75 @@ from knightian.backend import Array, arithmetic
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.model.policies import Lookup, Policy
-from knightian.model.signals import is_label
+from knightian.model.signals import Cells, is_label
 from knightian.model.space import Space
 from knightian.model.stages import Stage, Staged
 from knightian.objective.passes import resample
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
+from knightian.results.worst_case import Scenarios
 
 _ROUNDING = 1e-9
+# A rule that is a formula in a number is shown at all its values if they are this few.
+_FEW_VALUES, _TYPICAL = 24, 7
+# The values of a count that together have less chance than this are not shown. The sums stop not
+# far beyond them, so the rule's entries there rest on a part of their scenarios.
+_NEGLIGIBLE = 1e-6
+
+
+class Cases(NamedTuple):
+    """Where to show a rule.
+
+    Attributes:
+        complete: false if these are only typical values.
+        rare: the counts whose values of negligible chance are left out.
+    """
+
+    columns: Columns
+    complete: bool
+    rare: tuple[str, ...] = ()
+
+
+def cases(solution: Solution, typical: int = _TYPICAL, stage: Stage | None = None) -> Cases:
+    """Every case that a rule, or one `stage` of it, has an entry for. Only a rule in a number that
+    takes too many values to list is shown at `typical` ones."""
+    names, policy = stage or (tuple(solution.observed), solution.policy)
+    if not (isinstance(policy, Lookup) and not policy.cells.axes and names):
+        columns, complete = situations(solution, _FEW_VALUES, typical, stage)
+        if not complete and all(map(is_label, columns.values())):
+            return Cases(*situations(solution, np.iinfo(int).max, typical, stage))
+        return Cases(columns, complete)
+    cells = policy.cells
+    columns, complete = situations(solution, cells.count, typical, stage)
+    every = cells.columns()
+    # The sample keeps the user's order of the labels, but may miss the rare ones.
+    missed = len(next(iter(columns.values()))) < cells.count or not complete
+    if missed and every.keys() == set(names):
+        columns, complete = (
+            {k: a.reshape(-1, *solution.observed[k]) for k, a in every.items()},
+            True,
+        )
+    counts = tuple(dict.fromkeys(level.name for level in cells.levels if level.open))
+    if not counts or (kept := _likely(solution, cells)[cells.group(columns, 1, False)]).all():
+        return Cases(columns, complete)
+    return Cases({name: own[kept] for name, own in columns.items()}, complete, counts)
+
+
+def _likely(solution: Solution, cells: Cells) -> Array:
+    """Whether each cell's counts matter, under the baseline or the worst case. They are judged
+    given the other signals, so that a rare label keeps its rows."""
+
+    def totals(block: Scenarios) -> Array:
+        cell = np.broadcast_to(cells.group(block.columns, 2, False), block.baseline.shape).ravel()
+        return np.array(
+            [np.bincount(cell, w.ravel(), cells.count) for w in (block.baseline, block.worst)]
+        )
+
+    closed = cells.seen * [not level.open for level in cells.levels]
+    group = np.unique(closed, axis=0, return_inverse=True)[1].ravel()
+    chances = pd.DataFrame(np.sum(solution.worst_case.map(totals), 0).T)
+    shares = (chances / chances.groupby(group).transform("sum")).max(axis=1).fillna(1).sort_values()
+    return shares.groupby(group[shares.index]).cumsum().sort_index().to_numpy() >= _NEGLIGIBLE
 
 
 def situations(
