@@ -178,7 +178,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert main(["decide", "policy.json", "rows.csv", "--output", "out.csv"]) == 0
     assert pd.read_csv("out.csv")["action"].tolist() == ["repair", "run"]
     assert main(["solve", "machine.py", "--report", "page.html"]) == 0
-    assert "Start with run, and then" in (tmp_path / "page.html").read_text("utf-8")
+    assert "at good, start with run, and then" in (tmp_path / "page.html").read_text("utf-8")
     (tmp_path / "bandit.py").write_text(script.format("bandit"))
     assert main(["solve", "bandit.py", "--save", "policy.json"]) == 0
     (tmp_path / "rows.csv").write_text("period,belief[0.25],belief[0.75]\n1,.25,.75\n3,.9,.1\n")

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Cell = tuple[int, int]
-_MOST_SITUATIONS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +72,7 @@ class Frontier(views.Shown):
         """The signals at which the rules are shown."""
         if not self.path.problem.observed:
             return {}
-        return decisions.situations(self[next(iter(self.points))], _MOST_SITUATIONS, 5)[0]
+        return decisions.cases(self[next(reversed(self.points))], 5).columns
 
     def _actions(self, policy: Policy) -> dict[str, Any]:
         found = decisions.actions(policy, self.situations)

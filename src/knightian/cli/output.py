@@ -13,7 +13,6 @@ from knightian.analysis import Reversal, TippingPoint
 from knightian.cli.margins import Margins, paragraphs
 from knightian.errors import InputError, KnightianError
 from knightian.model.policies import Lookup, Policy
-from knightian.report import choices
 from knightian.results import decisions
 from knightian.results.solution import Solution
 from knightian.sequential.solution import SequentialSolution
@@ -92,7 +91,7 @@ def _decision(solution: Solution, policy: Policy) -> Any:
         cells = policy.cells.columns()
         columns = {name: a.reshape(-1, *solution.observed[name]) for name, a in cells.items()}
     else:
-        columns, complete = choices.situations(solution)
+        columns, complete, _ = decisions.cases(solution)
         if not complete:
             columns, _ = decisions.situations(solution, _TYPICAL_CASES, _TYPICAL_CASES)
     actions = list(map(policy.space.present, decisions.coordinates(policy, columns)))

@@ -115,7 +115,10 @@ def has_means(values: Array, live: float) -> bool:
     """Whether the mean given a column of draws can be estimated. Given an identifier it cannot."""
     if not is_label(values) or pd.api.types.infer_dtype(values.ravel()) in _TIMES:
         return True
-    return bool(2 * len(pd.unique(values[0].ravel())) <= live)
+    try:
+        return bool(2 * len(pd.unique(values[0].ravel())) <= live)
+    except TypeError:  # Objects that cannot be hashed make no groups.
+        return False
 
 
 def _repeats(values: Array, labels: bool = True) -> bool:

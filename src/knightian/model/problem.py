@@ -23,7 +23,7 @@ from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
 from knightian.model.stages import Sight, listed_names, sight_of
 from knightian.model.tables import Origin
-from knightian.model.words import Words, is_about
+from knightian.model.words import Words, is_about, misplaced
 from knightian.readers import payoff_table, psa_tables
 
 
@@ -90,6 +90,8 @@ class Problem:
                 raise InputError(f"{name!r} depends on an action, so it cannot be observed first.")
         words = Words.checked(utility_name, unit, descriptions, [*actions, *layers.names])
         space = Space(actions)
+        for error in misplaced(words.descriptions, actions, layers.names, layers.axes).values():
+            raise error
         if layers.acted and space.lottery.any():
             raise InputError(
                 "A lottery cannot be combined with a likelihood that names an action. Give each "
@@ -247,7 +249,8 @@ class Problem:
     def _described(self, descriptions: Mapping[str, str]) -> "Problem":
         """With those of another problem's descriptions that are of names in this one."""
         names = [*self.actions, *self.layers.names]
-        kept = {key: text for key, text in descriptions.items() if is_about(key, names)}
+        gone = misplaced(descriptions, self.actions, self.layers.names, self.layers.axes)
+        kept = {k: text for k, text in descriptions.items() if is_about(k, names) and k not in gone}
         origin = replace(self.origin, words=replace(self.origin.words, descriptions=kept))
         return self._with(origin=origin, _arguments=self._arguments | {"descriptions": kept})
 

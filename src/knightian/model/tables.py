@@ -63,6 +63,8 @@ def from_payoffs(
         chances = None if table.prior is None else table.prior[first]
         sampled = not exact and chances is None and len(first) >= _MANY_MODELS
         arguments["prior"] = _layer({name: labels[first]}, chances, int(sampled))
+        if chances is None and len(first) > 1:
+            notes += (_equal_chances(name, labels),)
         if sampled:
             notes += (
                 f"The error treats the {len(first):,} models as draws too. "
@@ -71,6 +73,14 @@ def from_payoffs(
         rows = Joined({name: labels}, list(columns.values()), table.weight, chains)
         arguments["likelihood"] = {tuple(columns): Variable(tuple(columns), rows)}
     return arguments, Origin(sign, table.model is None, relative_to, notes)
+
+
+def _equal_chances(name: str, labels: Array) -> str:
+    counts = pd.Series(labels).value_counts(dropna=False).to_numpy()
+    note = f"The {len(counts):,} values of {name!r} are taken to be equally likely"
+    if counts[0] > counts[-1]:
+        note += f", though their numbers of rows run from {counts[-1]:,} to {counts[0]:,}"
+    return f"{note}. A prior column would give them other chances."
 
 
 def from_psa(psa: Any, given: Any, relative_to: str | None) -> tuple[dict[str, Any], Origin]:

@@ -67,7 +67,7 @@ def from_labelled(source: str, obj: Any) -> Sample:
     )
     notes = sample.notes
     if left_out := [str(key) for key in dataset.data_vars if str(key) not in arrays]:
-        notes += (f"Left out, as they do not vary by draw: {listed(left_out)}.",)
+        notes += (f"Left out, as they do not vary by draw: {listed(left_out, whole=True)}.",)
     axes = {name: _axes(arrays[name], dims) for name in sample.columns}
     return replace(sample, axes=axes, numbered=numbered, notes=notes)
 

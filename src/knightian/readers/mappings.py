@@ -10,11 +10,9 @@ import pandas as pd
 from knightian.errors import InputError
 from knightian.labels import Axes, permutation, shown
 from knightian.readers.labelled import from_labelled
-from knightian.readers.sample import Sample, checked, collected, column_of
+from knightian.readers.sample import DICTIONARY, Sample, checked, collected, column_of
 from knightian.readers.sources import as_pandas, comes_from, is_frame, load
 from knightian.readers.table import Array
-
-_SOURCE = "the dictionary"
 
 
 def _is_series(value: object) -> bool:
@@ -55,7 +53,7 @@ def from_mapping(entries: Mapping[str, Any]) -> Sample:
     """Series and frames join on their index, and a `DataArray` on its chain and draw. Whatever
     has no index lines up with the first that has."""
     drawn = {
-        name: from_labelled(_SOURCE, value.rename(name))
+        name: from_labelled(DICTIONARY, value.rename(name))
         for name, value in entries.items()
         if comes_from(value, "xarray", "DataArray")
     }
@@ -75,7 +73,7 @@ def from_mapping(entries: Mapping[str, Any]) -> Sample:
     counters = {
         r: rows.get_level_values(r).to_numpy() for r in ("chain", "draw") if r in rows.names
     }
-    sample = collected(_SOURCE, entries, read, counters=counters, posterior=False)
+    sample = collected(DICTIONARY, entries, read, counters=counters, posterior=False)
     axes: dict[str, Axes] = {name: own.axes[name] for name, own in drawn.items()}
     axes |= {k: ((None, tuple(v)),) for k, v in values.items() if isinstance(v, pd.DataFrame)}
     return replace(sample, axes=axes, numbered=all(own.numbered for own in drawn.values()))
@@ -99,6 +97,6 @@ def _orders(indexes: dict[str, pd.Index]) -> dict[str, Array]:
 
 def _values(name: str, value: Any) -> Array:
     if isinstance(value, pd.Series):
-        table = load(value.to_frame("values").rename_axis([None] * value.index.nlevels), _SOURCE)
+        table = load(value.to_frame("values").rename_axis([None] * value.index.nlevels), DICTIONARY)
         return column_of(replace(table, frame=table.frame.set_axis([name], axis=1)), name)
-    return checked(_SOURCE, name, value)
+    return checked(DICTIONARY, name, value)

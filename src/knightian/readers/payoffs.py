@@ -88,14 +88,14 @@ def payoff_table(
 
     notes = [
         f"Read {counted(len(table), 'row')} from {table.name}, with "
-        f"{counted(len(chosen), 'action')}: {listed(chosen)}.",
+        f"{counted(len(chosen), 'action')}: {listed(chosen, whole=True)}.",
         *table.notes,
     ]
     if roles.get("weight") == LOG_WEIGHT:
         notes.append(f"The rows are weighted by {quoted(LOG_WEIGHT)}.")
     used = {*chosen, *roles.values()}
     if left_out := [name for name in table.names if name not in used]:
-        notes.append(f"Columns left out: {listed(left_out)}.")
+        notes.append(f"Columns left out: {listed(left_out, whole=True)}.")
     return PayoffTable(
         payoffs,
         labels.get("model"),

@@ -49,13 +49,14 @@ def psa_tables(costs: object, effects: object = None, parameters: object = None)
     partners, matching = _match(*sheets)
     names = strategy_names(sheets[0])
     notes = [
-        f"Read {counted(len(sheets[0].table), 'draw' if sheets[0].long else 'row')} of costs from "
-        f"{sheets[0].table.name} and of effects from {sheets[1].table.name}, for {listed(names)}.",
+        f"Read {counted(len(sheets[0].table), 'draw' if sheets[0].long else 'row')} of "
+        f"{_read('costs', sheets[0])} and of {_read('effects', sheets[1])}, for "
+        f"{listed(names, whole=True)}.",
         *matching,
     ]
     if parameters is not None:
         sheets.append(inputs := wide(load(parameters, "the parameters")))
-        notes.append(f"Read {counted(len(inputs.columns), 'parameter')} from {inputs.table.name}.")
+        notes.append(f"Read {_read(counted(len(inputs.columns), 'parameter'), inputs)}.")
     tables, ids, columns = (
         [sheet.table for sheet in sheets],
         [sheet.ids for sheet in sheets],
@@ -69,7 +70,7 @@ def psa_tables(costs: object, effects: object = None, parameters: object = None)
                 f"{len(table):,} in {table.name}. Each needs a row for every simulation."
             )
         if left_out := sheets[i].left_out:
-            notes.append(f"Columns left out of {table.name}: {listed(left_out)}.")
+            notes.append(f"Columns left out of {table.name}: {listed(left_out, whole=True)}.")
 
     keyed = [i for i in range(len(tables)) if ids[i]]
     for i in keyed[1:]:
@@ -102,6 +103,12 @@ def _same(first: object, second: object) -> bool:
     return first is second
 
 
+def _read(what: str, sheet: Sheet) -> str:
+    """A frame has no name, and is only called after what it holds."""
+    unnamed = sheet.table.name in ("the costs", "the effects", "the parameters")
+    return what if unnamed else f"{what} from {sheet.table.name}"
+
+
 def _match(costs: Sheet, effects: Sheet) -> tuple[list[str], list[str]]:
     """The effect column of each strategy, and a note if the names did not say."""
     names, others = list(costs.columns), list(effects.columns)
@@ -119,7 +126,7 @@ def _match(costs: Sheet, effects: Sheet) -> tuple[list[str], list[str]]:
             f"The strategies do not match: {listed(names)} in {costs.table.name}, but "
             f"{listed(others)} in {effects.table.name}.{why} Give them the same names in both."
         )
-    pairs = ", ".join(f"{quoted(a)} with {quoted(b)}" for a, b in zip(names, others, strict=True))
+    pairs = ", ".join(f"{a!r} with {b!r}" for a, b in zip(names, others, strict=True))
     note = f"The tables share no name, so strategies were matched by position: {pairs}."
     return others, [note] * (len(names) > 1)
 

@@ -16,6 +16,7 @@ from knightian.readers.header import HEAD_ROWS
 from knightian.readers.numbers import is_code, possible_marks, quoted
 from knightian.readers.table import MISSING, Array, Floats, Table, counted, listed
 
+DICTIONARY = "the dictionary"
 _MOSTLY = 0.8
 _COMPONENT = re.compile(r"(?P<name>.+?)(?P<index>(\.\d{1,9})+|\[\d{1,9}(, ?\d{1,9})*\])")
 
@@ -98,7 +99,8 @@ def collected(
         raise InputError(f"There are no draws in {source}. Give at least one variable and draw.")
     chains, kind = _chains(counters, chains), "posterior draw" if posterior else "draw"
     within = f" in {chains} chains" if chains > 1 else ""
-    note = f"Read {counted(min(lengths), kind)}{within} of {listed(columns)} from {source}."
+    note = f"Read {counted(min(lengths), kind)}{within} of {listed(columns, whole=True)}"
+    note += f" from {source}" * (source != DICTIONARY) + "."
     note += f" They are weighted by {quoted(ids.LOG_WEIGHT)}." * (logw is not None)
     note += f" Left out, as unused and not readable: {listed(faults)}." * bool(faults)
     return Sample(columns, chains, posterior, {}, (note,), counters, logw=logw, faults=faults)
@@ -158,7 +160,7 @@ def from_table(table: Table) -> Sample:
         # Stan's Laplace approximation has `log_p__` in place of `lp__`.
         posterior=not {"lp__", "log_p__", ".chain"}.isdisjoint(sampler),
     )
-    notes = (*table.notes, *[f"Columns left out: {listed(left_out)}."] * bool(left_out))
+    notes = (*table.notes, *[f"Columns left out: {listed(left_out, whole=True)}."] * bool(left_out))
     return replace(sample, notes=sample.notes + notes)
 
 

@@ -214,9 +214,9 @@ def matches(wanted: str, names: Sequence[str]) -> list[str]:
     return [wanted] if wanted in names else [name for name in names if fold(name) == fold(wanted)]
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
-    """Names for a message."""
-    shown = [quoted(name) for name in names]
+def listed(names: Iterable[str], most: int = 12, whole: bool = False) -> str:
+    """Names for a message. A result's notes have them `whole`, however long they are."""
+    shown = [repr(name) if whole else quoted(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 

@@ -86,7 +86,10 @@ class _Page:
             Constant(solution.space, start.actions[0]), words=solution.words
         )
         then = ", and then follow this table" * (len(self.situations) > 1 and not solution.horizon)
-        return document.headline(f"Start with {now}{then}.")
+        states = where(solution, solution.start[None])
+        at = listed([f"{label(name)} at {text}" for name, (text,) in states])
+        opening = f"With {at}, start" if solution.states.size or solution.models.learns else "Start"
+        return document.headline(f"{opening} with {now}{then}.")
 
     def _policy(self, solution: SequentialSolution, title: str) -> Iterator[Piece]:
         """A row for each state and part of the action, and a column for each policy."""
@@ -184,7 +187,9 @@ class _Page:
         yield from self._policy(solution, title)
         yield self._worth(solution)
         rival = None if solution.trusting else self.bayes
-        names = title, advice.TRUSTED
+        # The second line is of another policy, and not of this one without the doubt.
+        theirs = "the best policy " * solution.optimised + advice.TRUSTED
+        names = title + ", allowing for doubt" * (home and not solution.trusting), theirs
         if len(self.situations) > 1:
             yield document.gallery(panels(solution, rival, ["policy", "value"], names))
         if not solution.trusting:

@@ -118,7 +118,8 @@ def _named(names: Sequence[str]) -> str:
 
 
 def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -> str:
-    bound = "" if gap is None else f"no allowed decision does better by more than {gap:.2g}"
+    most = f"{float(f'{gap or 0:.2g}'):,.12g}"
+    bound = "" if gap is None else f"no allowed decision does better by more than {most}"
     if ending == "given":
         return "The decision was given, so there was no search."
     if ending == "stopped":

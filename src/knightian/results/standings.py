@@ -17,6 +17,7 @@ class Standing(NamedTuple):
         violation: by how much the bound is broken.
         error: how far `value` may be from its true value, at about 95%.
         note: what else a reader should know, as a sentence.
+        chance: whether `value` and `bound` are chances.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Standing(NamedTuple):
     error: float
     side: str
     note: str = ""
+    chance: bool = False
 
 
 FIGURES = ("value", "bound", "shadow_price", "violation", "error")

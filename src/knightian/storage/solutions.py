@@ -86,7 +86,8 @@ def _read_standing(stored: Any) -> Standing:
     texts = (expect(stored[key], str) for key in ("name", "side", "note"))
     name, side, note = texts
     value, bound, price, violation, error = (read_number(stored[key]) for key in FIGURES)
-    return Standing(name, value, bound, price, violation, error, side, note)
+    chance = expect(stored.get("chance", False), bool)
+    return Standing(name, value, bound, price, violation, error, side, note, chance)
 
 
 def _write_bayes(solution: Solution) -> dict[str, Any] | None:

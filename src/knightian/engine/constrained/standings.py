@@ -56,6 +56,7 @@ def standings(
                 error,
                 _side(check, row),
                 note,
+                isinstance(check, OnAverage) and check.is_chance,
             )
 
 
