@@ -119,8 +119,8 @@ def _dual(
             for a in (s.u, s.p, np.atleast_1d(xi))
         )
         found = _Dual._make(np.array(np.broadcast_to(a, rows.shape + a.shape[-1:])) for a in dual)
-        for whole, near in zip(found, _series(np, family, u * (1 / own), p), strict=True):
-            whole[rows] = near
+        for whole, part in zip(found, _series(np, family, u * (1 / own), p), strict=True):
+            whole[rows] = part
         return found
 
     return when(xp, gentle.any(), series, dual)
