@@ -6,7 +6,7 @@ import pandas as pd
 import knightian as kn
 from benchmarks import peers
 from benchmarks.measure import Row, timed, versus
-from tests.rule_cases import CASES
+from tests.rule_cases import CASES, preorders
 
 SIGNALS, XI = 50, 100
 
@@ -20,6 +20,11 @@ def known(small):
         else:
             row = Row(f"known answer {name}", "the time allowed", run.seconds, 5, at_most=1)
             yield row.checked(run.value, case.value, case.tolerance)
+
+
+def readme(small):
+    run = timed(lambda: kn.solve(preorders(), kn.KL(xi=50), kn.KL(xi=100)).value)
+    yield Row("the README's example", "the time allowed", run.seconds, 2, at_most=1)
 
 
 def history(rows):

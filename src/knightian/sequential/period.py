@@ -19,10 +19,12 @@ from knightian.model.marginals import pick
 from knightian.model.scenarios import Scenarios
 from knightian.sequential import beliefs
 from knightian.sequential.beliefs import Models
+from knightian.sequential.missing import Continuous, refuse_missing
 from knightian.sequential.nodes import Rule
 from knightian.sequential.problem import PERIOD, Sequential
 from knightian.sequential.shocks import PLACE, Shocks, distinct, kinks_of, models_of
 from knightian.sequential.states import columns_of
+from knightian.sequential.walls import Wall, walls_of
 from knightian.trace.graph import Node
 
 # Scenarios are taken about this many at a time, so that a block's arrays stay in the cache.
@@ -35,8 +37,9 @@ _ROW_COST = 6
 _FAR_TAIL = -30.0
 # Rounding may break a constraint by this share of the size of what it is made of.
 _GIVE = 1e-12
-# The functions' kinks are read from the graphs that this many scenarios meet.
-_EXAMPLES = 2**12
+# The functions' kinks are read from the graphs that this many scenarios meet, and its poles from
+# those of fewer.
+_EXAMPLES, _FEW_EXAMPLES = 2**12, 2**6
 # With fewer outcomes than this, T is quicker if memory runs along the rows.
 _SHORT_ROW = 48
 
@@ -88,6 +91,7 @@ class Period:
         probing: whether every action's tails are probed, as they are once one has broken down.
         ruin: why the last such probe failed.
         next_states: coordinates of the next state, with their graphs.
+        graphs: what has been read from the functions' graphs for the search.
         breach: somewhere that a given policy breaks a constraint.
     """
 
@@ -107,6 +111,8 @@ class Period:
         self.breach: str | None = None
         self.studied = False
         self.next_states: list[tuple[int, Node]] = []
+        self.graphs: dict[Any, Any] = {}
+        self._walled: list[Wall] | None = None
         self._fixed: tuple[Shocks, Any] | None = None
 
     @property
@@ -182,7 +188,11 @@ class Period:
 
     def examples(self, situations: Array, actions: Array, period: int) -> Columns:
         """Some scenarios of these states and actions, as rows."""
-        return _sample(self._scenarios(self.named(situations, actions, period), len(actions))[0])
+        return _sample(self.scenarios(situations, actions, period)[0])
+
+    def scenarios(self, situations: Array, actions: Array, period: int) -> tuple[Columns, Array]:
+        """Every name, and the log-weights, over (row, model, outcome)."""
+        return self._scenarios(self.named(situations, actions, period), len(actions))[:2]
 
     def _study(self, columns: Columns) -> None:
         """Find the kinks to cut at. A lone continuous coordinate can afford panels at once."""
@@ -203,6 +213,9 @@ class Period:
         shape = count, self.models.count, logp.shape[2]
         self.effort.scenarios += count * (shape[1] * shape[2] + _ROW_COST)
         u = _number(problem.reward, columns)
+        for wall in self._walls(columns):
+            u = np.where(wall.beyond(columns), -np.inf, u)
+        self._check(problem.reward, columns, u, logp)
         after: list[Array] = []
         if not self.is_last(period) or problem.ending is not None:
             now = [own[:, None, None] for own in situations[:, :size].T]
@@ -212,7 +225,9 @@ class Period:
             last = np.stack(np.broadcast_arrays(*after, u[:1, :1, :1]), -1)
             ends = columns_of(problem.states.space, last.reshape(-1, size + 1))
             ends = {k: own.reshape(last.shape[:3] + own.shape[1:]) for k, own in ends.items()}
-            u = u + self.discount * _number(problem.ending, ends)
+            worth = _number(problem.ending, ends)
+            self._check(problem.ending, ends, worth, np.where(u > -np.inf, logp, -np.inf))
+            u = u + self.discount * worth
         if not np.isfinite(u.sum()):
             u, logp = self._defined(columns, u, logp, shape)
         if self.probing:
@@ -223,6 +238,44 @@ class Period:
         return Outcomes(
             u, logp, np.log(belief), None if self.is_last(period) else after, columns, shape
         )
+
+    def _walls(self, columns: Columns) -> list[Wall]:
+        if self._walled is None:
+            moved = {*self.problem.space.actions, *self.problem.layers.acted}
+            examples = _sample(columns, _FEW_EXAMPLES)
+            self._walled = list(walls_of(self.problem.reward, examples, moved, self._paired))
+        return self._walled
+
+    def _paired(self) -> Columns | None:
+        """Scenarios from all over the states, each under two allowed actions in turn."""
+        problem, rng, count = self.problem, np.random.default_rng(0), _EXAMPLES // 4
+        situations = np.tile(self.start, (count, 1))
+        spread, actions = (
+            own.scatter(rng.random((rows, own.size)))
+            for own, rows in ((problem.states.space, count), (problem.space, 2 * count))
+        )
+        situations[::2, : problem.states.size] = spread[::2]
+        situations, period = situations.repeat(2, 0), (problem.horizon or 1) - 1
+        kept = self.slack(situations, actions, period)[1].reshape(-1, 2).all(-1).repeat(2)
+        if not kept.any():
+            return None
+        columns = self.scenarios(situations[kept], actions[kept], period)[0]
+        scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
+        width = len(scenarios) // kept.sum()
+        outcome = rng.integers(width, size=kept.sum() // 2).repeat(2)
+        return scenarios.part(np.arange(kept.sum()) * width + outcome).take(scenarios.columns)
+
+    def _check(self, function: Function, columns: Columns, found: Array, logp: Array) -> None:
+        """Refuse a NaN that is not ruin, in a scenario that can happen."""
+        if np.isnan(found.sum()):
+            states, space = self.problem.states.space, self.problem.space
+            searched, smooth = (
+                frozenset(k for k, part in own.slices.items() if not own.integer[part].all())
+                for own in (space, states)
+            )
+            marked = np.isnan(found) & (logp > (IMPOSSIBLE if self.shocks.rules else -np.inf))
+            continuous = Continuous(searched | self.shocks.densities, smooth)
+            refuse_missing(function, columns, marked, continuous)
 
     def _defined(
         self, columns: Columns, u: Array, logp: Array, shape: tuple[int, ...]
@@ -246,6 +299,7 @@ class Period:
             if outside is None:
                 continue
             if not problem.space.integer.all():  # A search may reach the edge of a domain.
+                self._check(problem.move, columns, x, np.where(u > -np.inf, logp, -np.inf))
                 u = np.where(np.isnan(x), -np.inf, u)
             possible = logp > (_FAR_TAIL if self.shocks.rules else -np.inf)
             outside = outside & possible & ~(possible & ~(u > -np.inf)).any(-1, keepdims=True)
@@ -288,12 +342,14 @@ class Period:
         is nearest to it, and whether they are allowed."""
         problem, space, count = self.problem, self.problem.space, len(situations)
         parts, named = [np.empty((count, 0))], self.named(situations, actions, period)
+        sure = []
         if len(space.matrix):
             parts += _inside(actions @ space.matrix.T, space.lower, space.upper)
         for function, low, high in problem.limits:
             if named.keys() >= set(function.names):
                 values = function.numbers(named, 1)
                 parts += _inside(values, low, high, function.role)
+                sure.append((function, values.reshape(len(values), -1)))
                 continue
             found = []
             for rows in self.blocks(count):
@@ -305,6 +361,10 @@ class Period:
         if not allowed.all():
             size = np.abs(situations).sum(-1) + np.abs(actions).sum(-1)
             allowed = (slack >= -_GIVE * size[:, None]).all(-1)
+            for function, values in sure:
+                if np.isnan(values).any():
+                    logp = np.where((slack < 0).any(-1), -np.inf, 0)
+                    self._check(function, named, values.max(-1), logp)
         return slack, allowed
 
     def _least_slack(
@@ -330,9 +390,9 @@ class Period:
         return Tilted(outer.value[:, 0], inner, outer.weights)
 
 
-def _sample(columns: Columns) -> Columns:
+def _sample(columns: Columns, count: int = _EXAMPLES) -> Columns:
     scenarios = Scenarios.of({k: own for k, own in columns.items() if k != PLACE}, 3)
-    rows = np.random.default_rng(0).integers(len(scenarios), size=_EXAMPLES)
+    rows = np.random.default_rng(0).integers(len(scenarios), size=count)
     return scenarios.part(rows).take(scenarios.columns)
 
 

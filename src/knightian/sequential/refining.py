@@ -12,12 +12,15 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
-from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid, Values
+from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import Shocks
+from knightian.sequential.survey import surveyed, with_jumps_of
 from knightian.sequential.table import MOST_KEPT, refuse_too_large
 from knightian.sequential.tree import Tree, grown, with_lattice
+from knightian.sequential.values import Values
+from knightian.sequential.viable import Viable
 
 # The default tolerance, by how many continuous axes and shocks there are of whichever are more.
 # Sums over counts and tables are taken to rounding.
@@ -76,6 +79,8 @@ def _breakdown(model: Period) -> BreakdownError:
     remedy = "Allow an action that is safe, or bound the loss."
     if model.ruin is not None:
         cause, remedy = model.ruin.cause, "Bound the loss, or use a larger ξ or kn.ChiSquare."
+        if model.doubts[1].trusting:
+            remedy = "Bound the loss, or give it a distribution that has a mean."
     where = model.describe(model.start, None, 0)
     return BreakdownError(f"The value at {where} is −∞: {cause}. {remedy}")
 
@@ -141,10 +146,12 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
         )
     refuse_too_large(grid.size, "states", MOST_STATES)
     grid, closed = with_lattice(backups, grid)
+    lone = len(grid.nodes) == 1 == grid.states.continuous.sum() and not closed
+    grid, viable = surveyed(backups, grid) if lone else (grid, [])
     guess, scale, before = np.zeros(grid.size), None, None
     for count in itertools.count(1):
         spent = model.effort.scenarios
-        solved = _solved(backups, grid, guess, asked, scale)
+        solved = _solved(backups, grid, viable, guess, asked, scale)
         value = _value_at_start(backups, solved)
         if not grid.nodes and not model.shocks.partial:
             return _exact(model, solved, value)
@@ -156,24 +163,33 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
             return Answer(solved, value, max(error, min(moved / _SAFETY, allowed)))
         if short := _obstacle(model, grid, review, model.effort.scenarios - spent, count, asked):
             return Answer(solved, value, max(error, moved), short if error > allowed else None)
-        guess, scale = _carried(solved, review.grid), review.scale
+        finer = review.grid
+        if lone and model.problem.horizon is None and finer.size > grid.size:
+            finer = with_jumps_of(backups, Values(grid, solved.periods[0].values), finer)
+        guess, scale = _carried(solved, finer), review.scale
         before = value if review.shocks is model.shocks else None
-        grid, model.shocks, model.studied = review.grid, review.shocks, False
+        grid, model.shocks, model.studied = finer, review.shocks, False
     raise AssertionError("The count has no end.")
 
 
 def _solved(
-    backups: Backups, grid: Grid, guess: Array, asked: float | None, scale: float | None
+    backups: Backups,
+    grid: Grid,
+    viable: list[Viable],
+    guess: Array,
+    asked: float | None,
+    scale: float | None,
 ) -> Solved:
     model, horizon = backups.model, backups.model.problem.horizon
     precision = _ITERATION * _tolerance(model, grid, asked) if grid.nodes or asked else 0.0
     if horizon is None:
+        guess = np.where(viable[0].ruined(grid.situations), -np.inf, guess) if viable else guess
         solved = endless(backups, grid, guess, precision, scale)
     else:
-        solved = backward(backups, grid, precision * (scale or 0) / horizon)
+        solved = backward(backups, grid, precision * (scale or 0) / horizon, viable)
     for period, chosen in enumerate(solved.periods):
         if _breaks_down(model, grid.situations, chosen, period):
-            return _solved(backups, grid, guess, asked, scale)
+            return _solved(backups, grid, viable, guess, asked, scale)
         if backups.free:
             refuse_unbounded(model, grid.situations, chosen, period)
     return solved
