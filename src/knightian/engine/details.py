@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import pandas as pd
 
 from knightian.doubts import Doubt
-from knightian.engine import keeping, signals, variants
+from knightian.engine import floors, keeping, signals, variants
 from knightian.engine.attribution import attribution
 from knightian.engine.constrained import routes
 from knightian.engine.job import Job
@@ -35,6 +35,10 @@ _HEMMED = (
     "Ruin limits the decision: further on, the utility is −∞ or undefined in a scenario that the "
     "model allows, however unlikely it is."
 )
+_SHORT = " A better decision may lie along that edge, or nearer to it."
+_UNPROVED = "The worst point of all was found by a search, and is not proved to be the worst. "
+_BOUNDED = _UNPROVED + "The error counts the most that a worse one could take from the value."
+_UNBOUNDED = _UNPROVED + "A worse one would lower the value, and the error does not count that."
 # A gap above this share of the utility's scale is one that the search failed to close.
 _OPEN_GAP = 1e-4
 
@@ -113,7 +117,18 @@ class _Worked:
 
     @property
     def error(self) -> float:
-        return self._assessment.error
+        return self._assessment.error + self._unproved[0]
+
+    @cached_property
+    @_in_session
+    def _unproved(self) -> tuple[float, list[str]]:
+        """What a worst point that was not found adds to the error, and what to say of that."""
+        job, valued = self.job, self.answer.valued
+        if valued is None or not floors.is_searched(job) or self._assessment.error == math.inf:
+            return 0.0, []
+        if (short := floors.shortfall(job, valued)) is None:
+            return 0.0, [_UNBOUNDED]
+        return short, [_BOUNDED] * (short > job.allowed(valued) + self._assessment.error)
 
     @property
     def tails(self) -> tuple[Tail, ...]:
@@ -161,7 +176,7 @@ class _Worked:
         rule = policy.function if isinstance(policy, Coded) else None
         concave = fit is None or (self.gap is None and fit.objective.proof.concave)
         found = method(self.job.recipe, rule, self._ending(), self.gap, concave)
-        edge = [_HEMMED] * self.answer.hemmed
+        edge = [_HEMMED + _SHORT * (self.gap is None)] * self.answer.hemmed + self._unproved[1]
         return Method("\n".join([found.text, *edge]), (*found.caveats, *edge))
 
     @cached_property

@@ -21,6 +21,8 @@ _SEARCHED, _FEW_VALUES, _MOST_TERMS = ("hypergeom", "betabinom"), 8, 2**22
 _LONGEST_SEARCH = 2**40
 # Above this rate, Cornish and Fisher's expansion gives a Poisson quantile to within one count.
 _LARGE_RATE = 1e7
+# Below this one, adding up the chances is quicker than a search.
+_SMALL_RATE = 30
 # A histogram's edge is a landmark if the density changes there by more than this factor.
 _CLIFF = 100
 
@@ -279,6 +281,23 @@ class _Logits:
 
 
 def _poisson_quantile(rate: Array, scores: Array) -> Array:
+    """At a small rate the chances are added up from 0, which takes few terms."""
+    from scipy.special import ndtr
+
+    counts, near = np.zeros(rate.shape), (rate < _SMALL_RATE) & (scores < _TRUSTED) & (rate >= 0)
+    if not near.all():
+        counts[~near] = _searched_poisson(rate[~near], scores[~near])
+    at, rate = np.flatnonzero(near), rate[near]
+    term, left, count = np.exp(-rate), ndtr(scores[near]), 0
+    while len(on := np.flatnonzero(left > term)):
+        count += 1
+        at, rate, left = at[on], rate[on], (left - term)[on]
+        term = term[on] * rate / count
+        counts.flat[at] = count
+    return counts
+
+
+def _searched_poisson(rate: Array, scores: Array) -> Array:
     """By bisection between the normal's quantile and Bernstein's bound, which lie close."""
     from scipy.special import ndtr, pdtr, pdtrc
 

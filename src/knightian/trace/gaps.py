@@ -145,6 +145,9 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
     function = getattr(op, "function", None)
     if op in _TESTS or isinstance(op, Extreme):
         gap = subtract(x, converted(node.args[1], float))
+        if op in COMPARISONS and _counts(node):
+            # Between two whole numbers, so that no outcome lies on the boundary.
+            gap = subtract(gap, constant(0.5 if function in (np.greater, np.less_equal) else -0.5))
         yield gap, Sharpness.JUMP if op in _TESTS else Sharpness.KINK
     elif op in _SIGNS:
         yield x, Sharpness.JUMP
@@ -171,6 +174,11 @@ def _own_gaps(node: Node, bent: bool) -> Iterator[tuple[Node, Sharpness]]:
                 yield _from_each(x, function.keywords[key].flat), Sharpness.JUMP
 
 
+def _counts(test: Node) -> bool:
+    """Whether it compares a sum of whole numbers with another whole number."""
+    return all(x.kind == "i" for x in test.args) and any(x.op == DOT for x in test.args)
+
+
 def _from_each(x: Node, places: Iterable[float]) -> Node:
     return subtract(reshaped(x, (*x.shape, 1)), constant(np.array(list(places), float)))
 
@@ -189,6 +197,8 @@ def _branches(gap: Node, known: dict[Node, list[Node]]) -> list[Node]:
             found = [*own[0], *(scaled(branch, -1) for branch in own[0])]
         elif node.op in _EXTREMES and not node.shape:
             found = own[0]
+        elif isinstance(node.op, Gather) and not node.shape and node.args[0].op == Along("sort"):
+            found = known[node.args[0].args[0]]
         elif node.op in _ARITHMETIC and min(map(len, own)) == 1:
             pairs = [(x, y) for x in own[0] for y in own[1]]
             if all(not x.shape or not y.shape or x.shape == y.shape for x, y in pairs):
