@@ -360,3 +360,13 @@ def test_an_action_that_spoils_a_distribution_is_named():
     )
     with pytest.raises(kn.InputError, match="not valid at price=0"):
         kn.solve(problem)
+
+
+def test_the_best_decision_on_the_round_edge_of_a_root():
+    problem = kn.Problem(
+        likelihood={"w": stats.uniform(1, 1)},
+        actions={"a": kn.Interval([0, 0], [3, 3])},
+        utility=lambda a, w: a @ [1, 2] + 0.01 * np.sqrt(w - a @ a),
+    )
+    # It is all but on the unit circle, where the root's mean is 2/3.
+    assert kn.solve(problem).value == approx(np.sqrt(5) + 0.02 / 3, abs=1e-5)

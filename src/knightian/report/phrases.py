@@ -284,6 +284,7 @@ def bite_blocks(
     if not exposed(solution):
         yield Paragraph("The worst case is the baseline: this decision leaves nothing to exploit.")
         return
+    heavy = [label(own.title) for own in marginals[:most] if not own.has_means]
     most = min(most, len(moved(solution)))
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]
     yield Table(["", "baseline", title, "shift"], rows)
@@ -292,5 +293,5 @@ def bite_blocks(
         f"Means, with 5% to 95% in brackets. The shift is how far {world} "
         f"moves the variable, in standard deviations.{rest}"
     )
-    if heavy := [label(own.title) for own in marginals[:most] if not own.has_means]:
+    if heavy:
         yield Paragraph(f"A tail of {listed(heavy)} is too heavy to have a mean.")

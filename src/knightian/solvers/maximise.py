@@ -120,6 +120,9 @@ def _check_undefined(objective: Objective, best: Array) -> None:
     bad, good = objective.undefined[0], best
     if objective.value(best) == -np.inf:
         raise objective.fault(bad)
+    # A graph shows its roots, which the test below can miss if the best point is on the edge.
+    if not objective.exact and (utility := objective.reading().utility) and utility.roots:
+        return
     for _ in range(60):
         middle = np.where(objective.space.integer, best, good / 2 + bad / 2)
         good, bad = (

@@ -247,12 +247,17 @@ class Rewriter:
             )
         return self._product(x, raised(y, -1))
 
+    def _is_subtracted(self, x: Node) -> bool:
+        """Whether its squares are all taken away. The root of that has an edge, and no corner."""
+        squares = [own for atom, own in self.terms(x).items() if self.degree(atom) == 2]
+        return all(own.value is not None and (own.value < 0).all() for own in squares)
+
     def _curve(self, op: Curve, x: Node) -> Terms:
         x = self.node(x)
         logarithm = op.name in ("log", "log1p")
         if not moves(x):
             return self.terms(make(op, x))
-        if op == power(0.5) and self.degree(x) == 2:
+        if op == power(0.5) and self.degree(x) == 2 and not self._is_subtracted(x):
             return {make(NORM, x): ONE}
         own = lone(self.terms(add(x, ONE) if op.name == "log1p" else x))
         if own and own[2] is ZERO and (single := self._of_power(op, *own[:2])) is not None:
