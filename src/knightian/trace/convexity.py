@@ -110,7 +110,7 @@ class Prover:
         if isinstance(op, Extreme):
             return Convexity((x & y).convex & (op.sign > 0), (x & y).concave & (op.sign < 0))
         if isinstance(op, Largest):
-            return Convexity(x.convex.all(-1, keepdims=True), _NO)
+            return Convexity(np.array(x.convex.all()), _NO)
         if op == LOG_SUM:
             return Convexity((x & y).convex, _NO)
         if op in WALLS:

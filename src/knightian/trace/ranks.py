@@ -59,7 +59,7 @@ def _ranked(rewriter: Rewriting, atom: Node) -> tuple[Node, Array] | None:
     source, places, weights = atom, positions(atom)[..., None], np.ones(1)
     while source.op != SORT:
         if isinstance(source.op, Gather):
-            source, places = source.args[0], source.op.positions.ravel()[places]
+            places, source = source.op.positions.ravel()[places], source.args[0]
         elif source.op == DOT and (table := source.args[0].value) is not None:
             if atom.shape and table.ndim > 1:
                 return None
