@@ -89,6 +89,7 @@ def _floor(job: Job, columns: Columns, layer: int, enough: float) -> float:
         return -np.inf
     output, regions = graph
     if not regions:
+        assert output.value is not None
         return float(output.value.item())
     space, best = Space(regions), -np.inf
     for bound in (_by_ranges, _by_corners, partial(_by_convexity, job)):

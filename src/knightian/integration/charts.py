@@ -83,10 +83,10 @@ class Chart:
 
     def __init__(self, marginal: Marginal, count: int, reach: float) -> None:
         self.marginal = marginal
-        quantiles = self._bulk()
+        bulk = self._bulk()
         self.low, self.high, *quantiles = (
             np.broadcast_to(column, (count, 1))
-            for column in (*marginal.support, *quantiles.T[..., None])
+            for column in (*marginal.support, *bulk.T[..., None])
         )
         self.valid = ~np.isnan(self.low + quantiles[1])[:, 0] | (self.low == -np.inf)[:, 0]
         self._fit(quantiles, reach)

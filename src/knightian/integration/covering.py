@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
 from knightian.integration.candidates import across_planes
@@ -66,8 +66,8 @@ class Covered(NamedTuple):
     mixture: Mixture | None = None
     proposals: int = 0
     aims: bool = True
-    unseen: Array = 0.0
-    ruined: Array = False
+    unseen: Numbers = 0.0
+    ruined: Array | bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Surveyed:
     discrete: tuple[str, ...]
     layout: Layout
     rays: Layout
-    sets: Array = None
+    sets: Array | None = None
     seeds: dict[Hashable, tuple[Seed, float]] = field(default_factory=dict)
     unseen: float = 0.0
     aims: bool = False
@@ -198,6 +198,7 @@ def _looked_over(surveyed: _Surveyed, pilot: Pilot) -> Covered:
     if task.lenient and task.context.keys().isdisjoint(task.needs):
         return surveyed.covered(pilot, Planes(landscape, layout)) if surveyed.seeds else Covered()
     planes = Planes(landscape, surveyed.rays)
+    assert surveyed.sets is not None
     beyond = Pieces(planes, surveyed.rays, len(layout.directions), surveyed.sets).beyond()
     covered = surveyed.covered(pilot, planes)
     if not beyond.chances.size:

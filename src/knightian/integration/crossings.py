@@ -1,7 +1,7 @@
 """Where many functions cross zero, along many lines at once."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,9 +87,9 @@ def crossings(
     along: Along,
     grid: Array,
     precision: float,
-    wanted: Array = True,
+    wanted: Array | Literal[True] = True,
     bent: bool = False,
-    likely: Array = True,
+    likely: Array | bool = True,
 ) -> Crossings:
     """The sign changes between the points of each line's `grid`, and those in pairs where a
     function dips across zero between them. `wanted` marks the functions of each line, and `bent`

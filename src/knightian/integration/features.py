@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.memo import Memo
 from knightian.model.actions import Choice
 from knightian.model.coded import Coded
@@ -98,7 +98,7 @@ class Gaps:
         shares = (np.arange(variants := self.variants(columns)) + 0.5) / variants
         return np.stack([self.at(columns, count, score, share) for share in shares], 1)
 
-    def at(self, columns: Columns, count: int, score: float, share: Array) -> Array:
+    def at(self, columns: Columns, count: int, score: float, share: Numbers) -> Array:
         """The gaps of shape (count, gaps) under the variant that is this `share` of the way through
         them all. Any other variable that is missing takes its value at a normal `score`."""
         own = dict(columns)

@@ -40,7 +40,8 @@ def nesting(
         if (name := place_name(stage.layer, number)) in columns:
             place = _joined([np.broadcast_to(columns[name], (1, width))])
         counted &= all(census.entries[v].kind == "table" for v in stage.variables)
-        names, basis = [name for name in stage.level.names if not is_hidden(name)], ()
+        names = [name for name in stage.level.names if not is_hidden(name)]
+        basis: tuple[Array, ...] = ()
         if number == len(stages) - 1:
             members = np.arange(width)[None]
         elif stage.closed:
@@ -60,7 +61,7 @@ def nesting(
     return Nesting(tiers)
 
 
-def kept_values(keep: object, columns: Columns, logp: Array) -> Array:
+def kept_values(keep: object, columns: Columns, logp: Array) -> Array | None:
     """What `keep` returns at each point, along a last axis."""
     if not isinstance(keep, Function):
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.integration.points import Points
 from knightian.integration.steps import Step, halves_name, place_name
 
@@ -31,7 +31,7 @@ def joined(outer: Points, inner: Points, rows: int) -> Points:
             return array[:, 0]
         return _full(array, (len(array), before, after)).reshape(len(array), -1, *array.shape[3:])
 
-    def by_point(array: Array) -> Array:
+    def by_point(array: Numbers) -> Array:
         array = np.atleast_1d(array)
         return array.reshape(*((rows, before) if len(array) > 1 else (1, 1)), *array.shape[1:])
 
@@ -47,8 +47,8 @@ def joined(outer: Points, inner: Points, rows: int) -> Points:
         replicate = outer.replicate.repeat(after)
     elif inner.replicate is not None:
         replicate = np.tile(inner.replicate, before)
-    ruined = np.zeros((1, 1), bool) if outer.values is None else outer.values[:1] == -np.inf
-    if inner.values is not None:
+    ruined = outer.values[:1] == -np.inf if outer.values.size else np.zeros((1, 1), bool)
+    if inner.values.size:
         ruined = ruined | ((by_point(inner.values[0]) == -np.inf) & live).any(-1)
     importance = None
     if outer.importance is not None or inner.importance is not None:
@@ -84,7 +84,7 @@ def marked(
     columns = points.columns | {
         place_name(step.layer, step.level): np.arange(width, dtype=np.int32)[None]
     }
-    index: Array
+    index: Array | None
     if own.replicate is not None:
         index = np.tile(own.replicate, width // len(own.replicate))[None]
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import normalise
 from knightian.integration.points import IMPOSSIBLE, Points, size_of
 from knightian.integration.tree import Tree
@@ -60,7 +60,7 @@ class Leaves:
         padded[self.row, self.place] = values
         return padded
 
-    def points(self, negligible: Array) -> Points:
+    def points(self, negligible: Numbers) -> Points:
         """The leaves with more weight than `negligible` under the baseline or any worst case."""
         tree, count = self.tree, self.tree.task.count
         names = [name for variable in tree.task.variables for name in variable.names]

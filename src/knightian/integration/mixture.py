@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers, Selection
 
 # A steeper slope within a narrow piece would cost the normal's tail its digits.
 STEEPEST = 3e4
@@ -17,7 +17,7 @@ _TILE = 2**13
 _ROUNDING = 1e-12
 
 
-def _mirrored(low: Array, high: Array) -> tuple[Array, Array, Array]:
+def _mirrored(low: Numbers, high: Numbers) -> tuple[Array, Array, Array]:
     """The log-chances below an interval's ends once it lies in the lower tail, where they are
     exact, and the sign that puts it there."""
     from scipy.special import log_ndtr
@@ -30,7 +30,7 @@ def _mirrored(low: Array, high: Array) -> tuple[Array, Array, Array]:
     )
 
 
-def log_chance(low: Array, high: Array) -> Array:
+def log_chance(low: Numbers, high: Numbers) -> Array:
     """The log of a standard normal's chance of lying in an interval."""
     lower, upper, _ = _mirrored(low, high)
     return np.where(high > low, upper + np.log(-np.expm1(lower - upper)), -np.inf)
@@ -54,7 +54,7 @@ class Step(NamedTuple):
     edges: Array
     centres: Array
     log_shares: Array
-    lean: Array = None
+    lean: Array | None = None
 
     def draw(self, rows: Array, earlier: Array, unit: Array) -> Array:
         shares = np.exp(self.log_shares)
@@ -105,7 +105,7 @@ class Unless(NamedTuple):
 
     def _spent(self, earlier: Array, calm: Array) -> Array:
         own = earlier[..., self.peers]
-        return ((own < calm[..., 0]) | (own > calm[..., 1])).any(-1)
+        return np.asarray(((own < calm[..., 0]) | (own > calm[..., 1])).any(-1))
 
 
 class Component(NamedTuple):
@@ -114,7 +114,7 @@ class Component(NamedTuple):
 
     mean: Array
     root: Array | None = None
-    basis: Array = None
+    basis: Array = EMPTY
     steps: Sequence[Step | Unless] = ()
 
     def draw(self, rows: Array, scores: Array) -> Array:
@@ -155,7 +155,7 @@ class Component(NamedTuple):
                 found += step.log_ratio(y[:, :j].mT, y[:, j])
         return found
 
-    def held(self, scores: Array) -> Array:
+    def held(self, scores: Array) -> Selection:
         """Which points of a lone row lie in its first piece. Where that is rare, few need more."""
         first = self.steps[0] if self.steps else None
         if len(scores) > 1 or not isinstance(first, Step) or first.edges.shape != (1, 2):

@@ -54,6 +54,7 @@ def _shifted(task: Task, doubt: Doubt, points: Points) -> Task:
     logp[(logp == -np.inf).all(-1), 0] = 0.0
     columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
     kept = kept_values(keep, columns, logp)
+    assert kept is not None
     kept = np.broadcast_to(kept, (*logp.shape, kept.shape[-1]))
     centred, whitening = whitened(kept, np.exp(logp))
     u = np.where(np.isfinite(found.u), found.u, 0.0)

@@ -84,7 +84,7 @@ class Pieces:
             found.append((self.planes.directions[:, family], places.reshape(count, -1), chances))
         return found
 
-    def beyond(self, around: Array = None) -> Beyond:
+    def beyond(self, around: Array | None = None) -> Beyond:
         """The points on lines through the origin, or else through each row's point `around`."""
         count, size = len(self.planes.cuts), len(self.rays.probe)
         around = np.zeros((1, size)) if around is None else around

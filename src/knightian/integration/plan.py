@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knightian.backend import Array, arithmetic
+from knightian.backend import Array, Numbers, Selection, arithmetic
 from knightian.doubts import Doubt, Nesting, normalise
 from knightian.errors import BreakdownError, InputError
 from knightian.integration.points import Points, Ruin
@@ -89,7 +89,7 @@ class Plan:
             )
         count = points.logp.shape[1]
         live = points.logp[0] > -np.inf
-        keep: Array = slice(None) if live.all() else live
+        keep: Selection = slice(None) if live.all() else live
 
         def flat(values: Array) -> Array:
             return np.broadcast_to(values[0], (count, *values.shape[2:]))[keep]
@@ -118,7 +118,7 @@ class Plan:
     def rows(self, number: int) -> slice:
         return slice(number * len(self) // self.count, (number + 1) * len(self) // self.count)
 
-    def block_of(self, row: Array) -> int:
+    def block_of(self, row: int) -> int:
         return next(number for number in range(self.count) if self.rows(number).stop > row)
 
     def block(self, number: int) -> Block:
@@ -133,7 +133,7 @@ class Plan:
 
 
 def _block(
-    recipe: Recipe, number: int, rows: slice, theta: Columns, importance: Array = 1.0
+    recipe: Recipe, number: int, rows: slice, theta: Columns, importance: Numbers = 1.0
 ) -> Block:
     points = Walk.of(recipe).likelihood(
         theta, rows.stop - rows.start, (3, number), importance=importance

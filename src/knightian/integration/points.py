@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import Doubt, Rows
 from knightian.errors import InputError
 from knightian.integration.features import Features, Gaps
@@ -35,8 +35,8 @@ class Outcome(NamedTuple):
     comes with the likelihood of any evidence, and its own scale."""
 
     u: Array
-    log_mass: Array = 0.0
-    scale: Array = 0.0
+    log_mass: Numbers = 0.0
+    scale: Numbers = 0.0
     ruin: Ruin | None = None
 
 
@@ -78,7 +78,7 @@ class Task:
     lenient: bool = False
     nested: bool = False
     most: float = 6e6
-    importance: Array = 1.0
+    importance: Numbers = 1.0
     informed: bool = False
     antithetic: bool = False
     # How far out the tails are probed: a value, and a count.
@@ -142,12 +142,12 @@ class Points:
     logp: Array
     log_mass: Array
     draws: list[tuple[Array, int]] = field(default_factory=list)
-    replicate: Array = None
-    error: Array = 0.0
-    values: Array = None
-    scale: Array = 0.0
+    replicate: Array | None = None
+    error: Numbers = 0.0
+    values: Array = field(default_factory=lambda: EMPTY)
+    scale: Numbers = 0.0
     ruin: Ruin | None = None
-    importance: Array = None
+    importance: Array | None = None
     proposals: int = 0
 
 
@@ -220,7 +220,7 @@ def check_law(variable: Variable, law: Law, size: int) -> None:
         raise InputError(f"{variable.title} must have the same shape in every scenario.")
 
 
-def invalid(variable: Variable, parents: Mapping[str, Array], row: Array) -> InputError:
+def invalid(variable: Variable, parents: Mapping[str, Array], row: int) -> InputError:
     where = describe({name: values[min(row, len(values) - 1)] for name, values in parents.items()})
     return InputError(
         f"The distribution of {variable.title} has parameters that are not valid at {where}. "

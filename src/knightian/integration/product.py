@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import normalise
 from knightian.errors import InputError
 from knightian.integration.charts import score_table
@@ -50,7 +50,7 @@ class Source(Protocol):
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         """A coordinate's values at these scores, and what to add to their log-weights."""
 
-    def weigh(self, scores: Array) -> Array:
+    def weigh(self, scores: Array) -> Numbers:
         """What to add to the log-weights of a normal variable's scores, a row for each point."""
 
 
@@ -155,7 +155,7 @@ class _Walk:
             for name, a in arrays.items()
         }
 
-    def _invalid(self, variable: Variable, shape: tuple[int, ...], row: Array) -> InputError:
+    def _invalid(self, variable: Variable, shape: tuple[int, ...], row: int) -> InputError:
         parents = self._flat(self.task.parents(variable), shape)
         return invalid(variable, self.task.arguments(variable, parents), row)
 
@@ -256,14 +256,14 @@ class _Walk:
                 not self.task.lenient
                 and (bad & (self.logw + np.zeros(full) > -np.inf).ravel()).any()
             ):
-                raise self._invalid(variable, full, bad.argmax())
+                raise self._invalid(variable, full, int(bad.argmax()))
         self._grow(
             logw.reshape(*full, 1), {k: v.reshape(*full, 1, *v.shape[1:]) for k, v in new.items()}
         )
 
     def _sample(
         self, number: int, variable: Variable, law: Law, scores: Array, first: int
-    ) -> tuple[Array, Columns]:
+    ) -> tuple[Numbers, Columns]:
         """`first` numbers the first of the points, so that no two laws share their draws."""
         assert self.source is not None
         names, logw = variable.names, 0.0
@@ -313,7 +313,7 @@ class _Walk:
             for where, law in laws.groups(count):
                 assert isinstance(law, Density)
                 earlier = (
-                    keys
+                    [EMPTY] * len(keys)
                     if isinstance(law, Independent)
                     else [pick(x, where) for x in self._flat(keys, shape).values()]
                 )
@@ -330,7 +330,7 @@ class _Walk:
                 if is_sampled:
                     x[where] = own_x
             if np.isnan(logw).any() and not self.task.lenient:
-                raise self._invalid(variable, shape, np.isnan(logw).any(-1).argmax())
+                raise self._invalid(variable, shape, int(np.isnan(logw).any(-1).argmax()))
             keys.append(f"_coordinate{j}")
             self._grow(
                 logw.reshape(*shape, -1), {keys[-1]: x.reshape(*shape, 1) if is_sampled else x}

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.integration import tails
 from knightian.integration.breaks import BrokenTree
 from knightian.integration.charts import NODES
@@ -106,7 +106,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     return points
 
 
-def _unsearched(tree: BrokenTree, state: Leaves) -> Array:
+def _unsearched(tree: BrokenTree, state: Leaves) -> Numbers:
     """What the stretches whose breaks were not all found may be worth, at the extremes of u."""
     if not tree.unsearched.any():
         return 0.0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Selection
 from knightian.integration import tails
 from knightian.integration.charts import LOBATTO, NODES, rule
 from knightian.integration.leaves import Leaves
@@ -106,7 +106,7 @@ class Review:
         depth: int,
         level: Level,
         terms: list[Array],
-        lowest: Array,
+        lowest: Array | None,
         unsure: Array,
         reach: Array,
     ) -> _Findings:
@@ -141,7 +141,7 @@ class Review:
         )
         beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
         dip = np.zeros(len(panels))
-        if self.floor:
+        if lowest is not None:
             dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
             # A dip no deeper than the doubt in its own nodes may be only that doubt. Splitting it
             # would add nodes that are as unsure, without end.
@@ -225,8 +225,8 @@ def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Ar
     """Each panel's error, and the rate at which its Legendre coefficients decay."""
     pairs = np.zeros((3, *values.shape[:2]))
     for count in np.unique(counts[~exact]):
-        own: Array = np.flatnonzero((counts == count) & ~exact)
-        own = slice(None) if len(own) == len(counts) else own
+        alike = np.flatnonzero((counts == count) & ~exact)
+        own: Selection = slice(None) if len(alike) == len(counts) else alike
         coefficients = np.abs(
             np.einsum("cn,tpn->ctp", rule(float(count))[2], values[:, own], optimize=True)
         )

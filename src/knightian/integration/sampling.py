@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import EMPTY, Array
 from knightian.doubts import TRUST, Doubt, Rows, normalise
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
@@ -53,9 +53,9 @@ class _Sobol:
         self, task: Task, size: int, replicates: int, proposal: Component | Mixture | None
     ) -> None:
         self.task, self.size, self.copies, self.proposal = task, size, 2 * replicates, proposal
-        self.scores: Array = None
+        self.scores: Array | None = None
         # The log-weights that would make the points a sample of the proposal.
-        self.log_proposal: Array = None
+        self.log_proposal = EMPTY
 
     def open(self, rows: int, before: int) -> tuple[Array, Array]:
         from scipy.special import ndtri
@@ -79,7 +79,7 @@ class _Sobol:
         net = net[: each // 2] if mirrored else net
         units = (((net[:, None] ^ shifts) + 0.5) / 2**_BITS).reshape(rows, -1, dimensions + extra)
         scores = ndtri(units[..., extra:])
-        if mirrored:
+        if mirrored and shift is not None:
             scores = np.concatenate([scores, _images(scores, shift)], 1)
             units = np.tile(units[..., :extra], (1, 2, 1))
         self.scores = scores
@@ -100,7 +100,7 @@ class _Sobol:
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return place_by_quantile(marginal, scores)
 
-    def weigh(self, scores: Array) -> Array:
+    def weigh(self, scores: Array) -> float:
         return 0.0
 
 
@@ -142,7 +142,7 @@ def value(task: Task, points: Points) -> Points:
     found, logp = outcomes(task, points)
     rows = task.doubt.operator().rows(found.u, logp)
     values, scale = rows.value[..., 0], size_of(found.u, logp, rows)[0]
-    if points.values is not None:
+    if points.values.size:
         values = np.where(points.values == -np.inf, -np.inf, values)
     ruin = (
         points.ruin

@@ -42,7 +42,7 @@ class At:
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         return place_by_quantile(marginal, scores)
 
-    def weigh(self, scores: Array) -> Array:
+    def weigh(self, scores: Array) -> float:
         return 0.0
 
 

@@ -277,7 +277,7 @@ class Survey:
         steps = np.count_nonzero(self.layout.stairs, axis=-1)
         short = (steps > 1) & (steps <= FEW_COUNTS) & (not self.landscape.led)
         waits = [type(own) is _Curved and short[own.sides[0] // 2] for own in left.origins]
-        return int(np.lexsort([-left.bounds, waits])[0])
+        return int(np.lexsort([-left.bounds, np.array(waits)])[0])
 
     def _with_neighbours(self, left: _Candidates, base: Array) -> _Candidates:
         """The candidates, with the last seed's point moved into each other piece. Under a doubt,

@@ -236,10 +236,10 @@ def _eases(task: Task, direction: Array | None, furthest: Array) -> Array:
     between two far probes looks like growth, but raises the need only once."""
     rays = _Rays(task, direction, distances=furthest[:, None] * _CLOSE)
     u, logp = map(rays.by_ray, _along(task, rays)[1:3])
-    return (np.diff(np.diff(u) / np.diff(logp)) <= 0).any(-1)
+    return np.asarray((np.diff(np.diff(u) / np.diff(logp)) <= 0).any(-1))
 
 
-def _endless(logp: Array, inner: Ruin | None) -> Array:
+def _endless(logp: Array, inner: Ruin | None) -> Array | bool:
     """Very near a finite end, −∞ is more likely an underflow such as log(1 − eˣ) than ruin."""
     return True if inner else (logp > -30) | np.isfinite(logp[..., 10:11])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.errors import InputError
 from knightian.integration.charts import LOBATTO, NODES, Chart, Panels, chart, outcomes_of
 from knightian.integration.points import (
@@ -119,7 +119,7 @@ class Tree:
         variable = self.levels[depth].variable
         if not self.task.lenient:
             at = self.gather(depth, parents, self.task.parents(variable))
-            raise invalid(variable, self.task.arguments(variable, at), valid.argmin())
+            raise invalid(variable, self.task.arguments(variable, at), int(valid.argmin()))
         self.failed[self._above(depth, parents[~valid])[0]] = True
 
     def _descend(self, depth: int, parents: Array) -> None:
@@ -155,7 +155,8 @@ class Tree:
                 raise InputError(f"{variable.title} can only be drawn from in some scenarios.")
             elif not is_free(self.task, variable, level.coordinate):
                 logw, x = fixed_step(self.task, variable, level.coordinate, law.marginal(earlier))
-                self._check(depth, own, ~np.isnan(logw + np.zeros((len(own), 1))).any(-1))
+                undefined = np.isnan(logw + np.zeros((len(own), 1)))
+                self._check(depth, own, np.asarray(~undefined.any(-1)))
                 added.append(self._add(depth, own, logw, self._columns(level, law, earlier, x)))
             elif (listed := outcomes_of(law.marginal(earlier))) is not None:
                 level.listed, (logw, x) = True, listed
@@ -181,12 +182,12 @@ class Tree:
         )
 
     def _add(
-        self, depth: int, parents: Array, logw: Array, values: Columns, lump: Array = 0.0
+        self, depth: int, parents: Array, logw: Array, values: Columns, lump: Numbers = 0.0
     ) -> Array:
         level, (rows, above) = self.levels[depth], self._above(depth, parents)
         shape = len(parents), logw.shape[1]
 
-        def flat(array: Array) -> Array:
+        def flat(array: Numbers) -> Array:
             return (
                 np.broadcast_to(array, shape + np.shape(array)[2:])
                 .reshape(-1, *np.shape(array)[2:])

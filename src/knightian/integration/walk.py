@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array, arithmetic
+from knightian.backend import Array, Numbers, arithmetic
 from knightian.doubts import Doubt, Nested, normalise
 from knightian.errors import InputError, KnightianError
 from knightian.integration import moments, quadrature, sampling
@@ -238,7 +238,7 @@ class Walk:
         return points
 
     def likelihood(
-        self, theta: Columns, count: int, seed: Sequence[int], importance: Array = 1.0
+        self, theta: Columns, count: int, seed: Sequence[int], importance: Numbers = 1.0
     ) -> Points:
         """The likelihood's points for `count` values of θ."""
         first = self._first(1)
