@@ -25,12 +25,11 @@ from knightian.integration.candidates import (
     throughout,
 )
 from knightian.integration.fitting import coins_of, normal_over, refitted
-from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence, unit
-from knightian.integration.mixture import AIMED, Component, log_chance, mixed
-from knightian.integration.seeds import Pin, Seed, grown, independent, orthogonal, same_loss
+from knightian.integration.landscape import Landscape, Layout, Planes, has_evidence
+from knightian.integration.mixture import AIMED, Component, mixed
+from knightian.integration.proposing import COVERED, FITTED, JUDGED, RARITIES, Proposer
+from knightian.integration.seeds import Seed, grown, orthogonal, same_loss
 
-# A point is covered if its weight is within this factor of the size of the integral.
-_COVERED = np.log(8)
 # One that is still this far out when the proposals have run out will not be drawn in time.
 LOST = np.log(1e3)
 # A region that is worth less than this share of the integral is far below any tolerance. Where
@@ -39,13 +38,10 @@ _SLIGHT, _SLIGHT_FOR_OTHERS = np.log(1e-6), np.log(1e-10)
 # Every point is weighed by every proposal, so they are limited, and so are the tries.
 _MOST_SEEDS, _MOST_TRIES = 64, 128
 _LEAST_SHARE = -np.log(_MOST_SEEDS)
-# The points on which a proposal is judged, and those to which a normal is fitted in each round.
-_JUDGED, _FITTED, _ROUNDS = 32, 4096, 3
+# How many times a normal is refitted.
+_ROUNDS = 3
 # Two mixtures are compared on this many points, and by this log of a ratio of second moments.
 _COMPARED, _WORTHWHILE = 1024, 0.05
-# A proposal keeps to the pieces with less chance than the first of these, or failing that the
-# second: many likely sides together make a rare event too.
-_RARITIES = (0.4, 0.95)
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
 
@@ -95,18 +91,15 @@ class Survey:
         self.landscape, self.layout, self.aimed, self.rows = landscape, layout, aimed, rows
         self.planes = Planes(landscape, layout)
         self.rng = np.random.default_rng(landscape.task.seed)
+        self.proposer = Proposer(self.planes, landscape, layout, aimed, rows, self.rng)
         # A normal that has widened to span several modes reaches them, but wastes most points.
         self.components = [aimed if landscape.xi is None else Component(aimed.mean)]
-        self.causes = np.arange(len(layout.directions))
         self.apart: Apart | None = None
         self.seeds: list[Seed] = []
         self.effects: list[float] = []
         # Under KL the value is a logarithm, whose error is understood only while it is within ξ.
         self.size, self.unseen = float(np.log(min(scale, landscape.xi or scale))), 0.0
         self.slight = _SLIGHT_FOR_OTHERS if landscape.task.context else _SLIGHT
-
-    def _influence(self, points: Array) -> Array:
-        return self.landscape.influence(self.rows, *self.landscape.outcomes(points[None]))[0]
 
     def _density(self, points: Array, first: int = 0) -> Array:
         """The log of the best proposal's density over the baseline's, which is one of them. A
@@ -125,10 +118,10 @@ class Survey:
             slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
             base = base + slope * (tilts[1] - slope @ slope / 2 > tilts[0])
-            self.causes = same_loss(self.planes, self.layout.sharp, base)
-        planar = across_planes(self.planes, self.layout, base, self._influence, rng)
+            self.proposer.causes = same_loss(self.planes, self.layout.sharp, base)
+        planar = across_planes(self.planes, self.layout, base, self.proposer.influence, rng)
         flat = np.vstack([planar, at_modes(landscape, self.layout, rng)])
-        curves = across_curves(landscape, self.layout, base, self._influence, rng)
+        curves = across_curves(landscape, self.layout, base, self.proposer.influence, rng)
         origins: list[Origin] = [None] * len(flat)
         beyond = {}
         for gap, own in zip(self.layout.curved.tolist(), curves, strict=True):
@@ -145,7 +138,7 @@ class Survey:
         left = self._offered(points, origins)
         # For many rows, following each one's planes costs more than a mild tilt would gain.
         wanted = (
-            not landscape.task.context or (left.sizes - left.density > self.size + _COVERED).any()
+            not landscape.task.context or (left.sizes - left.density > self.size + COVERED).any()
         )
         if wanted and self._tilt_apart(base):
             left = self._offered(points, origins)
@@ -175,14 +168,14 @@ class Survey:
         if not (tried := coincidences(self.landscape, beyond, flat, base, self.rng)):
             return
         parts = [[point for _, _, point in tried], [base + move for _, move, _ in tried]]
-        sizes = self._influence(np.vstack([*parts, [own[0] for own in beyond.values()]]))
+        sizes = self.proposer.influence(np.vstack([*parts, [own[0] for own in beyond.values()]]))
         whole, moved, alone = np.split(sizes, [len(tried), 2 * len(tried)])
         felt = dict(zip(beyond, alone, strict=True))
         for i, (sides, move, _) in enumerate(tried):
             each = [*(felt[side] for side in sides), *[moved[i]] * bool(move.any())]
             # Under a doubt, events that each matter alone are paired once they have their seeds.
-            paired = min(each) > self.size + _COVERED and not self.landscape.task.doubt.trusting
-            if whole[i] > max(*each, self.size) + _COVERED and not paired:
+            paired = min(each) > self.size + COVERED and not self.landscape.task.doubt.trusting
+            if whole[i] > max(*each, self.size) + COVERED and not paired:
                 own = throughout(self.landscape, beyond, sides, base + move, base, self.rng)
                 yield _Curved(sides, i), own
 
@@ -211,7 +204,7 @@ class Survey:
         from scipy.special import chdtrc
 
         points = np.clip(points, -self.landscape.edge, self.landscape.edge)
-        sizes = self._influence(points)
+        sizes = self.proposer.influence(points)
         # A curved boundary may be as near in every direction, which gives it a χ² tail.
         squares, curved = np.vecdot(points, points), [own is not None for own in origins]
         around = np.where(curved, np.log(chdtrc(points.shape[1], squares)), -np.inf)
@@ -228,7 +221,7 @@ class Survey:
         """Whether tilting each direction by itself will do, which is then the first proposal."""
         if self.landscape.xi is None or not len(self.layout.directions):
             return False
-        seed, component, effect = self._best(Seed(base))
+        seed, component, effect = self.proposer.best(Seed(base))
         if seed.free and effect > self.size + self.slight:
             self.apart = Apart.of(self.landscape, component, base, self.rng)
         if self.apart is not None:
@@ -238,7 +231,7 @@ class Survey:
     def _cover(self, left: _Candidates, base: Array) -> None:
         """Give proposals to the candidates that need them, the most important first."""
         for tries in range(_MOST_TRIES + 1):
-            wanted = left.sizes - left.density > self.size + _COVERED
+            wanted = left.sizes - left.density > self.size + COVERED
             left = left.only(wanted & (left.bounds > self.size + self.slight))
             if not len(left.points):
                 return
@@ -265,7 +258,7 @@ class Survey:
         if self.landscape.xi is not None:
             # Tilting each direction by itself wastes points, but reaches every set of events.
             free = orthogonal(self.layout.directions, [], np.arange(len(self.layout.directions)))
-            seed = self._freed(Seed(base), free)
+            seed = self.proposer.freed(Seed(base), free)
             self._keep(seed, grown(seed, self.planes, self.aimed.mean), self.size)
         lost = left.sizes - self._density(left.points) > self.size + LOST
         # The candidates are only some of those that are left, so each one lost stands for many.
@@ -305,7 +298,7 @@ class Survey:
         if not normals:
             return None
         families = {pin.family for seed in (first, second) for pin in seed.pins}
-        pins = tuple(pin for pin in self._pinned(point).pins if pin.family in families)
+        pins = tuple(pin for pin in self.proposer.pinned(point).pins if pin.family in families)
         sides = tuple(sorted({*first.sides, *second.sides}))
         if len(normals) == 1:
             return Seed(point, pins, normal=normals[0], sides=sides)
@@ -318,31 +311,14 @@ class Survey:
         widths = np.diff(self.planes.cuts[0, self.planes.pieces(points)])[..., 0]
         return np.log(widths.min(-1, initial=1.0))
 
-    def _pinned(self, point: Array, rarity: float = _RARITIES[0]) -> Seed:
-        """Keep to the pieces that the point is in, and that a normal at the tilt's slope avoids."""
-        landscape, directions = self.landscape, self.layout.directions
-        mean = self.aimed.mean[0] if landscape.xi is None else landscape.slope(point[None])[0]
-        pieces = self.planes.pieces(point[None])[0]
-        chances = log_chance(*(self.planes.cuts[0, pieces] - (directions @ mean)[:, None]).T)
-        rare = np.argsort(chances)[: (chances < np.log(rarity)).sum()].tolist()
-        return Seed(point, tuple(Pin(j, *pieces[j]) for j in independent(directions, rare)))
-
     def _seed(self, candidate: _Candidates) -> Seed:
         """The fewest pieces that lead to a candidate, or else a normal round it."""
-        for rarity in _RARITIES:
-            if self._reaches(seed := self._pinned(candidate.points[0], rarity), candidate.sizes[0]):
+        for rarity in RARITIES:
+            if self.proposer.reaches(
+                seed := self.proposer.pinned(candidate.points[0], rarity), candidate.sizes[0]
+            ):
                 return seed
         return self._spread(candidate)
-
-    def _reaches(self, seed: Seed, size: float) -> bool:
-        """Whether the seed's pieces are all that sets its point apart, so that other points of
-        them are worth as much."""
-        component = grown(seed, self.planes, self.aimed.mean)
-        scores = self.rng.standard_normal((_JUDGED, len(seed.point)))
-        drawn = component.draw(np.zeros(_JUDGED, np.intp), scores)
-        ratios = component.log_ratio(np.vstack([drawn, seed.point])[None])[0]
-        weights = np.r_[self._influence(drawn), size] - ratios
-        return bool(not weights[-1] > weights[:-1].max() + _COVERED or ratios[-1] == -np.inf)
 
     def _spread(self, candidates: _Candidates) -> Seed:
         """A normal over all these points, refitted to whatever the other proposals leave to it, as
@@ -351,8 +327,8 @@ class Survey:
         nearest = candidates.sizes - np.vecdot(points, points) / 2
         point, size = points[nearest.argmax()], candidates.sizes[nearest.argmax()]
         normal = normal_over(points, np.exp(normalise(nearest / 4)[0]))
-        count = max(_FITTED // self.landscape.cost, _JUDGED * 4)
-        pins = self._pinned(point).pins
+        count = max(FITTED // self.landscape.cost, JUDGED * 4)
+        pins = self.proposer.pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
         origin = candidates.origins[nearest.argmax()]
         sides = np.array(origin.sides if origin else (), np.intp)
@@ -361,11 +337,11 @@ class Survey:
         coins = coins_of(self.planes, points, even, stairs, pins)
         coins = coins if len(coins) > FEW_COUNTS else ()
         for _ in range(_ROUNDS):
-            component = self._best(Seed(point, pins, normal=normal, coins=coins))[1]
+            component = self.proposer.best(Seed(point, pins, normal=normal, coins=coins))[1]
             drawn = component.draw(
                 np.zeros(count, np.intp), self.rng.standard_normal((count, len(point)))
             )
-            sizes = self._influence(drawn)
+            sizes = self.proposer.influence(drawn)
             if len(sides):
                 # Otherwise the fit can drift to the other side, and lose the event.
                 sizes[(self._sides(drawn, sides // 2) != sides % 2).any(-1)] = -np.inf
@@ -379,57 +355,11 @@ class Survey:
             coins = coins_of(self.planes, drawn, weights, stairs, pins)
         return Seed(point, pins, normal=normal, sides=tuple(sides.tolist()), coins=coins)
 
-    def _best(self, seed: Seed) -> tuple[Seed, Component, float]:
-        """The seed with whichever families it does best to draw freely, by the evidence lower
-        bound; its proposal; and the log of what that is worth."""
-        directions, pinned = self.layout.directions, seed.fixed
-        cut = np.array([len(self.planes.order(j)) > 2 for j in range(len(directions))], bool)
-        offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
-        if seed.normal is not None and offers:
-            # A family that a curved boundary depends on cannot be drawn apart from it.
-            apart = (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1)
-            # A kink's may be, unless its line runs across the steps of a count.
-            level = (np.abs(directions @ unit(self.layout.stairs).T) < 1e-3).all(-1)
-            offers = [offers[0] & level, *(own & apart for own in offers)]
-        frees = dict.fromkeys(
-            [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
-        )
-        seeds = [self._freed(seed, free) for free in frees]
-        components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
-        # Only some of a normal's points fall in its event, so it takes more to judge it.
-        count = (
-            _JUDGED if seed.normal is None else max(_FITTED // 8 // self.landscape.cost, _JUDGED)
-        )
-        scores = self.rng.standard_normal((count, len(seed.point)))
-        drawn = np.array([own.draw(np.zeros(count, np.intp), scores) for own in components])
-        ratios = np.array([c.log_ratio(x[None])[0] for c, x in zip(components, drawn, strict=True)])
-        best = 0
-        if len(seeds) > 1:
-            logs = self.landscape.log_tilt(drawn.reshape(1, -1, len(seed.point))).reshape(
-                ratios.shape
-            )
-            logs = np.sort(np.nan_to_num(logs - ratios, nan=-1e300, neginf=-1e300))
-            # Less the highest, or one lucky point would win for a proposal that fits worse.
-            best = int(logs[:, :-1].mean(-1).argmax())
-        logw = np.where(
-            ratios[best] > -np.inf, self._influence(drawn[best]) - ratios[best], -np.inf
-        )
-        return seeds[best], components[best], float(normalise(logw)[1] - np.log(count))
-
-    def _freed(self, seed: Seed, free: tuple[int, ...]) -> Seed:
-        return seed._replace(free=free, causes=tuple(self.causes[list(free)].tolist()))
-
-    def _bends(self, point: Array) -> Array:
-        """The curved gaps' unit normals at a point, as columns."""
-        slopes = self.landscape.gradients(point[None, None])[1][0, 0] + self.layout.stairs
-        slopes = slopes[self.layout.curved]
-        return (slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)).T
-
     def _add(self, seed: Seed, size: float) -> None:
-        seed, component, effect = self._best(seed)
+        seed, component, effect = self.proposer.best(seed)
         ratio = component.log_ratio(seed.point[None, None])[0, 0]
         if seed.normal is not None:  # Few of its points may fall in the event.
-            effect = max(effect, size - max(ratio, 0) - _COVERED)
+            effect = max(effect, size - max(ratio, 0) - COVERED)
         self._keep(seed, component, effect)
 
     def _keep(self, seed: Seed, component: Component, effect: float) -> None:
