@@ -93,6 +93,7 @@ class _Part(NamedTuple):
         if layer != self.layer or (self.source is not None and self.source >= len(points.draws)):
             return points.logp
         if self.source is None:
+            assert points.replicate is not None
             own = points.replicate % self.among
         else:
             index, chains = points.draws[self.source]
