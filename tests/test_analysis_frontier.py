@@ -163,7 +163,7 @@ def test_d3_tips_to_following_the_signal():
     xi = optimize.brentq(lambda xi: certainty([1, 0], xi, [0.8, 0.2]) - 0.75, 0.1, 50)
     assert tip.xi == pytest.approx(xi, rel=1e-8)
     assert tip.decision == {0: {"guess": 0}, 1: {"guess": 1}}
-    assert "1 of 2 signals" in str(tip)
+    assert "1 of its 2 cases" in str(tip)
 
 
 def test_a_lottery_starts_where_the_worst_case_makes_the_options_equal():

@@ -164,7 +164,8 @@ def _within_reach(search: Callable[[float], Result]) -> Result:
 def for_examples(task: Task) -> Task:
     """The task under the pilot's values of its context, which are the same for every block."""
     assert task.features is not None
-    context = {name: task.features.pilot[name] for name in task.context}
+    pilot = task.features.pilot  # It lacks the columns that only number a level's points.
+    context = {name: pilot[name] for name in task.context if name in pilot}
     count = max(map(len, context.values()), default=1)
     return replace(task, context=context, count=count, seed=task.seed[:1], lenient=False, known={})
 
