@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid
 from knightian.sequential.iteration import Solved, placing_on
@@ -165,12 +165,13 @@ def grid_errors(
     return found
 
 
-def _nearness(values: Array, volumes: Array) -> Array:
+def _nearness(values: Array, volumes: Array) -> Numbers:
     """1 for a usual value, and less for one that is far out, as beside a pole."""
     if not (alive := values > -np.inf).any():
         return 1.0
-    options = {"weights": volumes[alive], "method": "inverted_cdf"}
-    low, middle, high = np.quantile(values[alive], [0.1, 0.5, 0.9], **options)
+    low, middle, high = np.quantile(
+        values[alive], [0.1, 0.5, 0.9], weights=volumes[alive], method="inverted_cdf"
+    )
     return np.fmin(_FAR_OUT * (high - low) / np.abs(values - middle), 1.0) if high > low else 1.0
 
 

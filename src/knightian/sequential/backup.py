@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers, Selection
 from knightian.errors import ConvergenceError, InputError
 from knightian.model.space import Space
 from knightian.sequential.line import FURTHEST
@@ -39,8 +39,8 @@ class Followed(NamedTuple):
     transition matrix, and there is no need of a table."""
 
     table: Table | None
-    rows: Array = None
-    extra: Array = 0.0
+    rows: Array | None = None
+    extra: Numbers = 0.0
     linear: Any = None
 
 
@@ -116,7 +116,7 @@ class Listed(Backup):
         self._starts = np.cumsum(counts) - counts
         pairs = situations.repeat(counts, 0), options.take(self._option, 0)
         self._shared = alike = shared(model, *pairs, period)
-        rows: Array = slice(None) if alike is None else alike.first
+        rows: Selection = slice(None) if alike is None else alike.first
         self.kept = tabled(model, pairs[0][rows], pairs[1][rows], period, placing)
         self._planes: tuple[Array, Any] | None = None
 
@@ -127,7 +127,7 @@ class Listed(Backup):
         each = values.take(self._shared.kind)
         return np.add(each, self._shared.extra, out=each)
 
-    def _kinds(self, pairs: Array) -> tuple[Array, Array]:
+    def _kinds(self, pairs: Array) -> tuple[Array, Array | None]:
         """The kept rows that these pairs have, and where each pair's is among them."""
         if self._shared is None:
             return pairs, None
@@ -160,7 +160,7 @@ class Listed(Backup):
         extra = 0.0 if self._shared is None else self._shared.extra[self._pairs]
         return Followed(self.kept.take(rows), places, extra)
 
-    def _valued(self, rows: Array, later: Later | None, planes: Array = None) -> Array:
+    def _valued(self, rows: Array, later: Later | None, planes: Array | None = None) -> Array:
         values = np.empty(len(rows))
         for part in self.model.blocks(len(rows)):
             tilted = self.kept.take(rows[part]).tilted(self.model, later)
@@ -243,7 +243,8 @@ class Searched(Backup):
         super().__init__(model, situations, period, placing)
         refuse_too_large(len(situations) * len(options), "pairs of a state and an action", 2**22)
         pairs = situations.repeat(len(options), 0), np.tile(options, (len(situations), 1))
-        self._search, self._last = Search(model, *pairs, free, period), None
+        self._search = Search(model, *pairs, free, period)
+        self._last: Array | None = None
 
     def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
         model, count = self.model, len(self.situations)
@@ -260,7 +261,7 @@ class Searched(Backup):
         actions = self._last.reshape(count, -1, self._last.shape[-1])
         missing = np.isnan(actions).any(-1)
         if missing.all(-1).any():
-            raise self._no_action(missing.all(-1).argmax())
+            raise self._no_action(int(missing.all(-1).argmax()))
         values = values.reshape(count, -1)
         option = np.where((values > -np.inf).any(-1), values.argmax(-1), missing.argmin(-1))
         self._actions = actions[np.arange(count), option]
@@ -325,6 +326,8 @@ class Backups:
     def __init__(self, model: Period, rule: Rule | None = None) -> None:
         self.model, self.rule = model, rule
         space = model.problem.space
+        self.options: Array
+        self.free: list[int]
         self.options, self.free = (space.centre[None], []) if rule else options_of(space)
 
     def serves(self, backup: Backup | None, period: int) -> bool:

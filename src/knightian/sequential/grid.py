@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.states import States
 
 # The first number of cells along each of one, two and three continuous axes.
@@ -182,7 +182,7 @@ class Grid:
         node, shares = self.place(list(situations.T))
         return Place(np.broadcast_to(node.reshape(-1), len(situations)), shares)
 
-    def corners(self, place: Place) -> Iterator[tuple[Array, Array, tuple[int, ...]]]:
+    def corners(self, place: Place) -> Iterator[tuple[Array, Numbers, tuple[int, ...]]]:
         """Each corner's node and multilinear weight, and its side along each continuous axis."""
         sides = [(1 - t, t) for t in place.shares]
         for corner in itertools.product((0, 1), repeat=len(sides)):
@@ -230,6 +230,6 @@ def _through(old: Array, wanted: Array) -> Array:
     return _split(x, 1 + _too_wide(x))
 
 
-def _sticks(belief: Sequence[Array]) -> list[Array]:
+def _sticks(belief: Array | Sequence[Array]) -> list[Array]:
     """Each model's chance, given that it is none of those before it."""
     return [np.nan_to_num(belief[k] / sum(belief[k:])) for k in range(len(belief) - 1)]

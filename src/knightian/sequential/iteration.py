@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid, Place
 from knightian.sequential.period import Outcomes, Period
@@ -38,7 +38,7 @@ class Solved(NamedTuple):
 
     grid: Grid
     periods: Sequence[Chosen]
-    residual: Array = 0.0
+    residual: Numbers = 0.0
     steps: int = 0
     settled: bool = True
 

@@ -113,7 +113,7 @@ class Period:
         self.next_states: list[tuple[int, Node]] = []
         self.graphs: dict[Any, Any] = {}
         self._walled: list[Wall] | None = None
-        self._fixed: tuple[Shocks, Any] | None = None
+        self._fixed: tuple[Shocks, tuple[Columns, Array, Array | None]] | None = None
 
     @property
     def trusting(self) -> bool:
@@ -141,7 +141,9 @@ class Period:
             yield slice(done, min(done + step, count))
             done += step
 
-    def _context(self, named: Columns, needs: set[str], count: int) -> tuple[Columns, Array, int]:
+    def _context(
+        self, named: Columns, needs: set[str], count: int
+    ) -> tuple[Columns, Array | None, int]:
         """A row for each model and each kind of state and action that these names tell apart,
         each row's kind, and the number of models among the rows."""
         own = {name: values for name, values in named.items() if name in needs}
@@ -156,7 +158,7 @@ class Period:
         """The variables, their log-weights, and the evidence, over (row, model, outcome)."""
         shocks = self.shocks
         if self._fixed is not None and self._fixed[0] is shocks:
-            return self._fixed[1]  # type: ignore[no-any-return]
+            return self._fixed[1]
         context, kind, models = self._context(named, shocks.needs, count)
         rows = models * (1 if kind is None else kind.max() + 1)
         drawn = shocks.drawn(context, rows)
@@ -335,7 +337,7 @@ class Period:
 
         ruined, ruin = self.shocks.ruined(context, rows, utility, reward.names, self.doubts[1])
         self.ruin = ruin or self.ruin
-        return pick(ruined.reshape(-1, models, 1), kind)
+        return pick(ruined.reshape(-1, models, 1), slice(None) if kind is None else kind)
 
     def slack(self, situations: Array, actions: Array, period: int) -> tuple[Array, Array]:
         """How far inside each bound of each constraint these actions are, in the scenario that
@@ -357,10 +359,10 @@ class Period:
                 found.append(self._least_slack(own, rows.stop - rows.start, function, low, high))
             parts.append(np.vstack(found))
         slack = np.hstack([np.broadcast_to(own, (count, own.shape[1])) for own in parts])
-        allowed = (slack >= 0).all(-1)
+        allowed = np.all(slack >= 0, axis=-1)
         if not allowed.all():
             size = np.abs(situations).sum(-1) + np.abs(actions).sum(-1)
-            allowed = (slack >= -_GIVE * size[:, None]).all(-1)
+            allowed = np.all(slack >= -_GIVE * size[:, None], axis=-1)
             for function, values in sure:
                 if np.isnan(values).any():
                     logp = np.where((slack < 0).any(-1), -np.inf, 0)

@@ -216,7 +216,7 @@ class Search:
             found, allowed = self.model.slack(situations, own, self.period)
             most = np.fmax.reduce(found.reshape(len(x), width, -1), 1)
             # Where a constraint is undefined it is broken, and the edge of that is an end too.
-            return np.nan_to_num(most, nan=-1.0), allowed.reshape(-1, width).any(-1)
+            return np.nan_to_num(most, nan=-1.0), np.any(allowed.reshape(-1, width), axis=-1)
 
         count = len(rows)
         grids = np.broadcast_to(grid, (count, len(grid)))

@@ -30,7 +30,7 @@ def _key(label: Any) -> Hashable:
     """A list or an array names the tuple with the same items."""
     if isinstance(label, tuple | list) or (isinstance(label, np.ndarray) and label.ndim):
         return tuple(map(_key, label))
-    return item(label[()] if isinstance(label, np.ndarray) else label)  # type: ignore[no-any-return]
+    return item(label[()] if isinstance(label, np.ndarray) else label)
 
 
 class _Options:

@@ -6,7 +6,7 @@ by. For a cake, or a saver with a natural limit on debt, V is a straight line in
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.grid import Grid, Place
 
 # V falls from a seam's better end within this share of it.
@@ -53,7 +53,7 @@ class Stretches:
         self._least = np.where(from_pole & (slope > 0), -np.inf, 0.0)
         self._most = np.where(to_pole & (slope < 0), np.inf, 1.0)
 
-    def _coordinate(self, node: Array, x: Array, further: Array) -> Array:
+    def _coordinate(self, node: Array, x: Array, further: Numbers) -> Array:
         """That of the places `further` beyond x, in the stretches of these nodes."""
         y, plain = 0.0, True
         for side, ends in ((1, self._low), (-1, self._high)):

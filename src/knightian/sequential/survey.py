@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.backup import Backups
 from knightian.sequential.features import may_jump, state_jumps
 from knightian.sequential.grid import Grid
@@ -73,10 +73,10 @@ class _Step(NamedTuple):
 
     def seam(self, x: Array) -> Array:
         """The width of a jump's seam, which is nearly the same along the axis."""
-        usual = min(np.ptp(self.x), _GENEROUS * max(self.size(0.0), 1))
+        usual = min(np.ptp(self.x), _GENEROUS * max(float(self.size(0.0)), 1))
         return _SEAM * np.maximum(np.abs(x), usual / 10)
 
-    def size(self, x: Array) -> Array:
+    def size(self, x: Numbers) -> Array:
         """The size of the states around these, which generous bounds must not inflate."""
         (j,) = self.grid.nodes
         start = abs(self.backups.model.start[j]) or min(np.ptp(self.x), 1.0)
@@ -191,7 +191,7 @@ def _viable(step: _Step, values: Array) -> Viable:
 def _kernel(backups: Backups, grid: Grid) -> Viable | None:
     """`None` if no state is ruined, or if the edges do not settle. The grid then finds its own."""
 
-    def following(viable: Viable) -> tuple[Viable, Array]:
+    def following(viable: Viable) -> tuple[Viable, Array | None]:
         """Also how far each edge moved, as a share of its size."""
         step = _Step(backups, grid, viable, grid, 0)
         found = _viable(step, step.at_nodes())
@@ -260,7 +260,7 @@ def _with_jumps(step: _Step, values: Array) -> Grid:
     return step.grid.pinned(np.empty(0), _jumps(step, values))
 
 
-def _jumps(step: _Step, values: Array, cells: Array = True) -> Array:
+def _jumps(step: _Step, values: Array, cells: Array | bool = True) -> Array:
     """The seams of new jumps. As a cell is cut again and again, what one part rises by more than
     the others soon fades, unless it is a jump."""
     least = _LEAST_JUMP * _spread(values)

@@ -22,7 +22,7 @@ class Moves(NamedTuple):
     """P has the `rows` of the sparse `matrix`, which are in order if they are `None`."""
 
     matrix: Any
-    rows: Array = None
+    rows: Array | None = None
 
     def __call__(self, x: Array) -> Array:
         product = self.matrix @ x
@@ -51,7 +51,9 @@ class System:
             return residual
         wanted, precision = residual / unit, float(np.clip(precision, 1e-13, 0.3))
         found = self._swept(moves, wanted, precision) if self._sweeps else None
-        return unit * (found if self._sweeps else self._solved(moves, wanted, precision, found))
+        if found is None or not self._sweeps:
+            found = self._solved(moves, wanted, precision, found)
+        return unit * found
 
     def _swept(self, moves: Moves, term: Array, precision: float) -> Array:
         """Neumann's series, as far as it pays. Once a term is nearly level, the rest sum to a
@@ -72,7 +74,7 @@ class System:
         self._sweeps = False
         return total + rest
 
-    def _solved(self, moves: Moves, wanted: Array, precision: float, start: Array) -> Array:
+    def _solved(self, moves: Moves, wanted: Array, precision: float, start: Array | None) -> Array:
         from scipy import sparse
         from scipy.linalg import solve_banded
         from scipy.sparse import linalg

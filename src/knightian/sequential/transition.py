@@ -48,8 +48,10 @@ class Transition(Function):
             if isinstance(value, Node) and not value.shape and value.kind == "f"
         ]
 
-    def _pieces(self, states: States, scenarios: Scenarios) -> Iterator[tuple[Array, Any]]:
-        """Some scenarios, with the coordinates that change in them."""
+    def _pieces(
+        self, states: States, scenarios: Scenarios
+    ) -> Iterator[tuple[Array | list[int] | None, dict[int, Array]]]:
+        """Some scenarios, or `None` for all, with the coordinates that change in them."""
         for part in self._run(scenarios, True):
             if not isinstance(part, Looped):
                 depth = len(scenarios.shape) if part.where is None else 1
@@ -65,7 +67,7 @@ class Transition(Function):
                     alike[id(result)] = result, [*alike.get(id(result), (0, []))[1], place]
             for result, places in alike.values():
                 if isinstance(result, float) and result != result:
-                    yield places, dict.fromkeys(range(states.size), np.nan)
+                    yield places, dict.fromkeys(range(states.size), np.array(np.nan))
                 else:
                     yield places, _coordinates(states, named(states, result), 1)
 

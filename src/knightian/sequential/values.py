@@ -5,13 +5,13 @@ by each other as in van Leer's schemes. So it is exact for a parabola and does n
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.grid import Grid, Place
 from knightian.sequential.stretches import Stretches
 
@@ -55,7 +55,7 @@ class Values:
         self._bends, self.terms = [], [self.filled]
         for j in grid.nodes:
             nodes, weights = self._differences(j)
-            second: Array = sum(w * self.filled[own] for own, w in zip(nodes, weights, strict=True))
+            second = reduce(np.add, map(np.multiply, weights, map(self.filled.take, nodes)))
             if self.stretches is not None:
                 second = np.nan_to_num(second, posinf=0, neginf=0)
             self._bends.append(bend := self._bend(j, second))
@@ -65,7 +65,7 @@ class Values:
     def _along(self, j: int) -> Array:
         return np.arange(self.grid.size) // self.grid.strides[j] % self.grid.shape[j]
 
-    def _extent(self, j: int) -> tuple[Array, Array, Array]:
+    def _extent(self, j: int) -> tuple[Array, Array | int, Array | int]:
         """Each node's coordinate, and the first and the last node of its stretch along the axis."""
         if (own := self.stretches) is not None:
             return own.y, own.first, own.last
@@ -123,7 +123,7 @@ class Values:
         node, t = self.stretches.place(place)
         return Place(node, [t if beyond else np.clip(t, 0, 1)])
 
-    def stencil(self, place: Place) -> Iterator[tuple[int, Array, Array]]:
+    def stencil(self, place: Place) -> Iterator[tuple[int, Array, Numbers]]:
         """V at straightened places as a sum: which `terms`, at which nodes, with what weight."""
         bows = [np.minimum(t * (t - 1), 0) for t in place.shares]
         strides = [self.grid.strides[j] for j in self.grid.nodes]
