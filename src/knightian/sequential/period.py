@@ -13,13 +13,13 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Operator, Rows
 from knightian.errors import InputError
-from knightian.integration.points import IMPOSSIBLE, Ruin
+from knightian.integration.points import Ruin
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.marginals import pick
 from knightian.model.scenarios import Scenarios
 from knightian.sequential import beliefs
 from knightian.sequential.beliefs import Models
-from knightian.sequential.missing import Continuous, refuse_missing
+from knightian.sequential.checks import admitted, check, defined
 from knightian.sequential.nodes import Rule
 from knightian.sequential.problem import PERIOD, Sequential
 from knightian.sequential.shocks import PLACE, Shocks, distinct, kinks_of, models_of
@@ -33,8 +33,6 @@ BLOCK = 2**17
 _FIRST_ROWS = 16
 # Finding and checking an action costs about as much as this many outcomes.
 _ROW_COST = 6
-# A tail may leave the states, and is then clipped, where its log-weight is below this.
-_FAR_TAIL = -30.0
 # Rounding may break a constraint by this share of the size of what it is made of.
 _GIVE = 1e-12
 # The functions' kinks are read from the graphs that this many scenarios meet, and its poles from
@@ -217,21 +215,28 @@ class Period:
         u = _number(problem.reward, columns)
         for wall in self._walls(columns):
             u = np.where(wall.beyond(columns), -np.inf, u)
-        self._check(problem.reward, columns, u, logp)
+        check(problem, self.shocks, problem.reward, columns, u, logp)
         after: list[Array] = []
         if not self.is_last(period) or problem.ending is not None:
             now = [own[:, None, None] for own in situations[:, :size].T]
             after = problem.move.after(problem.states, columns, now)
-            u, after = self._admitted(columns, u, logp, after, shape)
+            u, after = admitted(problem, self.shocks, columns, u, logp, after, shape)
         if self.is_last(period) and problem.ending is not None:
             last = np.stack(np.broadcast_arrays(*after, u[:1, :1, :1]), -1)
             ends = columns_of(problem.states.space, last.reshape(-1, size + 1))
             ends = {k: own.reshape(last.shape[:3] + own.shape[1:]) for k, own in ends.items()}
             worth = _number(problem.ending, ends)
-            self._check(problem.ending, ends, worth, np.where(u > -np.inf, logp, -np.inf))
+            check(
+                problem,
+                self.shocks,
+                problem.ending,
+                ends,
+                worth,
+                np.where(u > -np.inf, logp, -np.inf),
+            )
             u = u + self.discount * worth
         if not np.isfinite(u.sum()):
-            u, logp = self._defined(columns, u, logp, shape)
+            u, logp = defined(problem, self.shocks, columns, u, logp, shape)
         if self.probing:
             u = np.where(self.ruined(situations, actions, period), -np.inf, u)
         belief = situations[:, size:] if self.models.learns else self.models.prior[None]
@@ -266,58 +271,6 @@ class Period:
         width = len(scenarios) // kept.sum()
         outcome = rng.integers(width, size=kept.sum() // 2).repeat(2)
         return scenarios.part(np.arange(kept.sum()) * width + outcome).take(scenarios.columns)
-
-    def _check(self, function: Function, columns: Columns, found: Array, logp: Array) -> None:
-        """Refuse a NaN that is not ruin, in a scenario that can happen."""
-        if np.isnan(found.sum()):
-            states, space = self.problem.states.space, self.problem.space
-            searched, smooth = (
-                frozenset(k for k, part in own.slices.items() if not own.integer[part].all())
-                for own in (space, states)
-            )
-            marked = np.isnan(found) & (logp > (IMPOSSIBLE if self.shocks.rules else -np.inf))
-            continuous = Continuous(searched | self.shocks.densities, smooth)
-            refuse_missing(function, columns, marked, continuous)
-
-    def _defined(
-        self, columns: Columns, u: Array, logp: Array, shape: tuple[int, ...]
-    ) -> tuple[Array, Array]:
-        """An undefined utility is ruin. An overflow too far out to have a chance is dropped."""
-        if self.shocks.rules and (far := ~np.isfinite(u) & (logp < IMPOSSIBLE)).any():
-            logp = np.where(far, -np.inf, logp)
-        if (endless := (u == np.inf) & (logp > -np.inf)).any():
-            where = describe(_scenario(columns, self.problem.reward.names, endless, shape))
-            raise InputError(f"The utility is +∞ at {where}. Bound it, or rule that action out.")
-        return np.where(u < np.inf, u, -np.inf), logp
-
-    def _admitted(
-        self, columns: Columns, u: Array, logp: Array, after: list[Array], shape: tuple[int, ...]
-    ) -> tuple[Array, list[Array]]:
-        """Refuse a next state that is not one, unless its action is ruinous anyway."""
-        problem, states, found = self.problem, self.problem.states, []
-        for j, x in enumerate(after):
-            moved, outside = states.admitted(j, x)
-            found.append(moved)
-            if outside is None:
-                continue
-            if not problem.space.integer.all():  # A search may reach the edge of a domain.
-                self._check(problem.move, columns, x, np.where(u > -np.inf, logp, -np.inf))
-                u = np.where(np.isnan(x), -np.inf, u)
-            possible = logp > (_FAR_TAIL if self.shocks.rules else -np.inf)
-            outside = outside & possible & ~(possible & ~(u > -np.inf)).any(-1, keepdims=True)
-            if outside.any():
-                # The likeliest of them is the one that the user will know.
-                chance = np.where(outside, logp, -np.inf)
-                names = [*states.names, *problem.space.actions, *problem.move.names]
-                scenario = _scenario(columns, names, chance == chance.max(), shape)
-                result = problem.move.one({k: scenario[k] for k in problem.move.names}, True)
-                name = states.owner(j)
-                raise InputError(
-                    f"The transition leaves the states: at {describe(scenario)} it returns "
-                    f"{result!r}, but {name!r} must be {states.allowed(name)}. Clip it, widen "
-                    "the state, or rule the action out with kn.Always."
-                )
-        return u, found
 
     def ruined(self, situations: Array, actions: Array, period: int) -> Array:
         """Where the utility has a tail that T cannot bear, over (row, model, 1). The next state
@@ -366,7 +319,7 @@ class Period:
             for function, values in sure:
                 if np.isnan(values).any():
                     logp = np.where((slack < 0).any(-1), -np.inf, 0)
-                    self._check(function, named, values.max(-1), logp)
+                    check(problem, self.shocks, function, named, values.max(-1), logp)
         return slack, allowed
 
     def _least_slack(
@@ -419,11 +372,3 @@ def _inside(values: Array, low: Array, high: Array, role: str = "") -> list[Arra
         raise InputError(f"{role} has the shape {values.shape[1:]}, unlike its bounds.") from None
     flat = values.reshape(len(values), -1)
     return [(flat - low)[:, low > -np.inf], (high - flat)[:, high < np.inf]]
-
-
-def _scenario(
-    columns: Columns, names: Sequence[str], marked: Array, shape: tuple[int, ...]
-) -> dict[str, Any]:
-    """The first of the marked scenarios."""
-    where = np.array([np.broadcast_to(marked, shape).argmax()])
-    return next(Scenarios(columns, shape, where).rows(dict.fromkeys(names)))
