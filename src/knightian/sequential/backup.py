@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from knightian.backend import Array, Numbers, Selection
+from knightian.backend import Array, Numbers
 from knightian.errors import ConvergenceError, InputError
 from knightian.model.space import Space
 from knightian.sequential.line import FURTHEST
 from knightian.sequential.period import BLOCK, Period
 from knightian.sequential.search import Search
 from knightian.sequential.sharing import shared
-from knightian.sequential.table import Later, Placing, Table, refuse_too_large, tabled
+from knightian.sequential.table import Later, Placing, Table, refuse_too_large, tabled, tabled_where
 
 # From situations and a period, to an action for each.
 Rule: TypeAlias = Callable[[Array, int], Array]
@@ -81,12 +81,19 @@ class Backup:
         """The outcomes of the actions that were chosen last."""
         raise NotImplementedError
 
-    def _no_action(self, row: int) -> InputError:
-        where = self.model.describe(self.situations[row], None, self.period)
-        return InputError(
-            f"No action is allowed at {where}: each one breaks a constraint. Loosen the "
-            "constraints there, or leave that state out."
-        )
+    def _refuse_stuck(self, stuck: Array) -> None:
+        """A state with no allowed action is a mistake if it was listed, or is the start. Any other
+        lies within loose bounds, and is ruined."""
+        model, problem = self.model, self.model.problem
+        if problem.states.continuous.any():
+            first = self.period == 0 or not problem.changes_over_time
+            stuck = stuck & (self.situations == model.start).all(-1) & first
+        if stuck.any():
+            where = model.describe(self.situations[stuck.argmax()], None, self.period)
+            raise InputError(
+                f"No action is allowed at {where}: each one breaks a constraint. Loosen the "
+                "constraints there, or leave that state out."
+            )
 
 
 class Listed(Backup):
@@ -110,14 +117,17 @@ class Listed(Backup):
                 own = situations[first : first + step]
                 pairs = own.repeat(len(options), 0), np.tile(options, (len(own), 1))
                 allowed[first : first + step] = model.slack(*pairs, period)[1].reshape(len(own), -1)
-        if not (counts := allowed.sum(-1)).all():
-            raise self._no_action(counts.argmin())
+        self._refuse_stuck(stuck := ~np.any(allowed, axis=-1))
+        allowed[stuck, 0] = True  # It stands for the ruin of having no action.
+        counts = allowed.sum(-1)
         self._owner, self._option = np.nonzero(allowed)
         self._starts = np.cumsum(counts) - counts
         pairs = situations.repeat(counts, 0), options.take(self._option, 0)
-        self._shared = alike = shared(model, *pairs, period)
-        rows: Selection = slice(None) if alike is None else alike.first
-        self.kept = tabled(model, pairs[0][rows], pairs[1][rows], period, placing)
+        self._shared = alike = None if stuck.any() else shared(model, *pairs, period)
+        if alike is None:
+            self.kept = tabled_where(model, *pairs, period, placing, ~stuck.repeat(counts))
+        else:
+            self.kept = tabled(model, pairs[0][alike.first], pairs[1][alike.first], period, placing)
         self._planes: tuple[Array, Any] | None = None
 
     def _each(self, values: Array) -> Array:
@@ -260,17 +270,17 @@ class Searched(Backup):
         values, self._last = self._search.best(worth, guess, tolerance, landmarks)
         actions = self._last.reshape(count, -1, self._last.shape[-1])
         missing = np.isnan(actions).any(-1)
-        if missing.all(-1).any():
-            raise self._no_action(int(missing.all(-1).argmax()))
+        self._stuck = np.all(missing, axis=-1)
+        self._refuse_stuck(self._stuck)
         values = values.reshape(count, -1)
         option = np.where((values > -np.inf).any(-1), values.argmax(-1), missing.argmin(-1))
         self._actions = actions[np.arange(count), option]
+        self._actions[self._stuck] = self._search.actions[0]  # Never taken, but a number.
         return Chosen(values[np.arange(count), option], self._actions)
 
     def followed(self) -> Followed:
-        return Followed(
-            tabled(self.model, self.situations, self._actions, self.period, self.placing)
-        )
+        pairs = self.situations, self._actions
+        return Followed(tabled_where(self.model, *pairs, self.period, self.placing, ~self._stuck))
 
 
 def refuse_unbounded(model: Period, situations: Array, chosen: Chosen, period: int) -> None:
@@ -301,11 +311,7 @@ class Given(Backup):
             model.breach = model.breach or model.describe(situations[row], actions[row], period)
         if not allowed.any():
             raise breach(model)
-        rows = np.flatnonzero(allowed)
-        self.kept = tabled(model, situations[rows], actions[rows], period, placing)
-        if not allowed.all():
-            kept = self.kept.take(np.maximum(np.cumsum(allowed) - 1, 0))
-            self.kept = kept._replace(u=np.where(allowed[:, None, None], kept.u, -np.inf))
+        self.kept = tabled_where(model, situations, actions, period, placing, allowed)
 
     def best(self, later: Later | None, warm: bool = False, tolerance: float = 0.0) -> Chosen:
         return Chosen(self.kept.weighed(self.model, later)[0], self._actions)

@@ -105,6 +105,11 @@ class Grid:
         columns += [left] * bool(self.models)
         return np.stack(columns, -1) if columns else np.empty((1, 0))
 
+    def line_of(self, node: Array) -> Array:
+        """Which of the lines along a lone continuous axis each node is on."""
+        (j,) = self.nodes
+        return node // (self.strides[j] * self.shape[j]) * self.strides[j] + node % self.strides[j]
+
     def between(self, j: int) -> "Grid":
         """The middles of the cells along one axis."""
         return replace(self, nodes=self.nodes | {j: self.nodes[j][1:] / 2 + self.nodes[j][:-1] / 2})

@@ -12,6 +12,7 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.sequential import accuracy
 from knightian.sequential.accuracy import Visits
 from knightian.sequential.backup import Backups, Chosen, breach, refuse_unbounded
+from knightian.sequential.divergence import diverges
 from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
@@ -76,6 +77,8 @@ def answer(backups: Backups, tolerance: float | None) -> Answer:
 
 def _breakdown(model: Period) -> BreakdownError:
     cause = "every policy risks a utility that is −∞ or undefined, now or later"
+    if model.problem.limits and model.problem.states.continuous.any():
+        cause += ", or a state in which no action is allowed"
     remedy = "Allow an action that is safe, or bound the loss."
     if model.ruin is not None:
         cause, remedy = model.ruin.cause, "Bound the loss, or use a larger ξ or kn.ChiSquare."
@@ -148,6 +151,12 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
     grid, closed = with_lattice(backups, grid)
     lone = len(grid.nodes) == 1 == grid.states.continuous.sum() and not closed
     grid, viable = surveyed(backups, grid) if lone else (grid, [])
+    if viable and model.problem.horizon is None and diverges(backups, grid, viable[0]):
+        raise BreakdownError(
+            f"The value at {model.describe(model.start, None, 0)} is −∞: the policy nears a "
+            "utility of −∞ so fast that its discounted losses have no sum. Run the state down "
+            "more slowly, bound the loss, or give a horizon."
+        )
     guess, scale, before = np.zeros(grid.size), None, None
     for count in itertools.count(1):
         spent = model.effort.scenarios

@@ -26,9 +26,9 @@ _GENEROUS = 1e3
 # A bracket is cut in this many parts at a time, or fewer if there would be more than so many cuts.
 _PARTS, _FEWEST_PARTS, _MOST_CUTS = 32, 8, 2**10
 # How V falls toward an edge is read at these shares of the state's size from it.
-_DISTANCES = 1e-6 * 4.0 ** np.arange(3)
+DISTANCES = 1e-6 * 4.0 ** np.arange(3)
 # A power below this is a pole's. One that is this near to 0 is taken for a logarithm.
-_LOGARITHMIC = 0.02
+LOGARITHMIC = 0.02
 # A jump counts from this share of V's spread. It keeps this much of its size as its bracket closes.
 _LEAST_JUMP, _KEPT = 1e-4, 0.25
 # It stands out by this factor, which is more than any parabola does.
@@ -39,7 +39,7 @@ _CLEAR = 1e-7
 _MOST_PINS, _MOST_STEPS = 2**10, 40
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """Bellman's step, at any places on a grid's lines."""
 
     backups: Backups
@@ -50,17 +50,20 @@ class _Step(NamedTuple):
 
     def __call__(self, line: Array, x: Array, tolerance: float = np.inf) -> Array:
         """`x` has a row for each line. By default the actions are only scanned."""
-        grid, (j,) = self.grid, self.grid.nodes
-        situations = grid.situations[grid.lines(np.arange(grid.size))[line, 0]]
-        situations = situations.repeat(x.shape[1], 0)
-        situations[:, j] = x.ravel()
         found = [
             self.backups(own, self.period, placing_on(self.placed)).best(
                 self.later, False, tolerance
             )
-            for own in self.backups.parts(situations)
+            for own in self.backups.parts(self.situations(line, x))
         ]
         return np.concatenate([own.values for own in found]).reshape(x.shape)
+
+    def situations(self, line: Array, x: Array) -> Array:
+        grid, (j,) = self.grid, self.grid.nodes
+        situations = grid.situations[grid.lines(np.arange(grid.size))[line, 0]]
+        situations = situations.repeat(x.shape[1], 0)
+        situations[:, j] = x.ravel()
+        return situations
 
     @property
     def x(self) -> Array:
@@ -100,16 +103,16 @@ def surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
 def _surveyed(backups: Backups, grid: Grid) -> tuple[Grid, list[Viable]]:
     model = backups.model
     if model.problem.horizon is None:
-        grid = _seeded(_Step(backups, grid, None, grid, 0))
+        grid = _seeded(Step(backups, grid, None, grid, 0))
         if (kernel := _kernel(backups, grid)) is None:
             return grid, []
-        return _with_edges(_Step(backups, grid, kernel, grid, 0), kernel), [kernel]
+        return _with_edges(Step(backups, grid, kernel, grid, 0), kernel), [kernel]
     viable: list[Viable] = []
     later, first, jumpy = None, grid, False
     for period in reversed(range(model.problem.horizon)):
         if model.effort.late or len(grid.pins) > _MOST_PINS:
             return grid, []
-        step = _Step(backups, grid, later, later.grid if later else grid, period)
+        step = Step(backups, grid, later, later.grid if later else grid, period)
         step = step._replace(grid=_seeded(step))
         viable.append(_viable(step, values := step.at_nodes()))
         jumpy = jumpy or may_jump(model, first.situations, backups.options, period)
@@ -133,7 +136,7 @@ def with_jumps_of(backups: Backups, later: Values, grid: Grid) -> Grid:
         backups.model, grid.situations, backups.options, 0
     ):
         return grid
-    step = _Step(backups, later.grid, later, later.grid, 0)
+    step = Step(backups, later.grid, later, later.grid, 0)
     values = later.grid.lines(later.values)
     slopes = np.diff(values) / np.diff(step.x)
     turns = np.pad(np.diff(slopes), ((0, 0), (1, 1)), constant_values=np.nan)
@@ -143,7 +146,7 @@ def with_jumps_of(backups: Backups, later: Values, grid: Grid) -> Grid:
     return grid.pinned(np.empty(0), _jumps(step, values, steep))
 
 
-def _seeded(step: _Step) -> Grid:
+def _seeded(step: Step) -> Grid:
     """With a seam on each side of the functions' own jumps, which a cell could hide in pairs."""
     places = state_jumps(step.backups.model, step.grid, step.backups.options, step.period)
     width = step.seam(places)
@@ -166,7 +169,7 @@ def _cuts(ends: Array, most: int = _PARTS) -> Array:
     return np.c_[ends[:, :1] + np.diff(ends) * np.arange(parts) / parts, ends[:, 1]]
 
 
-def _viable(step: _Step, values: Array) -> Viable:
+def _viable(step: Step, values: Array) -> Viable:
     """From the values at the nodes, with each change narrowed down."""
     alive = values > -np.inf
     line, cell = np.nonzero(np.diff(alive))
@@ -193,7 +196,7 @@ def _kernel(backups: Backups, grid: Grid) -> Viable | None:
 
     def following(viable: Viable) -> tuple[Viable, Array | None]:
         """Also how far each edge moved, as a share of its size."""
-        step = _Step(backups, grid, viable, grid, 0)
+        step = Step(backups, grid, viable, grid, 0)
         found = _viable(step, step.at_nodes())
         if not found.is_like(viable):
             return found, None
@@ -224,21 +227,26 @@ def _kernel(backups: Backups, grid: Grid) -> Viable | None:
     return None
 
 
-def _with_edges(step: _Step, viable: Viable) -> Grid:
+def powers(values: Array) -> tuple[Array, Array]:
+    """From values at the `DISTANCES` from each edge, the power by which they fall toward it, and
+    whether that makes it a pole."""
+    rises = np.diff(values)
+    power = np.log(rises[:, 1] / rises[:, 0]) / np.log(DISTANCES[1] / DISTANCES[0])
+    return power, (rises > _SEAM * np.abs(values[:, 1:])).all(-1) & (power < LOGARITHMIC)
+
+
+def _with_edges(step: Step, viable: Viable) -> Grid:
     """A pole needs a node at its edge, and an edge at which V is finite needs a seam."""
     line, rank = np.nonzero(~np.isnan(viable.edges))
     if not len(line):
         return step.grid
     edge, inward = viable.edges[line, rank], viable.inward[line, rank]
     size, bounds = step.size(edge), step.x[[0, -1]]
-    beside = edge[:, None] + (inward * size)[:, None] * _DISTANCES
-    values = step(line, np.clip(beside, *bounds), 0.0)
-    rises = np.diff(values)
-    power = np.log(rises[:, 1] / rises[:, 0]) / np.log(_DISTANCES[1] / _DISTANCES[0])
-    pole = (rises > _SEAM * np.abs(values[:, 1:])).all(-1) & (power < _LOGARITHMIC)
+    beside = edge[:, None] + (inward * size)[:, None] * DISTANCES
+    power, pole = powers(step(line, np.clip(beside, *bounds), 0.0))
     grid, width = step.grid, inward * _SEAM * size
     if pole.any():
-        least = float(np.round(power[pole].min(), 4)) * (power[pole].min() < -_LOGARITHMIC)
+        least = float(np.round(power[pole].min(), 4)) * (power[pole].min() < -LOGARITHMIC)
         grid = replace(grid, pole=float(min(least, grid.pole or 0.0)) + 0.0)
     # The edge becomes a number that a user would type, or one that is pinned already.
     neat = np.clip(tidy(edge, np.abs(width)), *bounds)
@@ -256,11 +264,11 @@ def _with_edges(step: _Step, viable: Viable) -> Grid:
     return grid.pinned(neat[pole], np.sort(seams[~pole]))
 
 
-def _with_jumps(step: _Step, values: Array) -> Grid:
+def _with_jumps(step: Step, values: Array) -> Grid:
     return step.grid.pinned(np.empty(0), _jumps(step, values))
 
 
-def _jumps(step: _Step, values: Array, cells: Array | bool = True) -> Array:
+def _jumps(step: Step, values: Array, cells: Array | bool = True) -> Array:
     """The seams of new jumps. As a cell is cut again and again, what one part rises by more than
     the others soon fades, unless it is a jump."""
     least = _LEAST_JUMP * _spread(values)

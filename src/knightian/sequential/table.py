@@ -133,6 +133,21 @@ def tabled(
     )
 
 
+def tabled_where(
+    model: Period, situations: Array, actions: Array, period: int, placing: Placing, allowed: Array
+) -> Table:
+    """The rows that are not `allowed` are ruined, and the user's functions never see them."""
+    if allowed.all():
+        return tabled(model, situations, actions, period, placing)
+    if not allowed.any():
+        after = None if model.is_last(period) else [own[:, None, None] for own in situations.T]
+        sure, shape = np.zeros((1, 1, 1)), (len(situations), 1, 1)
+        return Table.of(Outcomes(sure - np.inf, sure, sure[0], after, {}, shape), placing)
+    table = tabled(model, situations[allowed], actions[allowed], period, placing)
+    table = table.take(np.maximum(np.cumsum(allowed) - 1, 0))
+    return table._replace(u=np.where(allowed[:, None, None], table.u, -np.inf))
+
+
 def _padded(array: Array, own: int, width: int, padding: dict[str, Any]) -> Array:
     if own == width or (array.shape[2] == 1 and not padding):
         return array

@@ -51,8 +51,7 @@ class Viable:
         return np.where(self._ruined(place.node, own), -np.inf, 0.0)
 
     def _ruined(self, node: Array, x: Array) -> Array:
-        (j,), grid = self.grid.nodes, self.grid
-        line = node // (grid.strides[j] * grid.shape[j]) * grid.strides[j] + node % grid.strides[j]
+        line = self.grid.line_of(node)
         ruined = ~self.lowest[line] | np.zeros(x.shape, bool)
         for edges, inward in zip(self.edges.T, self.inward.T, strict=True):
             ruined ^= np.where(inward[line] > 0, x > edges[line], x >= edges[line])
