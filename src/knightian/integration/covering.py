@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.doubts import Rows
 from knightian.errors import ConvergenceError
 from knightian.integration.candidates import across_planes
@@ -66,8 +66,8 @@ class Covered(NamedTuple):
     mixture: Mixture | None = None
     proposals: int = 0
     aims: bool = True
-    unseen: Array = 0.0
-    ruined: Array = False
+    unseen: Numbers = 0.0
+    ruined: Array | bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Surveyed:
     discrete: tuple[str, ...]
     layout: Layout
     rays: Layout
-    sets: Array = None
+    sets: Array | None = None
     seeds: dict[Hashable, tuple[Seed, float]] = field(default_factory=dict)
     unseen: float = 0.0
     aims: bool = False
@@ -164,7 +164,8 @@ def _within_reach(search: Callable[[float], Result]) -> Result:
 def for_examples(task: Task) -> Task:
     """The task under the pilot's values of its context, which are the same for every block."""
     assert task.features is not None
-    context = {name: task.features.pilot[name] for name in task.context}
+    pilot = task.features.pilot  # It lacks the columns that only number a level's points.
+    context = {name: pilot[name] for name in task.context if name in pilot}
     count = max(map(len, context.values()), default=1)
     return replace(task, context=context, count=count, seed=task.seed[:1], lenient=False, known={})
 
@@ -198,6 +199,7 @@ def _looked_over(surveyed: _Surveyed, pilot: Pilot) -> Covered:
     if task.lenient and task.context.keys().isdisjoint(task.needs):
         return surveyed.covered(pilot, Planes(landscape, layout)) if surveyed.seeds else Covered()
     planes = Planes(landscape, surveyed.rays)
+    assert surveyed.sets is not None
     beyond = Pieces(planes, surveyed.rays, len(layout.directions), surveyed.sets).beyond()
     covered = surveyed.covered(pilot, planes)
     if not beyond.chances.size:

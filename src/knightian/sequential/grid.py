@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.sequential.states import States
 
 # The first number of cells along each of one, two and three continuous axes.
@@ -105,6 +105,11 @@ class Grid:
         columns += [left] * bool(self.models)
         return np.stack(columns, -1) if columns else np.empty((1, 0))
 
+    def line_of(self, node: Array) -> Array:
+        """Which of the lines along a lone continuous axis each node is on."""
+        (j,) = self.nodes
+        return node // (self.strides[j] * self.shape[j]) * self.strides[j] + node % self.strides[j]
+
     def between(self, j: int) -> "Grid":
         """The middles of the cells along one axis."""
         return replace(self, nodes=self.nodes | {j: self.nodes[j][1:] / 2 + self.nodes[j][:-1] / 2})
@@ -182,7 +187,7 @@ class Grid:
         node, shares = self.place(list(situations.T))
         return Place(np.broadcast_to(node.reshape(-1), len(situations)), shares)
 
-    def corners(self, place: Place) -> Iterator[tuple[Array, Array, tuple[int, ...]]]:
+    def corners(self, place: Place) -> Iterator[tuple[Array, Numbers, tuple[int, ...]]]:
         """Each corner's node and multilinear weight, and its side along each continuous axis."""
         sides = [(1 - t, t) for t in place.shares]
         for corner in itertools.product((0, 1), repeat=len(sides)):
@@ -230,6 +235,6 @@ def _through(old: Array, wanted: Array) -> Array:
     return _split(x, 1 + _too_wide(x))
 
 
-def _sticks(belief: Sequence[Array]) -> list[Array]:
+def _sticks(belief: Array | Sequence[Array]) -> list[Array]:
     """Each model's chance, given that it is none of those before it."""
     return [np.nan_to_num(belief[k] / sum(belief[k:])) for k in range(len(belief) - 1)]
