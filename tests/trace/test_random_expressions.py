@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from expressions import COUNT, SIZE, Case
 from numpy.testing import assert_allclose
 
 from knightian.trace.graph import ordered
 from knightian.trace.terms import moves
 from knightian.trace.utility import Utility
+from tests.trace.expressions import COUNT, SIZE, Case
 
 SEEDS = range(300)
 WIDTH, STEP = 0.3, 1e-5

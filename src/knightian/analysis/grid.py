@@ -18,10 +18,10 @@ from knightian.doubts import KL, Doubt
 from knightian.engine.job import Job, checked_doubt
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.results import decisions, views
 from knightian.results.solution import Solution
+from knightian.rules.policies import Constant, Policy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

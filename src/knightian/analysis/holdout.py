@@ -15,14 +15,14 @@ from knightian.engine.validation import dealt, groups_of, on_rows
 from knightian.errors import InputError, KnightianError
 from knightian.model.finite import Joined
 from knightian.model.functions import unknown_name
-from knightian.model.laws import Table
-from knightian.model.policies import Constant, Policy
+from knightian.model.laws import FiniteLaw
 from knightian.model.variables import Variable
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import variance
 from knightian.results.worst_case import Scenarios, WorstCase
+from knightian.rules.policies import Constant, Policy
 
 _TAIL = CVaR(0.05)
 _ROW = "_row"
@@ -41,7 +41,7 @@ class Holdout:
 
     def __init__(self, job: Job, folds: Any, name: str | None) -> None:
         self.job, self.variable = job, _held_out(job, name)
-        assert isinstance(self.variable.source, Table | Joined)
+        assert isinstance(self.variable.source, FiniteLaw | Joined)
         self.groups, self.chains = groups_of(self.variable), self.variable.source.chains
         self.splits = [self._checked(split) for split in self._splits(folds)]
         if not self.splits:
@@ -89,7 +89,7 @@ class Holdout:
         if len(shared := np.intersect1d(fitted, scored)):
             raise InputError(f"A fold both fits on and scores the row at position {shared[0]}.")
         source = self.variable.source
-        weights = np.exp(source.logw[0]) if isinstance(source, Table) else source.weights  # type: ignore[union-attr]
+        weights = np.exp(source.logw[0]) if isinstance(source, FiniteLaw) else source.weights  # type: ignore[union-attr]
         live = fitted if weights is None else fitted[weights[fitted] > 0]
         if len(left := np.setdiff1d(self.groups, self.groups[live])):
             model = f" for the model {source.index[left[0]]}" if isinstance(source, Joined) else ""

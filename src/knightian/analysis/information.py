@@ -17,15 +17,15 @@ from knightian.engine.validation import cross_validated
 from knightian.errors import BreakdownError, InputError
 from knightian.model.finite import Joined
 from knightian.model.functions import unknown_name
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule, Spline
 from knightian.model.variables import Variable
 from knightian.objective.sampling_error import critical, variance
 from knightian.results import views
 from knightian.results.solution import Solution
+from knightian.rules.policies import Constant, Policy
 
 _MOST_INTERACTING = 10
 _MOST_OPTIONS = 500
@@ -207,12 +207,12 @@ def _paired_error(job: Job, before: Solution, after: Solution) -> float:
     apart, layers = math.hypot(before.error, after.error), job.problem.layers
     variables = layers.prior or layers.likelihood
     others = [v for v in layers.likelihood if v not in variables]
-    noisy = job.sampled or any(job.recipe.census.entries[v].kind == "draws" for v in others)
+    noisy = job.sampled or any(job.recipe.pilot_run.entries[v].kind == "draws" for v in others)
     source = variables[0].source
     noisy |= any(isinstance(doubt, Nested) for doubt in job.doubts)
     if apart == math.inf or noisy or len(variables) > 1 or not variables[0].drawn:
         return apart
-    assert isinstance(source, Table | Joined)
+    assert isinstance(source, FiniteLaw | Joined)
     operator, influences = job.doubts[not layers.prior].operator(), []
     for solution in (before, after):
         tilt = solution.worst_case.prior if layers.prior else solution.worst_case.likelihood()

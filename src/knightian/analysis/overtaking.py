@@ -12,7 +12,7 @@ import numpy as np
 from knightian.analysis.path import Path
 from knightian.backend import Array
 from knightian.engine.constrained.routes import allows
-from knightian.model.policies import Constant, Lookup, Policy
+from knightian.rules.policies import Constant, Lookup, Policy
 
 # The rivals that are followed one by one: on exact sums, and where each needs points of its own.
 _MOST_SUMMED, _MOST_INTEGRATED = 1000, 24

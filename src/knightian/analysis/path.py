@@ -14,8 +14,8 @@ from knightian.engine.details import evaluate_job, solve_job
 from knightian.engine.job import Job, checked_doubt
 from knightian.engine.keeping import keep
 from knightian.errors import BreakdownError, ConvergenceError, InputError
-from knightian.model.policies import Constant, Policy
 from knightian.results.solution import Solution
+from knightian.rules.policies import Constant, Policy
 
 LAYERS = ("ambiguity", "misspecification")
 Doubts: TypeAlias = tuple[Doubt | None, Doubt | None]

@@ -24,7 +24,6 @@ from knightian.errors import BreakdownError, InputError
 from knightian.model.actions import Choice
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Constant
 from knightian.model.problem import Problem
 from knightian.model.scenarios import item
 from knightian.objective.forms import Free
@@ -32,6 +31,7 @@ from knightian.objective.objective import Objective
 from knightian.results import views
 from knightian.results.solution import Solution
 from knightian.results.worst_case import WorstCase
+from knightian.rules.policies import Constant
 
 # Each decision takes a few passes over the scenarios, so ranges of whole numbers have a limit.
 _MOST_OPTIONS = 10_000

@@ -24,12 +24,14 @@ class _Path(Path):
 
     def __init__(self, problem: Sequential, tolerance: float | None) -> None:
         self.own, self.tolerance, self.sign = problem.fresh(), tolerance, 1.0
-        self._known: dict[tuple[Any, Doubts], Any] = {}
+        self._solutions: dict[tuple[Any, Doubts], Any] = {}
 
     def _solved(self, policy: Any, doubts: Doubts) -> Any:
-        if (policy, doubts) not in self._known:
-            self._known[policy, doubts] = verbs.solved(self.own, policy, *doubts, self.tolerance)
-        return self._known[policy, doubts]
+        if (policy, doubts) not in self._solutions:
+            self._solutions[policy, doubts] = verbs.solved(
+                self.own, policy, *doubts, self.tolerance
+            )
+        return self._solutions[policy, doubts]
 
     def best(self, doubts: Doubts, hint: Any = None) -> Point:
         solution = self._solved(None, doubts)

@@ -16,10 +16,10 @@ from knightian.doubts import KL, Doubt
 from knightian.engine.details import evaluate_job
 from knightian.engine.job import Job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
-from knightian.model.policies import Constant, Lookup, Policy
 from knightian.model.problem import Problem
 from knightian.results import decisions, views
 from knightian.results.solution import Solution
+from knightian.rules.policies import Constant, Lookup, Policy
 
 # Over a step this short, as a ratio of levels, a lead changes about as it does beside the step.
 # That clears a near twin, whose lead is too small for any bound to settle.
@@ -122,7 +122,7 @@ def is_discrete(job: Job) -> bool:
     problem, space = job.problem, job.problem.payoff.space
     if not space.size or not (space.integer | space.lottery).all() or problem.rule is not None:
         return False
-    return all(job.recipe.census.kind(name) != "continuous" for name in problem.observed)
+    return all(job.recipe.pilot_run.kind(name) != "continuous" for name in problem.observed)
 
 
 def find_tipping_point(path: Path, layer: str, family: Doubt) -> TippingPoint | None:

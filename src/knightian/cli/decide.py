@@ -15,15 +15,15 @@ from knightian.cli.files import check_paths, run_problem
 from knightian.errors import InputError
 from knightian.model.finite import as_array
 from knightian.model.functions import Columns
-from knightian.model.policies import Additive, Carried, Lookup, Policy
 from knightian.model.rules import Rule
-from knightian.model.sheltered import Sheltered
-from knightian.model.signals import Signal
 from knightian.readers.export import csv_text, write_text
 from knightian.readers.observations import observations
 from knightian.readers.sources import load
 from knightian.readers.table import Table
 from knightian.results.decisions import scalars
+from knightian.rules.policies import Additive, Carried, Lookup, Policy
+from knightian.rules.sheltered import Sheltered
+from knightian.rules.signals import Signal
 from knightian.sequential.solution import SequentialSolution
 
 

@@ -12,9 +12,9 @@ import pandas as pd
 from knightian.analysis import Reversal, TippingPoint
 from knightian.cli.margins import Margins, paragraphs
 from knightian.errors import InputError, KnightianError
-from knightian.model.policies import Lookup, Policy
 from knightian.results import decisions
 from knightian.results.solution import Solution
+from knightian.rules.policies import Lookup, Policy
 from knightian.sequential.solution import SequentialSolution
 from knightian.storage.doubts import write_doubt
 

@@ -16,11 +16,11 @@ from knightian.errors import InputError
 from knightian.integration.grouping import has_means
 from knightian.model.functions import unknown_name
 from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of, used_names
-from knightian.model.policies import Policy
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import critical
+from knightian.rules.policies import Policy
 
 # The coalitions that may be valued: as sums, and as integrals.
 _MOST_SUMMED, _MOST_INTEGRATED = 512, 64

@@ -19,9 +19,9 @@ from knightian.engine.shelter import FAR_ACTION
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Constant, Lookup, Policy
-from knightian.model.sheltered import Sheltered
 from knightian.model.unfolding import Replay
+from knightian.rules.policies import Constant, Lookup, Policy
+from knightian.rules.sheltered import Sheltered
 from knightian.trace.graph import Node
 from knightian.trace.operations import add, curve, scaled
 

@@ -18,8 +18,6 @@ from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
 from knightian.engine.validation import cross_validated, memorable
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.coded import Coded
-from knightian.model.policies import Constant, Policy
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
@@ -28,6 +26,8 @@ from knightian.results.method import Ending, Method, method
 from knightian.results.solution import Solution
 from knightian.results.standings import Standing
 from knightian.results.worst_case import WorstCase
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Constant, Policy
 
 # A sampled problem is solved again on this many other seeds, to see which digits are settled.
 _RIVALS = 2
@@ -72,7 +72,7 @@ def job_of(solution: Solution) -> Job:
 
 
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:
-    problem, pilot, value = job.problem, job.recipe.census.pilot, answer.value
+    problem, pilot, value = job.problem, job.recipe.pilot_run.sample, answer.value
     keeping.keep(job, answer.policy)
     return Solution(
         problem.origin.sign * value + 0.0,
@@ -138,7 +138,7 @@ class _Worked:
     @_in_session
     def _assessment(self) -> Assessment:
         job, answer, fit = self.job, self.answer, self.answer.fit
-        entries = job.recipe.census.entries.values()
+        entries = job.recipe.pilot_run.entries.values()
         if answer.valued is None and all(entry.kind != "draws" for entry in entries):
             return Assessment(self.value, 0.0)
         own = (answer.valued or job.value(answer.policy, job.recipe)).assessment

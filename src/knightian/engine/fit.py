@@ -9,14 +9,14 @@ from knightian.engine import grids, keeping, safety, signals
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.memo import Slot
-from knightian.model.coded import Coded
-from knightian.model.policies import Carried, Constant, Curve, Lookup, Policy
 from knightian.model.rules import Linear, Rule
 from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Featured, Form, Free, Given, Parametric
+from knightian.objective.forms import Coefficients, Form, Free, Given, Parametric
 from knightian.objective.objective import Objective
 from knightian.objective.progress import OutOfTime, Progress
 from knightian.results.method import Ending
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Carried, Constant, Curve, Lookup, Policy
 from knightian.solvers.found import Found
 from knightian.solvers.maximise import maximise
 from knightian.solvers.newton import EscapeError
@@ -74,7 +74,7 @@ def _form(job: Job, plan: Plan, previous: Fit | None, hint: Policy | None) -> tu
     if isinstance(rule, Linear) and problem.observed:
         if previous is not None:
             return previous.objective.form, previous.found.params
-        form = Featured(space, signals.basis(job, plan, rule))
+        form = Coefficients(space, signals.basis(job, plan, rule))
         return form, form.constant(space.centre)
     cells = signals.cells(job, plan)
     start = (hint or Constant(space, space.centre)).actions(

@@ -20,12 +20,12 @@ from knightian.errors import KnightianError
 from knightian.integration.points import IMPOSSIBLE
 from knightian.model.actions import Action, Interval, Simplex
 from knightian.model.functions import Columns
-from knightian.model.laws import Dirichlet, Independent, Table
-from knightian.model.policies import Constant
+from knightian.model.laws import Dirichlet, FiniteLaw, Independent
 from knightian.model.problem import Problem
 from knightian.model.space import Space
 from knightian.model.unfolding import Replay
 from knightian.model.variables import Variable
+from knightian.rules.policies import Constant
 from knightian.trace.arrays import Gather, Opaque, Pick, gather, join, reshaped
 from knightian.trace.convexity import Prover, Quadratic
 from knightian.trace.evaluation import Program
@@ -125,7 +125,7 @@ def _region(variable: Variable, name: str, columns: Columns, varying: set[str]) 
     alone = len(variable.names) == 1
     if isinstance(law, Dirichlet):
         return Simplex(shape[0]) if alone else Interval(0, 1)
-    if varying.isdisjoint(variable.parents) and isinstance(law, Table):
+    if varying.isdisjoint(variable.parents) and isinstance(law, FiniteLaw):
         values = law.values[variable.names.index(name)][0]
         ends = [values.min(0), values.max(0)]
     elif varying.isdisjoint(variable.parents) and isinstance(law, Independent) and alone:

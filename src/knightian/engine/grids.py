@@ -9,10 +9,10 @@ from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.engine.signals import quantiles, sample
 from knightian.integration.plan import Block, Plan
-from knightian.model.policies import Curve
-from knightian.model.signals import Axis, Signal
 from knightian.objective import passes
 from knightian.objective.objective import Objective
+from knightian.rules.policies import Curve
+from knightian.rules.signals import Axis, Signal
 
 _FIRST_CELLS = {1: 96, 2: 32}
 _MOST_CELLS = {1: 512, 2: 44}

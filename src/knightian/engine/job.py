@@ -14,7 +14,7 @@ from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.poles import with_poles_walled
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
-from knightian.integration.census import Census, take_census
+from knightian.integration.pilot_run import PilotRun, take_pilot_run
 from knightian.integration.plan import Block, Plan
 from knightian.integration.recipe import Recipe
 from knightian.integration.simulators import with_rare_events_exposed
@@ -22,11 +22,11 @@ from knightian.integration.steps import REPLICATES
 from knightian.memo import Slot
 from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.levels import TITLES, resolved
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.unfolding import is_draw
 from knightian.objective.accuracy import Assessment, assess
 from knightian.objective.workers import Workers
+from knightian.rules.policies import Policy
 
 _TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
 # Without `max_draws`, sampling gives up beyond this many scenarios.
@@ -41,7 +41,7 @@ _DEEP_START = 256, 32
 # this many are enough once the error is within a simulator's.
 _MIXED_DRAWS = 2**20
 
-_CENSUS, _PLAN = Slot[Path | None, Census](), Slot[Hashable, Plan]()
+_CENSUS, _PLAN = Slot[Path | None, PilotRun](), Slot[Hashable, Plan]()
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +95,8 @@ class Job:
             raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
         problem = problem.fresh()
         if any(variable.simulated for layer in problem.layers.both for variable in layer):
-            problem = with_rare_events_exposed(problem, _census(problem))
-        problem = with_poles_walled(problem, _census)
+            problem = with_rare_events_exposed(problem, _pilot_run(problem))
+        problem = with_poles_walled(problem, _pilot_run)
         return cls(
             problem,
             ambiguity,
@@ -162,7 +162,7 @@ class Job:
     def fixed(self) -> set[str]:
         """The names that have no chance of their own, given their parents."""
         found = set(self.problem.layers.evidence)
-        for variable, entry in _census(self.problem).entries.items():
+        for variable, entry in _pilot_run(self.problem).entries.items():
             if (
                 entry.kind == "table"
                 and entry.width == 1
@@ -175,7 +175,7 @@ class Job:
     def recipe(self) -> Recipe:
         recipe = Recipe(
             self.problem,
-            _census(self.problem),
+            _pilot_run(self.problem),
             self.doubts,
             seed=(self.seed,),
             exacting=(self.tolerance or 1) <= 1e-4,
@@ -203,7 +203,7 @@ class Job:
 
     @property
     def hazards(self) -> Hazards:
-        return Hazards.of(self.problem, self.recipe.census)
+        return Hazards.of(self.problem, self.recipe.pilot_run)
 
     def _kind(self, recipe: Recipe) -> str:
         return (
@@ -381,10 +381,10 @@ def _outline(doubt: Doubt) -> Hashable:
     return tuple((names, own.trusting, own.keep and own.keep.call) for names, own in levels)
 
 
-def _census(problem: Problem) -> Census:
-    def take() -> Census:
-        taken = take_census(problem)
-        refuse_hidden_crossings(problem, taken.pilot)
+def _pilot_run(problem: Problem) -> PilotRun:
+    def take() -> PilotRun:
+        taken = take_pilot_run(problem)
+        refuse_hidden_crossings(problem, taken.sample)
         return taken
 
     return _CENSUS.made(problem.cache, forced(), take)

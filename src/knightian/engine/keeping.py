@@ -9,15 +9,15 @@ from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.memo import Slot
 from knightian.model.actions import Choice
-from knightian.model.coded import Coded
 from knightian.model.functions import Function
 from knightian.model.keeping import can_change
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Policy
 
 # The utility is called in so many scenarios at least, to see later that it is the same function.
 _CALLS = 2
@@ -49,7 +49,7 @@ def keep(job: Job, policy: Policy | None = None) -> None:
         policy.function.keep(keeper.kept)
     if job.workers.guard is not None:
         return
-    pilot = job.recipe.census.pilot
+    pilot = job.recipe.pilot_run.sample
     keeper.leave(x for a in pilot.values() if a.dtype == object for x in a.flat)
     sources = [variable.source for layer in problem.layers.both for variable in layer]
     for function in [problem.payoff.utility, *sources, *_RULE.table(problem.cache).values()]:
@@ -73,7 +73,7 @@ def keep(job: Job, policy: Policy | None = None) -> None:
 
 def _behaviour(job: Job) -> Callable[[], bool]:
     """Whether the utility still gives what it does now. It may read a file, or a class."""
-    payoff, pilot = job.problem.payoff, job.recipe.census.pilot
+    payoff, pilot = job.problem.payoff, job.recipe.pilot_run.sample
     space = payoff.space
     # The centre alone is often 0, which hides every price.
     aside = np.where(space.scaled, space.centre, space.centre + np.minimum(space.width, 4) / 4)

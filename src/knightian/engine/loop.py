@@ -16,12 +16,12 @@ from knightian.engine.polish import follows_jumps, polish
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
-from knightian.model.coded import Coded
-from knightian.model.policies import Constant, Policy
 from knightian.model.rules import Rule
-from knightian.model.signals import Axis
 from knightian.model.space import Space
 from knightian.results.method import Ending
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Constant, Policy
+from knightian.rules.signals import Axis
 
 _MOST_ROUNDS = 30
 # Up to this many options are each valued on their own points.
@@ -120,7 +120,7 @@ def is_ruined(job: Job, policy: Policy) -> bool:
     """Whether it is on an edge at which the utility is −∞ in an ordinary scenario."""
     if job.problem.layers.acted:
         return False
-    columns = {name: values[None] for name, values in job.recipe.census.pilot.items()}
+    columns = {name: values[None] for name, values in job.recipe.pilot_run.sample.items()}
     return bool((job.problem.payoff(policy.actions(columns, 2)[None], columns) == -np.inf).any())
 
 

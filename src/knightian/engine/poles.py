@@ -13,14 +13,14 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import KnightianError
-from knightian.integration.census import Census
+from knightian.integration.pilot_run import PilotRun
 from knightian.integration.support import Support
 from knightian.model.functions import Columns, Function
 from knightian.model.keeping import original
-from knightian.model.policies import Constant
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios, item
 from knightian.model.unfolding import Replay
+from knightian.rules.policies import Constant
 from knightian.trace.edges import Edges, Pole
 from knightian.trace.poles import Paths, far_side
 
@@ -33,17 +33,17 @@ _ROWS = 64
 Walls = list[tuple[Mapping[str, Any], list[Replay]]]
 
 
-def with_poles_walled(problem: Problem, counted: Callable[[Problem], Census]) -> Problem:
+def with_poles_walled(problem: Problem, counted: Callable[[Problem], PilotRun]) -> Problem:
     """The problem with ruin beyond each pole that a decision can cross and the utility falls at."""
     payoff = problem.payoff
     utility = payoff.utility
     if not payoff.space.size or original(getattr(utility.call, "func", None)) is _walled:
         return problem
-    census = counted(problem)
+    pilot_run = counted(problem)
     with np.errstate(all="ignore"):
-        if not _has_poles(problem, census):
+        if not _has_poles(problem, pilot_run):
             return problem
-        walls = list(_walls(problem, census))
+        walls = list(_walls(problem, pilot_run))
     if not walls:
         return problem
     call = partial(_walled, utility.call, walls)
@@ -80,19 +80,20 @@ def _arguments(problem: Problem, columns: Columns, actions: Array) -> Columns:
     return {k: np.broadcast_to(found[k], (count, *found[k].shape[1:])) for k in names}
 
 
-def _ordinary(problem: Problem, census: Census) -> Columns:
+def _ordinary(problem: Problem, pilot_run: PilotRun) -> Columns:
     rows = np.arange(_SCENARIOS)
     return {
-        name: census.pilot[name][rows % len(census.pilot[name])] for name in problem.payoff.names
+        name: pilot_run.sample[name][rows % len(pilot_run.sample[name])]
+        for name in problem.payoff.names
     }
 
 
-def _has_poles(problem: Problem, census: Census) -> bool:
+def _has_poles(problem: Problem, pilot_run: PilotRun) -> bool:
     space = problem.payoff.space
     actions = np.tile(space.centre, (_SCENARIOS, 1))
     if space.unordered.any() or space.lottery.any():
         actions[1:] = space.scatter(np.random.default_rng(0).random(actions[1:].shape))
-    arguments = _arguments(problem, _ordinary(problem, census), actions)
+    arguments = _arguments(problem, _ordinary(problem, pilot_run), actions)
     scenarios = Scenarios(arguments, (_SCENARIOS,)).part(np.arange(_SCENARIOS))
     return any(_moving(problem, edges) for _, edges in problem.payoff.edges(scenarios))
 
@@ -107,22 +108,22 @@ def _settings(support: Support) -> Array:
     return np.vstack([*rows, np.where(support.dense, ends, rng.random(ends.shape))])
 
 
-def _paths(problem: Problem, census: Census) -> Paths:
+def _paths(problem: Problem, pilot_run: PilotRun) -> Paths:
     """From one action to another in the same scenario, and from the middle of the continuous
     variables to their ends under the same action."""
-    space, support = problem.payoff.space, Support(problem, census)
+    space, support = problem.payoff.space, Support(problem, pilot_run)
     unit = np.random.default_rng(0).random((_PAIRS, space.size))
     unit[0], unit[1 : _PAIRS // 2] = 0, unit[1 : _PAIRS // 2].round()
     actions = np.vstack([space.centre, space.scatter(np.vstack([unit, 1 - unit]))])
-    kinds = {census.entries[variable].kind for variable in support.variables}
-    ordinary, names = _ordinary(problem, census), problem.payoff.names
+    kinds = {pilot_run.entries[variable].kind for variable in support.variables}
+    ordinary, names = _ordinary(problem, pilot_run), problem.payoff.names
     parts = [_arguments(problem, ordinary, np.tile(x, (_SCENARIOS, 1))) for x in actions]
     rows = np.arange(len(actions) * _SCENARIOS).reshape(len(actions), -1)
     pairs = [] if problem.layers.acted else _between_actions(rows)
     if "simulated" not in kinds and support.slots:
         settings = _settings(support)
         continuous = [
-            census.entries[variable].kind == "continuous" for variable, _ in support.slots
+            pilot_run.entries[variable].kind == "continuous" for variable, _ in support.slots
         ]
         settings = np.vstack([settings, np.where(continuous, 0.0, settings)])
         try:
@@ -165,8 +166,10 @@ def _telling(columns: Columns, names: list[str], possible: Array) -> Array:
     return np.r_[rows, rows + half]
 
 
-def _walls(problem: Problem, census: Census) -> Iterator[tuple[Mapping[str, Any], list[Replay]]]:
-    payoff, paths = problem.payoff, _paths(problem, census)
+def _walls(
+    problem: Problem, pilot_run: PilotRun
+) -> Iterator[tuple[Mapping[str, Any], list[Replay]]]:
+    payoff, paths = problem.payoff, _paths(problem, pilot_run)
     count = len(next(iter(paths.columns.values())))
     for group, edges in payoff.edges(Scenarios(paths.columns, (count,)).part(np.arange(count))):
         plain = next(payoff.utility.traces(group.first(payoff.utility.names), 1))[0]

@@ -9,11 +9,11 @@ from knightian.engine.fit import Fit
 from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job, Valued
 from knightian.errors import BreakdownError
-from knightian.model.coded import Coded
-from knightian.model.policies import Constant, Curve, Lookup, Policy
 from knightian.model.space import Space
 from knightian.objective.forms import Form, Free
 from knightian.objective.objective import Objective
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Constant, Curve, Lookup, Policy
 from knightian.solvers.window import Window
 
 # The last steps stay within this share of the action's size, and are taken again if they end there.
@@ -41,7 +41,7 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
         if len(x) != space.size:
             return best
         return _one_cell(job, best, objective.form, _window(objective, x), x, free)
-    continuous = any(entry.kind == "continuous" for entry in job.recipe.census.entries.values())
+    continuous = any(entry.kind == "continuous" for entry in job.recipe.pilot_run.entries.values())
     if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
     return best

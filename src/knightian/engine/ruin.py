@@ -13,16 +13,16 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.errors import KnightianError
-from knightian.integration.census import Census
+from knightian.integration.pilot_run import PilotRun
 from knightian.integration.plan import raise_ruin
 from knightian.integration.points import Ruin
 from knightian.integration.support import FAR, Support
 from knightian.integration.tails import CERTAIN_RUIN
 from knightian.memo import Slot
 from knightian.model.functions import Columns, describe
-from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
+from knightian.rules.policies import Constant, Policy
 from knightian.trace.arrays import gather
 from knightian.trace.edges import Edge, Edges
 from knightian.trace.evaluation import Program
@@ -69,17 +69,17 @@ class _Margins(NamedTuple):
 class Hazards:
     """The ruin that a problem's decisions may meet beyond the points of its integrals."""
 
-    def __init__(self, problem: Problem, census: Census) -> None:
-        self.problem, self.support = problem, Support(problem, census)
+    def __init__(self, problem: Problem, pilot_run: PilotRun) -> None:
+        self.problem, self.support = problem, Support(problem, pilot_run)
         self.payoff, self.space = problem.payoff, problem.payoff.space
         # Tables are summed in full, and nothing shows where a simulator's support ends.
-        kinds = {census.entries[variable].kind for variable in self.support.variables}
+        kinds = {pilot_run.entries[variable].kind for variable in self.support.variables}
         self._known = "simulated" not in kinds and bool(self.support.slots)
         self._open = self._known and bool(self.support.dense.any())
 
     @classmethod
-    def of(cls, problem: Problem, census: Census) -> "Hazards":
-        return _HAZARDS.made(problem.cache, None, lambda: cls(problem, census))
+    def of(cls, problem: Problem, pilot_run: PilotRun) -> "Hazards":
+        return _HAZARDS.made(problem.cache, None, lambda: cls(problem, pilot_run))
 
     def with_tables(self) -> "Hazards":
         """The same, also among tables alone, for a search that has found nothing safe."""
@@ -129,7 +129,7 @@ class Hazards:
         """Whether one ordinary scenario has an edge, or others may have graphs of their own."""
         if next(self._margins(middle[None], policy), None) is not None:
             return True
-        pilot = self.support.census.pilot
+        pilot = self.support.pilot_run.sample
         labelled = any(pilot[name].dtype.kind in "bO" for name in self.payoff.names)
         return labelled or bool(self.payoff.utility.given) or not isinstance(policy, Constant)
 

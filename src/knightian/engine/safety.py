@@ -12,7 +12,7 @@ from knightian.engine.job import Job
 from knightian.errors import BreakdownError, InputError
 from knightian.memo import Slot
 from knightian.model.fenced import fenced, spans_actions
-from knightian.model.policies import Constant, Lookup, Policy
+from knightian.rules.policies import Constant, Lookup, Policy
 
 Result = TypeVar("Result")
 

@@ -21,11 +21,11 @@ from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.actions import Interval
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Constant, Policy
 from knightian.model.rules import Rule
-from knightian.model.sheltered import Shelter, Sheltered, bounds, placements
 from knightian.model.space import Space
 from knightian.model.unfolding import Replay
+from knightian.rules.policies import Constant, Policy
+from knightian.rules.sheltered import Shelter, Sheltered, bounds, placements
 from knightian.trace.evaluation import Program
 from knightian.trace.gaps import is_straight
 from knightian.trace.graph import Input, Node, constant, make, substituted
@@ -105,11 +105,11 @@ def _placed(
 
 def _usual(job: Job, node: Node) -> Array:
     """The node at some ordinary values of the signals."""
-    return Program([node])(job.recipe.census.pilot, 1)[0]
+    return Program([node])(job.recipe.pilot_run.sample, 1)[0]
 
 
 def _is_near(job: Job, shelters: Mapping[str, Shelter], policy: Policy) -> bool:
-    space, actions = job.problem.payoff.space, policy.actions(job.recipe.census.pilot, 1)
+    space, actions = job.problem.payoff.space, policy.actions(job.recipe.pilot_run.sample, 1)
     for name, shelter in shelters.items():
         x = actions[:, space.slices[name].start]
         for edge in (_usual(job, own) for own in (*shelter.floors, *shelter.ceilings)):
@@ -155,7 +155,7 @@ def _edges(job: Job, hazards: Hazards, witness: Witness) -> Iterator[tuple[str, 
 
 def _without_idle_actions(job: Job, witness: Witness, margin: Node) -> Node:
     """An action has no part in the edge if, say, it only multiplies an income that is 0 there."""
-    space, pilot = job.problem.payoff.space, job.recipe.census.pilot
+    space, pilot = job.problem.payoff.space, job.recipe.pilot_run.sample
     trials = space.scatter(np.random.default_rng(0).random((_TRIALS, space.size)))
     usual = witness.scenario | {name: pilot[name][:1] for name in job.problem.observed}
     program, idle = Program([margin]), {}

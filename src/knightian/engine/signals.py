@@ -12,10 +12,10 @@ from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.memo import Slot
 from knightian.model.functions import Columns
-from knightian.model.policies import Policy
 from knightian.model.rules import Linear
-from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
-from knightian.model.stages import Staged
+from knightian.rules.policies import Policy
+from knightian.rules.signals import Axis, Basis, Cells, Levels, Signal, Trend, is_label
+from knightian.rules.staged import Staged
 
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
@@ -24,7 +24,7 @@ _CELLS = Slot[tuple[tuple[str, ...], tuple[Axis, ...]], Cells]()
 
 
 def _signals(job: Job) -> list[Signal]:
-    pilot = job.recipe.census.pilot
+    pilot = job.recipe.pilot_run.sample
     return [Signal(name, j) for name in job.problem.observed for j in range(pilot[name][0:1].size)]
 
 
@@ -32,7 +32,7 @@ def continuous(job: Job) -> list[Signal]:
     """The signals that a rule of no given form must put on a grid."""
     if job.problem.rule is not None:
         return []
-    found = [s for s in _signals(job) if job.recipe.census.kind(s.name) == "continuous"]
+    found = [s for s in _signals(job) if job.recipe.pilot_run.kind(s.name) == "continuous"]
     if len(found) > 2:
         raise InputError(
             "The best of all rules is found for up to 2 continuous signals, and there are "
@@ -86,12 +86,12 @@ def _levels(job: Job, signal: Signal, values: Array) -> Levels:
         pd.Index(values, object).to_numpy() if is_label(np.asarray(values)) else np.sort(values)
     )
     whole = not is_label(values) and bool((values == np.round(values)).all())
-    variable, census = job.problem.layers.variable(signal.name), job.recipe.census
+    variable, pilot_run = job.problem.layers.variable(signal.name), job.recipe.pilot_run
     # A function of a count may go on as the count does.
     derived = (
-        bool(variable.parents) and census.entries[variable].width == 1 and not job.recipe.exact
+        bool(variable.parents) and pilot_run.entries[variable].width == 1 and not job.recipe.exact
     )
-    counted = derived or census.kind(signal.name) in {"count", "simulated"}
+    counted = derived or pilot_run.kind(signal.name) in {"count", "simulated"}
     return Levels(signal.name, signal.component, values, whole and counted)
 
 
@@ -118,7 +118,7 @@ def cells(job: Job, plan: Plan) -> Cells | None:
 
 
 def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -> None:
-    problem, census = job.problem, job.recipe.census
+    problem, pilot_run = job.problem, job.recipe.pilot_run
     names = list(dict.fromkeys(signal.name for signal in signals))
     shown = ", ".join(map(repr, names))
     if len(counts) > _MOST_LEVELS:
@@ -127,13 +127,13 @@ def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -
     sources, waiting = set(), [problem.layers.variable(name) for name in names]
     while waiting:
         variable = waiting.pop()
-        entry = census.entries[variable]
+        entry = pilot_run.entries[variable]
         if entry.kind == "table" and entry.width == 1:
             waiting += [problem.layers.variable(name) for name in variable.parents]
         else:
             sources.add(variable)
     for variable in sources:
-        entry = census.entries[variable]
+        entry = pilot_run.entries[variable]
         unseen = not set(variable.names) <= set(problem.observed) or bool(variable.parents)
         if entry.kind == "continuous" and len(counts) > 40:
             raise InputError(

@@ -12,13 +12,13 @@ from knightian.engine.loop import Answer, best_of, best_rule, refuges
 from knightian.engine.safety import safely, touches
 from knightian.engine.shelter import within_moving_edges
 from knightian.errors import BreakdownError
-from knightian.model.coded import Coded
 from knightian.model.keeping import original
 from knightian.model.noise import with_fixed_noise
-from knightian.model.policies import Additive, Carried, Constant, Lookup, Policy
 from knightian.model.rules import Linear, Rule
-from knightian.model.sheltered import Sheltered
 from knightian.objective.progress import OutOfTime, Progress
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Additive, Carried, Constant, Lookup, Policy
+from knightian.rules.sheltered import Sheltered
 
 
 def steered(job: Job, hint: Policy | None = None, start: Policy | None = None) -> Answer:
@@ -80,7 +80,7 @@ def _is_allowed(job: Job, policy: Policy) -> bool:
 
 def _best_rule(job: Job, hint: Policy | None) -> Answer:
     problem = job.problem
-    plain = with_fixed_noise(problem, job.recipe.census.pilot) if problem.layers.acted else None
+    plain = with_fixed_noise(problem, job.recipe.pilot_run.sample) if problem.layers.acted else None
     if plain is None or (quiet := job.with_noise(plain)) is None:
         return _safe_rule(job, hint)
     answer = _safe_rule(quiet, hint)

@@ -15,10 +15,10 @@ from knightian.engine.job import Job
 from knightian.engine.ties import Layout, Ties, is_of_prior
 from knightian.integration.plan import Plan
 from knightian.memo import Memo
-from knightian.model.policies import Curve, Lookup
-from knightian.model.staircase import Staircase
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
+from knightian.rules.policies import Curve, Lookup
+from knightian.rules.staircase import Staircase
 from knightian.solvers.found import Found
 
 # Each threshold adds a panel for every group. Past this many cells, steps are finer than the value

@@ -12,11 +12,11 @@ import numpy as np
 from knightian.backend import EMPTY, Array
 from knightian.doubts import Operator, Rows
 from knightian.integration.plan import Block
-from knightian.model.signals import Axis, Cells
-from knightian.model.staircase import Staircase
 from knightian.objective import passes
 from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
+from knightian.rules.signals import Axis, Cells
+from knightian.rules.staircase import Staircase
 
 # Lobatto's five nodes on [0, 1], and where the cells that have their weights begin.
 _NODES = (1 + np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1])) / 2

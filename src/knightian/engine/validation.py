@@ -12,10 +12,10 @@ from knightian.engine.job import Job
 from knightian.engine.steering import steered
 from knightian.errors import InputError
 from knightian.model.finite import Joined
-from knightian.model.laws import Table
-from knightian.model.policies import Policy
+from knightian.model.laws import FiniteLaw
 from knightian.model.problem import Problem
 from knightian.model.variables import Variable
+from knightian.rules.policies import Policy
 
 _FOLDS = 5
 _FOLD = "_fold"
@@ -50,7 +50,7 @@ def memorable(problem: Problem) -> Variable | None:
 def groups_of(variable: Variable) -> Array:
     """The model that each of a table's rows belongs to."""
     source = variable.source
-    assert isinstance(source, Table | Joined)
+    assert isinstance(source, FiniteLaw | Joined)
     return source.groups if isinstance(source, Joined) else np.zeros(source.logw.shape[1], np.intp)
 
 
@@ -66,10 +66,10 @@ def on_rows(job: Job, variable: Variable, counts: Array, **columns: Array) -> Jo
     """The job with each of the variable's draws counted so many times. Any `columns` are further
     observed names."""
     problem, source = job.problem, variable.source
-    assert isinstance(source, Table | Joined)
-    if isinstance(source, Table):
+    assert isinstance(source, FiniteLaw | Joined)
+    if isinstance(source, FiniteLaw):
         logw = normalise(source.logw + np.log(counts, dtype=float))[0]
-        own: Table | Joined = replace(
+        own: FiniteLaw | Joined = replace(
             source, arrays=(logw, *source.values, *(c[None] for c in columns.values()))
         )
     else:
@@ -86,7 +86,7 @@ def on_rows(job: Job, variable: Variable, counts: Array, **columns: Array) -> Jo
 def cross_validated(job: Job, variable: Variable | None) -> float | None:
     """V when each of the variable's draws meets a rule that was fitted without it."""
     problem = job.problem
-    if variable is None or not isinstance(variable.source, Table | Joined):
+    if variable is None or not isinstance(variable.source, FiniteLaw | Joined):
         return None
     groups = groups_of(variable)
     if len(groups) < 2 * _FOLDS or np.bincount(groups).min() < 2:

@@ -10,18 +10,18 @@ from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError
 from knightian.labels import by_label
-from knightian.model.laws import Table
-from knightian.model.policies import Constant, Policy
+from knightian.model.laws import FiniteLaw
 from knightian.model.variables import Variable
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.results.solution import lined_up
+from knightian.rules.policies import Constant, Policy
 from knightian.solvers.discrete import best_lottery
 
 
 def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
     """v(θ), by valuing the rule under a prior that is sure of θ."""
-    problem, pilot = job.problem, job.recipe.census.pilot
+    problem, pilot = job.problem, job.recipe.pilot_run.sample
     layers = problem.layers
     theta = by_label(theta, layers.labels)
     needed = {
@@ -33,8 +33,8 @@ def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
         v
         for v in layers.prior
         if v.parents
-        and job.recipe.census.entries[v].kind == "table"
-        and job.recipe.census.entries[v].width == 1
+        and job.recipe.pilot_run.entries[v].kind == "table"
+        and job.recipe.pilot_run.entries[v].width == 1
         and not set(v.names) <= set(theta)
     ]
     for variable in derived[::-1]:
@@ -47,7 +47,7 @@ def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
     shape = next((values.shape[: depth or 1] for values in columns.values()), (1,))
     found = np.empty(shape)
     for index in np.ndindex(shape):
-        sure = Table(
+        sure = FiniteLaw(
             (
                 np.zeros((1, 1)),
                 *(

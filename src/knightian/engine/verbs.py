@@ -9,11 +9,11 @@ from knightian.engine.details import evaluate_job, solve_job
 from knightian.engine.job import Job
 from knightian.engine.steering import steered
 from knightian.errors import InputError
-from knightian.model.coded import Coded
 from knightian.model.functions import Function
-from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
 from knightian.results.solution import Solution
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Constant, Policy
 
 Doubts = Doubt | Mapping[Any, Doubt | None] | None
 

@@ -12,15 +12,15 @@ import numpy as np
 from knightian.backend import Array, Numbers
 from knightian.memo import Memo
 from knightian.model.actions import Choice
-from knightian.model.coded import Coded
 from knightian.model.finite import Finite, split
 from knightian.model.functions import Columns, Function
-from knightian.model.laws import Counts, Density, Law, Table
+from knightian.model.laws import Counts, Density, FiniteLaw, Law
 from knightian.model.marginals import pick
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Policy
 from knightian.trace.evaluation import Program
 from knightian.trace.families import Frozen
 from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight, rounding_tests
@@ -136,7 +136,7 @@ class Gaps:
 def _representative(
     variable: Variable, law: Law, count: int, score: float, share: Array
 ) -> list[Array] | None:
-    if isinstance(law, Table):
+    if isinstance(law, FiniteLaw):
         place = (share * law.logw.shape[1]).astype(np.intp)
         return [own[np.arange(count) % len(own), place] for own in law.values]
     if not isinstance(law, Density):
@@ -234,7 +234,7 @@ class Features:
         known = {
             name: values[0]
             for variable in self.variables
-            if isinstance(variable.source, Table)
+            if isinstance(variable.source, FiniteLaw)
             for name, values in zip(variable.names, variable.source.values, strict=True)
         }
         for name in self._labels.keys() & set(names):

@@ -17,11 +17,11 @@ from knightian.backend import Array
 from knightian.doubts import Nesting, Tier
 from knightian.errors import InputError
 from knightian.integration import splines
-from knightian.integration.census import Census
+from knightian.integration.pilot_run import PilotRun
 from knightian.integration.steps import place_name
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.levels import Stage, is_hidden
-from knightian.model.signals import is_label
+from knightian.rules.signals import is_label
 
 # A value repeats if it has this many draws on average. Metropolis's repeats come to fewer.
 _REPEATS = 20
@@ -29,7 +29,7 @@ _TIMES = "datetime", "datetime64", "date", "timedelta", "timedelta64"
 
 
 def nesting(
-    stages: Sequence[Stage], census: Census, columns: Columns, logp: Array, fineness: int = 1
+    stages: Sequence[Stage], pilot_run: PilotRun, columns: Columns, logp: Array, fineness: int = 1
 ) -> Nesting:
     """Arrays start with (rows, points). A greater `fineness` takes more bins and knots."""
     width, tiers = logp.shape[1], list[Tier]()
@@ -39,7 +39,7 @@ def nesting(
     for number, stage in enumerate(stages):
         if (name := place_name(stage.layer, number)) in columns:
             place = _joined([np.broadcast_to(columns[name], (1, width))])
-        counted &= all(census.entries[v].kind == "table" for v in stage.variables)
+        counted &= all(pilot_run.entries[v].kind == "table" for v in stage.variables)
         names = [name for name in stage.level.names if not is_hidden(name)]
         basis: tuple[Array, ...] = ()
         if number == len(stages) - 1:
@@ -51,7 +51,7 @@ def nesting(
             if not counted:
                 scalars = [_measured(own, live, names) for own in scalars]
             each = live / (members.max() + 1)
-            listed = counted or _are_listed(stages[: number + 1], census, scalars, members, live)
+            listed = counted or _are_listed(stages[: number + 1], pilot_run, scalars, members, live)
             if listed or number != last:
                 parts = scalars if listed else _binned(scalars, logp, each, fineness)
                 members = _joined([members, *parts])
@@ -128,12 +128,16 @@ def _repeats(values: Array, labels: bool = True) -> bool:
 
 
 def _are_listed(
-    stages: Sequence[Stage], census: Census, scalars: Sequence[Array], members: Array, live: float
+    stages: Sequence[Stage],
+    pilot_run: PilotRun,
+    scalars: Sequence[Array],
+    members: Array,
+    live: float,
 ) -> bool:
     """Whether these columns of draws take so few values that each has its own mean. The nodes of a
     quadrature repeat too, but not alike in every branch."""
     start = max((i + 1 for i, stage in enumerate(stages) if stage.closed), default=0)
-    kinds = {census.entries[v].kind for stage in stages[start:] for v in stage.variables}
+    kinds = {pilot_run.entries[v].kind for stage in stages[start:] for v in stage.variables}
     labels = all(map(is_label, scalars))
     if not labels and not (
         kinds <= {"table", "draws", "simulated"} and all(map(_repeats, scalars))

@@ -15,7 +15,7 @@ from knightian.integration.tails import CERTAIN_RUIN
 from knightian.integration.walk import BLOCK, Mapper, Walk, block_count
 from knightian.memo import Memo, Slot
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant, Policy
+from knightian.rules.policies import Constant, Policy
 
 _FOLLOWED, _NESTING = Slot[bytes, "Block"](), Slot[None, Nesting | None]()
 

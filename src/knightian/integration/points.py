@@ -12,11 +12,11 @@ from knightian.errors import InputError
 from knightian.integration.features import Features, Gaps
 from knightian.model.finite import split
 from knightian.model.functions import Columns, describe
-from knightian.model.laws import Density, Law, Laws, Table
+from knightian.model.laws import Density, FiniteLaw, Law, Laws
 from knightian.model.marginals import Marginal
-from knightian.model.policies import Policy
-from knightian.model.signals import Axis
 from knightian.model.variables import Variable
+from knightian.rules.policies import Policy
+from knightian.rules.signals import Axis
 
 # Below this log-weight a point's probability is zero in double precision.
 IMPOSSIBLE = -700.0
@@ -151,7 +151,7 @@ class Points:
     proposals: int = 0
 
 
-def table_step(variable: Variable, law: Table) -> tuple[Array, Sequence[Array]]:
+def table_step(variable: Variable, law: FiniteLaw) -> tuple[Array, Sequence[Array]]:
     """A table's log-weights and values, less the points that contradict the evidence."""
     logw = law.logw
     for name, values in zip(variable.names, law.values, strict=True):

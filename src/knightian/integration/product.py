@@ -9,7 +9,6 @@ import numpy as np
 from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import normalise
 from knightian.errors import InputError
-from knightian.integration.charts import score_table
 from knightian.integration.points import (
     Outcome,
     Points,
@@ -21,9 +20,10 @@ from knightian.integration.points import (
     is_free,
     table_step,
 )
+from knightian.integration.transforms import score_table
 from knightian.model.finite import split
 from knightian.model.functions import Columns
-from knightian.model.laws import Density, Elliptical, Independent, Law, Laws, Sampler, Table
+from knightian.model.laws import Density, Elliptical, FiniteLaw, Independent, Law, Laws, Sampler
 from knightian.model.marginals import Marginal, pick
 from knightian.model.variables import Variable
 
@@ -41,7 +41,7 @@ class NotFiniteError(Exception):
 class Source(Protocol):
     """Where the points come from. A coordinate is addressed by its number within the layer."""
 
-    # Whether its scores are standard normal, and not distances on a chart.
+    # Whether its scores are standard normal, and not distances on a transform.
     normal: bool
 
     def open(self, rows: int, before: int) -> tuple[Array, Array]:
@@ -191,7 +191,7 @@ class _Walk:
     def add(self, number: int, variable: Variable) -> None:
         laws, shape = self._laws(number, variable)
         self.reweighted |= bool(variable.evidence)
-        if all(isinstance(law, Table) for law in laws.parts):
+        if all(isinstance(law, FiniteLaw) for law in laws.parts):
             table = _one_table(laws, shape[0] * shape[1])
             limit = _SUMMED_LATER if "_scores" in self.columns else _SUMMED_FIRST
             if self.source is None or self.summed * table.logw.shape[1] <= max(limit, self.summed):
@@ -210,7 +210,7 @@ class _Walk:
             self._add_by_coordinate(number, variable, free)
 
     def _add_table(
-        self, number: int, variable: Variable, table: Table, shape: tuple[int, ...]
+        self, number: int, variable: Variable, table: FiniteLaw, shape: tuple[int, ...]
     ) -> None:
         def unflattened(array: Array) -> Array:
             return array.reshape(*(shape if len(array) > 1 else (1, 1)), *array.shape[1:])
@@ -267,7 +267,7 @@ class _Walk:
         """`first` numbers the first of the points, so that no two laws share their draws."""
         assert self.source is not None
         names, logw = variable.names, 0.0
-        if isinstance(law, Table):
+        if isinstance(law, FiniteLaw):
             from scipy.special import ndtr
 
             chances, log_mass = normalise(table_step(variable, law)[0])
@@ -345,13 +345,13 @@ def _evened(logp: Array) -> Array:
     return normalise(np.where(logp > -np.inf, np.maximum(logp, floor), -np.inf))[0]
 
 
-def _one_table(laws: Laws, count: int) -> Table:
-    groups = [(where, law) for where, law in laws.groups(count) if isinstance(law, Table)]
+def _one_table(laws: Laws, count: int) -> FiniteLaw:
+    groups = [(where, law) for where, law in laws.groups(count) if isinstance(law, FiniteLaw)]
     if len(groups) == 1:
         return groups[0][1]
     try:
-        table = Table.stack([law for _, law in groups], [len(where) for where, _ in groups])
+        table = FiniteLaw.stack([law for _, law in groups], [len(where) for where, _ in groups])
     except ValueError:
         raise InputError("A variable must have the same shape in every scenario.") from None
-    table = Table(table.arrays, max((law.chains for _, law in groups), key=abs))
+    table = FiniteLaw(table.arrays, max((law.chains for _, law in groups), key=abs))
     return table.take(np.argsort(np.concatenate([where for where, _ in groups])))

@@ -11,15 +11,15 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Nested, Nesting
 from knightian.integration import grouping
-from knightian.integration.census import Census, Method
 from knightian.integration.features import Features
+from knightian.integration.pilot_run import Method, PilotRun
 from knightian.integration.steps import Step, pooled, steps_of
 from knightian.memo import Slot
 from knightian.model.functions import Columns, Function
 from knightian.model.levels import Stage, stages_of
-from knightian.model.policies import Constant, Policy
 from knightian.model.problem import Problem
-from knightian.model.signals import Axis
+from knightian.rules.policies import Constant, Policy
+from knightian.rules.signals import Axis
 
 _FEATURES = Slot[Hashable, Features]()
 
@@ -58,7 +58,7 @@ class Recipe:
     """
 
     problem: Problem
-    census: Census
+    pilot_run: PilotRun
     doubts: tuple[Doubt, Doubt] = (TRUST, TRUST)
     anchors: tuple[Policy, ...] = ()
     tolerance: float = 1e-6
@@ -83,12 +83,12 @@ class Recipe:
     @cached_property
     def stages(self) -> list[list[Stage]]:
         stages = (stages_of(self.problem, i, doubt) for i, doubt in enumerate(self.levels))
-        return [pooled(own, self.census) for own in stages]
+        return [pooled(own, self.pilot_run) for own in stages]
 
     @cached_property
     def steps(self) -> list[Step]:
         return steps_of(
-            self.stages, self.census, self._cells, self.exacting, self.draws, self.deeper
+            self.stages, self.pilot_run, self._cells, self.exacting, self.draws, self.deeper
         )
 
     @cached_property
@@ -104,7 +104,7 @@ class Recipe:
     def estimates(self) -> bool:
         """Whether a level may need the mean given some columns whose values never repeat."""
         opened = (v for own in self.steps if not own.closed for v in own.variables)
-        return any(self.census.entries[variable].kind != "table" for variable in opened)
+        return any(self.pilot_run.entries[variable].kind != "table" for variable in opened)
 
     @property
     def multiplicity(self) -> float:
@@ -122,7 +122,7 @@ class Recipe:
         """How a layer's points fall into its levels' groups, if it has any."""
         if not isinstance(self.levels[layer], Nested):
             return None
-        return grouping.nesting(self.stages[layer], self.census, columns, logp, fineness)
+        return grouping.nesting(self.stages[layer], self.pilot_run, columns, logp, fineness)
 
     @property
     def exact(self) -> bool:
@@ -131,12 +131,12 @@ class Recipe:
 
     @property
     def simulates(self) -> bool:
-        return any(map(self.census.simulates, self.problem.layers.both))
+        return any(map(self.pilot_run.simulates, self.problem.layers.both))
 
     @property
     def batches(self) -> bool:
         """Whether all of the user's functions have so far run on many scenarios at once."""
-        sources = [variable.source for variable in self.census.entries]
+        sources = [variable.source for variable in self.pilot_run.entries]
         functions = [f for f in [*sources, self.problem.payoff.utility] if isinstance(f, Function)]
         # A simulator that runs a draw at a time may be given too few at once for that to be noted.
         return not any(f.loops or ("rng" in f.names and not f.tried) for f in functions)
@@ -149,7 +149,7 @@ class Recipe:
     def panels(self) -> int:
         """Small problems start with many panels, so that a narrow feature is not stepped over."""
         free = sum(
-            self.census.points(step.variables, self._cells)[1]
+            self.pilot_run.points(step.variables, self._cells)[1]
             for step in self.steps
             if step.method == "quadrature"
         )
@@ -161,10 +161,12 @@ class Recipe:
         """What the graphs show under the first anchor. A sum has no use for it."""
         if self.exact or not self.anchors:
             return None
-        entries = self.census.entries.items()
+        entries = self.pilot_run.entries.items()
         widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
         counts = [variable for variable, entry in entries if entry.kind == "count"]
-        read = partial(Features, self.problem, self.census.pilot, widths, counts, self.anchors[0])
+        read = partial(
+            Features, self.problem, self.pilot_run.sample, widths, counts, self.anchors[0]
+        )
         if all(self.problem.layers.both) or self.guide or self.axes or len(self.steps) > 2:
             return read()
         # A lone layer's survey does not depend on its draws, so it serves as they grow.

@@ -6,14 +6,14 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.integration.census import Census, take_census
+from knightian.integration.pilot_run import PilotRun, take_pilot_run
 from knightian.integration.recipe import Recipe
 from knightian.integration.support import Support
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.unfolding import is_draw, unfolded
+from knightian.rules.policies import Constant
 from knightian.trace.evaluation import Program
 from knightian.trace.gaps import Sharpness
 
@@ -22,21 +22,21 @@ from knightian.trace.gaps import Sharpness
 _SCENARIOS, _NARROW = 256, 0.02
 
 
-def with_rare_events_exposed(problem: Problem, census: Census) -> Problem:
+def with_rare_events_exposed(problem: Problem, pilot_run: PilotRun) -> Problem:
     """The problem with its traced simulators' draws as variables, if they hold a rare jump, or
     can ruin a decision."""
-    if (plain := unfolded(problem, census.pilot)) is None:
+    if (plain := unfolded(problem, pilot_run.sample)) is None:
         return problem
     try:
-        taken = take_census(plain, _SCENARIOS)
+        taken = take_pilot_run(plain, _SCENARIOS)
         return plain if _has_rare_event(plain, taken) or _can_ruin(plain, taken) else problem
     except InputError:  # A branch that is not taken may draw with parameters that are not valid.
         return problem
 
 
-def _can_ruin(problem: Problem, census: Census) -> bool:
+def _can_ruin(problem: Problem, pilot_run: PilotRun) -> bool:
     """Whether some action leaves a logarithm's or a root's domain at the ends of the draws."""
-    support, payoff, rng = Support(problem, census), problem.payoff, np.random.default_rng(0)
+    support, payoff, rng = Support(problem, pilot_run), problem.payoff, np.random.default_rng(0)
     space, shape = payoff.space, (_SCENARIOS, len(support.slots))
     # Each scenario has its own share of coordinates at their upper ends.
     ends = np.where(rng.random(shape) < np.linspace(-0.2, 1.2, _SCENARIOS)[:, None], 1.0, -1.0)
@@ -54,7 +54,7 @@ def _can_ruin(problem: Problem, census: Census) -> bool:
                     program = Program([edge.margin])
                     yield program(group.take(program.names), 1)[0]
 
-    if "simulated" in support.kinds(payoff.names) or next(margins(census.pilot), None) is None:
+    if "simulated" in support.kinds(payoff.names) or next(margins(pilot_run.sample), None) is None:
         return False
     # The user's code is shown the first scenario, which is an ordinary one.
     settings[0] = np.where(support.dense, 0.0, 0.5)
@@ -62,16 +62,18 @@ def _can_ruin(problem: Problem, census: Census) -> bool:
     return any((own < 0).any() for own in margins(extremes))
 
 
-def _has_rare_event(problem: Problem, census: Census) -> bool:
-    features = Recipe(problem, census).central_features
+def _has_rare_event(problem: Problem, pilot_run: PilotRun) -> bool:
+    features = Recipe(problem, pilot_run).central_features
     if features is None:
         return False
-    draws = [variable for variable in census.entries if is_draw(variable.names[0])]
-    if any((np.ptp(census.pilot[name], axis=0) == 0).any() for name in features.discrete(draws)):
+    draws = [variable for variable in pilot_run.entries if is_draw(variable.names[0])]
+    if any(
+        (np.ptp(pilot_run.sample[name], axis=0) == 0).any() for name in features.discrete(draws)
+    ):
         return True
     if (gaps := features.moved_by(draws)) is None:
         return False
-    values = gaps(census.pilot, _SCENARIOS)[:, 0, gaps.sharpness > Sharpness.KINK]
+    values = gaps(pilot_run.sample, _SCENARIOS)[:, 0, gaps.sharpness > Sharpness.KINK]
     sides = np.where(values > 0, 1.0, -1.0)
     if (np.ptp(sides, axis=0) == 0).any():
         return True

@@ -11,7 +11,7 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.signals import is_label
+from knightian.rules.signals import is_label
 
 # k terms fit k/n of the noise, which stays below the draws' own error while k is below √n. These
 # are the shares of √n, and the most terms, for one column and for a product of splines in several.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from knightian.doubts import TRUST, Doubt
-from knightian.integration.census import Census, Method
+from knightian.integration.pilot_run import Method, PilotRun
 from knightian.model.levels import Stage
 from knightian.model.variables import Variable
 
@@ -51,15 +51,15 @@ def halves_name(layer: int, deep: bool) -> str:
     return f"_half{layer}{'deep' * deep}"
 
 
-def pooled(stages: list[Stage], census: Census) -> list[Stage]:
+def pooled(stages: list[Stage], pilot_run: PilotRun) -> list[Stage]:
     """A simulator's draws are not placed, so drawing the trusted rest many times for each of them
     buys nothing. If it has few numbers, the rest is drawn once beside it, and regressed on them."""
     if len(stages) < 2 or not stages[-1].level.doubt.trusting:
         return stages
     *outer, doubted, rest = stages
-    size = sum(census.pilot[name][:1].size for name in doubted.level.names)
-    summed = all(census.entries[variable].kind == "table" for variable in rest.variables)
-    if summed or size > _MOST_REGRESSED or not census.simulates(doubted.variables):
+    size = sum(pilot_run.sample[name][:1].size for name in doubted.level.names)
+    summed = all(pilot_run.entries[variable].kind == "table" for variable in rest.variables)
+    if summed or size > _MOST_REGRESSED or not pilot_run.simulates(doubted.variables):
         return stages
     together = doubted._replace(variables=doubted.variables + rest.variables, closed=False)
     return [*outer, together, rest._replace(variables=())]
@@ -67,7 +67,7 @@ def pooled(stages: list[Stage], census: Census) -> list[Stage]:
 
 def steps_of(
     layers: Sequence[Sequence[Stage]],
-    census: Census,
+    pilot_run: PilotRun,
     cells: dict[str, int],
     exacting: bool,
     draws: Sequence[int],
@@ -80,12 +80,12 @@ def steps_of(
         for i, stage in enumerate(stages)
         if stage.variables or not i
     ]
-    counts = [census.points(step.variables, cells)[0] for step in steps]
+    counts = [pilot_run.points(step.variables, cells)[0] for step in steps]
     totals = [
         math.prod(n for n, own in zip(counts, steps, strict=True) if own.layer == step.layer)
         for step in steps
     ]
-    methods = census.methods([step.variables for step in steps], totals, cells, exacting)
+    methods = pilot_run.methods([step.variables for step in steps], totals, cells, exacting)
     summed = all(how == "sum" for own, how in zip(steps, methods, strict=True) if not own.layer)
     found = []
     for i, (step, method) in enumerate(zip(steps, methods, strict=True)):

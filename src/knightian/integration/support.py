@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.census import Census
+from knightian.integration.pilot_run import PilotRun
 from knightian.integration.points import assembled, evidence_at, table_step
 from knightian.model.functions import Columns
-from knightian.model.laws import Density, Table
+from knightian.model.laws import Density, FiniteLaw
 from knightian.model.marginals import Marginal
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.variables import Variable
+from knightian.rules.policies import Policy
 
 # This many spreads stand for an infinite end: ten such factors still multiply without overflow.
 FAR = 1e30
@@ -26,30 +26,30 @@ class Support:
     """A scenario is set by a number for each of the `slots`. For a table that is a share of the way
     down it. For a density's coordinate it is −1 or 1 for an end, and 0 for the middle."""
 
-    def __init__(self, problem: Problem, census: Census) -> None:
-        self.problem, self.census = problem, census
+    def __init__(self, problem: Problem, pilot_run: PilotRun) -> None:
+        self.problem, self.pilot_run = problem, pilot_run
         needed = self.ancestors(
             [*problem.payoff.names, *problem.observed, *problem.layers.evidence]
         )
-        self.variables = [variable for variable in census.entries if variable in needed]
+        self.variables = [variable for variable in pilot_run.entries if variable in needed]
         self.slots = [
             (variable, j)
             for variable in self.variables
-            for j in range(max(census.entries[variable].size, 1))
+            for j in range(max(pilot_run.entries[variable].size, 1))
         ]
-        self.dense = np.array([census.entries[v].size > 0 for v, _ in self.slots], bool)
+        self.dense = np.array([pilot_run.entries[v].size > 0 for v, _ in self.slots], bool)
 
     def ancestors(self, names: Iterable[str], loose: Collection[Variable] = ()) -> set[Variable]:
         """The variables with these names and all that they follow from, but not through `loose`."""
         found, wanted = set(), set(names)
-        for variable in reversed(self.census.entries):
+        for variable in reversed(self.pilot_run.entries):
             if not wanted.isdisjoint(variable.names):
                 found.add(variable)
                 wanted |= set() if variable in loose else set(variable.parents)
         return found
 
     def kinds(self, names: Iterable[str]) -> set[str]:
-        return {self.census.entries[variable].kind for variable in self.ancestors(names)}
+        return {self.pilot_run.entries[variable].kind for variable in self.ancestors(names)}
 
     def is_hidden(self, names: Iterable[str]) -> bool:
         """Whether these variables can take the same values whatever is observed."""
@@ -59,7 +59,7 @@ class Support:
         return not self.ancestors(names, loose) & self.ancestors(self.problem.observed, loose)
 
     def _has_fixed_ends(self, variable: Variable) -> bool:
-        pilot = self.census.pilot
+        pilot = self.pilot_run.sample
         count = len(pilot[variable.names[0]])
         ends = []
         for _, law in variable.laws({k: pilot[k] for k in variable.parents}, count).groups(count):
@@ -80,9 +80,9 @@ class Support:
         variable = self.slots[slot][0]
         if self.dense[slot]:
             return np.array([-1.0, 1.0])
-        width = self.census.entries[variable].width
+        width = self.pilot_run.entries[variable].width
         rows = np.arange(0, width, -(-width // _MOST_ROWS))
-        if isinstance(variable.source, Table) and len(rows) < width:
+        if isinstance(variable.source, FiniteLaw) and len(rows) < width:
             numbers = (a[0] for a in variable.source.values if a.dtype.kind in "if")
             ends = [np.ravel(end(0)) for a in numbers for end in (a.argmin, a.argmax)]
             rows = np.concatenate([rows, *ends])
@@ -106,10 +106,10 @@ class Support:
             for where, law in variable.laws({k: known[k] for k in variable.parents}, count).groups(
                 count
             ):
-                assert isinstance(law, Table | Density)
+                assert isinstance(law, FiniteLaw | Density)
                 values, live = (
                     _from_table(variable, law, own[where, 0])
-                    if isinstance(law, Table)
+                    if isinstance(law, FiniteLaw)
                     else _from_density(variable, law, own[where], reach)
                 )
                 possible[where] &= live
@@ -120,7 +120,7 @@ class Support:
         return columns, possible
 
 
-def _from_table(variable: Variable, law: Table, shares: Array) -> tuple[Columns, Array]:
+def _from_table(variable: Variable, law: FiniteLaw, shares: Array) -> tuple[Columns, Array]:
     logw, values = table_step(variable, law)
     rows = np.arange(len(shares))
     place = np.clip(shares * logw.shape[1], 0, logw.shape[1] - 1).astype(np.intp)

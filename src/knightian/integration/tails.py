@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.charts import chart
 from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task
 from knightian.integration.product import multiply, slots
+from knightian.integration.transforms import transform
 from knightian.model.functions import Columns
 from knightian.model.marginals import Marginal
 
@@ -81,23 +81,23 @@ class _Rays:
         return np.moveaxis(split, -1, 1).reshape(len(array), -1, each)
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
-        x, log_density = chart(marginal, len(scores), self.reach).probe(scores)
+        x, log_density = transform(marginal, len(scores), self.reach).probe(scores)
         return x, np.where(log_density < np.inf, log_density, -np.inf)
 
     def weigh(self, scores: Array) -> Array:
-        """As `place` has it, on the chart."""
+        """As `place` has it, on the transform."""
         squares = scores * scores
         logs = (np.log1p(squares) - squares - np.log(2 * np.pi)).sum(-1) / 2
         return np.where(squares.max(-1) < np.exp(1) * self.reach[0] ** 2, logs, -np.inf)
 
 
 class _Unstretched(_Rays):
-    """With densities in the number of spreads. The chart's own hold a factor that grows with the
-    distance, which biases an exponential rate that has to be read near by."""
+    """With densities in the number of spreads. The transform's own hold a factor that grows with
+    the distance, which biases an exponential rate that has to be read near by."""
 
     def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
         x, log_density = super().place(marginal, scores)
-        return x, log_density - chart(marginal, len(scores), self.reach).log_stretch(scores)
+        return x, log_density - transform(marginal, len(scores), self.reach).log_stretch(scores)
 
     def weigh(self, scores: Array) -> Array:
         logs: Array = super().weigh(scores) - np.log1p(scores * scores).sum(-1) / 2

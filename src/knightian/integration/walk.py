@@ -15,12 +15,14 @@ import numpy as np
 from knightian.backend import Array, Numbers, arithmetic
 from knightian.doubts import Doubt, Nested, normalise
 from knightian.errors import InputError, KnightianError
-from knightian.integration import moments, quadrature, sampling
+from knightian.integration import moments
 from knightian.integration.features import Features
 from knightian.integration.joining import contexts, joined, marked
 from knightian.integration.points import Outcome, Points, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
+from knightian.integration.quadrature import adaptive
 from knightian.integration.recipe import Recipe
+from knightian.integration.sampling import sampler
 from knightian.integration.steps import Step
 from knightian.model.functions import Columns
 from knightian.model.marginals import pick
@@ -111,7 +113,7 @@ class Walk:
         task = Task(
             ("prior", "likelihood")[step.layer],
             step.variables,
-            self.recipe.census.sizes(step.variables),
+            self.recipe.pilot_run.sizes(step.variables),
             context,
             count,
             self._needs(number),
@@ -161,7 +163,7 @@ class Walk:
             # The blocks of a sample of θ are alike, so the first is probed for them all.
             first = not number or self.recipe.methods[0] != "sample" or task.seed[-1] == 0
             check = task.checked and not self.recipe.simulates and first
-            return sampling.sample(task, step.draws, step.replicates, aim, scout, check)
+            return sampler.sample(task, step.draws, step.replicates, aim, scout, check)
         if step.method == "sum":
             try:
                 return multiply(task)
@@ -171,9 +173,7 @@ class Walk:
                     "chances cannot be compared. Use one kind throughout."
                 ) from None
         tolerance = step.share * self.recipe.tolerance
-        return quadrature.integrate(
-            task, tolerance, self.recipe.panels, max(wide, self.recipe.wide)
-        )
+        return adaptive.integrate(task, tolerance, self.recipe.panels, max(wide, self.recipe.wide))
 
     def _integrate(self, task: Task, number: int, valued: bool) -> Points:
         """One step's points. If they are `valued`, T for each row comes too."""
@@ -186,7 +186,7 @@ class Walk:
         if step.method == "quadrature":
             return points
         informed = outcomes(task, points) if task.informed else None
-        points = sampling.value(task, points) if valued else points
+        points = sampler.value(task, points) if valued else points
         if informed is not None:
             evidence = np.broadcast_to(informed[0].log_mass, informed[1].size)
             mass = normalise(points.logp + evidence.reshape(informed[1].shape))[1]
@@ -205,7 +205,7 @@ class Walk:
         columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
         doubt = self.recipe.doubts[1].on(self.recipe.nesting(1, columns, points.logp))
         whole = self._task(len(self.recipe.steps) - 1, task.context, task.count, task.seed)
-        return sampling.value(replace(whole, doubt=doubt, lenient=task.lenient), points)
+        return sampler.value(replace(whole, doubt=doubt, lenient=task.lenient), points)
 
     def _first(self, layer: int) -> int:
         return next(i for i, step in enumerate(self.recipe.steps) if step.layer == layer)

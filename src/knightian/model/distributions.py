@@ -9,7 +9,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.laws import Counts, Dirichlet, Elliptical, Independent, Law, Sampler, Table
+from knightian.model.laws import Counts, Dirichlet, Elliptical, FiniteLaw, Independent, Law, Sampler
 from knightian.model.marginals import LOGITS, NORMAL
 from knightian.model.scenarios import spread
 from knightian.trace import is_symbolic
@@ -114,7 +114,7 @@ def _drawn(value: Any, rng: np.random.Generator, count: int) -> Array:
     return np.stack(draws, -1) if isinstance(draws, tuple) else np.asarray(draws)
 
 
-def _successes(chances: Array, loc: Array) -> Table:
+def _successes(chances: Array, loc: Array) -> FiniteLaw:
     """The count among trials that each have their own chance, with a row of those for each law."""
     if chances.ndim != 2 or loc.ndim != 1:
         raise InputError("stats.poisson_binom takes one vector of chances here.")
@@ -124,7 +124,7 @@ def _successes(chances: Array, loc: Array) -> Table:
     logw[:, 0] = 0
     for chance in chances.T[..., None]:
         logw = np.logaddexp(logw + np.log1p(-chance), np.roll(logw, 1, -1) + np.log(chance))
-    return Table((logw, loc[:, None] + np.arange(logw.shape[1])))
+    return FiniteLaw((logw, loc[:, None] + np.arange(logw.shape[1])))
 
 
 def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
@@ -139,7 +139,7 @@ def _classic(family: Any, *args: Any, **keywords: Any) -> Law:
     if missing := [name for name in names if name not in given]:
         raise InputError(f"stats.{family.name} needs its parameters: {', '.join(missing)}.")
     if hasattr(family, "xk"):
-        return Table((np.log(family.pk)[None], spread(family.xk + given.get("loc", 0), 1)))
+        return FiniteLaw((np.log(family.pk)[None], spread(family.xk + given.get("loc", 0), 1)))
     if family.name == "poisson_binom":  # Its one parameter is a vector, and not many laws.
         return _successes(spread(given["p"], 1), spread(given.get("loc", 0), 1))
     parameters = [given.get("loc", 0.0), given.get("scale", 1.0), *(given[n] for n in names)]
@@ -288,7 +288,7 @@ def _from_numpyro(value: Any) -> Law:
 
     if by_logits and name in ("Bernoulli", "Categorical") and not shape:
         logits = np.r_[[0.0] * (name == "Bernoulli"), parameter("logits")]
-        return Table((special.log_softmax(logits)[None], np.arange(len(logits))[None]))
+        return FiniteLaw((special.log_softmax(logits)[None], np.arange(len(logits))[None]))
     if by_logits and name in ("Bernoulli", "Binomial") and parameter("logits").max() > _NEAR_ONE:
         count = parameter("total_count") if name == "Binomial" else 1.0
         arrays = 0.0, 1.0, count, parameter("logits")
@@ -302,7 +302,7 @@ def _from_numpyro(value: Any) -> Law:
         return _classic("truncnorm", *ends, loc, scale)
     if name == "Categorical" and not shape:
         chances = parameter("probs")
-        return Table((np.log(chances / chances.sum())[None], np.arange(len(chances))[None]))
+        return FiniteLaw((np.log(chances / chances.sum())[None], np.arange(len(chances))[None]))
     if name == "MultivariateNormal" and len(shape) == 1:
         return _elliptical(np.broadcast_to(parameter("loc"), shape), parameter("covariance_matrix"))
     if name == "Dirichlet" and len(shape) == 1:

@@ -13,7 +13,7 @@ from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
 from knightian.labels import Axes, arranged, positions, weights_for
 from knightian.model.functions import Columns, describe
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.readers import as_pandas, as_sample, columns_among, read_draws
 from knightian.trace import is_symbolic
 
@@ -115,12 +115,12 @@ class Finite:
             return {name: axes[k] for name, k in zip(names, data, strict=True) if k in axes}
         return {names[0]: ((None, tuple(data)),)}
 
-    def law(self, names: Sequence[str]) -> Table:
+    def law(self, names: Sequence[str]) -> FiniteLaw:
         if self.sample is None:
             values = self._values
             if self.axes and len(names) > 1 and set(names) == set(labels := self.axes[0][1] or ()):
                 values = values[..., list(map(labels.index, names))]
-            return Table((self._logw[None], *split(values, names, 2)), self.chains)
+            return FiniteLaw((self._logw[None], *split(values, names, 2)), self.chains)
         columns, data, faults = self.sample.columns, self._data, self.sample.faults
         named = all(name in columns or name in faults for name in names)
         for name in faults:
@@ -140,7 +140,7 @@ class Finite:
         else:
             missing = [name for name in names if name not in columns]
             raise InputError(f"The table has no column {missing[0]!r}. It has {list(columns)}.")
-        return Table((self._logw[None], *(as_array(a)[None] for a in arrays)), self.chains)
+        return FiniteLaw((self._logw[None], *(as_array(a)[None] for a in arrays)), self.chains)
 
 
 def row_log_weights(sample: Any) -> Array:
@@ -200,7 +200,7 @@ class Joined:
         self.starts = np.cumsum(self.counts) - self.counts
         self.values, self.weights, self.chains = values, weights, chains
 
-    def law(self, columns: Mapping[str, Array]) -> Table:
+    def law(self, columns: Mapping[str, Array]) -> FiniteLaw:
         keys = [columns[name] for name in self.parents]
         groups = self.index.get_indexer(_index(keys))
         if (groups < 0).any():
@@ -214,7 +214,7 @@ class Joined:
         logw = np.where(
             place < counts, 0.0 if self.weights is None else np.log(self.weights[rows]), -np.inf
         )
-        return Table((normalise(logw)[0], *(v[rows] for v in self.values)), self.chains)
+        return FiniteLaw((normalise(logw)[0], *(v[rows] for v in self.values)), self.chains)
 
 
 def _index(keys: Sequence[Array]) -> pd.Index:

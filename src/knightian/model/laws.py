@@ -49,7 +49,7 @@ def _concatenate(parts: Sequence[Array], sizes: Sequence[int]) -> Array:
 
 
 @dataclass(frozen=True)
-class Table(Law):
+class FiniteLaw(Law):
     """Finitely many points: their log-weights, and then one array of values for each name.
 
     `chains` is 0 if the points are exact, and otherwise how many chains they were drawn in, or
@@ -68,7 +68,7 @@ class Table(Law):
 
     @property
     def kind(self) -> Hashable:
-        return Table, self.chains, *((v.shape[2:], v.dtype.kind in "biuf") for v in self.values)
+        return FiniteLaw, self.chains, *((v.shape[2:], v.dtype.kind in "biuf") for v in self.values)
 
     @classmethod
     def stack(cls, laws: Sequence[Self], sizes: Sequence[int]) -> Self:

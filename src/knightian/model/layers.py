@@ -20,7 +20,7 @@ from knightian.model.finite import (
     table_among,
 )
 from knightian.model.functions import unknown_name
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.model.orders import parameter_axes
 from knightian.model.pairing import DRAW, paired
 from knightian.model.variables import Variable, define
@@ -186,7 +186,7 @@ def _from_table(
         raise InputError("The likelihood's table has no column that the prior does not have.")
     logw = row_log_weights(sample)
     if not keys:
-        table = Table((logw[None], *(a[None] for a in columns.values())), sample.chains)
+        table = FiniteLaw((logw[None], *(a[None] for a in columns.values())), sample.chains)
         return Variable(tuple(columns), table)
     for name, values in keys.items():
         if values.dtype.kind == "O":

@@ -14,7 +14,7 @@ from knightian.errors import InputError
 from knightian.model.actions import Choice
 from knightian.model.finite import Joined, as_array
 from knightian.model.functions import Function
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.model.variables import Variable
 from knightian.model.words import Words
 
@@ -101,7 +101,7 @@ def from_psa(psa: Any, given: Any, relative_to: str | None) -> tuple[dict[str, A
 
 def _layer(columns: Mapping[str, Array], weights: Array | None, chains: int) -> dict[Any, Variable]:
     logw = log_weights(weights, len(next(iter(columns.values()))))
-    table = Table((logw[None], *(values[None] for values in columns.values())), chains)
+    table = FiniteLaw((logw[None], *(values[None] for values in columns.values())), chains)
     return {tuple(columns): Variable(tuple(columns), table)}
 
 

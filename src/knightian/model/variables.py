@@ -13,7 +13,7 @@ from knightian.errors import InputError
 from knightian.model.distributions import is_distribution, to_law
 from knightian.model.finite import Finite, Joined, as_array, split
 from knightian.model.functions import Function
-from knightian.model.laws import Counts, Law, Laws, Table
+from knightian.model.laws import Counts, FiniteLaw, Law, Laws
 from knightian.model.scenarios import spread
 from knightian.trace import Batch, is_symbolic
 
@@ -31,19 +31,19 @@ def plain_values(result: Any, names: Sequence[str]) -> list[Array]:
     return split(spread(result, 1) if is_symbolic(result) else as_array([result]), names, 1)
 
 
-def _varying_table(finite: Finite, names: Sequence[str]) -> Table:
+def _varying_table(finite: Finite, names: Sequence[str]) -> FiniteLaw:
     """The law of a `Finite` that a traced function made, with points or weights for each row."""
     points, weights = finite.arguments
     if is_symbolic(points) and isinstance(points, Mapping):
         if missing := [name for name in names if name not in points]:
             raise InputError(f"The table for {tuple(names)} has no column {missing[0]!r}.")
         columns = [spread(points[name], 1) for name in names]
-        table = Table((log_weights(None, columns[0].shape[1])[None], *columns))
+        table = FiniteLaw((log_weights(None, columns[0].shape[1])[None], *columns))
     elif is_symbolic(points):
         values = spread(points, 1)
         if values.ndim == 1:
             raise InputError(f"{type(finite).__name__} needs a sequence of points, not one.")
-        table = Table((log_weights(None, values.shape[1])[None], *split(values, names, 2)))
+        table = FiniteLaw((log_weights(None, values.shape[1])[None], *split(values, names, 2)))
     else:
         table = Finite(points).law(names)
     logw = table.logw
@@ -52,7 +52,7 @@ def _varying_table(finite: Finite, names: Sequence[str]) -> Table:
         valid = (np.isfinite(rows) & (rows >= 0)).all(-1) & rows.any(-1)
         log_weights(rows[np.argmin(valid)], logw.shape[1])  # It names whatever is wrong with them.
         logw = normalise(np.log(rows))[0]
-    return Table((logw, *table.values), finite.chains)
+    return FiniteLaw((logw, *table.values), finite.chains)
 
 
 def law_of(value: Any, names: Sequence[str]) -> Law:
@@ -62,7 +62,7 @@ def law_of(value: Any, names: Sequence[str]) -> Law:
         return value.law(names)
     if is_distribution(value):
         return to_law(value)
-    return Table((np.zeros((1, 1)), *(v[:, None] for v in plain_values(value, names))))
+    return FiniteLaw((np.zeros((1, 1)), *(v[:, None] for v in plain_values(value, names))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Variable:
     @property
     def drawn(self) -> bool:
         """Whether it is a fixed table of draws."""
-        return isinstance(self.source, Table | Joined) and bool(self.source.chains)
+        return isinstance(self.source, FiniteLaw | Joined) and bool(self.source.chains)
 
     @property
     def simulated(self) -> bool:

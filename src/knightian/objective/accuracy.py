@@ -13,12 +13,12 @@ from knightian.integration import tails
 from knightian.integration.plan import Block, Plan, raise_ruin
 from knightian.integration.points import Points, Ruin, size_of
 from knightian.integration.steps import REPLICATES, halves_name
-from knightian.model.policies import Policy
 from knightian.objective import passes
 from knightian.objective.forms import Form, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import Tail, critical, examine, variance
 from knightian.objective.workers import Workers
+from knightian.rules.policies import Policy
 
 NO_PARAMETERS = np.empty((1, 0))
 _FINER = 2
@@ -277,7 +277,7 @@ class _Assessor:
 
     def assessment(self) -> Assessment:
         recipe, prior, found, weights = self.plan.recipe, self.plan.prior, self.found, self.weights
-        layers, census = recipe.problem.layers, recipe.census
+        layers, pilot_run = recipe.problem.layers, recipe.pilot_run
         scale = float(
             np.hypot(self.baseline @ found.scale, size_of(found.risks, prior.logp, self.rows))
         )
@@ -287,7 +287,7 @@ class _Assessor:
         sampled = np.equal(recipe.methods, "sample")
         quadrature, unseen = float(errors[~sampled].sum()), float(errors[sampled].sum())
         quadrature += 1e-13 * (abs(self.value) + scale) * (not recipe.exact)
-        drawn = any(census.entries[variable].kind == "draws" for variable in layers.likelihood)
+        drawn = any(pilot_run.entries[variable].kind == "draws" for variable in layers.likelihood)
         data, checks = self._fixed_draws(drawn)
         noise, bias = self._noise(), 0.0
         if recipe.methods[1] == "sample":
@@ -298,10 +298,10 @@ class _Assessor:
             noise[0] += self._prior_bias()
         else:
             data += self._prior_bias()
-        if census.simulates(layers.prior):
+        if pilot_run.simulates(layers.prior):
             checks.append(self._prior_tail()[0])
             noise[0] = noise[0] if checks[-1].reliable else np.inf
-        if census.simulates(layers.likelihood):
+        if pilot_run.simulates(layers.likelihood):
             checks.append(self._likelihood_tail())
             bias = bias if checks[-1].reliable else np.inf
         return Assessment(

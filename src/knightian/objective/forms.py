@@ -12,13 +12,13 @@ from knightian.backend import Array
 from knightian.integration.plan import Block
 from knightian.memo import Slot
 from knightian.model.actions import Choice, Interval, Simplex
-from knightian.model.coded import Coded
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Additive, Constant, Curve, Lookup, Policy, chosen
-from knightian.model.signals import Basis, Cells
 from knightian.model.space import Space
 from knightian.objective.designs import ByCell, ByFeature, Design
 from knightian.objective.reading import fixed_values
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Additive, Constant, Curve, Lookup, Policy, chosen
+from knightian.rules.signals import Basis, Cells
 from knightian.trace.derivatives import Tape, Widths
 from knightian.trace.utility import Utility
 
@@ -148,7 +148,7 @@ def _unbounded(size: int) -> Space:
     return Space({"params": Interval(np.full(size, -np.inf), np.inf)})
 
 
-class Featured(Form):
+class Coefficients(Form):
     """`Linear` or `Spline`. While it is fitted, whole numbers are relaxed, and a choice is a
     lottery that favours the higher scores."""
 
@@ -204,7 +204,7 @@ class Featured(Form):
 
     def at(
         self, stage: Literal["drawn in", "relaxed", "exact"], ruin: float = -np.inf
-    ) -> "Featured":
+    ) -> "Coefficients":
         """Past a bound the utility is flat, which can strand a signal's action there. So at first
         it is "drawn in": it goes on falling wherever it was falling toward the bound. A finite
         `ruin` keeps the edge of a scenario with next to no weight from barring the way."""

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from knightian.backend import Array
-from knightian.model.policies import Policy
+from knightian.rules.policies import Policy
 
 # Values compare only within one objective, so the best of each of the latest few is kept.
 _KEPT = 4

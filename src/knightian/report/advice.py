@@ -7,15 +7,13 @@ import numpy as np
 
 from knightian.analysis.path import Path, Point
 from knightian.doubts import Doubt, Nested
-from knightian.model.policies import Policy
-from knightian.model.stages import Staged
 from knightian.model.words import Words, is_about
 from knightian.report import choices, phrases, subjects, summary
 from knightian.report.choices import Layout
 from knightian.report.text import (
     Block,
     Paragraph,
-    Table,
+    TextTable,
     aligned,
     is_visible,
     label,
@@ -27,6 +25,8 @@ from knightian.report.text import (
 from knightian.results import decisions
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
+from knightian.rules.policies import Policy
+from knightian.rules.staged import Staged
 
 TRUSTED = "if the model is right"
 # A decision of more parts than this is read from its table, and not from a sentence.
@@ -283,4 +283,4 @@ def averages(
     if len(marginals) > _TOLD:
         rows = [[_title(world, own), *_means(own)] for own in marginals[:_TABULATED]]
         some = f"the {len(rows)} that move most, " * (len(rows) < len(marginals))
-        yield Table([f"{some}on average", subjects.MODEL, title], rows)
+        yield TextTable([f"{some}on average", subjects.MODEL, title], rows)

@@ -11,14 +11,13 @@ import numpy as np
 from knightian.backend import Array, Numbers
 from knightian.model.actions import Choice, Simplex
 from knightian.model.functions import Columns
-from knightian.model.policies import Lookup, Policy
 from knightian.model.space import Space
-from knightian.model.stages import Staged, places
+from knightian.model.stages import places
 from knightian.model.words import Words
 from knightian.report.text import (
     Block,
     Paragraph,
-    Table,
+    TextTable,
     aligned,
     label,
     listed,
@@ -28,6 +27,8 @@ from knightian.report.text import (
 from knightian.results import decisions
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
+from knightian.rules.policies import Lookup, Policy
+from knightian.rules.staged import Staged
 
 # An action that is 0 but for rounding leaves a value below this, which is then 0 too.
 _NO_VALUE = 1e-12
@@ -245,7 +246,9 @@ def rule_blocks(
     policies = list(rules.values())
     found = entries(policies, columns, wobble)
     (corner, titles), cells = row_titles(found, columns, words), by_row(found, found.texts).T
-    yield Table([corner, *rules], [[title, *own] for title, own in zip(titles, cells, strict=True)])
+    yield TextTable(
+        [corner, *rules], [[title, *own] for title, own in zip(titles, cells, strict=True)]
+    )
     held = set(found.held)
     if empty := [title for j, title in enumerate(found.titles(words)) if j not in held]:
         yield Paragraph(f"Nothing goes to {listed(empty)}.")

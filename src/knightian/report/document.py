@@ -10,7 +10,7 @@ from knightian.report.downloads import Download, link
 from knightian.report.markup import as_html, plain
 from knightian.report.pictures import Bars, Dots, Lines, Map, Picture
 from knightian.report.sliders import Slider
-from knightian.report.text import Block, Paragraph, Table
+from knightian.report.text import Block, Paragraph, TextTable
 
 RECOMMENDED = "recommended"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
@@ -31,7 +31,7 @@ def _rendered(piece: Piece) -> str:
             return piece.text
         case Download():
             return link(piece)
-        case Table():
+        case TextTable():
             return sketches.table(piece)
         case Bars():
             return sketches.bars(piece)

@@ -13,11 +13,20 @@ from knightian.analysis.reversal import Reversal
 from knightian.analysis.tipping import TippingPoint
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.functions import Columns
-from knightian.model.policies import Lookup, Policy
 from knightian.model.words import Words
 from knightian.report import choices, phrases
-from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, listed, number
+from knightian.report.text import (
+    Block,
+    Heading,
+    Paragraph,
+    TextTable,
+    aligned,
+    label,
+    listed,
+    number,
+)
 from knightian.results import decisions
+from knightian.rules.policies import Lookup, Policy
 
 # The parts of a decision that fit across a frontier's table.
 _ACROSS = 4
@@ -112,12 +121,12 @@ def frontier_blocks(frontier: Frontier) -> Iterator[Block]:
             columns[f"{name} {unit}".strip()] = texts
     actions = list(frame.columns[4 : -1 - len(Tradeoff._fields)])
 
-    def table(names: list[str]) -> Table:
+    def table(names: list[str]) -> TextTable:
         shown = dict(columns)
         for name in names:
             values, numeric = frame[name].tolist(), frame[name].dtype.kind == "f"
             shown[label(name)] = aligned(values) if numeric else list(map(label, values))
-        return Table(list(shown), list(zip(*shown.values(), strict=True)))
+        return TextTable(list(shown), list(zip(*shown.values(), strict=True)))
 
     # A long decision is folded into tables of its own.
     apart = actions if len(actions) > _ACROSS else []

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from knightian.model.policies import Policy
-from knightian.model.stages import Staged
 from knightian.model.words import Words
 from knightian.report import choices, phrases
-from knightian.report.text import Block, Heading, Paragraph, Table, label, listed, number
+from knightian.report.text import Block, Heading, Paragraph, TextTable, label, listed, number
 from knightian.results.solution import Solution
 from knightian.results.standings import Standing
+from knightian.rules.policies import Policy
+from knightian.rules.staged import Staged
 
 _SIGNS = {"low": "≥", "high": "≤", "equal": "="}
 # A value within this share of its bound, or this near a bound of 0, is shown as the bound.
@@ -60,7 +60,7 @@ def constraint_blocks(solution: Solution) -> Iterator[Block]:
     priced = solution.optimised
     yield Heading("Constraints")
     header = ["", "value", "", "bound", "shadow price" if priced else "broken by"]
-    yield Table(header, [_row(own, priced) for own in every])
+    yield TextTable(header, [_row(own, priced) for own in every])
     if binding := [own for own in every if abs(own.shadow_price) > 0]:
         word = phrases.value_word(solution.origin)
         yield Paragraph(

@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 
 from knightian.analysis.grid import Cell, Frontier
 from knightian.backend import Array
-from knightian.model.policies import Constant
 from knightian.report import choices, phrases
 from knightian.report.pictures import DASHES, WORST, Axis, Lines, Map, Series, category
 from knightian.report.text import label
 from knightian.results import decisions
+from knightian.rules.policies import Constant
 
 # Whole numbers are named like options if they take no more values than this.
 _MOST_NAMES = 8

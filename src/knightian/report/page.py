@@ -9,7 +9,6 @@ from knightian.analysis import grid, psa
 from knightian.analysis.grid import Cell, Frontier
 from knightian.analysis.path import Path
 from knightian.engine.details import job_of
-from knightian.model.policies import Policy
 from knightian.readers.export import writable, write_text
 from knightian.report import (
     advice,
@@ -28,9 +27,10 @@ from knightian.report.document import Html, Piece, section
 from knightian.report.downloads import Download
 from knightian.report.pictures import Bars, Dots, Lines, Map
 from knightian.report.profiles import has_bars, span
-from knightian.report.text import Heading, Paragraph, Table, label, listed
+from knightian.report.text import Heading, Paragraph, TextTable, label, listed
 from knightian.results.marginals import Marginal
 from knightian.results.solution import Solution
+from knightian.rules.policies import Policy
 
 _PICTURES = 4
 
@@ -153,7 +153,7 @@ class _Page:
             spans.append([f"{low} to {higher[-1]}" if higher else low, names[int(code)]])
         yield Heading("The best strategy at other prices")
         best_at = "best with the doubt given" if slider.home else "best if the model is right"
-        yield Table(["price of a unit of effect, of those tried", best_at], spans)
+        yield TextTable(["price of a unit of effect, of those tried", best_at], spans)
         yield Html(sketches.grid(picture._replace(title=""), "the price and doubt given"))
         header = [picture.down.title, *map(slider.reading, range(len(slider.stops)))]
         best = zip(phrases.prices(origin, fine=True), picture.values.astype(int), strict=True)

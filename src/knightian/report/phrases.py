@@ -8,14 +8,13 @@ import numpy as np
 
 from knightian.analysis import psa
 from knightian.doubts import CVaR, Doubt, Nested
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.tables import Origin
 from knightian.model.words import Words
 from knightian.report.text import (
     Block,
     Paragraph,
-    Table,
+    TextTable,
     aligned,
     is_visible,
     label,
@@ -27,6 +26,7 @@ from knightian.report.text import (
 )
 from knightian.results.marginals import INTERVAL, Marginal
 from knightian.results.solution import Solution, bayes_of
+from knightian.rules.policies import Policy
 
 # A variable that moves by less than this many standard deviations has not visibly moved.
 STILL = 0.05
@@ -287,7 +287,7 @@ def bite_blocks(
     heavy = [label(own.title) for own in marginals[:most] if not own.has_means]
     most = min(most, len(moved(solution)))
     rows = [marginal_cells(marginal) for marginal in marginals[:most]]
-    yield Table(["", "baseline", title, "shift"], rows)
+    yield TextTable(["", "baseline", title, "shift"], rows)
     rest = " The other variables move less." * (len(marginals) > most)
     yield Paragraph(
         f"Means, with 5% to 95% in brackets. The shift is how far {world} "

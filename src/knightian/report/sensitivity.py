@@ -12,16 +12,16 @@ from knightian.doubts import KL, Doubt
 from knightian.engine.attribution import attribution
 from knightian.errors import BreakdownError, KnightianError
 from knightian.model.actions import Choice
-from knightian.model.policies import Lookup, Policy
 from knightian.report import advice, choices, findings, limits, phrases
 from knightian.report.choices import Layout
 from knightian.report.document import Piece
 from knightian.report.downloads import Download
 from knightian.report.pictures import WORST, Axis, Bars, Series
 from knightian.report.sliders import Slider, doubts_in, is_extreme, scaled
-from knightian.report.text import Heading, Paragraph, Table, label, number, percent
+from knightian.report.text import Heading, Paragraph, TextTable, label, number, percent
 from knightian.results import decisions
 from knightian.results.solution import Solution
+from knightian.rules.policies import Lookup, Policy
 
 # A walk along a slider goes on to this multiple of its last stop.
 _BEYOND = (4, 16)
@@ -240,7 +240,7 @@ def standings(solution: Solution) -> Iterator[Piece]:
         rows.append(
             [label(own.name), f"{_SIDES[own.side]} {bound}", reached, state, *[price] * priced]
         )
-    yield Table(["limit", "must be", "is", "standing", *["worth of easing"] * priced], rows)
+    yield TextTable(["limit", "must be", "is", "standing", *["worth of easing"] * priced], rows)
     if priced:
         yield Paragraph(
             f"The worth of easing is how much the {phrases.value_word(solution.origin)} would "

@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.report.phrases import margin
-from knightian.report.text import Block, Heading, Paragraph, Table, aligned, label, number
+from knightian.report.text import Block, Heading, Paragraph, TextTable, aligned, label, number
 from knightian.results.decisions import scalars
 from knightian.results.solution import bayes_of
 from knightian.sequential import showing
@@ -30,9 +30,9 @@ def cells(values: Array) -> list[str]:
     return aligned(values.tolist()) if values.dtype.kind == "f" else list(map(label, values))
 
 
-def table(columns: list[tuple[str, list[str]]]) -> Table:
+def table(columns: list[tuple[str, list[str]]]) -> TextTable:
     titles, texts = zip(*columns, strict=True)
-    return Table(list(map(label, titles)), list(zip(*texts, strict=True)))
+    return TextTable(list(map(label, titles)), list(zip(*texts, strict=True)))
 
 
 def where(solution: SequentialSolution, situations: Array) -> list[tuple[str, list[str]]]:
@@ -59,7 +59,9 @@ def summarise(solution: SequentialSolution) -> Iterator[Block]:
     # An error in the last digits is only rounding.
     errors = [s.error * (s.error > 1e-9 * abs(s.value)) for _, s in rows]
     values = map(solution.words.with_unit, aligned([s.value for _, s in rows], digits=6))
-    yield Table([], [(r[0], v, margin(e)) for r, v, e in zip(rows, values, errors, strict=True)])
+    yield TextTable(
+        [], [(r[0], v, margin(e)) for r, v, e in zip(rows, values, errors, strict=True)]
+    )
     doubts = {"prior": solution.ambiguity, "likelihood": solution.misspecification}
     held = [f"{doubt!r} about the {layer}" for layer, doubt in doubts.items() if doubt is not None]
     start = f"That is from {model.describe(solution.start, None, 0)}. " * bool(solution.states.size)

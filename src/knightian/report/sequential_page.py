@@ -9,7 +9,6 @@ from knightian.analysis.grid import rungs
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts
 from knightian.backend import Array
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.policies import Constant
 from knightian.readers.export import writable, write_text
 from knightian.report import advice, choices, document, subjects
 from knightian.report.document import Piece, section
@@ -17,8 +16,9 @@ from knightian.report.downloads import Download
 from knightian.report.sequential import MOST_STATES, cells, table, where
 from knightian.report.sequential_plots import panels
 from knightian.report.sliders import COARSE, MEDIUM, Slider
-from knightian.report.text import Heading, Paragraph, Table, aligned, label, listed, number
+from knightian.report.text import Heading, Paragraph, TextTable, aligned, label, listed, number
 from knightian.results.solution import bayes_of
+from knightian.rules.policies import Constant
 from knightian.sequential import showing, verbs
 from knightian.sequential.policies import Gridded
 from knightian.sequential.solution import SequentialSolution
@@ -112,7 +112,9 @@ class _Page:
             for part, texts in zip(titles, found.texts, strict=True)
         ]
         names = list(rivals) if several else [f"{titles[0]}, {own}" for own in rivals]
-        yield Table([*(label(name) for name, _ in states), *["decision"] * several, *names], rows)
+        yield TextTable(
+            [*(label(name) for name, _ in states), *["decision"] * several, *names], rows
+        )
         if solution.horizon is not None and solution.horizon > 1:
             yield Paragraph(f"This is for the first of {solution.horizon:,} periods.")
         if solution.models.learns:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from knightian.backend import Array
 from knightian.report.markup import plain
 from knightian.report.pictures import Bars, Dots, Lines, Map, Series, category, ink_on, tags
-from knightian.report.text import Table, aligned, number, round_step
+from knightian.report.text import TextTable, aligned, number, round_step
 
 # A longer table scrolls on a screen. On paper it is always whole.
 _MOST_ROWS = 40
@@ -71,7 +71,7 @@ def _framed(header: Sequence[str], rows: Sequence[str], kind: str) -> str:
     )
 
 
-def table(block: Table) -> str:
+def table(block: TextTable) -> str:
     header = block.header or [""] * len(block.rows[0])
     rows = [
         f"<tr>{_heading(first, title=header[0])}"
@@ -104,7 +104,7 @@ def bars(picture: Bars) -> str:
     header = [picture.rows.title, *(own.name for own in picture.series)]
     if not any(np.isfinite(own.values).any() for own in picture.series):
         texts = zip(picture.rows.labels, *(own.texts for own in picture.series), strict=True)
-        return _figure(picture.title, table(Table(header, list(texts))), "rows")
+        return _figure(picture.title, table(TextTable(header, list(texts))), "rows")
     place, rows = _placer(np.concatenate([[0.0], *(own.values for own in picture.series)])), []
     for i, name in enumerate(picture.rows.labels):
         cells = []

@@ -9,9 +9,6 @@ from knightian.analysis.path import TRUSTING, Path
 from knightian.backend import Array, Numbers
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant, Policy
-from knightian.model.signals import is_label
-from knightian.model.stages import Staged
 from knightian.model.words import Words
 from knightian.report import choices, phrases
 from knightian.report.pictures import BASELINE, DASHED, WORST, Axis, Bars, Dots, Lines, Series
@@ -20,6 +17,9 @@ from knightian.report.text import label, percent, settled, told_apart
 from knightian.results import decisions
 from knightian.results.marginals import INTERVAL, Marginal
 from knightian.results.solution import Solution
+from knightian.rules.policies import Constant, Policy
+from knightian.rules.signals import is_label
+from knightian.rules.staged import Staged
 
 MODEL, FEARED = "the model", "the worst case"
 EVERY_OPTION = "Each option"

@@ -7,13 +7,12 @@ from knightian.analysis import psa
 from knightian.analysis.path import TRUSTING
 from knightian.engine.details import job_of
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.stages import Staged
 from knightian.report import choices, limits, phrases
 from knightian.report.text import (
     Block,
     Heading,
     Paragraph,
-    Table,
+    TextTable,
     aligned,
     label,
     number,
@@ -22,6 +21,7 @@ from knightian.report.text import (
 )
 from knightian.results import decisions
 from knightian.results.solution import Solution, bayes_of
+from knightian.rules.staged import Staged
 
 # A smaller bound on what a search left is rounding, even where the value is 0.
 _NO_GAP = 1e-12
@@ -99,7 +99,7 @@ def psa_blocks(solution: Solution) -> Iterator[Block]:
         "net benefit",
         "chance best",
     ]
-    yield Table(header, list(zip(*columns, strict=True)))
+    yield TextTable(header, list(zip(*columns, strict=True)))
     evpi = phrases.amount(origin, psa.perfect_information(origin), 6)
     yield Paragraph(
         "Increments are over the last strategy above that is not dominated. The expected value of "
@@ -153,7 +153,7 @@ def value_blocks(solution: Solution) -> Iterator[Block]:
     margin = phrases.margin(error)
     yield Heading(phrases.value_title(solution.with_model("a summary")))
     notes = [""] * (len(rows) - 1) + [margin]
-    yield Table([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
+    yield TextTable([], [[row[0], *own] for row, *own in zip(rows, texts, notes, strict=True)])
     if doubts:
         yield Paragraph(
             phrases.worth(solution.origin)
@@ -221,4 +221,4 @@ def _wtp_blocks(solution: Solution) -> Iterator[Block]:
     best = psa.best_strategies(job_of(solution), wtps, list(rows.values()))
     yield Heading("Best strategy by willingness to pay")
     cells = [[number(wtp, 6), *map(label, own)] for wtp, *own in zip(wtps, *best, strict=True)]
-    yield Table(["", *rows], cells)
+    yield TextTable(["", *rows], cells)

@@ -23,14 +23,14 @@ class Paragraph(NamedTuple):
     warning: bool = False
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """The first column is aligned left, and the rest right. `header` may be empty."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
-Block: TypeAlias = Heading | Paragraph | Table
+Block: TypeAlias = Heading | Paragraph | TextTable
 
 
 def harmless(text: str) -> str:
@@ -149,7 +149,7 @@ def _width(text: str) -> int:
     )
 
 
-def _laid_out(table: Table) -> list[str]:
+def _laid_out(table: TextTable) -> list[str]:
     rows = [list(map(harmless, row)) for row in [table.header, *table.rows] if row]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     if sum(widths) + 3 * len(widths) > _WIDTH and max(widths) > _LONGEST_CELL:
@@ -162,7 +162,7 @@ def _laid_out(table: Table) -> list[str]:
     return lines
 
 
-def _stacked(table: Table) -> list[str]:
+def _stacked(table: TextTable) -> list[str]:
     """Each row as a record, in which long names have whole lines to wrap on."""
     titles = [harmless(title) for title in table.header[1:]] or [""] * (len(table.rows[0]) - 1)
     room = min(max(map(_width, titles), default=0), _LONGEST_CELL)

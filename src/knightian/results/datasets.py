@@ -8,8 +8,8 @@ import numpy as np
 from knightian.extras import require
 from knightian.labels import Axes, as_index
 from knightian.model.functions import Columns
-from knightian.model.signals import is_label
 from knightian.results.marginals import Sample, stratified
+from knightian.rules.signals import is_label
 
 
 def as_dataset(sample: Sample, axes: Mapping[str, Axes], count: int, seed: int) -> Any:

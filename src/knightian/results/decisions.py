@@ -9,14 +9,14 @@ import pandas as pd
 from knightian.backend import Array, arithmetic
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns
-from knightian.model.policies import Lookup, Policy
-from knightian.model.signals import Cells, is_label
 from knightian.model.space import Space
-from knightian.model.stages import Stage, Staged
 from knightian.objective.passes import resample
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
 from knightian.results.worst_case import Scenarios
+from knightian.rules.policies import Lookup, Policy
+from knightian.rules.signals import Cells, is_label
+from knightian.rules.staged import Stage, Staged
 
 _ROUNDING = 1e-9
 # A rule that is a formula in a number is shown at all its values if they are this few.

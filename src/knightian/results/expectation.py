@@ -10,14 +10,14 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import KL, Level, Nested
 from knightian.errors import InputError
-from knightian.integration.census import take_census
+from knightian.integration.pilot_run import take_pilot_run
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Guide, Recipe
 from knightian.model.functions import Function
-from knightian.model.policies import Policy
 from knightian.model.variables import Variable
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
+from knightian.rules.policies import Policy
 
 # No variable of the user's can have a name with a space in it that a function also takes.
 NAME = "the function"
@@ -49,9 +49,14 @@ def with_function(recipe: Recipe, policy: Policy, function: Any) -> Recipe:
     if isinstance(second, Nested):
         *outer, last = second.levels
         second = Nested([*outer, Level((*last.names, NAME), last.doubt)])
-    census = take_census(problem)
+    pilot_run = take_pilot_run(problem)
     return replace(
-        recipe, problem=problem, census=census, levels=(first, second), anchors=(policy,), axes=()
+        recipe,
+        problem=problem,
+        pilot_run=pilot_run,
+        levels=(first, second),
+        anchors=(policy,),
+        axes=(),
     )
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from knightian.backend import Array
 from knightian.model.functions import Columns
-from knightian.model.signals import is_label
 from knightian.objective.passes import GOLDEN
+from knightian.rules.signals import is_label
 
 INTERVAL = (0.05, 0.95)
 # A quantile is smoothed over these normal scores, which span several nodes, and may move this far.
@@ -90,7 +90,7 @@ class Marginal:
         title: what a reader would call it.
         values: its distinct values, in order.
         weights: their chances.
-        kind: as in the census. A "continuous" variable's values stand for those between them.
+        kind: as in the pilot run. A "continuous" variable's values stand for those between them.
         exact_means: from every scenario, where `values` came from only some. They are
             infinite or NaN where a heavy tail leaves none.
         errors: those of the means, at about 95%. A label's chance has none.

@@ -31,7 +31,7 @@ class Method(NamedTuple):
 def method(
     recipe: Recipe, rule: Function | None, ending: Ending, gap: float | None, concave: bool
 ) -> Method:
-    sources = [variable.source for variable in recipe.census.entries]
+    sources = [variable.source for variable in recipe.pilot_run.entries]
     functions = [
         f for f in (recipe.problem.payoff.utility, *sources, rule) if isinstance(f, Function)
     ]
@@ -57,7 +57,7 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
     ways: dict[str, list[str]] = {}
     for layer, how in zip(recipe.problem.layers.both, recipe.methods, strict=True):
         for variable in layer:
-            entry = recipe.census.entries[variable]
+            entry = recipe.pilot_run.entries[variable]
             way = _INTEGRATED[how]
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
@@ -85,7 +85,7 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
     reasons = [f"{name} is opaque" for name in names]
     reasons += [
         f"The distribution of {variable.title} can only be drawn from"
-        for variable, entry in recipe.census.entries.items()
+        for variable, entry in recipe.pilot_run.entries.items()
         if entry.kind == "simulated" and not variable.simulated
     ]
     if reasons and (chance := _least_seen(recipe)):
@@ -102,7 +102,7 @@ def _least_seen(recipe: Recipe) -> float:
     for own, how, draws in zip(
         recipe.problem.layers.both, recipe.methods, recipe.draws, strict=True
     ):
-        entries = [recipe.census.entries[variable] for variable in own]
+        entries = [recipe.pilot_run.entries[variable] for variable in own]
         if how == "sample":
             # The rule of three, for half of the points: the rest follow the worst case.
             chances.append(6 / draws)
@@ -138,7 +138,7 @@ def _optimum(recipe: Recipe, ending: Ending, gap: float | None, concave: bool) -
         reason = "the value need not be concave in the rule's parameters"
     elif problem.constrained:
         reason = "with its constraints and stages the problem is not known to be convex"
-    elif any(recipe.census.kind(name) == "continuous" for name in problem.observed):
+    elif any(recipe.pilot_run.kind(name) == "continuous" for name in problem.observed):
         reason = "a rule in a continuous signal is found on a grid"
     elif concave:
         reason = "no bound was found on what other decisions could gain"

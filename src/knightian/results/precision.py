@@ -9,7 +9,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Operator, normalise
-from knightian.integration.census import Census
+from knightian.integration.pilot_run import PilotRun
 from knightian.integration.plan import Block, Plan
 from knightian.integration.points import Points
 from knightian.integration.recipe import Recipe
@@ -42,7 +42,7 @@ class _Closer(Recipe):
     @cached_property
     def panels(self) -> int:
         coordinates = sum(
-            entry.kind == "continuous" and entry.free for entry in self.census.entries.values()
+            entry.kind == "continuous" and entry.free for entry in self.pilot_run.entries.values()
         )
         usual = super().panels
         # The sizes are those at about ten panels to a coordinate.
@@ -187,10 +187,12 @@ def is_unsettled(marginal: Marginal) -> Array:
     return np.array([pareto_k(own) > _HEAVY for own in distances * marginal.weights])
 
 
-def with_tails(marginal: Marginal, variable: Variable, component: int, census: Census) -> Marginal:
+def with_tails(
+    marginal: Marginal, variable: Variable, component: int, pilot_run: PilotRun
+) -> Marginal:
     """The marginal with a mean of ±∞ where a tail is too heavy for one, or NaN where both are."""
-    found, pilot = np.zeros(2), census.pilot
-    if not census.entries[variable].size or variable.simulated or not has_long_tail(marginal):
+    found, pilot = np.zeros(2), pilot_run.sample
+    if not pilot_run.entries[variable].size or variable.simulated or not has_long_tail(marginal):
         return marginal
     count = len(pilot[variable.names[0]])
     laws = variable.laws({name: pilot[name] for name in variable.parents}, count).parts

@@ -14,15 +14,15 @@ from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.labels import by_label
 from knightian.model.finite import as_array
 from knightian.model.functions import unknown_name
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
-from knightian.model.stages import Staged
 from knightian.model.tables import Origin
 from knightian.objective.sampling_error import Tail
 from knightian.results import views
 from knightian.results.method import Method
 from knightian.results.standings import Standing, as_frame
 from knightian.results.worst_case import WorstCase
+from knightian.rules.policies import Policy
+from knightian.rules.staged import Staged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,8 +14,7 @@ from knightian.doubts import Doubt, Operator, Tilt
 from knightian.errors import BreakdownError, InputError
 from knightian.integration.plan import Block
 from knightian.model.functions import Columns, unknown_name
-from knightian.model.laws import Table
-from knightian.model.signals import is_label
+from knightian.model.laws import FiniteLaw
 from knightian.objective import passes
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Form
@@ -34,6 +33,7 @@ from knightian.results.marginals import (
     thinned,
     weighted_sums,
 )
+from knightian.rules.signals import is_label
 
 Result = TypeVar("Result")
 
@@ -80,7 +80,10 @@ class WorstCase:
     ) -> None:
         """`carried` says whether enough draws carry the worst case to put an error on it."""
         self._objective, self._params, self._carried = objective.shown(), params, carried
-        self._problem, self._census = objective.plan.recipe.problem, objective.plan.recipe.census
+        self._problem, self._pilot_run = (
+            objective.plan.recipe.problem,
+            objective.plan.recipe.pilot_run,
+        )
         self._names = [name for name in self._problem.layers.names if not name.startswith("_")]
 
     def _signed(self, tilt: Tilt) -> Tilt:
@@ -176,12 +179,12 @@ class WorstCase:
 
     def _components(self, name: str, figure: Callable[[Marginal], float]) -> Any:
         figures = np.array([figure(marginal) for marginal in self._described[name]])
-        return _plain(figures.reshape(self._census.pilot[name].shape[1:]))
+        return _plain(figures.reshape(self._pilot_run.sample[name].shape[1:]))
 
     def _check_mean(self, name: str) -> None:
         if name not in self._names:
             raise unknown_name("mean got", name, self._names)
-        if is_label(self._census.pilot[name]):
+        if is_label(self._pilot_run.sample[name]):
             raise InputError(f"{name!r} is a label and has no mean. See to_frame().")
 
     def _means(self, names: Sequence[str]) -> dict[str, Array]:
@@ -224,7 +227,7 @@ class WorstCase:
     @cached_property
     def _described(self) -> dict[str, list[Marginal]]:
         """Each variable's scalars, with the errors of their means."""
-        objective, census = self._objective, self._census
+        objective, pilot_run = self._objective, self._pilot_run
         with objective.workers.session():
             found = self._tallied()
             numeric = [name for name in found if not found[name][0].labelled]
@@ -232,7 +235,7 @@ class WorstCase:
             closer, further = self._second_looks(found, numeric)
             for name in numeric:
                 variable, marginals = self._problem.layers.variable(name), found[name]
-                errors = np.broadcast_to(noise[name], (2, *census.pilot[name].shape[1:]))
+                errors = np.broadcast_to(noise[name], (2, *pilot_run.sample[name].shape[1:]))
                 for j, own in enumerate(marginals):
                     error = errors.reshape(2, -1)[:, j]
                     if error.any():
@@ -243,7 +246,7 @@ class WorstCase:
                         means = further[name].reshape(2, -1)[:, j] if name in further else None
                         own = precision.refined(own, closer[name][j], means, bool(objective.floor))
                     marginals[j] = precision.with_tails(
-                        own, variable, variable.names.index(name) + j, census
+                        own, variable, variable.names.index(name) + j, pilot_run
                     )
             return found
 
@@ -259,7 +262,10 @@ class WorstCase:
             return WorstCase(precision.replanned(self._objective, self._params, far), NO_PARAMETERS)
 
         fixed = {
-            name for v in self._census.entries if isinstance(v.source, Table) for name in v.names
+            name
+            for v in self._pilot_run.entries
+            if isinstance(v.source, FiniteLaw)
+            for name in v.names
         }
         long = [k for k in names if k not in fixed and any(map(precision.has_long_tail, found[k]))]
         further = {}
@@ -277,14 +283,14 @@ class WorstCase:
         return found
 
     def _marginals(self, layer: str, names: list[str]) -> dict[str, list[Marginal]]:
-        pilot = self._census.pilot
+        pilot = self._pilot_run.sample
         size = sum(pilot[name][:1].size for name in names)
         sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
         means = self._means([name for name in names if not is_label(pilot[name])])
         psa, words = self._problem.origin.psa, self._problem.origin.words
         found: dict[str, list[Marginal]] = {name: [] for name in names}
         for name in names:
-            kind = self._census.kind(name)
+            kind = self._pilot_run.kind(name)
             meaning = "net benefit of " * bool(psa and name in psa.costs)
             for j, (part, values) in enumerate(self._parts(name, sample.columns[name])):
                 own = means[name].reshape(2, -1)[:, j] if name in means else None

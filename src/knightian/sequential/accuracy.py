@@ -19,7 +19,7 @@ from knightian.sequential.grid import Grid
 from knightian.sequential.iteration import Solved, placing_on
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import PLACE, Key, Shocks
-from knightian.sequential.table import Table, tabled
+from knightian.sequential.table import OutcomeTable, tabled
 from knightian.sequential.values import Values
 from knightian.trace.gaps import Sharpness
 from knightian.trace.graph import Input, Node, make
@@ -231,7 +231,7 @@ def _compared(
         finest = None
         for model in reversed(rivals):
             outcomes = model.outcomes(*pair, period)
-            table, shape = Table.of(outcomes, placing_on(grid)), outcomes.shape
+            table, shape = OutcomeTable.of(outcomes, placing_on(grid)), outcomes.shape
             returns = table.returns(model, later)
             tilted = model.tilt(returns, table.logp, table.logb, shape)
             finest = finest or tilted

@@ -13,7 +13,14 @@ from knightian.sequential.line import FURTHEST
 from knightian.sequential.period import BLOCK, Period
 from knightian.sequential.search import Search
 from knightian.sequential.sharing import shared
-from knightian.sequential.table import Later, Placing, Table, refuse_too_large, tabled, tabled_where
+from knightian.sequential.table import (
+    Later,
+    OutcomeTable,
+    Placing,
+    refuse_too_large,
+    tabled,
+    tabled_where,
+)
 
 # From situations and a period, to an action for each.
 Rule: TypeAlias = Callable[[Array, int], Array]
@@ -38,7 +45,7 @@ class Followed(NamedTuple):
     `None`, and some `extra` utility. If the adversary has no say, `linear` is the policy's
     transition matrix, and there is no need of a table."""
 
-    table: Table | None
+    table: OutcomeTable | None
     rows: Array | None = None
     extra: Numbers = 0.0
     linear: Any = None
@@ -263,7 +270,7 @@ class Searched(Backup):
             values = np.empty(len(situations))
             for rows in model.blocks(len(situations)):
                 outcomes = model.outcomes(situations[rows], actions[rows], self.period)
-                values[rows] = Table.of(outcomes, self.placing).tilted(model, later).value
+                values[rows] = OutcomeTable.of(outcomes, self.placing).tilted(model, later).value
             return values
 
         guess, landmarks = self._last if warm else None, later.landmarks if later else {}

@@ -11,7 +11,7 @@ from knightian.backend import Array
 from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
 from knightian.model.functions import Columns, describe
-from knightian.model.laws import Density, Law, Table
+from knightian.model.laws import Density, FiniteLaw, Law
 from knightian.model.marginals import pick
 from knightian.model.scenarios import item
 from knightian.model.variables import Variable
@@ -156,7 +156,7 @@ def _by_density(
 
 def _log_density(variable: Variable, law: Law, values: Sequence[Array]) -> Array:
     count = len(values[0])
-    if isinstance(law, Table):
+    if isinstance(law, FiniteLaw):
         same = [
             (_rounded(own) == _rounded(x)[:, None]).reshape(count, own.shape[1], -1).all(-1)
             for own, x in zip(law.values, values, strict=True)

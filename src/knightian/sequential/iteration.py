@@ -15,7 +15,7 @@ from knightian.sequential.backup import Backup, Backups, Chosen
 from knightian.sequential.grid import Grid, Place
 from knightian.sequential.period import Outcomes, Period
 from knightian.sequential.systems import Moves, System
-from knightian.sequential.table import Placing, Table, refuse_too_large
+from knightian.sequential.table import OutcomeTable, Placing, refuse_too_large
 from knightian.sequential.values import Values
 from knightian.sequential.viable import Viable
 
@@ -174,7 +174,7 @@ def _has_a_sum(system: System, moves: Moves, gain: Array, precision: float) -> b
         return False
 
 
-def _slope(table: Table, later: Values, weights: Array, beyond: bool) -> Any:
+def _slope(table: OutcomeTable, later: Values, weights: Array, beyond: bool) -> Any:
     """How the worst case's mean of V in the next period moves with V at the nodes."""
     assert table.place is not None
     size = later.grid.size

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.polynomial import hermite_e
 
 from knightian.backend import Array
-from knightian.integration.charts import NODES, Chart, Panels, chart
 from knightian.integration.crossings import crossings
+from knightian.integration.transforms import NODES, Panels, Transform, transform
 from knightian.model.marginals import Marginal
 
-# On the chart, where 2.75 is eight standard deviations of a normal variable.
+# On the transform, where 2.75 is eight standard deviations of a normal variable.
 _EDGES = (-2.75, -1.8, -0.9, 0.0, 0.9, 1.8, 2.75)
 # And this is as near to the end of a support as it goes.
 _END = 40.0
@@ -22,7 +22,7 @@ _STRIDE = 0.7
 _CHECKED_PARTS = 3
 # The orders of Gauss–Hermite that a coordinate tries before it takes panels.
 ORDERS = (5, 9, 0)
-# How far out the chart goes: a value, and a count.
+# How far out the transform goes: a value, and a count.
 _REACH = (1e100, 1e15)
 # A count with up to this many values is summed whole, and a longer one until its chances fall
 # below this log-weight.
@@ -47,7 +47,7 @@ class TooManyValuesError(Exception):
 @dataclass(frozen=True)
 class Rule:
     """Gauss–Hermite of this `order` in the normal score, or with order 0, Lobatto's panels between
-    these `edges` on the chart. A count is summed as far out as the outer edges."""
+    these `edges` on the transform. A count is summed as far out as the outer edges."""
 
     order: int = 0
     edges: tuple[float, ...] = _EDGES
@@ -84,13 +84,13 @@ class Rule:
         return self if self.count else Rule(0, tuple(np.unique([edges[0], *moved, edges[-1]])))
 
     def points(self, marginal: Marginal, cuts: Cuts | None) -> tuple[Array, Array, Array]:
-        """The values, their log-weights, and their places on the chart, a row for each law."""
+        """The values, their log-weights, and their places on the transform, a row for each law."""
         unit = replace(marginal, loc=np.zeros(1), scale=np.ones(1))
         if self.order and not self.count:
             scores, weights = hermite_e.hermegauss(self.order)
             return marginal.value(unit.quantile(scores[None])), np.log(weights)[None], scores[None]
         count = max(map(len, (unit.loc, *unit.shapes)))
-        mapped = chart(unit, count, _REACH)
+        mapped = transform(unit, count, _REACH)
         if self.count:
             z, logw, places = self._summed(unit, mapped)
             return marginal.value(z), logw, places
@@ -109,7 +109,7 @@ class Rule:
         places = (edges[:, 1:] / 2 + edges[:, :-1] / 2).repeat(NODES, 1)
         return marginal.value(nodes.x.reshape(logw.shape)), logw, places
 
-    def _summed(self, unit: Marginal, mapped: Chart) -> tuple[Array, Array, Array]:
+    def _summed(self, unit: Marginal, mapped: Transform) -> tuple[Array, Array, Array]:
         support = np.hstack([mapped.low, mapped.high])
         ends, outward = support, np.array([-1, 1])
         inner = np.zeros_like(support)
@@ -136,7 +136,7 @@ class Rule:
         return np.minimum(z, ends[:, 1:]), logw, places
 
 
-def _cut(marginal: Marginal, mapped: Chart, edges: Array, cuts: Cuts) -> Array:
+def _cut(marginal: Marginal, mapped: Transform, edges: Array, cuts: Cuts) -> Array:
     """Each row's edges, with one more at each of its kinks and jumps."""
 
     def along(rows: Array, s: Array) -> Array:

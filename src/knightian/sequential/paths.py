@@ -17,7 +17,7 @@ from knightian.sequential.iteration import placing_on
 from knightian.sequential.period import Outcomes, Period
 from knightian.sequential.policies import Gridded, Policy
 from knightian.sequential.states import States
-from knightian.sequential.table import Table
+from knightian.sequential.table import OutcomeTable
 
 
 class World(NamedTuple):
@@ -43,7 +43,7 @@ def world(
 def returns(model: Period, policy: Policy, outcomes: Outcomes, period: int) -> Array:
     """u + β·V at each outcome."""
     if isinstance(policy, Gridded):
-        table = Table.of(outcomes, placing_on(policy.solved.grid))
+        table = OutcomeTable.of(outcomes, placing_on(policy.solved.grid))
         return table.returns(model, policy.solved.later(model, period))
     if outcomes.after is None or not model.discount:
         return outcomes.u

@@ -11,11 +11,11 @@ from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, normalise
 from knightian.errors import InputError
 from knightian.integration import tails
-from knightian.integration.charts import CLEARANCE
 from knightian.integration.points import Outcome, Ruin, Task, assembled, invalid
 from knightian.integration.product import NotFiniteError, multiply
+from knightian.integration.transforms import CLEARANCE
 from knightian.model.functions import Columns, Function
-from knightian.model.laws import Density, Law, Laws, Table
+from knightian.model.laws import Density, FiniteLaw, Law, Laws
 from knightian.model.marginals import pick
 from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
@@ -27,11 +27,11 @@ from knightian.trace.graph import Node
 
 # A variable's number, a coordinate of it, and whether that is a count.
 Key: TypeAlias = tuple[int, int, bool]
-# Where each outcome lies on the chart of the coordinate that is being checked.
+# Where each outcome lies on the transform of the coordinate that is being checked.
 PLACE = "_place"
 # Each gap is sought in every row, so only this many of the sharpest are.
 _MOST_GAPS = 12
-# Missing a kink by this much on the chart costs its square.
+# Missing a kink by this much on the transform costs its square.
 _KINK_PRECISION = 1e-6
 # The most outcomes of one period under one model.
 _MOST_OUTCOMES = 2**22
@@ -157,7 +157,7 @@ class Shocks:
             for where, law in laws.groups(count):
                 own = {name: pick(values, where) for name, values in columns.items()}
                 table = self._table(number, law, own, program, len(where))
-                pieces.append((where, Table(table.arrays[: 1 + len(names)])))
+                pieces.append((where, FiniteLaw(table.arrays[: 1 + len(names)])))
             return Laws((pieces[0][1],)) if len(pieces) == 1 else Laws.gather(pieces, count)
 
         inputs = tuple(dict.fromkeys([*variable.parents, *moving]))
@@ -165,11 +165,11 @@ class Shocks:
 
     def _table(
         self, number: int, law: Law, parents: Columns, program: Program | None, count: int
-    ) -> Table:
-        """The law as points, with their places on the checked chart as a last column."""
+    ) -> FiniteLaw:
+        """The law as points, with their places on the checked transform as a last column."""
         variable = self.variables[number]
-        if isinstance(law, Table):
-            return Table((*law.arrays, np.zeros((1, law.logw.shape[1]))))
+        if isinstance(law, FiniteLaw):
+            return FiniteLaw((*law.arrays, np.zeros((1, law.logw.shape[1]))))
         if not isinstance(law, Density):
             raise InputError(
                 f"{variable.title} has no quantiles, which a Sequential needs. Give a sample of "
@@ -215,7 +215,7 @@ class Shocks:
             places = laid(at) if key == self.checked else grown(places)
             done = [*map(grown, done), laid(x)]
         values = assembled(variable, law, np.broadcast_arrays(*done))
-        return Table((logw, *values.values(), places))
+        return FiniteLaw((logw, *values.values(), places))
 
     def _cuts(self, name: str, program: Program, parents: Columns, count: int) -> Cuts:
         def found(rows: Array, x: Array) -> Array:
@@ -230,7 +230,7 @@ class Shocks:
         return Cuts(found, count, CLEARANCE / 2 if jumps else _KINK_PRECISION)
 
     def drawn(self, context: Mapping[str, Array], count: int) -> Drawn:
-        fixed = [v.source.logw.shape[1] for v in self.variables if isinstance(v.source, Table)]
+        fixed = [v.source.logw.shape[1] for v in self.variables if isinstance(v.source, FiniteLaw)]
         _refuse_too_many(np.prod(fixed, dtype=float) * float(ORDERS[0]) ** len(self.rules))
         points = multiply(_task(self._listed, context, count))
         return Drawn(points.columns, points.logp)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from knightian.backend import Array
-from knightian.model.signals import is_label
+from knightian.rules.signals import is_label
 from knightian.sequential import paths
 from knightian.sequential.policies import Gridded
 from knightian.sequential.solution import SequentialSolution

@@ -32,7 +32,7 @@ class Later(Protocol):
     def at(self, place: Place) -> Array: ...
 
 
-class Table(NamedTuple):
+class OutcomeTable(NamedTuple):
     """As `Outcomes`. `place` is `None` in the last period."""
 
     u: Array
@@ -42,17 +42,19 @@ class Table(NamedTuple):
     shape: tuple[int, int, int]
 
     @classmethod
-    def of(cls, outcomes: Outcomes, placing: Placing) -> "Table":
+    def of(cls, outcomes: Outcomes, placing: Placing) -> "OutcomeTable":
         place = placing(outcomes) if outcomes.after is not None else None
         return cls(outcomes.u, outcomes.logp, outcomes.logb, place, outcomes.shape)
 
-    def take(self, rows: Array | slice) -> "Table":
+    def take(self, rows: Array | slice) -> "OutcomeTable":
         if isinstance(rows, slice):
             count, own = rows.stop - rows.start, partial(pick, rows=rows)
         else:
             count, own = len(rows), partial(_taken, rows=rows)
         place = self.place and Place(own(self.place.node), list(map(own, self.place.shares)))
-        return Table(own(self.u), own(self.logp), own(self.logb), place, (count, *self.shape[1:]))
+        return OutcomeTable(
+            own(self.u), own(self.logp), own(self.logb), place, (count, *self.shape[1:])
+        )
 
     def returns(self, model: Period, later: Later | None) -> Array:
         """u + β·V at each outcome."""
@@ -101,10 +103,12 @@ def refuse_too_large(count: float, what: str, most: int = MOST_KEPT) -> None:
 
 def tabled(
     model: Period, situations: Array, actions: Array, period: int, placing: Placing
-) -> Table:
+) -> OutcomeTable:
     blocks = []
     for rows in model.blocks(len(situations)):
-        blocks.append(Table.of(model.outcomes(situations[rows], actions[rows], period), placing))
+        blocks.append(
+            OutcomeTable.of(model.outcomes(situations[rows], actions[rows], period), placing)
+        )
         refuse_too_large(len(situations) * model.width, "outcomes over its states and actions")
     if len(blocks) == 1:
         return blocks[0]
@@ -124,7 +128,7 @@ def tabled(
 
     places = [own.place for own in blocks if own.place is not None]
     shares = [joined(own) for own in zip(*(place.shares for place in places), strict=True)]
-    return Table(
+    return OutcomeTable(
         joined([own.u for own in blocks]),
         joined([own.logp for own in blocks], mode="constant", constant_values=-np.inf),
         joined([own.logb for own in blocks]),
@@ -135,14 +139,14 @@ def tabled(
 
 def tabled_where(
     model: Period, situations: Array, actions: Array, period: int, placing: Placing, allowed: Array
-) -> Table:
+) -> OutcomeTable:
     """The rows that are not `allowed` are ruined, and the user's functions never see them."""
     if allowed.all():
         return tabled(model, situations, actions, period, placing)
     if not allowed.any():
         after = None if model.is_last(period) else [own[:, None, None] for own in situations.T]
         sure, shape = np.zeros((1, 1, 1)), (len(situations), 1, 1)
-        return Table.of(Outcomes(sure - np.inf, sure, sure[0], after, {}, shape), placing)
+        return OutcomeTable.of(Outcomes(sure - np.inf, sure, sure[0], after, {}, shape), placing)
     table = tabled(model, situations[allowed], actions[allowed], period, placing)
     table = table.take(np.maximum(np.cumsum(allowed) - 1, 0))
     return table._replace(u=np.where(allowed[:, None, None], table.u, -np.inf))

@@ -10,9 +10,9 @@ import numpy as np
 from knightian.backend import Array, arithmetic, shared_settings
 from knightian.doubts import Doubt, Nested
 from knightian.errors import InputError
-from knightian.model.coded import Coded
 from knightian.model.functions import Function
 from knightian.model.space import Space
+from knightian.rules.coded import Coded
 from knightian.sequential.backup import Backups, Rule
 from knightian.sequential.iteration import Solved
 from knightian.sequential.period import Period

@@ -8,9 +8,9 @@ import numpy as np
 from knightian.backend import Array
 from knightian.doubts import TRUST
 from knightian.model.payoff import Payoff
-from knightian.model.signals import Cells
 from knightian.objective.forms import Lottery
 from knightian.objective.objective import Objective
+from knightian.rules.signals import Cells
 from knightian.solvers import cutting, newton, search, separable
 from knightian.solvers.found import Found
 from knightian.solvers.local import ascend, concave

@@ -6,11 +6,11 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
-from knightian.objective.forms import Featured, Free
+from knightian.objective.forms import Coefficients, Free
 from knightian.objective.objective import Objective
 from knightian.solvers import search, whole
+from knightian.solvers.coefficients import featured
 from knightian.solvers.discrete import lottery, pure_rule
-from knightian.solvers.featured import featured
 from knightian.solvers.found import Found
 from knightian.solvers.general import anything
 from knightian.solvers.local import concave
@@ -29,7 +29,7 @@ _STEEPENING = 1e-3
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
     """The best parameters. With `warm`, `start` is the same problem's answer on other points."""
     form = objective.form
-    if isinstance(form, Featured):
+    if isinstance(form, Coefficients):
         constant = maximise(objective.reformed(Free(form.actions, None)), form.actions.centre[None])
         found = featured(objective, form, start, constant.params[0], warm)
     elif form.linear and objective.proof.concave:

@@ -13,13 +13,13 @@ from knightian.engine.constrained.recourse import Solved
 from knightian.errors import InputError
 from knightian.labels import as_index
 from knightian.model.actions import Action, Choice, Interval, Simplex
-from knightian.model.coded import Coded
 from knightian.model.functions import Columns, Function
-from knightian.model.policies import Additive, Carried, Constant, Curve, Lookup, Policy
-from knightian.model.sheltered import Shelter, Sheltered, edge_of, line_of
-from knightian.model.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.model.space import Space
-from knightian.model.stages import Recourse, Stage, Staged
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Additive, Carried, Constant, Curve, Lookup, Policy
+from knightian.rules.sheltered import Shelter, Sheltered, edge_of, line_of
+from knightian.rules.signals import Axis, Basis, Cells, Levels, Signal, Trend
+from knightian.rules.staged import Recourse, Stage, Staged
 from knightian.storage.values import (
     expect,
     read_array,

@@ -60,7 +60,7 @@ class SavedWorstCase(WorstCase):
 
     def __getattr__(self, name: str) -> NoReturn:
         """Whatever else a worst case can tell, it works out from the model's own attributes."""
-        if name in ("_objective", "_params", "_problem", "_census", "_names"):
+        if name in ("_objective", "_params", "_problem", "_pilot_run", "_names"):
             needs_model("This part of the worst case")
         raise AttributeError(name)
 

@@ -23,7 +23,14 @@ from knightian.trace.faults import is_domain_error, raise_as_math_does
 from knightian.trace.graph import Node, constant, make
 from knightian.trace.operations import Call
 from knightian.trace.regions import nested, with_regions
-from knightian.trace.stand_ins import ALWAYS, BUILTINS, NUMBER_TYPES, SYMBOLIC, Table, vectorized
+from knightian.trace.stand_ins import (
+    ALWAYS,
+    BUILTINS,
+    NUMBER_TYPES,
+    SYMBOLIC,
+    Indexable,
+    vectorized,
+)
 from knightian.trace.symbol import (
     PATH,
     Symbol,
@@ -111,7 +118,7 @@ class Scope:
         if type(value) is np.ndarray:
             if not value.ndim or value.dtype.kind not in "biuf":
                 return value
-            return Symbol(constant(value)) if self.thorough else value.view(Table)
+            return Symbol(constant(value)) if self.thorough else value.view(Indexable)
         if isinstance(value, type):
             if _package(value) == "scipy" and value.__name__ in NEWER_FAMILIES:
                 return NEWER_FAMILIES[value.__name__]
@@ -292,7 +299,7 @@ class _Helper:
 
     def _made(self, result: Any) -> Any:
         """A plain result, which may be a table or a function that symbols will meet."""
-        if isinstance(result, Table):
+        if isinstance(result, Indexable):
             result = np.asarray(result)
         is_data = isinstance(result, Symbol | _Helper | list | tuple | dict)
         return result if is_data else self._scope.translated(result)

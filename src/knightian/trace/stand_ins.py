@@ -17,7 +17,7 @@ from knightian.trace.operations import special
 from knightian.trace.symbol import Symbol, converted, is_symbolic, node_of, plain
 
 
-class Table(np.ndarray[Any, Any]):
+class Indexable(np.ndarray[Any, Any]):
     """The user's array, which can also be indexed by a symbol."""
 
     def __getitem__(self, index: Any) -> Any:
@@ -26,7 +26,7 @@ class Table(np.ndarray[Any, Any]):
         return super().__getitem__(index)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if array.ndim == 0 else array.view(Table)
+        return array[()] if array.ndim == 0 else array.view(Indexable)
 
 
 def _number_type(real: type) -> type:
@@ -114,7 +114,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
 
 def _array(real: Callable[..., Any], value: Any, dtype: Any = None, **keywords: Any) -> Any:
     if not is_symbolic(value):
-        return real(value, dtype, **keywords).view(Table)
+        return real(value, dtype, **keywords).view(Indexable)
     symbol = Symbol(node_of(value))
     return symbol if dtype is None else symbol.astype(dtype)
 

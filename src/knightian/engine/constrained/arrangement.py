@@ -71,7 +71,7 @@ class Arrangement:
 
     def _following(self, seen: Sequence[str]) -> list[Variable]:
         known, found = set(seen), []
-        for variable, entry in self.job.recipe.census.entries.items():
+        for variable, entry in self.job.recipe.pilot_run.entries.items():
             sure = entry.kind == "table" and entry.width == 1 and known >= set(variable.parents)
             if (sure or variable.evidence) and not known >= set(variable.names):
                 found.append(variable)

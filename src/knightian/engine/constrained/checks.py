@@ -18,12 +18,12 @@ from knightian.integration.support import FAR, Support
 from knightian.memo import Memo, Slot
 from knightian.model.constraints import Expected, Limit
 from knightian.model.functions import Columns, Function, describe
-from knightian.model.policies import Policy
 from knightian.model.scenarios import item
-from knightian.model.stages import Staged
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
+from knightian.rules.policies import Policy
+from knightian.rules.staged import Staged
 from knightian.solvers.constrained.measures import CHANCE_ROUNDING
 from knightian.solvers.constrained.scenariowise import evened
 from knightian.trace.graph import Node
@@ -187,7 +187,7 @@ class Everywhere(Check):
         if not (ends := Ends(self.carrier, policy)).exist:
             return None
         reach = ends.reach(points)
-        held = policy.actions(scenarios.rows_of(self.job.recipe.census.pilot, slice(1)), 1)
+        held = policy.actions(scenarios.rows_of(self.job.recipe.pilot_run.sample, slice(1)), 1)
 
         def pressure(columns: Columns) -> Array:
             """A recourse hides a variable's push on a row until it can give way no more."""
@@ -209,7 +209,9 @@ class Everywhere(Check):
     def read(self, policy: Policy, fitted: Columns | None = None) -> Reading:
         """`fitted` are the scenarios of a fit, which a recourse must outlast."""
         if not self.variables and not any(map(self.job.problem.sees, self.actions)):
-            return self._among(policy, scenarios.rows_of(self.job.recipe.census.pilot, slice(1)))
+            return self._among(
+                policy, scenarios.rows_of(self.job.recipe.pilot_run.sample, slice(1))
+            )
         points, recourse = self.points(policy), getattr(policy, "recourse", None)
         if self.carrier.recipe.exact:
             return self._among(policy, points)
@@ -298,8 +300,8 @@ class OnAverage(Check):
     def draws(self) -> int:
         """How many draws the function's variables rest on, or 0 if on none."""
         job = self.row_job(0)
-        sources = Support(job.problem, job.recipe.census).ancestors(self.variables)
-        return min((job.recipe.census.entries[v].width for v in sources if v.drawn), default=0)
+        sources = Support(job.problem, job.recipe.pilot_run).ancestors(self.variables)
+        return min((job.recipe.pilot_run.entries[v].width for v in sources if v.drawn), default=0)
 
     def margin(self, row: int) -> Function | None:
         """For a chance that must be high, by how much its event holds, and for one that must be
@@ -345,7 +347,7 @@ class OnAverage(Check):
 
 def example_of(job: Job, relaxed: bool = False) -> Columns:
     """One ordinary scenario, with the actions at their centre."""
-    space, pilot = job.problem.payoff.space, job.recipe.census.pilot
+    space, pilot = job.problem.payoff.space, job.recipe.pilot_run.sample
     actions = {
         name: (action.relaxed() if relaxed else action).column(
             space.centre[None, space.slices[name]]

@@ -13,9 +13,9 @@ import numpy as np
 from knightian.backend import Array, Selection
 from knightian.engine.constrained.checks import Everywhere
 from knightian.model.functions import Columns
-from knightian.model.policies import Curve, Lookup, Policy
-from knightian.model.signals import Axis
-from knightian.model.stages import Stage, Staged
+from knightian.rules.policies import Curve, Lookup, Policy
+from knightian.rules.signals import Axis
+from knightian.rules.staged import Stage, Staged
 
 # A cubic spline at one point rests on this many cells.
 _SPAN = 5

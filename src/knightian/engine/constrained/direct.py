@@ -23,15 +23,16 @@ from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError, InputError
 from knightian.integration.plan import Plan
 from knightian.model.actions import Action, Interval
-from knightian.model.coded import Coded
-from knightian.model.policies import Additive, Constant, Lookup, Policy
 from knightian.model.rules import Linear, Rule, Spline
 from knightian.model.space import Space
-from knightian.model.stages import Stage, Staged, part_of, places
+from knightian.model.stages import part_of, places
 from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Featured, Given
+from knightian.objective.forms import Coefficients, Given
 from knightian.objective.objective import Objective
 from knightian.results.method import Ending
+from knightian.rules.coded import Coded
+from knightian.rules.policies import Additive, Constant, Lookup, Policy
+from knightian.rules.staged import Stage, Staged
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.valued import Search, Trial
 
@@ -60,7 +61,7 @@ def _free(size: int) -> list[Action]:
 def _form(job: Job, group: Group, hint: Policy | None) -> _Form:
     whole, own = job.problem.payoff.space, seeing(job, group)
     space, rule = part_of(whole, group.actions), job.problem.rule
-    pilot = scenarios.rows_of(job.recipe.census.pilot, slice(1))
+    pilot = scenarios.rows_of(job.recipe.pilot_run.sample, slice(1))
     start = whole.repair(first_guess(whole)[0]) if hint is None else hint.actions(pilot, 1)[0]
     start = start[places(whole, group.actions)]
     if isinstance(rule, Rule) and (group.sees or not job.problem.observed):
@@ -80,7 +81,7 @@ def _form(job: Job, group: Group, hint: Policy | None) -> _Form:
             if isinstance(hint, Additive)
             else signals.basis(own, plan, rule if isinstance(rule, Linear) else Spline())
         )
-        form = Featured(space, basis)
+        form = Coefficients(space, basis)
         params = hint.coefficients if isinstance(hint, Additive) else form.constant(start)
         return _Form(_free(params.size), params.ravel(), form.policy)
     cells = cells_of(job, group, plan)
@@ -215,7 +216,7 @@ class Direct:
 
 
 def sized_recourse(arrangement: Arrangement, stages: Sequence[Stage]) -> Solved:
-    rule, pilot = Solved.of(arrangement), arrangement.job.recipe.census.pilot
+    rule, pilot = Solved.of(arrangement), arrangement.job.recipe.pilot_run.sample
     columns = {name: pilot[name] for name in rule.sees}
     earlier = Staged(arrangement.space, tuple(stages)).actions(columns, 1)
     return rule.sized(

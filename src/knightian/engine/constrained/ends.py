@@ -15,7 +15,7 @@ from knightian.engine.constrained.scenarios import rows_of
 from knightian.engine.job import Job
 from knightian.integration.support import FAR, Support
 from knightian.model.functions import Columns
-from knightian.model.policies import Policy
+from knightian.rules.policies import Policy
 
 # A value beyond this stands for an end that a support does not have.
 ENDLESS = 1e14
@@ -33,9 +33,9 @@ class Ends:
     """A scenario is a row of settings, as in `Support`."""
 
     def __init__(self, job: Job, policy: Policy) -> None:
-        self.support, self.policy = Support(job.problem, job.recipe.census), policy
+        self.support, self.policy = Support(job.problem, job.recipe.pilot_run), policy
         support, self.names = self.support, [*job.problem.payoff.names, *job.problem.observed]
-        kinds = {job.recipe.census.entries[variable].kind for variable in support.variables}
+        kinds = {job.recipe.pilot_run.entries[variable].kind for variable in support.variables}
         self.exist = bool(support.dense.any()) and "simulated" not in kinds
         self.options = [support.settings(slot) for slot in range(len(support.dense) * self.exist)]
         self.middle = np.where(support.dense, 0.0, 0.5)

@@ -20,8 +20,9 @@ from knightian.engine.constrained.recourse import Solved, filled, source_of
 from knightian.engine.constrained.scenarios import Reader
 from knightian.integration.plan import Plan
 from knightian.model.functions import Columns
-from knightian.model.policies import Policy
-from knightian.model.stages import Staged, places
+from knightian.model.stages import places
+from knightian.rules.policies import Policy
+from knightian.rules.staged import Staged
 from knightian.solvers.constrained import chances, interior
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.finish import MET, Reached

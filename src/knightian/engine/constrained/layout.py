@@ -14,10 +14,11 @@ from knightian.engine.constrained.scenarios import Flat
 from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant, Curve, Lookup, Policy
-from knightian.model.signals import Cells
 from knightian.model.space import Space
-from knightian.model.stages import Recourse, Stage, Staged, part_of, places
+from knightian.model.stages import part_of, places
+from knightian.rules.policies import Constant, Curve, Lookup, Policy
+from knightian.rules.signals import Cells
+from knightian.rules.staged import Recourse, Stage, Staged
 from knightian.solvers.constrained.program import LinearPart, one_sided
 from knightian.solvers.constrained.system import MOST_DENSE
 
@@ -157,7 +158,7 @@ class Layout:
         """`start`, with what a rule does in each cell but those of the recourse."""
         z, arrangement = start.copy(), self.arrangement
         policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
-        pilot = scenarios.rows_of(arrangement.job.recipe.census.pilot, slice(1))
+        pilot = scenarios.rows_of(arrangement.job.recipe.pilot_run.sample, slice(1))
         for cells, own, slots in zip(self.cells, self.places, self.slots, strict=False):
             actions = policy.actions(pilot | ({} if cells is None else cells.columns()), 1)
             z[slots] = arrangement.to_working(actions)[:, own]

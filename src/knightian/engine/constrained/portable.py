@@ -12,8 +12,8 @@ from knightian.engine.constrained.recourse import Solved, Source, filled
 from knightian.errors import KnightianError
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns, Function
-from knightian.model.signals import is_label
 from knightian.model.space import Space
+from knightian.rules.signals import is_label
 from knightian.solvers.constrained.terms import Affine
 
 # The form is fitted on this many more scenarios than it has unknowns, which reach this many times

@@ -21,12 +21,13 @@ from knightian.engine.constrained.checks import Everywhere
 from knightian.errors import InputError
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.keeping import fingerprint
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.model.payoff import Payoff
-from knightian.model.signals import is_label
 from knightian.model.space import Space
-from knightian.model.stages import Recourse, places
+from knightian.model.stages import places
 from knightian.model.variables import Variable
+from knightian.rules.signals import is_label
+from knightian.rules.staged import Recourse
 from knightian.solvers.constrained import integers
 from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.scenariowise import Floor, Pull, Scenariowise, evened
@@ -126,7 +127,9 @@ def filled(columns: Columns, variables: Sequence[Variable]) -> Columns:
         groups = list(variable.laws({k: columns[k] for k in variable.parents}, count).groups(count))
         order = np.argsort(np.concatenate([where for where, _ in groups]))
         for i, name in enumerate(variable.names):
-            each = [(len(where), law.values[i]) for where, law in groups if isinstance(law, Table)]
+            each = [
+                (len(where), law.values[i]) for where, law in groups if isinstance(law, FiniteLaw)
+            ]
             columns[name] = np.concatenate([a[np.arange(n) % len(a), 0] for n, a in each])[order]
     return columns
 

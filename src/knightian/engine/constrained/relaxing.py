@@ -28,7 +28,7 @@ def pilot_term(
     """The utility, or these picks of a check's function, as the pilot scenarios show it."""
     job = arrangement.job
     function = job.problem.payoff.utility if check is None else derived.picked(check.function)
-    reader = Reader(function, arrangement.working, job.recipe.census.pilot, picks=picks)
+    reader = Reader(function, arrangement.working, job.recipe.pilot_run.sample, picks=picks)
     return reader.template(next(combinations(arrangement.space, arrangement.choices)))
 
 

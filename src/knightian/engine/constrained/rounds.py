@@ -32,12 +32,12 @@ from knightian.integration.plan import Plan
 from knightian.integration.support import Support
 from knightian.model.constraints import title
 from knightian.model.functions import Columns
-from knightian.model.policies import Constant, Policy
-from knightian.model.signals import Axis
-from knightian.model.stages import Stage, Staged
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.results.method import Ending
+from knightian.rules.policies import Constant, Policy
+from knightian.rules.signals import Axis
+from knightian.rules.staged import Stage, Staged
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.finish import MET
 from knightian.solvers.constrained.measures import Quantile
@@ -145,7 +145,7 @@ class Rounds:
         if is_smoothed(check, self.arrangement):
             margin = check.margin(row)
             assert margin is not None
-            kinds = Support(job.problem, job.recipe.census).kinds(
+            kinds = Support(job.problem, job.recipe.pilot_run).kinds(
                 [*check.variables, *job.problem.observed]
             )
             atoms = not job.sampled and "continuous" not in kinds

@@ -24,9 +24,10 @@ from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import BreakdownError, ConvergenceError, InputError, KnightianError
 from knightian.memo import Slot
-from knightian.model.policies import Constant, Lookup, Policy
-from knightian.model.stages import Stage, Staged, part_of, places
+from knightian.model.stages import part_of, places
 from knightian.results.standings import Standing
+from knightian.rules.policies import Constant, Lookup, Policy
+from knightian.rules.staged import Stage, Staged
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.terms import Term
 
@@ -263,7 +264,7 @@ def refuse_peeking(job: Job, policy: Policy) -> None:
         return
     policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
     with job.workers.session():
-        pilot = job.recipe.census.pilot
+        pilot = job.recipe.pilot_run.sample
         chosen = policy.actions(pilot, 1)
         for name in problem.observed:
             moved = policy.actions(pilot | {name: np.roll(pilot[name], 1, 0)}, 1) != chosen

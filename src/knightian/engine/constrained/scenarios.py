@@ -14,11 +14,10 @@ from knightian.errors import InputError
 from knightian.integration.plan import Block, Plan
 from knightian.integration.recipe import Recipe
 from knightian.model.functions import Columns, Function
-from knightian.model.laws import Table
+from knightian.model.laws import FiniteLaw
 from knightian.model.layers import Layers
 from knightian.model.levels import TITLES
 from knightian.model.payoff import Payoff
-from knightian.model.policies import Policy
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.model.space import Space
@@ -26,6 +25,7 @@ from knightian.model.variables import Variable
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.objective.workers import Workers
+from knightian.rules.policies import Policy
 from knightian.solvers.constrained.measures import Grouped
 from knightian.solvers.constrained.terms import PICK, Term, term_of
 
@@ -138,9 +138,11 @@ class Reader:
         names = [name for name in payoff.names if name != PICK]
         count = count_of(columns) if names else 1
         weights = np.ones(count) if chances is None or not names else chances + 1e-300
-        table = Table((normalise(np.log(weights))[0][None], *(columns[k][None] for k in names)))
+        table = FiniteLaw((normalise(np.log(weights))[0][None], *(columns[k][None] for k in names)))
         self.picks = np.ones((1, 1)) if picks is None else picks
-        each = Table((np.full((1, len(self.picks)), -np.log(len(self.picks))), self.picks[None]))
+        each = FiniteLaw(
+            (np.full((1, len(self.picks)), -np.log(len(self.picks))), self.picks[None])
+        )
         layers = Layers((Variable((PICK,), each),), (Variable(tuple(names), table),) * bool(names))
         problem = Problem(utility=lambda: 0.0).with_layers(layers).with_payoff(payoff)
         job = Job(problem, None, None, None, None, 0, Workers())

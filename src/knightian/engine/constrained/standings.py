@@ -9,8 +9,8 @@ from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
 from knightian.engine.constrained.ends import ENDLESS
 from knightian.errors import InputError
-from knightian.model.policies import Policy
 from knightian.results.standings import Standing
+from knightian.rules.policies import Policy
 
 # How sure the stated least chance is.
 _SURE = 0.95
@@ -84,7 +84,7 @@ def _fitted_numbers(check: OnAverage, row: int, policy: Policy) -> int:
     space, margin = policy.space, check.margin(row)
     count = sum(len(space.actions[name].low) for name in check.actions)
     if margin is not None and not space.unordered.any():
-        pilot = check.job.recipe.census.pilot
+        pilot = check.job.recipe.pilot_run.sample
         term = scenarios.Reader(margin, space, pilot).term({})
         count = (
             int(term.calibrate(space.centre[None], np.eye(space.size)).any((0, 1)).sum())

@@ -1,0 +1,1 @@
+"""Nested adaptive quadrature, for layers of few coordinates."""

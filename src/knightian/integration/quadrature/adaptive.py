@@ -1,0 +1,149 @@
+"""Refines a tree of panels wherever the worst case finds it too coarse.
+
+One mechanism serves kinks, jumps, far tails and narrow posteriors: each round tilts the points as
+they stand, estimates every panel's error in T, and splits or extends the panels that matter.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knightian.backend import Array, Numbers
+from knightian.integration import tails
+from knightian.integration.points import Points, Task
+from knightian.integration.quadrature.breaks import BrokenTree
+from knightian.integration.quadrature.leaves import Leaves
+from knightian.integration.quadrature.panel_errors import PanelErrors
+from knightian.integration.quadrature.tree import Tree
+from knightian.integration.transforms import NODES
+from knightian.model.variables import Variable
+
+_MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
+# A point with less weight than this, under the baseline and every worst case, is left out of a
+# large tree. In a small one it stays, in case a solver moves the worst case there.
+_NEGLIGIBLE = 1e-17
+
+
+def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
+    """The layer's points, with T for each row to within `tolerance` of that row's scale."""
+    task = _outcomes_first(task)
+    points = _integrate(BrokenTree(task, 4 if task.lenient else panels, False), tolerance, wide)
+    normalised = not any(variable.evidence for variable in task.variables) and not task.informed
+    final = task.strict and not task.lenient and points.ruin is None
+    # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
+    if normalised and final and np.abs(points.log_mass).max() > 3 * tolerance:
+        return _integrate(BrokenTree(task, panels, True), tolerance, wide)
+    return points
+
+
+def _outcomes_first(task: Task) -> Task:
+    """A break that moves with a later table or count needs a panel for each of its points, and has
+    all of them under each. With the table first, each point has its own few panels."""
+    features = task.features
+    if features is None or task.axes:
+        return task
+
+    def is_discrete(variable: Variable) -> bool:
+        return variable in features.counts or features.widths[variable] > 1
+
+    order: list[Variable] = []
+    for variable in task.variables:
+        place = len(order)
+        if is_discrete(variable) and (gaps := task.gaps([variable])) is not None:
+            needed = features.ancestry(task.parents(variable))
+            free = [i + 1 for i, v in enumerate(order) if is_discrete(v) or needed & set(v.names)]
+            first = max(free, default=0)
+            shared = task.gaps(order[first:])
+            both = [] if shared is None else [s for n, s in gaps.nodes.items() if n in shared.nodes]
+            place = first if len(both) > 1 or any(both) else place
+        order.insert(place, variable)
+    sizes = dict(zip(task.variables, task.sizes, strict=True))
+    return replace(task, variables=order, sizes=[sizes[variable] for variable in order])
+
+
+def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
+    task = tree.task
+    state = Leaves(tree)
+    reach = np.full((len(tree.levels), task.count, 2), wide)
+    ruined, ruin = np.zeros(task.count, bool), None
+    beyond: Array | float = 0.0
+    probed = task.checked and not _covered(tree)
+    if probed and len(state.leaves):
+        probes = tails.probe(task)
+        ruined, ruin, beyond = probes.ruined, probes.ruin, probes.beyond
+        reach = _reach(state, probes, tolerance)
+    rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
+    for remaining in reversed(range(rounds)):
+        ruined |= state.ruined
+        if ruined.any() and not task.lenient:
+            error = np.zeros(task.count)
+            break
+        review = PanelErrors(tree, state, tolerance, reach)
+        error = review.error
+        if review.ruin is not None and task.strict and not task.lenient:
+            ruined, ruin = ruined | review.runaway, ruin or review.ruin
+        busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
+        if probed and not task.lenient and len(review.findings) > 1 and remaining % 4 == 0:
+            # A ridge between the rays shows itself by drawing the worst case out along it.
+            heaviest = state.rows.weights[0, state.row, state.place] * (
+                error[state.row] > tolerance
+            )
+            direction = tree.direction(state.node[heaviest.argmax()])
+            if heaviest.any() and np.abs(direction).max() > 15:
+                probes = tails.probe(task, direction / np.abs(direction).max())
+                ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
+        if task.lenient:
+            busy &= np.bincount(state.row, minlength=task.count) < 3000
+        if not review.refine(busy):
+            break
+        state = Leaves(tree)
+    negligible = np.minimum(_NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), 1e-7)
+    points = state.points(0.0 if wide or len(state.leaves) < 2e4 else negligible)
+    points.error = error * state.scale + _unsearched(tree, state) + beyond
+    points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
+    if ruined.any():
+        points.ruin = ruin or tree.ruin or tails.certain_ruin(task)
+    return points
+
+
+def _unsearched(tree: BrokenTree, state: Leaves) -> Numbers:
+    """What the stretches whose breaks were not all found may be worth, at the extremes of u."""
+    if not tree.unsearched.any():
+        return 0.0
+    felt = np.exp(state.logp) + state.rows.weights[0] > _NEGLIGIBLE
+    ends = [np.where(felt, side * state.u[0], -np.inf).max(-1) * side for side in (-1, 1)]
+    logp = np.log(tree.unsearched)[:, None] + np.zeros(2)
+    return np.abs(state.operator.influence(state.rows.at(0), np.stack(ends, -1), logp)).sum(-1)
+
+
+def _covered(tree: Tree) -> bool:
+    """Whether the leaves are every scenario there is, as for small counts, so that there are no
+    tails to probe."""
+    panels = [level.panels for level in tree.levels if level.panels.count]
+    return (bool(panels) or any(level.listed for level in tree.levels)) and all(
+        own["discrete"].all() and not own["open"].any() and np.diff(own["ends"]).max() <= NODES
+        for own in panels
+    )
+
+
+def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
+    """How far each coordinate must go in each row, down and up, to meet every probe that could
+    matter."""
+    count, rise = len(probes.u), -np.diff(probes.u)
+    # A sudden loss may begin anywhere after the probe before, where the density is higher.
+    sudden = (rise > 6 * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= 1024)
+    logp = np.where(sudden, probes.logp[..., :-1], probes.logp[..., 1:])
+    logp = (logp - state.log_mass[:, None, None]).reshape(count, -1)
+    u = probes.u[..., 1:].reshape(count, -1)
+    least = 0.1 * tolerance * state.scale[:, None]
+    if state.operator.kernel.reaches_worst:
+        lowest = np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1, keepdims=True)
+        matters = (u < lowest - least) & (rise.reshape(count, -1) > least)
+    else:
+        own = state.rows.at(0)
+        matters = np.abs(state.operator.influence(own, u, logp)) > least
+    matters = (matters & np.isfinite(u)).reshape(rise.shape)
+    furthest = (matters * tails.DISTANCES[1:]).max(-1, initial=0)
+    axial = probes.directions * (np.abs(probes.directions).sum(-1, keepdims=True) == 1)
+    along = axial.T[:, None] * furthest
+    return np.stack([-along.min(-1, initial=0), along.max(-1, initial=0)], -1)

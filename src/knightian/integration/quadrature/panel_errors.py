@@ -1,0 +1,276 @@
+"""Each panel's error in T, and which panels to split or extend."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knightian.backend import Array, Selection
+from knightian.integration import tails
+from knightian.integration.points import Ruin
+from knightian.integration.quadrature.leaves import Leaves
+from knightian.integration.quadrature.tree import Level, Tree
+from knightian.integration.transforms import LOBATTO, NODES, rule
+
+# Tilted mass that is still at the edge this many spreads out is running away.
+_RUNAWAY = 1e9
+# Where x is rounded more finely than this share of its scale, no tolerance feels that as noise.
+_FINEST_GRAIN = 1e-13
+
+
+@dataclass
+class _Findings:
+    """The errors of one level's living panels, as shares of their rows' scales."""
+
+    panels: Array
+    row: Array
+    error: Array
+    dip: Array
+    smooth: Array
+    splittable: Array
+    beyond: Array
+    movable: Array
+    reach: Array
+
+
+class PanelErrors:
+    """Every panel's error, from the leaves upward."""
+
+    def __init__(self, tree: Tree, state: Leaves, tolerance: float, reach: Array) -> None:
+        self.tree, self.state, self.tolerance = tree, state, tolerance
+        count = tree.task.count
+        self.error, self.runaway = np.zeros(count), np.zeros(count, bool)
+        self.ruin: Ruin | None = None
+        self.findings: dict[int, _Findings] = {}
+        if not len(state.leaves):
+            return
+        self.floor = state.operator.kernel.reaches_worst
+        unit = np.where(state.scale > 0, state.scale, 1.0)[:, None]
+        p = np.exp(state.logp)
+        influence = state.operator.influence(state.rows, state.u, state.logp)
+        if self.floor and not state.rows.xi.any():
+            influence = 0 * influence
+        influence = (influence - p * influence.sum(-1, keepdims=True)) / unit
+        # The baseline's mass and the worst case's are checked too: both are results, and an error
+        # in T means little while either is still a spike.
+        at = (slice(None), state.row, state.place)
+        tilted = not self.floor and not tree.task.doubt.trusting
+        terms = [
+            *influence[at],
+            0.1 * p[at[1:]],
+            *(0.01 * state.rows.weights[at] if tilted else ()),
+        ]
+        # The last term is noise, which no split can remove. Far out, logarithms lose digits.
+        terms.append(2e-16 * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
+        lowest = None
+        if self.floor:
+            lowest = (state.u / unit)[at]
+            self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
+        self.hidden = self._hidden()
+        nodes, dips, below_dips = state.node, np.zeros(count), np.zeros(len(state.node))
+        for depth, level in reversed(list(enumerate(tree.levels))):
+            size = level.nodes.count
+            terms = [np.bincount(nodes, term, size) for term in terms]
+            unsure = np.zeros(size)
+            if lowest is not None:
+                np.maximum.at(unsure, nodes, below_dips)
+                below, lowest = lowest, np.full((len(lowest), size), np.inf)
+                for own, values in zip(lowest, below, strict=True):
+                    np.minimum.at(own, nodes, values)
+            if level.panels.count:
+                found = self.findings[depth] = self._inspect(
+                    depth, level, terms, lowest, unsure, reach[depth]
+                )
+                own = found.error + found.beyond.sum(-1)
+                self.error += np.bincount(found.row, own, count)
+                np.maximum.at(dips, found.row, found.dip)
+                first = level.panels["first"][found.panels]
+                terms[-1][first] += own
+                unsure[first] = np.maximum(unsure[first], found.dip)
+            nodes, below_dips = level.nodes["parent"], unsure
+        self.error += dips
+
+    def _hidden(self) -> Array | None:
+        """For KL, the log of each leaf's weight, and of the ratio that tilts it."""
+        state = self.state
+        if self.floor or self.tree.task.doubt.moment < np.inf:
+            return None
+        logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
+        tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
+        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < 10:
+            return None
+        logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
+        return logs
+
+    def _inspect(
+        self,
+        depth: int,
+        level: Level,
+        terms: list[Array],
+        lowest: Array | None,
+        unsure: Array,
+        reach: Array,
+    ) -> _Findings:
+        """`unsure` is how far each node's `lowest` may yet fall as the levels below are split."""
+        records = level.panels
+        panels = np.flatnonzero(level.nodes["alive"][records["first"]])
+        nodes = records["first"][panels, None] + np.arange(NODES)
+        row, ends, discrete = (
+            level.nodes["row"][nodes[:, 0]],
+            records["ends"][panels],
+            records["discrete"][panels],
+        )
+        width, reach = ends[:, 1] - ends[:, 0], reach[row]
+        values, noise = np.empty((len(terms) - 1, *nodes.shape)), terms[-1][nodes] @ np.ones(NODES)
+        for term, own in zip(terms, values, strict=False):
+            term.take(nodes, out=own)
+        if level.nodes["lump"].any():
+            values *= 1 - level.nodes["lump"][nodes]
+        if (grain := records["grain"][panels]).max() > _FINEST_GRAIN:
+            noise += grain * np.abs(values).sum((0, 2))
+        exact = discrete & (width <= NODES)
+        error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
+        splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)
+
+        opened, distance = records["open"][panels], np.abs(records["distance"][panels])
+        inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
+        missed = records["missed"][panels]
+        error += missed[:, 2] * splittable
+        beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])
+        past = _beyond(
+            np.abs(values[:, outer]).sum(0), inward[outer], width[outer], discrete[outer]
+        )
+        beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
+        dip = np.zeros(len(panels))
+        if lowest is not None:
+            dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
+            # A dip no deeper than the doubt in its own nodes may be only that doubt. Splitting it
+            # would add nodes that are as unsure, without end.
+            pending = unsure[nodes].max(-1)
+            dip *= splittable & (width > 1e-10) & ((dip > pending) | (pending < self.tolerance / 4))
+            beyond += np.where(opened, falling, 0.0)
+        if self.hidden is not None and level is self.tree.levels[-1]:
+            logp, tilt = self.hidden[:, nodes]
+            # A loss that starts between two nodes meets a density as high as the nearer one's.
+            bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
+            unseen = bound.max(-1) > np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
+            if depth:
+                spiked, rising = _unresolved(
+                    logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
+                )
+                unseen, beyond = (
+                    unseen | spiked,
+                    np.where(opened & rising, beyond + 2 * self.tolerance, beyond),
+                )
+            dip = np.where(splittable & unseen, 2 * self.tolerance, dip)
+        self._check_edges(
+            depth, level, nodes, row, values[-1], opened & (distance > np.maximum(_RUNAWAY, reach))
+        )
+        movable = opened & ~records["limited"][panels]
+        return _Findings(
+            panels,
+            row,
+            error,
+            dip,
+            decay < 0.2,
+            splittable & ((error > 4 * noise) | (dip > 0)),
+            beyond,
+            movable,
+            np.where(distance < reach, reach, 0),
+        )
+
+    def _check_edges(
+        self, depth: int, level: Level, nodes: Array, row: Array, mass: Array, far: Array
+    ) -> None:
+        """Notice tilted mass that runs away, or that ends only because a density underflows."""
+        if self.floor:
+            return
+        running = far & (mass[:, [0, -1]] > 0.003)
+        if running.any():
+            self.runaway[row[running.any(-1)]] = True
+            direction = np.eye(len(self.tree.levels))[depth] * (1 if running[:, 1].any() else -1)
+            self.ruin = Ruin(self.tree.task.layer, tails.blame(self.tree.task, direction))
+        dead = level.nodes["logw"] == -np.inf
+        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance) if dead.any() else row[:0]
+        logw = level.nodes["logw"][nodes[heavy]]
+        faint = (logw > -800) & (logw < -650)
+        cut = (faint[:, 1:] & (logw[:, :-1] == -np.inf)) | (
+            faint[:, :-1] & (logw[:, 1:] == -np.inf)
+        )
+        self.error[row[heavy[cut.any(-1) & ~level.panels["discrete"][0]]]] = np.inf
+
+    def refine(self, busy: Array) -> bool:
+        """Split and extend panels in the busy rows, and say whether any needed it."""
+        count, changed = len(busy), False
+        rough = sum(np.bincount(f.row, (f.error > 0) * 1.0, count) for f in self.findings.values())
+        share = self.tolerance / (2 * np.maximum(rough, 4))
+        failing = busy & ~(self.error <= self.tolerance)
+        for depth, found in self.findings.items():
+            limit = np.where(failing, share, np.inf)[found.row]
+            short = (found.reach > 0) & busy[found.row, None]
+            wanted = found.movable & (short | (found.beyond > limit[:, None]))
+            for side in np.flatnonzero(wanted.any(0)):
+                own = wanted[:, side]
+                self.tree.extend(depth, found.panels[own], int(side), found.reach[own, side])
+            chosen = found.splittable & (
+                (found.error > limit) | (failing[found.row] & (found.dip > self.tolerance / 4))
+            )
+            if chosen.any():
+                mild = (found.smooth | (found.error < 30 * limit)) & (found.dip == 0)
+                self.tree.split(depth, found.panels[chosen], np.where(mild, 2, 4)[chosen])
+            changed |= bool(wanted.any() or chosen.any())
+        return changed
+
+
+def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
+    """Each panel's error, and the rate at which its Legendre coefficients decay."""
+    pairs = np.zeros((3, *values.shape[:2]))
+    for count in np.unique(counts[~exact]):
+        alike = np.flatnonzero((counts == count) & ~exact)
+        own: Selection = slice(None) if len(alike) == len(counts) else alike
+        coefficients = np.abs(
+            np.einsum("cn,tpn->ctp", rule(float(count))[2], values[:, own], optimize=True)
+        )
+        pairs[:, :, own] = coefficients[::2] + coefficients[1::2]
+    pairs += 1e-300
+    decay = np.maximum(pairs[2] / pairs[1], pairs[1] / pairs[0])
+    # The rule is exact to degree 15, far beyond the last coefficient, if the decay goes on.
+    onward = np.where(counts == np.inf, np.minimum(decay / 0.3, 1), 1) ** 2
+    errors = np.where(exact, 0, pairs[2] * onward * onward)
+    return errors.sum(0), (errors * decay).sum(0) / (errors.sum(0) + 1e-300)
+
+
+def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array:
+    """What lies past each end of a panel, if the terms go on falling as they do there."""
+    every, weights = np.arange(len(terms)), rule(np.inf)[1]
+    edge = np.stack([terms[:, 0], terms[every, inward]], -1)
+    inner = np.stack([terms[:, 1], terms[every, inward - 1]], -1) * (weights[0] / weights[1])
+    # In units of the panel's width.
+    length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
+    length = np.minimum(length, 3 / np.minimum(width, 3)[:, None]) / weights[0]
+    return edge * np.where(discrete[:, None], np.where(width <= NODES, 10, 200)[:, None], length)
+
+
+def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:
+    """Panels whose parent's own peak is a spike between nodes, or lies past their ends.
+
+    Such a parent looks light, so no error is charged to it, but it may carry the worst case.
+    """
+    peak = np.full(parents.max() + 1, -np.inf)
+    np.maximum.at(peak, parents, logq.max(-1))
+    at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
+    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > 40
+    return (at_peak.any(-1) & steep.all(-1)), np.stack(
+        [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
+    )
+
+
+def _dips(lowest: Array, least: Array, inward: Array) -> tuple[Array, Array]:
+    """How far u may fall below its least value so far: within each panel, and beyond its ends."""
+    rise = np.nan_to_num(np.diff(lowest), posinf=0, neginf=0)
+    left, right = (np.pad(r, ((0, 0), (0, 0), pad)) for r, pad in ((-rise, (1, 0)), (rise, (0, 1))))
+    drop = np.where((left >= 0) & (right >= 0), np.maximum(left, right), 0)
+    within = np.maximum(least - (lowest - drop).min(-1), 0).max(0)
+    ends = np.stack([lowest[..., 0], lowest[:, np.arange(len(inward)), inward]], -1)
+    onward = np.nan_to_num(2 * ends - ends[..., ::-1], nan=np.inf, neginf=np.inf)
+    at_least = ends <= least[..., None]
+    return within, np.where(at_least, np.maximum(least[..., None] - onward, 0), 0).max(0)

@@ -1,0 +1,1 @@
+"""Sobol points from a mixture of proposals, for layers of many coordinates."""

@@ -1,0 +1,1 @@
+"""Decision rules: from what is observed to an action."""

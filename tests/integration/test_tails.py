@@ -1,0 +1,153 @@
+"""Worst cases far from the baseline, and values that are −∞, with default settings."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+import knightian as kn
+from tests import tail_cases
+
+each_layer = pytest.mark.parametrize("layer", ["prior", "likelihood"])
+
+
+def evaluate(law, utility, doubt, layer="prior"):
+    doubts = {"ambiguity" if layer == "prior" else "misspecification": doubt}
+    return kn.evaluate(kn.Problem(**{layer: {"x": law}}, utility=utility), {}, **doubts)
+
+
+def assert_value(solution, truth, scale, rounding=1e-10):
+    """`scale` is the utility's standard deviation plus the cost of the doubt."""
+    assert solution.value == approx(truth, abs=1e-6 * scale + rounding)
+    assert abs(solution.value - truth) <= solution.error + rounding
+    assert solution.error <= 1.5e-6 * scale
+
+
+@each_layer
+@pytest.mark.parametrize(("xi", "value"), [(1 / 6, -3), (1 / 20, -10), (1 / 50, -25)])
+def test_c1_a_normal_tilted_far(layer, xi, value):
+    solution = evaluate(stats.norm(), lambda x: x, kn.KL(xi=xi), layer)
+    assert_value(solution, value, 1 - value)
+    assert solution.worst_case.mean("x") == approx(-1 / xi, rel=1e-5)
+
+
+@each_layer
+@pytest.mark.parametrize("xi", [2.2, 10])
+def test_c2_a_quadratic_loss(layer, xi):
+    value = xi / 2 * np.log(1 - 2 / xi)
+    solution = evaluate(stats.norm(), lambda x: -(x**2), kn.KL(xi=xi), layer)
+    assert_value(solution, value, np.sqrt(2) - 1 - value)
+
+
+@each_layer
+def test_c3_a_gamma_loss(layer):
+    solution = evaluate(stats.gamma(3), lambda x: -x, kn.KL(xi=1.2), layer)
+    assert_value(solution, -6.4503340892, 5.2)
+
+
+@each_layer
+@pytest.mark.parametrize(
+    ("law", "utility", "doubt"),
+    [
+        pytest.param(stats.norm(), lambda x: -(x**2), lambda: kn.KL(xi=1.9), id="C2"),
+        pytest.param(stats.gamma(3), lambda x: -x, lambda: kn.KL(xi=0.9), id="C3"),
+        pytest.param(stats.lognorm(1), lambda x: -x, lambda: kn.KL(xi=10), id="C4 lognormal"),
+        pytest.param(stats.t(5), lambda x: x, lambda: kn.KL(xi=10), id="C4 t"),
+        pytest.param(stats.lognorm(0.2), lambda x: -x, lambda: kn.KL(xi=10), id="C8 lognormal"),
+        pytest.param(stats.poisson(3), lambda x: -(x**2), lambda: kn.KL(xi=100), id="C8 Poisson"),
+        pytest.param(stats.norm(), lambda x: x, lambda: kn.Burg(xi=10), id="C8 Burg"),
+        pytest.param(stats.norm(), lambda x: x, lambda: kn.KL(xi=0), id="max-min"),
+    ],
+)
+def test_breakdown_names_its_layer_and_variable(layer, law, utility, doubt):
+    words = "prior|ambiguity" if layer == "prior" else "likelihood|misspecification"
+    with pytest.raises(kn.BreakdownError, match=rf"(?si)(?=.*({words}))(?=.*\bx\b)"):
+        evaluate(law, utility, doubt(), layer)
+
+
+@each_layer
+def test_c4_chi_square_survives_heavy_tails(layer):
+    # The loss is bounded on its good side, so r ≥ 0 is slack and T is mean − variance/(2ξ).
+    lognormal = evaluate(stats.lognorm(1), lambda x: -x, kn.ChiSquare(xi=10), layer)
+    assert_value(lognormal, -np.sqrt(np.e) - np.e * (np.e - 1) / 20, 2.4)
+    assert lognormal.value == approx(-1.88226, abs=1e-5)
+    student = evaluate(stats.t(5), lambda x: x, kn.ChiSquare(xi=10), layer)
+    assert_value(student, -0.0832575, 1.4, rounding=5e-8)
+
+
+@each_layer
+def test_c5_a_beta_pushed_to_its_edge(layer):
+    law = stats.beta(2, 5)
+    assert_value(evaluate(law, lambda x: x, kn.KL(xi=0.01), layer), 0.05888722, 0.39, 5e-9)
+    assert_value(evaluate(law, lambda x: x, kn.Burg(xi=0.05), layer), 0.1272866, 0.32, 5e-8)
+
+
+def test_c5_burg_leaves_an_atom_on_the_worst_point():
+    tilt = evaluate(stats.beta(2, 5), lambda x: x, kn.Burg(xi=0.05)).worst_case.prior
+    assert tilt.weights[np.asarray(tilt.points["x"]) < 1e-3].sum() == approx(0.7, abs=3e-3)
+
+
+@each_layer
+def test_c6_a_poisson_loss(layer):
+    solution = evaluate(stats.poisson(3), lambda x: -x, kn.KL(xi=0.5), layer)
+    assert_value(solution, -1.5 * (np.e**2 - 1), 8.4)
+
+
+def test_c7_two_normal_layers():
+    problem = kn.Problem(
+        prior={"theta": stats.norm()},
+        likelihood={"x": lambda theta: stats.norm(theta, 2)},
+        utility=lambda x: x,
+    )
+    solution = kn.evaluate(problem, {}, ambiguity=kn.KL(xi=2), misspecification=kn.KL(xi=0.5))
+    assert_value(solution, -4.25, 6.5)
+    assert solution.risk(theta=0.3) == approx(-3.7, abs=6e-6)
+
+
+@each_layer
+def test_c9_a_truncated_normal_tilted_far(layer):
+    value = -10 + np.log(stats.norm.sf(-1)) / 20
+    assert value == approx(-10.0086, abs=5e-5)
+    solution = evaluate(stats.truncnorm(-1, np.inf), lambda x: -x, kn.KL(xi=1 / 20), layer)
+    assert_value(solution, value, 10.6)
+
+
+def test_c10_a_narrow_posterior():
+    problem = kn.Problem(
+        prior={"theta": stats.uniform()},
+        likelihood={"successes": lambda theta: stats.binom(44_700, theta)},
+        utility=lambda theta: theta,
+    )
+    solution = kn.evaluate(problem.given(successes=8500), {})
+    assert_value(solution, 8501 / 44702, stats.beta(8501, 36201).std())
+
+
+def test_max_min_searches_a_continuous_support():
+    solution = evaluate(stats.beta(2, 5), lambda x: (x - 0.9) ** 2 - 0.1 * x, kn.KL(xi=0))
+    assert solution.value == approx(-0.0925, abs=1e-6)
+
+
+def test_solve_steers_around_decisions_that_break_down():
+    # The exposure a costs 3ξ·log(1 − a/ξ), which is −∞ from a = 1.
+    problem = kn.Problem(
+        prior={"x": stats.gamma(3)},
+        actions={"a": kn.Interval(0, 5)},
+        utility=lambda a, x: a * (6 - x),
+    )
+    solution = kn.solve(problem, ambiguity=kn.KL(xi=1))
+    assert_value(solution, 3 + 3 * np.log(0.5), 1.5)
+    assert solution.decide()["a"] == approx(0.5, abs=5e-4)
+
+
+@pytest.mark.parametrize("name", tail_cases.FAMILIES)
+def test_the_sweeps_densities_are_scipys(name):
+    case = tail_cases.Case(name, "jumping", "firm")
+    beyond = case.law.sf(case.threshold - 1e-13)
+    value = -case.xi * np.log1p(beyond * np.expm1(1 / case.xi))
+    assert tail_cases.truth(case) == approx(value, abs=1e-10)
+
+
+@pytest.mark.parametrize("case", tail_cases.QUICK, ids=str)
+def test_sweep(case):
+    verdict, details = tail_cases.verdict(case)
+    assert verdict in ("right", "right exception"), details
