@@ -29,6 +29,9 @@ from knightian.trace.poles import Paths, far_side
 _PAIRS, _SCENARIOS = 12, 32
 # Of a long table, so many rows are met, besides those that hold each column's extremes.
 _ROWS = 64
+# They are taken from between these many. A table that depends on another is built again for each,
+# within about that many numbers.
+_FEWEST_ROWS, _MOST_ROWS, _NUMBERS = 8, 1024, 200_000
 
 Walls = list[tuple[Mapping[str, Any], list[Replay]]]
 
@@ -102,8 +105,11 @@ def _settings(support: Support) -> Array:
     """The middle of the supports, then each slot varied alone, then all of them together."""
     rng, middle = np.random.default_rng(0), np.where(support.dense, 0.0, 0.5)
     rows, ends = [middle[None]], rng.choice([-1.0, 0.0, 1.0], (_SCENARIOS, len(middle)))
+    entries, sample = support.pilot_run.entries, support.pilot_run.sample
+    built = [entries[v].width * sample[v.names[0]][:1].size for v in support.variables if v.parents]
+    most = int(np.clip(_NUMBERS // max(built, default=1), _FEWEST_ROWS, _MOST_ROWS))
     for slot in range(len(middle)):
-        own = support.settings(slot)
+        own = support.settings(slot, most)
         rows.append(np.where(np.arange(len(middle)) == slot, own[:, None], middle))
     return np.vstack([*rows, np.where(support.dense, ends, rng.random(ends.shape))])
 

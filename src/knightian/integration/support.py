@@ -20,6 +20,8 @@ FAR = 1e30
 _FAR_COUNT = 1e15
 # Of a longer table, this many rows are met, and those that hold each column's extremes.
 _MOST_ROWS = 2**14
+# From this length on, NumPy reduces over rows at the speed of memory.
+_LONG_ROW = 512
 
 
 class Support:
@@ -75,17 +77,16 @@ class Support:
                 ends.append(np.hstack(np.broadcast_arrays(low, high)))
         return len(np.unique(np.vstack(ends), axis=0)) == 1
 
-    def settings(self, slot: int) -> Array:
+    def settings(self, slot: int, most: int = _MOST_ROWS) -> Array:
         """The numbers that are worth trying in a slot."""
         variable = self.slots[slot][0]
         if self.dense[slot]:
             return np.array([-1.0, 1.0])
         width = self.pilot_run.entries[variable].width
-        rows = np.arange(0, width, -(-width // _MOST_ROWS))
+        rows = np.arange(0, width, -(-width // most))
         if isinstance(variable.source, FiniteLaw) and len(rows) < width:
             numbers = (a[0] for a in variable.source.values if a.dtype.kind in "if")
-            ends = [np.ravel(end(0)) for a in numbers for end in (a.argmin, a.argmax)]
-            rows = np.concatenate([rows, *ends])
+            rows = np.concatenate([rows, *map(_extreme_rows, numbers)])
         return (rows + 0.5) / width
 
     def scenarios(
@@ -118,6 +119,20 @@ class Support:
             order = np.argsort(np.concatenate(places))
             columns |= {k: np.concatenate([p[k] for p in parts])[order] for k in variable.names}
         return columns, possible
+
+
+def _extreme_rows(table: Array) -> Array:
+    """The rows that hold each column's least and greatest number, and the few that are left over
+    when rows are laid side by side. NumPy is far quicker to reduce long rows, and to find a value
+    than its place."""
+    table = table.reshape(len(table), -1)
+    side = max(_LONG_ROW // table.shape[1], 1)
+    whole = len(table) // side * side
+    folded, found = table[:whole].reshape(-1, side, table.shape[1]), [np.arange(whole, len(table))]
+    for end, place in ((np.min, np.argmin), (np.max, np.argmax)) if whole else ():
+        across = place(end(folded, 0), 0)
+        found.append(place(folded[:, across, np.arange(len(across))], 0) * side + across)
+    return np.concatenate(found)
 
 
 def _from_table(variable: Variable, law: FiniteLaw, shares: Array) -> tuple[Columns, Array]:
