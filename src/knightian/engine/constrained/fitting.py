@@ -15,7 +15,7 @@ from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
 from knightian.engine.constrained.demands import Averaged, Demand
 from knightian.engine.constrained.guiding import guide_of
 from knightian.engine.constrained.layout import Layout, staged
-from knightian.engine.constrained.prices import prices_of
+from knightian.engine.constrained.multipliers import prices_of
 from knightian.engine.constrained.recourse import Solved, filled, source_of
 from knightian.engine.constrained.scenarios import Reader
 from knightian.integration.plan import Plan
@@ -23,10 +23,9 @@ from knightian.model.functions import Columns
 from knightian.model.stages import places
 from knightian.rules.policies import Policy
 from knightian.rules.staged import Staged
-from knightian.solvers.constrained import chances, interior
+from knightian.solvers.constrained import chances, finish, interior
 from knightian.solvers.constrained.deadline import Deadline
-from knightian.solvers.constrained.finish import MET, Reached
-from knightian.solvers.constrained.interior import FINE, Precision
+from knightian.solvers.constrained.interior import FINE, MET, Precision, Reached
 from knightian.solvers.constrained.measures import Expectation, Quantile
 from knightian.solvers.constrained.nested import AfterRecourse
 from knightian.solvers.constrained.program import Part, Program
@@ -283,7 +282,7 @@ class Fitting:
         if hasty:
             rows, measure = self.utility.expectation().thinned(_FEW)
             program, after = posed(rows, measure)
-            rough = interior.solve(
+            rough = finish.solve(
                 program, start, lengths, _NESTED_MANY._replace(first=FINE.first, last=ROUGH)
             )
             start, lengths, sizes, precision = (

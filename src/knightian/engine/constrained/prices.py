@@ -1,14 +1,14 @@
-"""Shadow prices, from a fit's multipliers or from solving again."""
+"""Shadow prices, from solving again where a fit's multipliers do not settle them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knightian.backend import Array
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
 from knightian.engine.constrained.demands import Demand
+from knightian.engine.constrained.fitting import Fitted, Fitting
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import InputError
@@ -16,15 +16,7 @@ from knightian.model.stages import places
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
-from knightian.solvers.constrained import chances
-from knightian.solvers.constrained.measures import Quantile
-from knightian.solvers.constrained.program import Part, Program
 
-if TYPE_CHECKING:
-    from knightian.engine.constrained.fitting import Fitted, Fitting
-
-# A price below this, in the sizes of its row and of the utility, is only the barrier's.
-_SLACK = 1e-7
 # A wedged bound is eased by this share of its size, far above the barrier's width. Each takes a
 # fit, so only that many are.
 _UNWEDGED, _MOST_REFITS = 1e-4, 64
@@ -34,25 +26,7 @@ _EASED = 1e-3
 _CORNER = 0.1
 
 
-def prices_of(
-    demand: Demand, posed: Part, final: Part, prices: Array, z: Array, program: Program
-) -> Array:
-    """For each bound, over all the scenarios, and for a chance by the chance itself."""
-    sizes = final.sizes.reshape(final.shape).mean(1)
-    prices = prices.reshape(final.shape).sum(1)
-    prices = np.where(np.abs(prices) * sizes > _SLACK * program.utility.sizes[0], prices, 0.0)
-    if not isinstance(quantile := posed.measure, Quantile) or not prices.any():
-        return prices
-    if demand.atoms:
-        assert isinstance(demand.check, OnAverage)
-        # Over a table or counts the value is a staircase, which is level as the chance is eased.
-        draws = demand.check.draws
-        return prices * (chances.sparsity(posed, z, draws) if draws else 0.0)
-    quantile.calibrate(values := posed.values(z)[0], posed.sizes[0])
-    return prices / quantile.reached(values, quantile.level, _SLACK * posed.sizes[0])[1]
-
-
-def least_prices(fitting: "Fitting", fit: "Fitted") -> list[Array]:
+def least_prices(fitting: Fitting, fit: Fitted) -> list[Array]:
     """A price is the gain from easing a bound, which is the least of its multipliers. Where there
     may be many, the fit is made again with that bound eased a little, which leaves only one."""
     fit = fit.sharper() if fit.sharper else fit

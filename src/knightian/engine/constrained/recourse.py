@@ -29,7 +29,7 @@ from knightian.model.variables import Variable
 from knightian.rules.signals import is_label
 from knightian.rules.staged import Recourse
 from knightian.solvers.constrained import integers
-from knightian.solvers.constrained.finish import MET
+from knightian.solvers.constrained.interior import MET
 from knightian.solvers.constrained.scenariowise import Floor, Pull, Scenariowise, evened
 from knightian.solvers.constrained.terms import PICK, Term
 

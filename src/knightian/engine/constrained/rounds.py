@@ -39,7 +39,7 @@ from knightian.rules.policies import Constant, Policy
 from knightian.rules.signals import Axis
 from knightian.rules.staged import Stage, Staged
 from knightian.solvers.constrained.deadline import Deadline
-from knightian.solvers.constrained.finish import MET
+from knightian.solvers.constrained.interior import MET
 from knightian.solvers.constrained.measures import Quantile
 
 # The points follow the decision for this many rounds at most: with quadrature, and with samples,

@@ -13,7 +13,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.solvers.constrained.dropping import Dropping
-from knightian.solvers.constrained.finish import MET, Reached
+from knightian.solvers.constrained.interior import MET, Reached
 from knightian.solvers.constrained.measures import CHANCE_ROUNDING, Quantile
 from knightian.solvers.constrained.program import Part, Program
 from knightian.solvers.constrained.terms import Affine

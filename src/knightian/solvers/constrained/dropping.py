@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.finish import Reached
+from knightian.solvers.constrained.interior import Reached
 from knightian.solvers.constrained.master import Master, Switched
 from knightian.solvers.constrained.measures import CHANCE_ROUNDING, Quantile
 from knightian.solvers.constrained.program import Part, Program

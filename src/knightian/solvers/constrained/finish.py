@@ -1,66 +1,64 @@
-"""The end of an interior-point path: its answer, its prices and the bound that they prove."""
+"""Follows an interior-point path to its end: its answer, its prices and the bound that they
+prove."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.program import LinearPart, Part, Rows
+from knightian.solvers.constrained.interior import (
+    FINE,
+    MET,
+    NOISE,
+    Path,
+    Precision,
+    Reached,
+    Step,
+    Visited,
+)
+from knightian.solvers.constrained.program import LinearPart, Part, Program
 from knightian.solvers.constrained.system import MOST_DENSE, System, dense
 
-if TYPE_CHECKING:
-    from knightian.solvers.constrained.interior import Path, Step, Visited
-
-# A row is met if it is short by less than this share of its size.
-MET = 1e-8
+# A bound within this share of the utility's size is not worth tightening.
+_TIGHT = 1e-7
+_BLUNT = Precision(first=1e-4, last=1e-6)
 # The bound takes a slope below this share of the utility's for rounding error beyond these many
 # lengths, so that generous bounds on the actions do not swamp it.
 _LEVEL, _NEARBY = 1e-4, 10.0
 # A row is wedged if, when it is eased, the actions take up less than all but this share of that.
 _WEDGED = 1e-3
-NOISE = 16 * np.finfo(float).eps
 
 
-class Reached(NamedTuple):
-    """Attributes:
-    value: the utility, without rounding.
-    violation: the most by which a row is short, as a share of its size.
-    prices: what the utility gains for each unit by which a row of each limit is eased.
-    rows: the utility and the limits at the last rounding, at its top `centre`. Their slopes
-            balance at those prices.
-    wedged: whether the price of a limit's element may be only one of many that balance.
-    """
+def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
+    """The top, from a start within the bounds and about how large each entry is. Whole numbers
+    are not heeded."""
+    found = Path(program, start, lengths, precision).followed(_reached)
 
-    z: Array
-    value: float
-    violation: float
-    prices: list[Array]
-    rows: list[Rows]
-    centre: Array
-    lengths: Array
-    bound: Callable[[], float | None] = lambda: None
-    stalled: bool = False
-    wedged: Callable[[int, int], bool] = lambda limit, element: False
+    def bound() -> float | None:
+        own = found.bound()
+        if not program.concave or not found.feasible:
+            return own
+        if own is not None and own - found.value <= _TIGHT * program.utility.sizes[0]:
+            return own
+        # At the sharpest corners the slopes are mostly rounding error. Blunter ones also bound it.
+        other = Path(program, found.z, found.lengths, _BLUNT).followed(_reached).bound()
+        return min((each for each in (own, other) if each is not None), default=None)
 
-    @property
-    def feasible(self) -> bool:
-        return self.violation <= MET and self.value > -np.inf
+    return found._replace(bound=cache(bound))
 
-    @property
-    def rank(self) -> tuple[float, float]:
-        return (0.0 if self.feasible else -self.violation, self.value)
+
+def _reached(path: Path, point: Visited, step: Step, stalled: bool) -> Reached:
+    return Finish(path, point, step).reached(stalled)
 
 
 @dataclass
 class Finish:
     """The answer, from the path's last point."""
 
-    path: "Path"
-    point: "Visited"
-    step: "Step"
+    path: Path
+    point: Visited
+    step: Step
 
     @cached_property
     def prices(self) -> Array:

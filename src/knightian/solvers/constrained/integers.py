@@ -11,9 +11,8 @@ import numpy as np
 
 from knightian import linear
 from knightian.backend import Array
-from knightian.solvers.constrained import interior
-from knightian.solvers.constrained.finish import MET, Reached
-from knightian.solvers.constrained.interior import FINE, Precision
+from knightian.solvers.constrained import finish
+from knightian.solvers.constrained.interior import FINE, MET, Precision, Reached
 from knightian.solvers.constrained.master import Master
 from knightian.solvers.constrained.program import Program
 from knightian.solvers.constrained.scenariowise import Scenariowise
@@ -27,7 +26,7 @@ _REACH = 1e4
 
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
     """The top, with the whole numbers whole."""
-    relaxed = interior.solve(program, start, lengths, precision)
+    relaxed = finish.solve(program, start, lengths, precision)
     if not (program.whole & program.free).any() or not relaxed.feasible:
         return relaxed
     lengths = np.where(program.whole, np.maximum(relaxed.lengths, 1), relaxed.lengths)
@@ -39,7 +38,7 @@ def solve(program: Program, start: Array, lengths: Array, precision: Precision =
         z = np.where(program.whole, np.round(z) + 0.0, z)
         if (key := z[program.whole].tobytes()) in tried:
             return False
-        tried[key] = interior.solve(program.fixed(z), z, lengths, precision)
+        tried[key] = finish.solve(program.fixed(z), z, lengths, precision)
         master.planes(tried[key])
         return True
 

@@ -5,8 +5,9 @@ concave if the program is, so Newton's steps need only a line search. Sizes are 
 each stage from the actions that it has reached, and never from their bounds.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from knightian.backend import EMPTY, Array
 from knightian.objective.surface import Point
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
-from knightian.solvers.constrained.finish import MET, NOISE, Finish, Reached
 from knightian.solvers.constrained.program import LinearPart, Part, Program, Rows
 from knightian.solvers.constrained.system import System
 from knightian.solvers.line_search import line_search
@@ -48,10 +48,41 @@ _SHRINKING, _SHORTEST = 4.0, 1e-3
 _OUTGROWN = 10.0
 # One that has grown this many times over its first length has no best value.
 _RUNAWAY = 1e24
-# A bound within this share of the utility's size is not worth tightening.
-_TIGHT = 1e-7
 # A row that gives this many times more readily than the others takes nearly all of a violation.
 GIVING = 1e5
+# A row is met if it is short by less than this share of its size.
+MET = 1e-8
+NOISE = 16 * np.finfo(float).eps
+
+
+class Reached(NamedTuple):
+    """Attributes:
+    value: the utility, without rounding.
+    violation: the most by which a row is short, as a share of its size.
+    prices: what the utility gains for each unit by which a row of each limit is eased.
+    rows: the utility and the limits at the last rounding, at its top `centre`. Their slopes
+            balance at those prices.
+    wedged: whether the price of a limit's element may be only one of many that balance.
+    """
+
+    z: Array
+    value: float
+    violation: float
+    prices: list[Array]
+    rows: list[Rows]
+    centre: Array
+    lengths: Array
+    bound: Callable[[], float | None] = lambda: None
+    stalled: bool = False
+    wedged: Callable[[int, int], bool] = lambda limit, element: False
+
+    @property
+    def feasible(self) -> bool:
+        return self.violation <= MET and self.value > -np.inf
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return (0.0 if self.feasible else -self.violation, self.value)
 
 
 @dataclass(frozen=True)
@@ -79,25 +110,7 @@ class Precision(NamedTuple):
     centred: float = _CENTRED_LAST
 
 
-FINE, _BLUNT = Precision(), Precision(first=1e-4, last=1e-6)
-
-
-def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
-    """The top, from a start within the bounds and about how large each entry is. Whole numbers
-    are not heeded."""
-    found = Path(program, start, lengths, precision).followed()
-
-    def bound() -> float | None:
-        own = found.bound()
-        if not program.concave or not found.feasible:
-            return own
-        if own is not None and own - found.value <= _TIGHT * program.utility.sizes[0]:
-            return own
-        # At the sharpest corners the slopes are mostly rounding error. Blunter ones also bound it.
-        other = Path(program, found.z, found.lengths, _BLUNT).followed().bound()
-        return min((each for each in (own, other) if each is not None), default=None)
-
-    return found._replace(bound=cache(bound))
+FINE = Precision()
 
 
 class Path:
@@ -266,7 +279,7 @@ class Path:
             self.rounding /= _MOST_REDUCTION
         return point
 
-    def followed(self) -> Reached:
+    def followed(self, finish: Callable[["Path", Visited, Step, bool], Reached]) -> Reached:
         point, reduction = self._restarted(self.centre), _REDUCTION
         if point.value == -np.inf:
             return Reached(point.x, -np.inf, np.inf, [], [], point.x, self.lengths)
@@ -278,7 +291,7 @@ class Path:
             point, dual, step, count = self._centred(point, dual, self._share())
             z, rounding, weight = point.x, self.rounding, self.rounding * self.unit
             if self.program.progress.expired:
-                own = Finish(self, point, step).reached(False)
+                own = finish(self, point, step, False)
                 if self.program.progress.stops(own.feasible):
                     return own
             if self._outgrown(z):
@@ -308,7 +321,7 @@ class Path:
         point = self._restarted(point.x)
         point, dual, step, _ = self._centred(point, dual, min(self.centred, self._share()))
         stalled = step.promised > max(_OUTGROWN * self._noise(point), self.finest**0.5 * self.unit)
-        return Finish(self, point, step).reached(stalled)
+        return finish(self, point, step, stalled)
 
     def _predicted(
         self, z: Array, centre: tuple[Array, float], before: tuple[Array, float] | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian import linear
 from knightian.backend import Array
-from knightian.solvers.constrained.finish import Reached
+from knightian.solvers.constrained.interior import Reached
 from knightian.solvers.constrained.program import Program, Rows
 
 # The work of all the programs: nodes times entries, as in `cutting`.

@@ -7,7 +7,7 @@ decomposition). So the earlier actions are solved as if there were no recourse, 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.finish import MET
+from knightian.solvers.constrained.interior import MET
 from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
 from knightian.solvers.constrained.terms import Local, Term
 

@@ -13,7 +13,7 @@ import numpy as np
 from knightian.backend import EMPTY, Array, Numbers
 from knightian.model.space import Space
 from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
-from knightian.solvers.constrained.finish import NOISE
+from knightian.solvers.constrained.interior import NOISE
 from knightian.solvers.constrained.program import one_sided
 from knightian.solvers.constrained.stacked import eliminated, pulled, squares, substituted
 from knightian.solvers.constrained.terms import Affine, Local, Term

@@ -3,7 +3,7 @@
 from functools import partial
 
 from knightian.backend import Array
-from knightian.solvers.constrained import chances, integers, interior, starts
+from knightian.solvers.constrained import chances, finish, integers, starts
 from knightian.solvers.constrained.interior import Precision
 from knightian.solvers.constrained.program import Program
 
@@ -27,7 +27,7 @@ def search(
     if not atoms:
         return chances.Kept(starts.best(program, start, lengths, solver), program, {})
     if not all(chances.is_ordered(program.limits[place]) for place in atoms):
-        rough = partial(interior.solve, precision=precision._replace(last=ROUGH, centred=1.0))
+        rough = partial(finish.solve, precision=precision._replace(last=ROUGH, centred=1.0))
         smooth = starts.best(program, start, lengths, rough)
         start, lengths = smooth.z, smooth.lengths
     return chances.settled(program, atoms, start, lengths, solver)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knightian.backend import Array
-from knightian.solvers.constrained.finish import NOISE
+from knightian.solvers.constrained.interior import NOISE
 
 
 def pulled(slopes: Array, weights: Array) -> Array:

@@ -6,9 +6,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import ConvergenceError
-from knightian.solvers.constrained import interior
-from knightian.solvers.constrained.finish import Reached
-from knightian.solvers.constrained.interior import FINE
+from knightian.solvers.constrained import finish
+from knightian.solvers.constrained.interior import FINE, Reached
 from knightian.solvers.constrained.program import Program
 
 # Of this many scattered points, the best few are started from, and as many others.
@@ -53,7 +52,7 @@ def best(
         if program.progress.stops(first.feasible):
             break
         try:
-            scouts.append(interior.solve(program, z, first.lengths, _SCOUTING))
+            scouts.append(finish.solve(program, z, first.lengths, _SCOUTING))
         except ConvergenceError:
             if first.feasible:
                 raise
@@ -61,7 +60,7 @@ def best(
         key=lambda own: (-max(own.violation, _SCOUTING.last * 100), own.value), reverse=True
     )
     close = (
-        interior.solve(program, own.z, own.lengths, FINE._replace(first=_SCOUTING.last))
+        finish.solve(program, own.z, own.lengths, FINE._replace(first=_SCOUTING.last))
         for own in scouts[:2]
     )
     finished = (
