@@ -70,8 +70,84 @@ def test_a_worst_prior_over_a_likelihood_says_that_it_is_not_proved():
         utility=lambda y: y,
     )
     solution = kn.evaluate(problem, ambiguity=WORST)
-    assert solution.value == approx(-4, abs=1e-3)
+    assert abs(solution.value + 4) <= solution.error < 0.01
     assert UNPROVED in solution.method
+
+
+TURN = np.linalg.qr(np.random.default_rng(5).normal(size=(8, 8)))[0]
+CENTRES, STEEP = np.linspace(-0.7, 0.7, 40).reshape(5, 8), np.array([1, 2, 3, 4, 900])
+
+
+def seen_by_a_rule(loss):
+    """Under a rule there is no floor to lean on."""
+    problem = kn.Problem(
+        likelihood={"s": kn.Finite([0, 1]), "x": box(8)},
+        observed=["s"],
+        actions={"a": kn.Interval(0, 2)},
+        utility=lambda x, s, a: loss(x) - (a - s) ** 2,
+    )
+    return kn.evaluate(problem, lambda s: {"a": s}, misspecification=WORST)
+
+
+@pytest.mark.parametrize(
+    ("loss", "least"),
+    [
+        (lambda x: ((TURN @ (x - 0.3)) ** 2 - np.cos(12 * TURN @ (x - 0.3))).sum(), -8),
+        (lambda x: np.where(((x - 0.3) ** 2).sum() < 1e-3, -10, x[0]), -10),
+        (lambda x: (STEEP * ((x - CENTRES) ** 2).sum(1) - np.log(STEEP)).min(), -np.log(900)),
+    ],
+    ids=["ripples", "ball", "bowls"],
+)
+def test_a_valley_that_the_search_may_miss_is_in_the_error(loss, least):
+    solution = seen_by_a_rule(loss)
+    assert abs(solution.value - least) <= solution.error
+    summary = " ".join(str(solution).split())
+    assert "too many valleys" in summary
+    assert "too few draws" not in summary
+
+
+@pytest.mark.parametrize(
+    ("loss", "least"),
+    [
+        (lambda x: np.minimum(x, np.linspace(-0.6, 0.6, 8)).sum(), -8),
+        (lambda x: np.abs(TURN @ (x - 0.3)).sum(), 0),
+        (lambda x: TURN[0] @ x, -np.abs(TURN[0]).sum()),
+    ],
+    ids=["plateaus", "kinks", "straight"],
+)
+def test_a_search_that_others_confirm_has_a_small_error(loss, least):
+    solution = seen_by_a_rule(loss)
+    assert abs(solution.value - least) <= solution.error < 0.01
+
+
+def test_the_noise_of_a_sampled_likelihood_is_no_breakdown():
+    problem = kn.Problem(
+        prior={"m": box(3)},
+        likelihood={"y": lambda m: stats.norm(m, 0.5)},
+        utility=lambda m, y: ((m - 0.2) ** 2).sum() + (y - m).sum(),
+    )
+    solution = kn.evaluate(problem, ambiguity=WORST, max_draws=2**20)
+    assert abs(solution.value) <= 3 * solution.error < 0.3
+
+
+@pytest.mark.parametrize("above", [1e-7, 1e-5])
+@pytest.mark.parametrize("demand", [stats.beta(2, 3, 50, 100), stats.expon(50, 20)])
+def test_a_kink_beside_the_end_of_a_support_is_no_breakdown(demand, above):
+    problem = kn.Problem(likelihood={"d": demand}, utility=lambda d: np.minimum(50 + above, d))
+    assert kn.evaluate(problem, misspecification=WORST).value == approx(50, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("prior", "utility"),
+    [
+        ({"x": stats.uniform(np.zeros(3))}, lambda x: -1 / x.sum()),
+        ({"x": stats.norm(np.zeros(2)), "p": stats.uniform()}, lambda x, p: p - abs(x.prod())),
+    ],
+    ids=["a pole in a corner", "a product beside a share"],
+)
+def test_a_loss_without_bound_between_the_axes_breaks_down(prior, utility):
+    with pytest.raises(kn.BreakdownError):
+        worst(utility, **prior)
 
 
 def test_terms_that_cancel_along_a_ray_are_no_breakdown():

@@ -36,9 +36,6 @@ _HEMMED = (
     "model allows, however unlikely it is."
 )
 _SHORT = " A better decision may lie along that edge, or nearer to it."
-_UNPROVED = "The worst point of all was found by a search, and is not proved to be the worst. "
-_BOUNDED = _UNPROVED + "The error counts the most that a worse one could take from the value."
-_UNBOUNDED = _UNPROVED + "A worse one would lower the value, and the error does not count that."
 # A gap above this share of the utility's scale is one that the search failed to close.
 _OPEN_GAP = 1e-4
 
@@ -124,11 +121,9 @@ class _Worked:
     def _unproved(self) -> tuple[float, list[str]]:
         """What a worst point that was not found adds to the error, and what to say of that."""
         job, valued = self.job, self.answer.valued
-        if valued is None or not floors.is_searched(job) or self._assessment.error == math.inf:
+        if valued is None or self._assessment.error == math.inf:
             return 0.0, []
-        if (short := floors.shortfall(job, valued)) is None:
-            return 0.0, [_UNBOUNDED]
-        return short, [_BOUNDED] * (short > job.allowed(valued) + self._assessment.error)
+        return floors.unproved(job, valued, self._assessment.error)
 
     @property
     def tails(self) -> tuple[Tail, ...]:

@@ -1,7 +1,8 @@
 """How far a value could fall if the worst point of all is worse than the one that was found.
 
 Among sampled coordinates that point comes from a search. A floor under the utility, over the box
-that holds the variables' supports, is proved from its graph.
+that holds the variables' supports, is proved from its graph. Where there is none, the search is
+tested against others.
 """
 
 import itertools
@@ -12,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, arithmetic
 from knightian.doubts import Nested
 from knightian.engine.job import Job, Valued
 from knightian.engine.steering import steered
 from knightian.errors import KnightianError
 from knightian.integration.points import IMPOSSIBLE
+from knightian.integration.walk import Walk
 from knightian.model.actions import Action, Interval, Simplex
 from knightian.model.functions import Columns
 from knightian.model.laws import Dirichlet, FiniteLaw, Independent
@@ -25,6 +27,7 @@ from knightian.model.problem import Problem
 from knightian.model.space import Space
 from knightian.model.unfolding import Replay
 from knightian.model.variables import Variable
+from knightian.results.method import MANY_VALLEYS
 from knightian.rules.policies import Constant
 from knightian.trace.arrays import Gather, Opaque, Pick, gather, join, reshaped
 from knightian.trace.convexity import Prover, Quadratic
@@ -38,15 +41,28 @@ _MOST_ROWS = 16
 # Every corner of the box is tried in up to this many coordinates.
 _MOST_CORNERED = 16
 _REST = "_rest"
+# Other searches vouch for the worst point to this share of the tolerance, and the integral has the
+# rest.
+_VOUCHED = 0.5
+_UNPROVED = "The worst point of all was found by a search, and is not proved to be the worst. "
+_BOUNDED = _UNPROVED + "The error counts the most that a worse one could take from the value."
+_AGREED = _UNPROVED + "Searches from other starts found none that is worse."
 
 
-def is_searched(job: Job) -> bool:
-    """Whether a worst point of all is sought among sampled coordinates."""
-    layers = zip(job.doubts, job.recipe.methods, strict=True)
-    return any(own.operator().kernel.reaches_worst and how == "sample" for own, how in layers)
+def unproved(job: Job, valued: Valued, error: float) -> tuple[float, list[str]]:
+    """What a worse point could add to the value's `error`, and what to say of that."""
+    layers, allowed = zip(job.doubts, job.recipe.methods, strict=True), job.allowed(valued)
+    if not any(own.operator().kernel.reaches_worst and how == "sample" for own, how in layers):
+        return 0.0, []
+    if (short := _shortfall(job, valued)) is not None:
+        return short, [_BOUNDED] * (short > allowed + error)
+    margin = _VOUCHED * allowed
+    with arithmetic():
+        believed = Walk.of(valued.plan.recipe).finds_lowest(margin)
+    return (margin, [_AGREED]) if believed else (np.inf, [MANY_VALLEYS])
 
 
-def shortfall(job: Job, valued: Valued) -> float | None:
+def _shortfall(job: Job, valued: Valued) -> float | None:
     """The most by which a worse point could lower the value, or `None` if nothing bounds that."""
     plan, policy, layers = valued.plan, valued.policy, job.problem.layers
     inner = int(bool(layers.likelihood))

@@ -55,6 +55,7 @@ class Task:
         importance: each row's weight in the layer above, under the baseline or the worst case.
         most: the points at which quadrature stops refining.
         nested: whether `outcome` is itself an integral, and so is dear.
+        blur: the most noise that sampling puts in `outcome`, as a share of its scale.
         informed: whether `outcome` weights the points by the likelihood of some evidence.
         antithetic: whether sampled points come in mirrored pairs, which cancels the linear part of
             their noise. Levels have few points each, and that noise would bias the T outside them.
@@ -77,6 +78,7 @@ class Task:
     checked: bool = True
     lenient: bool = False
     nested: bool = False
+    blur: float = 0.0
     most: float = 6e6
     importance: Numbers = 1.0
     informed: bool = False

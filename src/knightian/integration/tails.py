@@ -19,6 +19,9 @@ CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possibl
 _GROWTH = 1.5
 # Where that growth is all that points to a breakdown, it is checked at these shares of the way.
 _CLOSE = np.linspace(0.8, 1, 5)
+# A ray that ends is scanned at so many places round its last probe. Its loss has a limit if the
+# last two steps there add less than this share of the largest.
+_END_SCAN, _LEVELLED = 32, 0.02
 # Of many rows, so many are probed in full. They are chosen by a look at this one distance.
 _PROBED_ROWS, _SCREENED = 4, 2.0**26
 # Rows that are points of a density stand for each other, and only so many of them get that look.
@@ -55,6 +58,9 @@ class _Rays:
         first = slots(task.sizes)
         free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
         axes = np.eye(first[-1])[free]
+        if extra is not None:
+            # A table's score moves nothing, so it must not set the pace of the others.
+            extra = extra[free] @ axes / (np.abs(extra[free]).max(initial=0) or 1)
         self.directions = np.vstack([axes, -axes] if extra is None else [extra, -extra])
         offsets = np.zeros_like(self.directions)
         if len(free) > 1 and extra is None:
@@ -104,9 +110,29 @@ class _Unstretched(_Rays):
         return logs
 
 
-def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin | None]:
-    """The rays' points, with u and the log-density at each, the scenarios that can happen, and any
-    ruin in the next layer."""
+class _Parked(_Rays):
+    """A coordinate that comes to the end of its support stays there, and the others go on."""
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        own = transform(marginal, len(scores), self.reach)
+        x, log_density = super().place(marginal, scores)
+        ended = np.where(scores < 0, own.bounded[:, :1], own.bounded[:, 1:])
+        return x, np.where(ended & np.isfinite(x), 0.0, log_density)
+
+
+class _Along(NamedTuple):
+    """The rays' points, with u, the log-density and u's sampling noise at each, the scenarios that
+    can happen, and any ruin in the next layer."""
+
+    points: Points
+    u: Array
+    logp: Array
+    noise: Array
+    scenarios: Columns
+    ruin: Ruin | None
+
+
+def _along(task: Task, rays: _Rays) -> _Along:
     points = multiply(replace(task, lenient=True), rays)
     logp = np.broadcast_to(
         points.logp + points.log_mass[:, None], (task.count, points.logp.shape[1])
@@ -115,11 +141,13 @@ def _along(task: Task, rays: _Rays) -> tuple[Points, Array, Array, Columns, Ruin
     columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
     at = {k: columns[k][row % len(columns[k]), place % columns[k].shape[1]] for k in task.needs}
     u, logp, inner = np.full(logp.shape, np.nan), logp.copy(), None
+    noise = np.zeros(logp.shape)
     if len(row):
         outcome = task.outcome(at, True)
+        noise[row, place] = task.blur * outcome.scale
         u[row, place], inner = outcome.u[0], outcome.ruin
         logp[row, place] += outcome.log_mass
-    return points, u, logp, at, inner
+    return _Along(points, u, logp, noise, at, inner)
 
 
 def steepest_rows(task: Task) -> Array:
@@ -136,7 +164,7 @@ def steepest_rows(task: Task) -> Array:
     ):
         rows = np.unique(np.linspace(0, task.count - 1, _MOST_ALIKE).astype(np.intp))
     own = task.rows(rows)
-    _, u, logp, _, _ = _along(own, _Rays(own, None, brief=True))
+    u, logp = _along(own, _Rays(own, None, brief=True))[1:3]
     loss = np.maximum(-u, 0)
     if task.doubt.operator().kernel.reaches_worst:
         steepness = loss
@@ -150,7 +178,7 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
     """Probe the first decision along every coordinate and some diagonals, or along `direction`.
     The integral's own points go no further than the log-density `faintest`."""
     rays = _Rays(task, direction)
-    points, u, logp, at, inner = _along(task, rays)
+    points, u, logp, noise, at, inner = _along(task, rays)
     if inner is not None and inner.least_xi and points.replicate is not None:
         possible = points.logp + points.log_mass[:, None] > -np.inf
         place = np.nonzero(np.broadcast_to(possible, logp.shape))[1]
@@ -172,11 +200,19 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
     modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < 1e30
     possible = logp > (-np.inf if inner else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
-    broken, needed, foreseen = _diverges(task, u, logp, usable, np.abs(directions).sum(-1) == 1)
+    broken, needed, foreseen = _diverges(task, u, logp, usable)
+    loss, blurs = _last(usable, -u, rays.by_ray(noise))
+    broken &= ~(np.diff(loss)[..., -1] < blurs[..., -2:].min(-1))
+    last = (usable * np.arange(len(DISTANCES))).max(-1)
+    if (ended := broken & (last < len(DISTANCES) - 1)).any():
+        levels_off, soars = _at_the_end(task, direction, _soonest(rays, last, ended))
+        broken &= ~(ended & levels_off)
+        if task.doubt.operator().kernel.reaches_worst:
+            # A slanted ray ends as soon as any bounded coordinate does, perhaps with u falling.
+            slanted = ended & ~soars & (np.count_nonzero(directions, -1) > 1)
+            broken &= ~slanted | _goes_on(task, direction)
     if foreseen.any():
-        furthest = np.where(foreseen, (usable * DISTANCES).max(-1), np.inf)
-        furthest = furthest.reshape(-1, len(rays.directions)).min(0)
-        broken &= ~(foreseen & _eases(task, direction, np.nan_to_num(furthest, posinf=1)))
+        broken &= ~(foreseen & _eases(task, direction, _soonest(rays, last, foreseen)))
     beyond, xi = np.zeros(task.count), task.doubt.xi
     if xi and task.doubt.moment == np.inf and (cut := _cut_short(u, usable) & ~foreseen).any():
         rays = _Unstretched(task, direction)
@@ -231,10 +267,39 @@ def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> tuple[Arra
     return (np.diff(loss) / np.diff(rarity))[..., -1], share
 
 
-def _eases(task: Task, direction: Array | None, furthest: Array) -> Array:
-    """Which rays' need for ξ does not keep growing just short of their `furthest` probes. A kink
+def _soonest(rays: _Rays, last: Array, among: Array) -> Array:
+    """For each ray, the earliest of the `last` probes that it has in the rows `among`."""
+    steps = np.where(among, last, len(DISTANCES) - 1).reshape(-1, len(rays.directions)).min(0)
+    return np.where(among.reshape(-1, len(rays.directions)).any(0), steps, 2)
+
+
+def _at_the_end(task: Task, direction: Array | None, last: Array) -> tuple[Array, Array]:
+    """Which rays' loss comes to a limit where they end, and which soars as at a pole. A kink just
+    short of the end of a support looks like growth from one far probe to the next."""
+    around = np.geomspace(DISTANCES[last - 1], DISTANCES[last + 1], _END_SCAN, axis=-1)
+    rays = _Rays(task, direction, distances=around)
+    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    # Probes that are past the end stay at it.
+    usable = np.isfinite(u + logp) & (np.diff(logp, prepend=np.inf) != 0)
+    largest = np.where(usable[..., 1:] & usable[..., :-1], np.abs(np.diff(u)), 0).max(-1)
+    loss, enough = _last(usable, -u, usable)
+    rises, scanned = np.diff(loss), np.all(enough, axis=-1)
+    # The very last step may be cut short by the end.
+    level = np.abs(rises[..., 1:]).max(-1) < _LEVELLED * largest
+    return scanned & level, ~scanned | (rises[..., 1] > _GROWTH * rises[..., 0])
+
+
+def _goes_on(task: Task, direction: Array | None) -> Array:
+    """Which rays' loss keeps growing in their unbounded coordinates."""
+    rays = _Parked(task, direction)
+    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    return _unbounded(u, np.isfinite(u + logp))
+
+
+def _eases(task: Task, direction: Array | None, last: Array) -> Array:
+    """Which rays' need for ξ does not keep growing just short of their `last` probes. A kink
     between two far probes looks like growth, but raises the need only once."""
-    rays = _Rays(task, direction, distances=furthest[:, None] * _CLOSE)
+    rays = _Rays(task, direction, distances=DISTANCES[last, None] * _CLOSE)
     u, logp = map(rays.by_ray, _along(task, rays)[1:3])
     return np.asarray((np.diff(np.diff(u) / np.diff(logp)) <= 0).any(-1))
 
@@ -258,9 +323,7 @@ def blame(task: Task, direction: Array) -> str:
     return f"losses in the {side}tail of {names} grow faster than that tail thins"
 
 
-def _diverges(
-    task: Task, u: Array, logp: Array, usable: Array, axial: Array
-) -> tuple[Array, Array, Array]:
+def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, Array, Array]:
     """Which rays have an infinite integral, judged by their last probes; the ξ each needs; and
     which of them would overtake the doubt's ξ only beyond the probes."""
     loss, rarity = _last(usable, -u, -logp)
@@ -268,9 +331,7 @@ def _diverges(
     doubt, never = task.doubt, np.full(unbounded.shape, np.inf)
     none = np.zeros(unbounded.shape, bool)
     if doubt.operator().kernel.reaches_worst:
-        # A slanted ray ends as soon as any bounded coordinate does, perhaps with u still falling.
-        steep = rise[..., 2] > 1e4 * np.abs(u[..., 1] - u[..., 0])
-        return unbounded & (axial | steep), never, none
+        return unbounded, never, none
     if doubt.moment < np.inf:
         above = loss - loss[..., :1] + np.abs(loss[..., :1])
         burden = doubt.moment * np.log(above[..., 3] / above[..., 2])

@@ -33,6 +33,10 @@ BLOCK = 2**17
 Mapper = Callable[..., Iterable[Any]]
 # A probe far out only has to show whether a tail breaks down.
 _PROBING_TOLERANCE = 1e-3
+# Two sampled probes differ by chance by less than this many standard errors of plain draws.
+_NOISE_ERRORS = 4
+# An inner layer's search is tried in this many usual rows, too many for it to get random starts.
+_TRIED_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,9 @@ class Walk:
         walk = replace(self, recipe=rough) if probing else self
         with arithmetic():
             try:
-                task = replace(walk._task(step, theta, count, (2, number)), lenient=probing)
+                task = replace(
+                    walk._task(step, theta, count, (2, number * (not probing))), lenient=probing
+                )
                 points = walk._valued(task, step)
             except KnightianError:
                 if not probing:
@@ -134,12 +140,13 @@ class Walk:
         )
         if not (variables := [variable for own in later for variable in own.variables]):
             return task
-        sampled = any(own.method == "sample" for own in later)
+        draws = [own.draws for own in later if own.method == "sample"]
         task = replace(
             task,
             outcome=partial(self._risks, number + 1, mapper),
-            reach=(1e7 if sampled else 1e12, min(task.reach[1], 1e9)),
+            reach=(1e7 if draws else 1e12, min(task.reach[1], 1e9)),
             nested=True,
+            blur=_NOISE_ERRORS / math.sqrt(min(draws, default=math.inf)),
             informed=any(variable.evidence for variable in variables),
         )
         if not self.recipe.axes:
@@ -249,6 +256,19 @@ class Walk:
     def prior(self, mapper: Mapper) -> Points:
         """`mapper` shares out the work that placing them takes."""
         return self._layer(self._task(0, {}, 1, (), mapper), 0)
+
+    def finds_lowest(self, allowed: float) -> bool:
+        """Whether each search for a worst point of all among sampled coordinates can be
+        believed."""
+        known: Columns = {}
+        for number, step in enumerate(self.recipe.steps):
+            task = self._task(number, known, max(map(len, known.values()), default=1), ())
+            searched = step.method == "sample" and task.doubt.operator().kernel.reaches_worst
+            if searched and any(task.sizes) and not sampler.finds_lowest(task, allowed):
+                return False
+            usual = self.recipe.pilot_run.sample
+            known = known | {k: usual[k][:_TRIED_ROWS] for v in step.variables for k in v.names}
+        return True
 
 
 def block_count(count: int, width: float, slow: bool) -> int:

@@ -20,6 +20,7 @@ from knightian.report.text import (
     told_apart,
 )
 from knightian.results import decisions
+from knightian.results.method import MANY_VALLEYS
 from knightian.results.solution import Solution, bayes_of
 from knightian.rules.staged import Staged
 
@@ -182,7 +183,7 @@ def thin_tails(solution: Solution, lay: bool = False) -> Iterator[Paragraph]:
         else:
             text = f"a few extreme {draws} sway the {word}, so no error can be put on it."
         yield Paragraph(text, warning=True)
-    if solution.error == math.inf and not unreliable:
+    if solution.error == math.inf and not unreliable and MANY_VALLEYS not in solution.caveats:
         yield Paragraph(f"too few draws carry the worst case to put an error on the {word}.", True)
 
 

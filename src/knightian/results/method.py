@@ -19,6 +19,10 @@ _INTEGRATED = {
 _MOST_NAMED = 6
 # The most chance between two neighbouring nodes, times the number of first panels.
 _WIDEST_GAP = 0.4
+MANY_VALLEYS = (
+    "The worst point of all was found by a search, and the utility has too many valleys, or too "
+    "narrow ones, to rule out a worse. So the true value may be lower by any amount."
+)
 
 
 class Method(NamedTuple):

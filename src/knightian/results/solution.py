@@ -120,7 +120,7 @@ class Solution(views.Shown):
     @property
     def error(self) -> float:
         """How far `value` may be from the rule's true value, at about 95%. It is 0 for exact
-        sums, and ∞ where too few draws carry the worst case to tell."""
+        sums, and ∞ where the draws or a search cannot show how bad the worst case is."""
         return float(self.details.error)
 
     @property

@@ -1,6 +1,6 @@
 """Where a graph changes its behaviour: expressions that cross zero at each jump, kink and peak."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum
 from functools import partial
 
@@ -87,6 +87,14 @@ def centres(sharp: Iterable[Node]) -> list[Node]:
         elif node.op in (MULTIPLY, DOT) and node.args[1] in ordered(node.args[:1]):
             found.append(node.args[1])
     return [converted(node, float) for node in found if node.inputs and node.kind in "if"]
+
+
+def encloses(found: Mapping[Node, Sharpness]) -> bool:
+    """Whether these gaps can cut off a small region: as a peak, a curved jump, or a kink that lies
+    at some distance from a centre."""
+    jumps = [node for node, own in found.items() if own == Sharpness.JUMP]
+    distances = centres(found) or [node for node in ordered(found) if node.op == ABSOLUTE]
+    return Sharpness.PEAK in found.values() or not is_straight(jumps) or bool(distances)
 
 
 def rounding_tests(reading: Node, seen: object) -> list[Node]:

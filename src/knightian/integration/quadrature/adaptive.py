@@ -90,7 +90,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             )
             direction = tree.direction(state.node[heaviest.argmax()])
             if heaviest.any() and np.abs(direction).max() > 15:
-                probes = tails.probe(task, direction / np.abs(direction).max())
+                probes = tails.probe(task, direction)
                 ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
         if task.lenient:
             busy &= np.bincount(state.row, minlength=task.count) < 3000

@@ -32,19 +32,21 @@ def _scores(angles: Array, edge: float) -> Array:
     return scores
 
 
-def scanned(values: Values, start: Array) -> Array:
-    """Each row's start with every coordinate at the least of a scan along it, which finds the right
+def scanned(values: Values, starts: Array) -> Array:
+    """Each start with every coordinate at the least of a scan along it, which finds the right
     valley if the coordinates do not interact."""
-    count, size = start.shape
+    count, _, size = starts.shape
     grid = _scores(np.linspace(0, np.pi / 2, _SCANNED), _INSIDE)
-    lines = np.where(np.eye(size, dtype=bool)[:, None], grid[:, None], start[:, None, None])
-    found: Array = grid[values(lines.reshape(count, -1, size)).reshape(count, size, -1).argmin(-1)]
+    lines = np.where(np.eye(size, dtype=bool)[:, None], grid[:, None], starts[:, :, None, None])
+    along = values(lines.reshape(count, -1, size)).reshape(*starts.shape, -1)
+    found: Array = grid[along.argmin(-1)]
     return found
 
 
-def descended(values: Values, starts: Array, edge: float) -> Array:
+def descended(values: Values, starts: Array, edge: float, enough: float = 0.0) -> Array:
     """Where the method of Broyden, Fletcher, Goldfarb and Shanno leads from scores of shape (rows,
-    starts, d). It follows a narrow valley, even along a kink (Lewis and Overton, 2013)."""
+    starts, d). It follows a narrow valley, even along a kink (Lewis and Overton, 2013). A step
+    must gain `enough` for the search to go on."""
     from scipy.special import ndtr
 
     count, _, size = starts.shape
@@ -69,7 +71,7 @@ def descended(values: Values, starts: Array, edge: float) -> Array:
         # The longest step that gains half as much as the best goes past a kink, and so learns it.
         gains = np.nan_to_num(least[..., None] - tried, posinf=0)
         good = (gains >= gains.max(-1, keepdims=True) / 2) & (gains > 0)
-        if not (gains.max(-1) > _SETTLED * (first - least)).any():
+        if not (gains.max(-1) > np.maximum(_SETTLED * (first - least), enough)).any():
             break
         chosen = (good * np.arange(len(_LENGTHS))).argmax(-1)[..., None]
         moved = good.any(-1)

@@ -14,7 +14,7 @@ from knightian.errors import ConvergenceError
 from knightian.integration import tails
 from knightian.integration.points import IMPOSSIBLE, Points, Task, size_of
 from knightian.integration.product import multiply, outcomes, place_by_quantile, slots
-from knightian.integration.sampling import tail_search
+from knightian.integration.sampling import tail_search, valleys
 from knightian.integration.sampling.covering import (
     PILOT,
     Covered,
@@ -76,8 +76,9 @@ class _Sobol:
         rng = np.random.default_rng(self.task.seed)
         # A mixture's component is chosen by one more coordinate of the net.
         extra = int(isinstance(self.proposal, Mixture))
-        size = rows, 1, self.copies, dimensions + extra
-        shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32)
+        # Probes are compared with each other, so they share their random numbers.
+        size = 1 if self.task.lenient else rows, 1, self.copies, dimensions + extra
+        shifts = rng.integers(2**_BITS, size=size, dtype=np.uint32).repeat(rows // size[0], 0)
         net = _net(before * each, dimensions + extra, self.task.seed[0])
         shift = self.proposal.mean if isinstance(self.proposal, Shift) else None
         if shift is not None or self.task.antithetic:
@@ -209,7 +210,7 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
         lead = proposal.mean[0]
         if proposal.root is not None and np.abs(lead).max() < np.abs(proposal.root[0]).max():
             lead = np.linalg.eigh(proposal.root[0])[1][:, -1]
-        probes = tails.probe(task.rows(rows), lead / (np.abs(lead).max() or 1))
+        probes = tails.probe(task.rows(rows), lead)
     sound = sound and (probes is None or probes.ruin is None)
     if covered.mixture is None and scout and sound and not task.lenient:
         if lowest:
@@ -230,6 +231,14 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
         points.ruin = probes.ruin or points.ruin
         points.values[:, rows[probes.ruined]] = -np.inf
     return points
+
+
+def finds_lowest(task: Task, allowed: float) -> bool:
+    """Whether the search for the worst point of all can be believed, to within `allowed`."""
+    if valleys.is_rough(task):
+        return False
+    pilot = _Pilot(task, True)
+    return valleys.is_lowest(task, to_lowest(pilot, pilot.aimed)[0].mean, allowed)
 
 
 def _scouted(pilot: _Pilot, proposal: Component | None) -> Component | None:

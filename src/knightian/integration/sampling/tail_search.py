@@ -20,7 +20,7 @@ _RADII = np.arange(0.25, 12.01, 0.25)
 # From each row's scores to others that are worth trying, of shape (rows, points, d).
 Offered: TypeAlias = Callable[[Array], Array]
 # How far out the scores go: to where chances underflow, or else to where all quantiles hold.
-_EDGE, _SURE_EDGE = 36.0, 8.0
+_EDGE, SURE_EDGE = 36.0, 8.0
 # Each restart can enter one more loss that the search could not see from outside.
 _RESTARTS = 24
 # A descent also sets out from random points: this many, shared among the rows.
@@ -46,7 +46,7 @@ class At:
         return 0.0
 
 
-def _utilities(task: Task, scores: Array) -> Array:
+def utilities(task: Task, scores: Array) -> Array:
     """The least u at each of these scores, over any tables. It is +∞ where it is undefined."""
     task, source = replace(task, lenient=True), At(scores)
     found, logp = outcomes(task, multiply(task, source))
@@ -64,25 +64,25 @@ def lowest(task: Task, start: Array, offered: Offered | None) -> Component:
         return Component(best, _SPREADS[0] * identity)
     for _ in range(_RESTARTS):
         tried = np.concatenate([best[:, None], offered(best)], 1)
-        if not (chosen := _utilities(task, tried).argmin(-1)).any():
+        if not (chosen := utilities(task, tried).argmin(-1)).any():
             break
         best = _searched(task, tried[np.arange(task.count), chosen])
     # The widest spread that keeps about as many points inside a narrow band as any does.
     steps = np.random.default_rng(0).standard_normal((_AROUND, best.shape[-1]))
     tried = best[:, None] + (_SPREADS[:, None, None] * steps).reshape(-1, best.shape[-1])
-    u = _utilities(task, tried).reshape(task.count, len(_SPREADS), -1)
-    excess = np.nan_to_num(u - _utilities(task, best[:, None])[..., None], posinf=0)
+    u = utilities(task, tried).reshape(task.count, len(_SPREADS), -1)
+    excess = np.nan_to_num(u - utilities(task, best[:, None])[..., None], posinf=0)
     inside = (excess <= excess.max((1, 2), keepdims=True) / 2).mean((0, 2))
     return Component(best, _SPREADS[(inside >= inside.max() / 8).argmax()] * identity)
 
 
 def _descended(task: Task, best: Array) -> Array:
     """Moves along one axis at a time stop short in a slanted valley, and stay in the nearest."""
-    values, size = partial(_utilities, task), best.shape[-1]
+    values, size = partial(utilities, task), best.shape[-1]
     count = 0 if task.nested else _RANDOM_STARTS // task.count
     random = np.random.default_rng(task.seed).standard_normal((task.count, count, size))
-    starts = np.hstack([best[:, None], scanned(values, best)[:, None], random])
-    tried = np.hstack([best[:, None], descended(values, starts, _SURE_EDGE)])
+    starts = np.hstack([best[:, None], scanned(values, best[:, None]), random])
+    tried = np.hstack([best[:, None], descended(values, starts, SURE_EDGE)])
     if not (chosen := values(tried).argmin(-1)).any():
         return best
     return _searched(task, tried[np.arange(task.count), chosen])
@@ -92,23 +92,23 @@ def _searched(task: Task, start: Array) -> Array:
     try:
         return _compass(task, start, _EDGE)
     except ConvergenceError:  # Some quantiles cannot be had so far out.
-        return _compass(task, start, _SURE_EDGE)
+        return _compass(task, start, SURE_EDGE)
 
 
 def _compass(task: Task, start: Array, edge: float) -> Array:
     rows, axes = np.arange(task.count), np.eye(start.shape[-1])
     tried = np.stack(np.broadcast_arrays(start + np.zeros((task.count, 1)), -edge, edge), 1)
-    u = _utilities(task, tried)
+    u = utilities(task, tried)
     best, least, step = tried[rows, u.argmin(-1)], u.min(-1), np.full(task.count, 2.0)
     for _ in range(40):
         reach = np.c_[np.outer(step, [-1, 1]), np.tile([-2 * edge, 2 * edge], (task.count, 1))]
         moves = np.clip(best[:, None, None] + reach[:, None, :, None] * axes[:, None], -edge, edge)
-        u = _utilities(task, moves.reshape(task.count, -1, len(axes))).reshape(moves.shape[:3])
+        u = utilities(task, moves.reshape(task.count, -1, len(axes))).reshape(moves.shape[:3])
         # Every coordinate's best move at once, which is right if they do not interact.
         own = np.take_along_axis(moves, u.argmin(-1)[..., None, None], 2)[:, :, 0]
         joint = np.where(u.min(-1) < least[:, None], np.diagonal(own, axis1=1, axis2=2), best)
         tried = np.concatenate([best[:, None], joint[:, None], own], 1)
-        u = np.c_[least, _utilities(task, joint[:, None]), u.min(-1)]
+        u = np.c_[least, utilities(task, joint[:, None]), u.min(-1)]
         step = np.where(u.argmin(-1) > 0, step, step / 4)
         best, least = tried[rows, u.argmin(-1)], u.min(-1)
         if step.max() < 1e-3:
@@ -125,7 +125,7 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
         (256 if task.nested else 2048, dimensions)
     )
     wide = np.clip(3 * wide, -_RADII[-1], _RADII[-1])
-    u = _utilities(task, wide[None])[0]
+    u = utilities(task, wide[None])[0]
     wide, u = wide[u < np.inf], u[u < np.inf]
     if len(u) < 100:
         return None
@@ -138,7 +138,7 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
         ]
     )
     ways /= np.linalg.norm(ways, axis=-1, keepdims=True) + 1e-300
-    u = _utilities(task, (ways[:, None] * _RADII[:, None]).reshape(1, -1, dimensions))
+    u = utilities(task, (ways[:, None] * _RADII[:, None]).reshape(1, -1, dimensions))
     effect = task.doubt.operator().influence(rows, u, np.tile(-(_RADII**2) / 2, 2))
     effect = np.where(u < np.inf, np.abs(effect), 0).reshape(2, -1)
     # Against several radii before, because a smooth effect also rises just after it passes zero.
