@@ -15,7 +15,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer
-from knightian.engine.shelter import FAR_ACTION
+from knightian.engine.moving_edges import FAR_ACTION
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff

@@ -4,39 +4,32 @@ No constant action need be safe then. So the action is sought as a share of what
 linear rule is clipped to that. Either way every rule that the search can try is safe.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from knightian.backend import Array
 from knightian.engine import signals
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer, is_ruined, refuges
-from knightian.engine.ruin import Hazards, Witness
+from knightian.engine.moving_edges import IS_SHELTERED, extreme_signals, shelters_of
+from knightian.engine.ruin import Hazards
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.model.actions import Interval
+from knightian.model.actions import Choice, Interval
+from knightian.model.constraints import Limit
 from knightian.model.functions import Function
 from knightian.model.payoff import Payoff
 from knightian.model.rules import Rule
 from knightian.model.space import Space
 from knightian.model.unfolding import Replay
 from knightian.rules.policies import Constant, Policy
-from knightian.rules.sheltered import Shelter, Sheltered, bounds, placements
+from knightian.rules.sheltered import Sheltered, Shelters, number_name
 from knightian.trace.evaluation import Program
-from knightian.trace.gaps import is_straight
-from knightian.trace.graph import Input, Node, constant, make, substituted
-from knightian.trace.operations import ZERO, divide, scaled, subtract
 
-# Edges are sought with the actions at their bounds, or this far out where they have none.
-FAR_ACTION = 1e12
-# A slope is measured over a step that no margin's own size can swamp.
-_STEP = 2.0**400
-# An action is idle if this many values of it leave a margin as it is.
-_TRIALS = 64
 # A rule is at an edge if it comes within this share of its actions' spread.
 _NEAR = 0.05
 
@@ -50,20 +43,23 @@ def within_moving_edges(job: Job, hint: Policy | None, search: Search) -> Answer
         return search(job, hint)
     # A table's cells are each moved onto their own edge, which seldom needs a shelter.
     tabled = (problem.rule is None and not signals.continuous(job)) or job.recipe.exact
-    sheltered = None if tabled else _tried(job, job.hazards, search)
-    if sheltered is not None and (sheltered.hemmed or not _has_refuge(job)):
-        return sheltered
+    best = None if tabled else _tried(job, job.hazards, search)
+    if best is not None and (best.hemmed or not _has_refuge(job)):
+        return best
     try:
         plain = search(job, hint)
     except (BreakdownError, ConvergenceError):
         if tabled:
-            sheltered = _tried(job, job.hazards.with_tables(), search)
-        if sheltered is None:
+            best = _tried(job, job.hazards.with_tables(), search)
+        if best is None:
             raise
-        return sheltered
-    if sheltered is None or sheltered.valued is None:
+        return best
+    # With one number the edge is a point. With more, a cell's best place along it is still open.
+    if tabled and not job.recipe.exact and problem.payoff.space.size > 1:
+        best = _tried(job, job.hazards, search)
+    if best is None or best.valued is None:
         return plain
-    return sheltered if sheltered.value > plain.value + job.allowed(sheltered.valued) else plain
+    return best if best.value > plain.value + job.allowed(best.valued) else plain
 
 
 def _has_refuge(job: Job) -> bool:
@@ -73,106 +69,105 @@ def _has_refuge(job: Job) -> bool:
 
 def _tried(job: Job, hazards: Hazards, search: Search) -> Answer | None:
     """A failure is left for the plain search to report, in terms of the user's own actions."""
-    if shelters := _shelters(job, hazards):
+    if (shelters := shelters_of(job, hazards)) is not None:
         with suppress(BreakdownError, ConvergenceError):
-            return _sheltered(job, shelters, search)
+            return sheltered(job, shelters, search)
     return None
 
 
-def _sheltered(job: Job, shelters: Mapping[str, Shelter], search: Search) -> Answer:
-    problem, share = job.problem, job.problem.rule is None
-    space, utility = problem.payoff.space, problem.payoff.utility
-    placed = Replay(placements(space, shelters, share))
-    names = list(dict.fromkeys([*utility.names, *placed.inputs]))
-    call = partial(_placed, utility.call, utility.names, placed)
-    shares = {name: own.shares(*bounds(space, name)) for name, own in shelters.items() if share}
-    payoff = Payoff(
-        Space(space.actions | shares), Function(call, names, utility.role, parts=[utility.call])
-    )
-    answer = search(replace(job, problem=problem.with_payoff(payoff)), None)
-    policy = Sheltered(space, answer.policy, shelters, share)
+def sheltered(job: Job, shelters: Shelters, search: Search, limits: Sequence[Limit] = ()) -> Answer:
+    """The best rule within the shelters. Of the problem's constraints, `limits` are still to
+    meet."""
+    problem, space, hint = job.problem, shelters.space, None
+    if problem.rule is not None and shelters.shares:
+        # A rule of a given form is clipped, which leaves it no slope if it starts beyond an edge.
+        box = _box(shelters)
+        hint = Sheltered(space, Constant(box, box.centre), shelters)
+        shelters = replace(shelters, shares=frozenset())
+    placing = _Placing(shelters)
+    own = problem.with_payoff(Payoff(_box(shelters), placing.before(problem.payoff.utility)))
+    own = own.with_limits([replace(x, function=placing.before(x.function)) for x in limits])
+    IS_SHELTERED.table(own.cache)[None] = True
+    answer = search(replace(job, problem=own), hint)
+    policy = Sheltered(space, answer.policy, shelters)
+    # Edges that cross each other leave a number no room, and it then breaks one of them.
+    if not space.feasible(policy.actions(extreme_signals(job), 1)).all():
+        raise ConvergenceError("The actions' own constraints cross an edge that moves.")
     valued = job.accepted(job.value(policy, job.recipe))
-    hemmed = answer.hemmed or _is_near(job, shelters, policy)
-    return Answer(policy, None, valued, lambda: None, answer.ending, hemmed)
+    hemmed = answer.hemmed or _is_near(job, policy)
+    return Answer(policy, None, valued, lambda: None, answer.ending, hemmed, answer.prices)
 
 
-def _placed(
-    utility: Callable[..., Any], names: tuple[str, ...], placed: Replay, /, **values: Any
-) -> Any:
-    values |= placed(**{name: values[name] for name in placed.inputs})
-    return utility(**{name: values[name] for name in names})
+def _box(shelters: Shelters) -> Space:
+    """The actions, with shares in place of the numbers that are given as such."""
+    space, ends = shelters.space, next(iter(shelters.each.values())).ends
+    low, high, actions = space.low.copy(), space.high.copy(), dict(space.actions)
+    for j in shelters.shares:
+        low[j], high[j] = 0, 1 if all(ends[j].closed(low[j], high[j])) else np.inf
+    for name, own in space.slices.items():
+        if not shelters.shares.isdisjoint(range(space.size)[own]):
+            parts = (part[own].reshape(actions[name].shape) for part in (low, high, space.integer))
+            actions[name] = Interval(*parts)
+    return Space(actions)
 
 
-def _usual(job: Job, node: Node) -> Array:
-    """The node at some ordinary values of the signals."""
-    return Program([node])(job.recipe.pilot_run.sample, 1)[0]
+class _Placing:
+    """`Shelters.actions` for one scenario, in the terms of a user's function."""
+
+    def __init__(self, shelters: Shelters) -> None:
+        self.shelters, self.space = shelters, shelters.space
+        self.choices = [k for k, own in self.space.slices.items() if self.space.unordered[own][0]]
+        self.needs = {k: list(map(Replay, own.needs)) for k, own in shelters.each.items()}
+        self.steps = {
+            options: {place: Replay(node) for place, node in own.items()}
+            for options, own in shelters.placements.items()
+        }
+
+    def before(self, function: Function) -> Function:
+        """The function, of numbers that are still to be placed."""
+        graphs = [*chain(*self.needs.values()), *chain(*map(dict.values, self.steps.values()))]
+        numbers = set(map(number_name, range(self.space.size)))
+        seen = [name for own in graphs for name in own.inputs if name not in numbers]
+        names = list(dict.fromkeys([*function.names, *self.space.actions, *seen]))
+        call = partial(self._call, function.call, function.names)
+        return Function(call, names, function.role, parts=[function.call])
+
+    def _call(self, call: Callable[..., Any], names: Sequence[str], /, **values: Any) -> Any:
+        actions, slices = self.space.actions, self.space.slices
+        numeric = [name for name, own in actions.items() if not isinstance(own, Choice)]
+        for name in numeric:
+            flat = np.ravel(values[name]) * 1.0
+            values |= {number_name(slices[name].start + j): flat[j] for j in range(len(flat))}
+
+        def at(graph: Replay) -> Any:
+            return graph(**{name: values[name] for name in graph.inputs})
+
+        wanted = tuple(int(actions[name].coordinates(values[name])[0]) for name in self.choices)
+        order = (wanted, *self.needs)
+        options = next((k for k in order if all(at(need) >= 0 for need in self.needs[k])), order[1])
+        for name, position in zip(self.choices, options, strict=True):
+            values[name] = actions[name].present(np.array([position]))
+        for place, step in self.steps[options].items():
+            values[number_name(place)] = at(step)
+        for name in numeric:
+            places, action = range(self.space.size)[slices[name]], actions[name]
+            if not self.steps[options].keys().isdisjoint(places):
+                own = np.stack([values[number_name(j)] for j in places]).reshape(action.shape)[()]
+                values[name] = own.astype(np.int64) if action.integer else own
+        return call(**{name: values[name] for name in names})
 
 
-def _is_near(job: Job, shelters: Mapping[str, Shelter], policy: Policy) -> bool:
-    space, actions = job.problem.payoff.space, policy.actions(job.recipe.pilot_run.sample, 1)
-    for name, shelter in shelters.items():
-        x = actions[:, space.slices[name].start]
-        for edge in (_usual(job, own) for own in (*shelter.floors, *shelter.ceilings)):
-            if (np.abs(x - edge) <= _NEAR * (np.ptp(x) + np.ptp(edge))).any():
-                return True
+def _is_near(job: Job, policy: Sheltered) -> bool:
+    """Whether, at some ordinary signals, the rule comes near an edge or an option gives way."""
+    usual, shelters = job.recipe.pilot_run.sample, policy.shelters
+    actions = policy.actions(usual, 1)
+    columns = usual | {number_name(j): own for j, own in enumerate(actions.T)}
+    for shelter in shelters.each.values():
+        if any((own < 0).any() for own in Program(list(shelter.needs))(columns, 1)):
+            return True
+        for place, ends in shelter.ends.items():
+            x, whole = actions[:, place], shelters.space.integer[place]
+            for edge in Program([*ends.floors, *ends.ceilings])(columns, 1):
+                if (np.abs(x - edge) <= whole + _NEAR * (np.ptp(x) + np.ptp(edge))).any():
+                    return True
     return False
-
-
-def _shelters(job: Job, hazards: Hazards) -> dict[str, Shelter]:
-    """The edges of each single number of which some move with the signal."""
-    space = job.problem.payoff.space
-    found: dict[str, tuple[list[Node], list[Node]]] = {}
-    for x in np.clip([space.low, space.high], -FAR_ACTION, FAR_ACTION):
-        for witness in hazards.witnesses(Constant(space, space.repair(x))):
-            for name, upper, edge in _edges(job, hazards, witness):
-                found.setdefault(name, ([], []))[upper].append(edge)
-    return {
-        name: Shelter(_tightest(job, floors, -1), _tightest(job, ceilings, 1))
-        for name, (floors, ceilings) in found.items()
-        if any(edge.inputs for edge in floors + ceilings)
-    }
-
-
-def _edges(job: Job, hazards: Hazards, witness: Witness) -> Iterator[tuple[str, bool, Node]]:
-    """The action that the witness bounds, whether from above, and the bound, if it is one."""
-    actions = job.problem.payoff.space.actions
-    margin = hazards.seen_margin(witness)
-    margin = margin and _without_idle_actions(job, witness, margin)
-    if margin is None or len(names := margin.inputs & actions.keys()) != 1:
-        return
-    (name,) = names
-    action, x = actions[name], make(Input(name, (), "f"))
-    single = isinstance(action, Interval) and not action.shape and not len(action.matrix)
-    if not single or action.whole.any() or not is_straight([margin], [name]):
-        return
-    level, moved = (substituted(margin, {x: at}) for at in (ZERO, constant(_STEP)))
-    slope = scaled(subtract(moved, level), 1 / _STEP)
-    usual = _usual(job, slope)
-    if (usual < 0).all() or (usual > 0).all():
-        slope = slope if np.ptp(usual) else constant(usual[0])
-        yield name, bool(usual[0] < 0), divide(level, scaled(slope, -1))
-
-
-def _without_idle_actions(job: Job, witness: Witness, margin: Node) -> Node:
-    """An action has no part in the edge if, say, it only multiplies an income that is 0 there."""
-    space, pilot = job.problem.payoff.space, job.recipe.pilot_run.sample
-    trials = space.scatter(np.random.default_rng(0).random((_TRIALS, space.size)))
-    usual = witness.scenario | {name: pilot[name][:1] for name in job.problem.observed}
-    program, idle = Program([margin]), {}
-    for node in (own for own in program.nodes if isinstance(own.op, Input)):
-        (name,) = node.inputs
-        if name in space.actions and not space.lottery[space.slices[name]].any():
-            varied = space.actions[name].column(trials[:, space.slices[name]])
-            if np.ptp(program(usual | {name: varied}, 1)[0]) == 0:
-                idle[node] = constant(witness.scenario[name][0])
-    return substituted(margin, idle)
-
-
-def _tightest(job: Job, edges: list[Node], side: int) -> tuple[Node, ...]:
-    """Without those that lie outside another in the same signals, at all their usual values."""
-    usual = {edge: side * _usual(job, edge) for edge in edges}
-    kept: list[Node] = []
-    for edge in sorted(usual, key=lambda own: usual[own].mean()):
-        if not any(own.inputs == edge.inputs and (usual[own] <= usual[edge]).all() for own in kept):
-            kept.append(edge)
-    return tuple(kept)

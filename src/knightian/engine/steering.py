@@ -60,7 +60,7 @@ def _is_allowed(job: Job, policy: Policy) -> bool:
     """Whether it is a rule of the form that the problem asks for."""
     rule = job.problem.rule
     own = policy.source if isinstance(policy, Carried) else policy
-    if isinstance(own, Sheltered) and not own.share:
+    if isinstance(own, Sheltered) and not own.shelters.shares:
         own = own.source
     if rule is None:
         return not isinstance(own, Coded)

@@ -168,7 +168,11 @@ class Problem:
 
     def unconstrained(self) -> "Problem":
         """The problem without its constraints, in which every action sees all that any does."""
-        return self._with(limits=(), sight=None)
+        return self.with_limits(())
+
+    def with_limits(self, limits: Sequence[Limit]) -> "Problem":
+        """The same, but with these constraints."""
+        return self._with(limits=tuple(limits), sight=None)
 
     def _sight_with(self, observed: tuple[str, ...]) -> Sight | None:
         """Every action loses the names that are no longer observed, and gains the new ones."""

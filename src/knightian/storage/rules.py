@@ -1,5 +1,6 @@
 """A fitted rule and its actions, to and from a saved file."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,9 +18,10 @@ from knightian.model.functions import Columns, Function
 from knightian.model.space import Space
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Additive, Carried, Constant, Curve, Lookup, Policy
-from knightian.rules.sheltered import Shelter, Sheltered, edge_of, line_of
+from knightian.rules.sheltered import Ends, Shelter, Sheltered, Shelters, number_name
 from knightian.rules.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.rules.staged import Recourse, Stage, Staged
+from knightian.storage.graphs import read_graph, write_graph
 from knightian.storage.values import (
     expect,
     read_array,
@@ -93,48 +95,54 @@ def _write_form(policy: Policy, examples: Callable[[], Columns]) -> dict[str, An
                 "recourse": last and _write_recourse(last, examples()),
             }
         case Sheltered():
-            observed = {name: values.shape[1:] for name, values in sorted(examples().items())}
             return {
                 "kind": "sheltered",
                 "source": write_rule(policy.source, examples),
-                "share": policy.share,
-                "edges": {
-                    name: {
-                        side: _write_edges(edges, observed) for side, edges in own._asdict().items()
-                    }
-                    for name, own in policy.shelters.items()
-                },
+                "shares": sorted(policy.shelters.shares),
+                "shelters": [_write_shelter(*own) for own in policy.shelters.each.items()],
             }
         case Carried():
             return {"kind": "carried", "source": write_rule(policy.source, examples)}
     raise InputError(f"Cannot save a rule of the kind {type(policy).__name__}.")
 
 
-def _write_edges(edges: tuple[Node, ...], observed: Shapes) -> list[Any]:
-    lines = [line for edge in edges if (line := line_of(edge, observed)) is not None]
-    if len(lines) < len(edges):
-        raise InputError(
-            "Cannot save a rule that follows an edge of ruin which is curved in the signals. "
-            "Observe the limit itself, such as the cash in hand."
-        )
-    return list(map(write_array, lines))
+def _write_shelter(options: tuple[int, ...], shelter: Shelter) -> dict[str, Any]:
+    def written(edges: tuple[Node, ...]) -> list[Any]:
+        return list(map(write_graph, edges))
+
+    ends = [
+        {"place": place, "floors": written(own.floors), "ceilings": written(own.ceilings)}
+        for place, own in shelter.ends.items()
+    ]
+    return {"options": list(options), "needs": written(shelter.needs), "ends": ends}
 
 
 def _read_sheltered(stored: Any, space: Space, observed: Shapes) -> Sheltered:
-    source, shapes = read_rule(stored["source"], observed, None), dict(sorted(observed.items()))
-    width = sum(map(math.prod, shapes.values())) + 1
-    shelters = {
-        name: Shelter(
-            *(
-                tuple(edge_of(_finite(line, width), shapes) for line in own[side])
-                for side in Shelter._fields
-            )
+    source = read_rule(stored["source"], observed, None)
+    inputs = dict(observed) | dict.fromkeys(map(number_name, range(space.size)), ())
+
+    def read(edges: Any) -> tuple[Node, ...]:
+        return tuple(read_graph(own, inputs) for own in expect(edges, list))
+
+    def whole(numbers: Any) -> tuple[int, ...]:
+        return tuple(expect(own, int) for own in expect(numbers, list))
+
+    each = {
+        whole(own["options"]): Shelter(
+            {
+                expect(ends["place"], int): Ends(read(ends["floors"]), read(ends["ceilings"]))
+                for ends in expect(own["ends"], list)
+            },
+            read(own["needs"]),
         )
-        for name, own in expect(stored["edges"], dict).items()
+        for own in expect(stored["shelters"], list)
     }
-    fits = source.space.slices == space.slices and shelters.keys() <= space.actions.keys()
+    shares, numbers = frozenset(whole(stored["shares"])), set(np.flatnonzero(~space.scaled))
+    every = itertools.product(*(range(int(last) + 1) for last in space.high[space.unordered]))
+    fits = source.space.slices == space.slices and each.keys() == set(every)
+    fits &= all(shares <= own.ends.keys() <= numbers for own in each.values())
     require(fits, "the edges do not fit the actions")
-    return Sheltered(space, source, shelters, expect(stored["share"], bool))
+    return Sheltered(space, source, Shelters(space, each, shares))
 
 
 def _write_recourse(last: Recourse, examples: Columns) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from knightian.engine.constrained.binding import checks_of
 from knightian.engine.constrained.checks import Check, OnAverage, meets
 from knightian.engine.constrained.direct import Direct, sized_recourse
 from knightian.engine.constrained.fences import fenced_space
+from knightian.engine.constrained.moving import within_moving_limits
 from knightian.engine.constrained.prices import by_differences
 from knightian.engine.constrained.recourse import Solved
 from knightian.engine.constrained.relaxing import pilot_term
@@ -74,7 +75,8 @@ def constrained(
     checks = checks_for(job)
     floor = start if start is not None and meets(checks, start) else None
     router = _Router(job, checks, plain, Deadline(job.time_limit))
-    answer = router.answer(start or hint, floor)
+    answer = within_moving_limits(router.arrangement, lambda own, first: plain(own, first, None))
+    answer = answer or router.answer(start or hint, floor)
     if (
         floor is not None
         and job.problem.rule is None
