@@ -26,6 +26,12 @@ _UNEVEN = np.array([0.21, 0.53, 0.72])
 _ZOOMS = 2
 # A scan holds at most about this many values.
 _MOST_VALUES = 2**20
+# A dip may reach zero only if a neighbour is this many times as high as its bottom.
+_DEEP = 1.5
+# Once there is room to zoom on under one cell in this many, another round would show little.
+_WORTH_A_ROUND = 16
+# A bracket of this many roundings has no room left for a point between its ends.
+_CLOSED = 4
 
 
 class Crossings(NamedTuple):
@@ -56,7 +62,7 @@ class _Scan(NamedTuple):
         middle, before, after = heights[1:-1], heights[:-2], heights[2:]
         dips = (middle < (1 - _ROUNDING) * before) & (middle <= after) & (after > 0)
         # A dip that is shallow beside its height above zero cannot reach it.
-        return changes, dips & (np.maximum(before, after) > 1.5 * middle) & plain[1:] & plain[:-1]
+        return changes, dips & (np.maximum(before, after) > _DEEP * middle) & plain[1:] & plain[:-1]
 
     def wavy(self) -> Array:
         """The cells among which a function turns again and again, within its swing of zero."""
@@ -135,7 +141,9 @@ def _resolved(
             wanted |= (changes | np.r_[dips, False] | np.r_[False, dips]) & wide & ~wavy
         cells, zooms = np.flatnonzero(wanted), zooms - 1
         room = max(_MOST_VALUES // scan.values.shape[1] - len(scan.line), 0) // len(_UNEVEN)
-        if not len(cells) or (zooms < 0 and room < len(scan.line) // 16 + span.shape[1]):
+        if not len(cells) or (
+            zooms < 0 and room < len(scan.line) // _WORTH_A_ROUND + span.shape[1]
+        ):
             return scan, np.flatnonzero(wavy)
         if zooms < 0 and 2 * len(cells) > room:
             distances = np.abs(scan.place[cells] - (low + high)[cells] / 2)
@@ -174,7 +182,7 @@ def _narrowed(
     along: Along, line: Array, function: Array, ends: Array, values: Array, precision: float
 ) -> Array:
     for _ in range(_MOST_STEPS):
-        fine = np.maximum(precision, 4 * np.spacing(np.abs(ends).max(-1, initial=0)))
+        fine = np.maximum(precision, _CLOSED * np.spacing(np.abs(ends).max(-1, initial=0)))
         if not len(busy := np.flatnonzero(ends[:, 1] - ends[:, 0] > fine)):
             break
         own, at = ends[busy], values[busy]

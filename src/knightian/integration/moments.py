@@ -25,6 +25,8 @@ _FAR = 64.0
 # tails.
 _CANCELLED = 1e-8
 _MULTIPLIERS, _OFFSET, _LEVEL = "_multipliers", "_offset", "_mean of the sum"
+# Roundings of the level that the few sums in a cancellation may leave.
+_ROUNDINGS = 8
 
 
 def balanced(
@@ -76,6 +78,6 @@ def _outcome(task: Task, keep: Function, columns: Columns, probing: bool) -> Out
     kept = keep.numbers({name: columns[name] for name in keep.names}, 1)
     shift = (kept.reshape(len(kept), 1, -1) @ columns[_MULTIPLIERS])[:, 0] - columns[_OFFSET]
     shift, level = (own.T[: len(found.u)] for own in (shift, columns[_LEVEL]))
-    rounding = _CANCELLED * np.abs(shift) + 8 * np.spacing(np.abs(level))
+    rounding = _CANCELLED * np.abs(shift) + _ROUNDINGS * np.spacing(np.abs(level))
     cancelled = np.abs(found.u + shift - level) <= rounding
     return found._replace(u=np.where(cancelled, level, found.u + shift))

@@ -23,6 +23,16 @@ _PILOTS = 16
 # Roughly the points that quadrature gives a coordinate, and the most that it may need in all.
 _NODES, _MOST_NODES = 90, 4e6
 _MOST_TERMS = 5e7
+# Quadrature's points multiply with each dimension, so it takes this many, or one more if Sobol
+# points could not reach the tolerance.
+_DIMENSIONS, _EXACTING_DIMENSIONS = 2, 3
+# Inside the prior's sample, a quadrature is small up to this many coordinates' worth of nodes.
+_SMALL = 20
+# Trial values lie within this normal score, so that the user's code meets only usual scenarios.
+_USUAL = 1.5
+# A count's sum is reckoned as a transform's first window: about so many times the width of its
+# bulk, and a margin. The reckoning stops at the last number, since long sums are integrated.
+_WINDOW, _WINDOW_MARGIN, _LONGEST_SUM = 7, 12, 200
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,9 @@ class PilotRun:
             )
             for layer in levels
         ]
-        most, dimensions = (2 * _MOST_NODES, 3) if exacting else (_MOST_NODES, 2)
+        most, dimensions = (
+            (2 * _MOST_NODES, _EXACTING_DIMENSIONS) if exacting else (_MOST_NODES, _DIMENSIONS)
+        )
         methods: list[Method] = []
         for i, layer in enumerate(levels):
             several = sum(self.entries[variable].width > 1 for variable in layer) > 1
@@ -113,7 +125,7 @@ class PilotRun:
             # A small quadrature pays its way inside the prior's sample, but not within its own
             # layer.
             deep = counts[i] < totals[i]
-            dear = crowded and (deep or not i or math.prod(counts[i:]) > 20 * _NODES)
+            dear = crowded and (deep or not i or math.prod(counts[i:]) > _SMALL * _NODES)
             # Quadrature cannot refine an integrand that is noisy.
             if methods[i] == "quadrature" and (dear or "sample" in methods[i:]):
                 methods[i] = "sample"
@@ -177,13 +189,15 @@ def _look(
     free, widths, discrete = 0, [], False
     for j in range(law.size):
         marginal, seen = law.marginal(done), evidence_at(variable, j)
-        x = place_by_quantile(marginal, rng.uniform(-1.5, 1.5, (len(where), 1)))[0]
+        x = place_by_quantile(marginal, rng.uniform(-_USUAL, _USUAL, (len(where), 1)))[0]
         done.append(x[:, 0] if seen is None else np.full(len(where), seen, x.dtype))
         free, discrete = free + (seen is None), marginal.discrete
         if discrete:
             spread = np.ptp(marginal.bulk(), axis=-1).mean()
             span = np.max(np.subtract(*marginal.support[::-1])) + 1
-            widths.append(int(np.fmin(np.fmin(span, 7 * spread + 12), 200)))
+            widths.append(
+                int(np.fmin(np.fmin(span, _WINDOW * spread + _WINDOW_MARGIN), _LONGEST_SUM))
+            )
     width = round(math.exp(np.log(widths).mean())) if widths else _NODES
     values = split(law.assemble(np.stack(done, -1)), variable.names, 1)
     kind = "simulated" if variable.simulated else "count" if discrete else "continuous"

@@ -19,6 +19,9 @@ from knightian.rules.policies import Constant, Policy
 
 _FOLLOWED, _NESTING = Slot[bytes, "Block"](), Slot[None, Nesting | None]()
 
+# A block keeps its points for about this many other actions, which bounds the memory of small ones.
+_KEPT_ACTIONS = 30
+
 
 @dataclass(eq=False)
 class Block:
@@ -56,7 +59,7 @@ class Block:
         ):
             return self
         if key not in kept:
-            if len(kept) > min(BLOCK / np.prod(self.shape), 30):
+            if len(kept) > min(BLOCK / np.prod(self.shape), _KEPT_ACTIONS):
                 kept.pop(next(iter(kept)))
             kept[key] = _block(recipe, self.number, self.rows, theta)
         return kept[key]

@@ -20,6 +20,21 @@ from knightian.rules.signals import Axis
 
 # Below this log-weight a point's probability is zero in double precision.
 IMPOSSIBLE = -700.0
+# Quadrature stops being refined at this many leaves in all, which bounds the memory.
+_MOST_LEAVES = 6e6
+# How far a continuous variable and a count may go. The cube of the first is still finite, and the
+# second is still a whole number.
+REACH, COUNT_REACH = 1e100, 1e15
+# Evidence matches an outcome that differs from it by this share, which is rounding.
+_SAME = 1e-12
+# Cells are too coarse for a density if its values at their centres miss its mass by this much.
+_COARSE = 3e-3
+# A heavy tail must not set the scale, or every error would look small. Gains count up to so many
+# times what the worst case feels, and a spread up to so many mean deviations.
+_MOST_GAIN, _MOST_SPREAD = 1e4, 10
+# The scale is at least this share of the value, so that no tolerance asks for far less than
+# rounding.
+_LEAST_SCALE = 1e-8
 
 
 class Ruin(NamedTuple):
@@ -79,12 +94,12 @@ class Task:
     lenient: bool = False
     nested: bool = False
     blur: float = 0.0
-    most: float = 6e6
+    most: float = _MOST_LEAVES
     importance: Numbers = 1.0
     informed: bool = False
     antithetic: bool = False
     # How far out the tails are probed: a value, and a count.
-    reach: tuple[float, float] = (1e100, 1e15)
+    reach: tuple[float, float] = (REACH, COUNT_REACH)
     map: Callable[..., Iterable[Any]] = map
     features: Features | None = None
     survey_seed: tuple[int, ...] = ()
@@ -160,7 +175,7 @@ def table_step(variable: Variable, law: FiniteLaw) -> tuple[Array, Sequence[Arra
         if name in variable.evidence:
             wanted = variable.evidence[name]
             numeric = values.dtype.kind == "f" and not isinstance(wanted, str)
-            same = np.isclose(values, wanted, rtol=1e-12, atol=0) if numeric else values == wanted
+            same = np.isclose(values, wanted, rtol=_SAME, atol=0) if numeric else values == wanted
             logw = np.where(same.reshape(*values.shape[:2], -1).all(-1), logw, -np.inf)
     return logw, law.values
 
@@ -195,7 +210,7 @@ def fixed_step(task: Task, variable: Variable, j: int, marginal: Marginal) -> tu
     # not do for a row whose density the cells are too coarse for.
     logw = marginal.log_density(marginal.standard(centres)) - log_scale + np.log(np.diff(edges))
     mass = np.exp(logw).sum(-1, keepdims=True)
-    coarse = np.flatnonzero(~(np.abs(mass[:, 0] - 1) < 3e-3))
+    coarse = np.flatnonzero(~(np.abs(mass[:, 0] - 1) < _COARSE))
     logw = logw - np.log(mass)
     if len(coarse):
         own = marginal.take(coarse)
@@ -239,9 +254,9 @@ def size_of(u: Array, logp: Array, rows: Rows, unbounded_gain: bool = False) -> 
     u = np.where(p > 0, u - rows.value, 0.0)
     if unbounded_gain:
         felt = (rows.weights * np.abs(u)).sum(-1, keepdims=True)
-        u = np.minimum(u, np.where(felt > 0, 1e4 * felt, np.inf))
+        u = np.minimum(u, np.where(felt > 0, _MOST_GAIN * felt, np.inf))
     cost = (p * u).sum(-1, keepdims=True)
     deviation = np.abs(u - cost)
     weighted = p * deviation
-    spread = np.fmin(np.sqrt((weighted * deviation).sum(-1)), 10 * weighted.sum(-1))
-    return spread + np.abs(cost[..., 0]) + 1e-8 * np.abs(rows.value[..., 0])
+    spread = np.fmin(np.sqrt((weighted * deviation).sum(-1)), _MOST_SPREAD * weighted.sum(-1))
+    return spread + np.abs(cost[..., 0]) + _LEAST_SCALE * np.abs(rows.value[..., 0])

@@ -14,6 +14,7 @@ from knightian.integration import grouping
 from knightian.integration.features import Features
 from knightian.integration.pilot_run import Method, PilotRun
 from knightian.integration.steps import Step, pooled, steps_of
+from knightian.integration.transforms import MOST_PANELS
 from knightian.memo import Slot
 from knightian.model.functions import Columns, Function
 from knightian.model.levels import Stage, stages_of
@@ -22,6 +23,12 @@ from knightian.rules.policies import Constant, Policy
 from knightian.rules.signals import Axis
 
 _FEATURES = Slot[Hashable, Features]()
+
+# A problem of this many scenarios, which cost little to value, starts with twice so many panels on
+# each coordinate. Others get as many as keep that cost, in pairs, so that an edge is at the centre.
+_CHEAP, _USUAL_PAIRS = 2e4, 5
+# With fewer panels than this, the first nodes are too sparse to show where more are needed.
+_FEWEST_PANELS = 6
 
 
 class Guide(NamedTuple):
@@ -41,7 +48,7 @@ class Guide(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Everything that fixes where the points go.
+    """The doubts, decisions, effort and seed from which the same points can be laid again.
 
     Attributes:
         anchors: the decisions whose worst cases the points must resolve. The first is the one
@@ -153,8 +160,8 @@ class Recipe:
             for step in self.steps
             if step.method == "quadrature"
         )
-        room = (2e4 / (self.size(0) * self.size(1))) ** (1 / max(free, 1))
-        return int(np.clip(2 * round(5 * room), 6, 128))
+        room = (_CHEAP / (self.size(0) * self.size(1))) ** (1 / max(free, 1))
+        return int(np.clip(2 * round(_USUAL_PAIRS * room), _FEWEST_PANELS, MOST_PANELS))
 
     @cached_property
     def features(self) -> Features | None:

@@ -20,6 +20,10 @@ from knightian.trace.gaps import Sharpness
 # An event is rare if it is in none of this many scenarios from the bulk of each distribution, and
 # a band if it is in fewer than this share of them.
 _SCENARIOS, _NARROW = 256, 0.02
+# The scenarios' chances of an upper end pass 0 and 1, so that some have all at one end.
+_UPPER_CHANCES = np.linspace(-0.2, 1.2, _SCENARIOS)
+# Gaps whose ratios agree to this share are one gap, but for rounding.
+_SAME = 1e-12
 
 
 def with_rare_events_exposed(problem: Problem, pilot_run: PilotRun) -> Problem:
@@ -39,7 +43,7 @@ def _can_ruin(problem: Problem, pilot_run: PilotRun) -> bool:
     support, payoff, rng = Support(problem, pilot_run), problem.payoff, np.random.default_rng(0)
     space, shape = payoff.space, (_SCENARIOS, len(support.slots))
     # Each scenario has its own share of coordinates at their upper ends.
-    ends = np.where(rng.random(shape) < np.linspace(-0.2, 1.2, _SCENARIOS)[:, None], 1.0, -1.0)
+    ends = np.where(rng.random(shape) < _UPPER_CHANCES[:, None], 1.0, -1.0)
     settings = np.where(support.dense, ends, rng.random(shape))
     actions = space.scatter(rng.random((_SCENARIOS, space.size)))
 
@@ -79,5 +83,5 @@ def _has_rare_event(problem: Problem, pilot_run: PilotRun) -> bool:
         return True
     # Two gaps that nearly always agree have a narrow band between them, unless they are one.
     sizes = np.abs(values[0]) / np.abs(values[1])
-    distinct = ~np.isclose(sizes, sizes[:, None], rtol=1e-12, atol=0)
+    distinct = ~np.isclose(sizes, sizes[:, None], rtol=_SAME, atol=0)
     return bool((distinct & (np.abs(sides.T @ sides) > (1 - 2 * _NARROW) * _SCENARIOS)).any())

@@ -26,6 +26,8 @@ _DEGREE = 2
 _FEWEST_BEYOND, _MOST_BEYOND = 200, 0.1
 # A label with more values than this can be doubted only on its own.
 _MOST_LABELS = 1000
+# Labels are set this many standard deviations apart, further than any two numbers.
+_APART = 1e3
 
 
 class Terms(NamedTuple):
@@ -58,7 +60,7 @@ def basis(scalars: Sequence[Array], logp: Array, draws: float, fineness: int) ->
     if fineness == 1:
         return found.values, found.places
     # Neighbours share their labels.
-    positions = [1e3 * own if own.dtype.kind == "i" else own for own in standard]
+    positions = [_APART * own if own.dtype.kind == "i" else own for own in standard]
     return found.values, found.places, np.stack(positions, -1)
 
 

@@ -29,6 +29,26 @@ _MOST_ALIKE = 256
 # Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that
 # it needs by the second number. What lies further is estimated, and multiplied by the third.
 _NEAR_END, _BLURRED, _CAUTION = 2.0**12, 1e-4, 2
+# Beside a ray along an axis, the other coordinates are this many spreads off centre: an ordinary
+# value. That is tried with both signs, unless over so many coordinates each cost an inner layer.
+_ASIDE, _BOTH_SIDES = 0.7, 4
+# The look that chooses rows stays this many times short of the furthest that a count may go.
+_SHORT_OF_REACH = 1e3
+# No utility that is meant is as large as this, so −∞ on a ray that passes it is an overflow.
+_HUGE = 1e30
+# Needs for ξ that differ by less than this share are equal but for rounding.
+_TIED = 1e-9
+# A rise is rounding if it is below this share of the loss, or this share of terms that cancel.
+_LOSS_ROUNDING, _TERM_ROUNDING = 1e-12, 1e-15
+# Ruin is believed above this log-density, or on a ray that is still inside the support at this
+# probe, which is 1024 spreads out.
+_PLAUSIBLE, _FAR_PROBE = -30, 10
+# A message blames the coordinates that move by at least this share of the one that moves most.
+_BLAMED = 0.3
+# A moment at the very edge of existing is infinite, so one within this share of it counts as such.
+_BORDERLINE = 1e-4
+# A need for ξ that grows by this factor in the last step alone has no limit either.
+_LEAP = 1e3
 
 
 class Probes(NamedTuple):
@@ -66,11 +86,18 @@ class _Rays:
         if len(free) > 1 and extra is None:
             # A product of variables vanishes along an axis unless the others are off centre.
             even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
-            slanted, aside = np.array([even, odd, -even, -odd]), 0.7 * odd * (self.directions == 0)
-            sides = [aside, -aside][: 1 if brief or (task.nested and len(free) > 4) else 2]
+            slanted, aside = (
+                np.array([even, odd, -even, -odd]),
+                _ASIDE * odd * (self.directions == 0),
+            )
+            sides = [aside, -aside][
+                : 1 if brief or (task.nested and len(free) > _BOTH_SIDES) else 2
+            ]
             self.directions = np.vstack([*[self.directions] * len(sides), slanted])
             offsets = np.vstack([*sides, 0 * slanted])
-        distances = np.array([min(_SCREENED, task.reach[1] / 1e3)]) if brief else distances
+        distances = (
+            np.array([min(_SCREENED, task.reach[1] / _SHORT_OF_REACH)]) if brief else distances
+        )
         self.scores = (self.directions[:, None] * distances[..., None] + offsets[:, None]).reshape(
             -1, first[-1]
         )
@@ -197,7 +224,7 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
     directions = np.tile(rays.directions, (u.shape[1] // len(rays.directions), 1))
     usable = np.isfinite(u) & np.isfinite(logp)
     # An overflow is preceded by huge values, and ruin is not.
-    modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < 1e30
+    modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < _HUGE
     possible = logp > (-np.inf if inner else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
     broken, needed, foreseen = _diverges(task, u, logp, usable)
@@ -228,7 +255,7 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
         return Probes(u, logp, directions, ruined, inner or certain_ruin(task))
     needed = np.where(broken, needed, -1).max(0)
     # Of the rays that need the most, the first runs along an axis, which names a variable.
-    ray = int(np.argmax(needed >= needed.max() * (1 - 1e-9)))
+    ray = int(np.argmax(needed >= needed.max() * (1 - _TIED)))
     least = float(needed.max()) if 0 < needed.max() < np.inf else None
     return Probes(
         u, logp, directions, ruined, Ruin(task.layer, blame(task, directions[ray]), least)
@@ -246,7 +273,10 @@ def _unbounded(u: Array, usable: Array) -> Array:
     loss, enough = _last(usable, -u, usable)
     # Terms that cancel along one ray show their size along the others.
     size = np.where(usable, np.abs(u), 0)[..., :2].max((1, 2))[:, None]
-    rise, noise = np.diff(loss), np.maximum(1e-12 * np.abs(loss[..., 2]), 1e-15 * size)
+    rise, noise = (
+        np.diff(loss),
+        np.maximum(_LOSS_ROUNDING * np.abs(loss[..., 2]), _TERM_ROUNDING * size),
+    )
     growing: Array = (rise[..., 1] > noise) & (rise[..., 2] > rise[..., 1] / 2)
     return growing & enough[..., 1:].all(-1)
 
@@ -306,7 +336,7 @@ def _eases(task: Task, direction: Array | None, last: Array) -> Array:
 
 def _endless(logp: Array, inner: Ruin | None) -> Array | bool:
     """Very near a finite end, −∞ is more likely an underflow such as log(1 − eˣ) than ruin."""
-    return True if inner else (logp > -30) | np.isfinite(logp[..., 10:11])
+    return True if inner else (logp > _PLAUSIBLE) | np.isfinite(logp[..., _FAR_PROBE, None])
 
 
 def certain_ruin(task: Task) -> Ruin:
@@ -316,7 +346,7 @@ def certain_ruin(task: Task) -> Ruin:
 
 def blame(task: Task, direction: Array) -> str:
     first = slots(task.sizes)
-    moved = np.flatnonzero(np.abs(direction) > 0.3 * np.abs(direction).max())
+    moved = np.flatnonzero(np.abs(direction) > _BLAMED * np.abs(direction).max())
     variables = dict.fromkeys(task.variables[i] for i in np.searchsorted(first, moved, "right") - 1)
     side = "" if len(moved) > 1 else "upper " if direction[moved[0]] > 0 else "lower "
     names = " and ".join(variable.title for variable in variables)
@@ -335,14 +365,14 @@ def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, 
     if doubt.moment < np.inf:
         above = loss - loss[..., :1] + np.abs(loss[..., :1])
         burden = doubt.moment * np.log(above[..., 3] / above[..., 2])
-        return unbounded & (burden >= thinning[..., 2] * (1 - 1e-4)), never, none
+        return unbounded & (burden >= thinning[..., 2] * (1 - _BORDERLINE)), never, none
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
     growing = (needed[..., 2] > _GROWTH * needed[..., 1]) & (
         needed[..., 1] > _GROWTH * needed[..., 0]
     )
     growing &= needed[..., 0] > 0
-    limit, reached = np.inf if doubt.xi is None else doubt.xi * (1 - 1e-9), needed[..., 2]
-    needed = np.where(growing | (reached > 1e3 * needed[..., 1]), np.inf, reached)
+    limit, reached = np.inf if doubt.xi is None else doubt.xi * (1 - _TIED), needed[..., 2]
+    needed = np.where(growing | (reached > _LEAP * needed[..., 1]), np.inf, reached)
     broken = unbounded & (needed >= limit)
     return broken, needed, broken & (reached < limit)

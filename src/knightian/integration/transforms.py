@@ -1,7 +1,8 @@
 """Coordinates in which any scalar distribution is easy to integrate, and the panels on them.
 
 Only three central quantiles are used. Everything else comes from the log-density, which holds in
-tails where quantile functions fail.
+tails where quantile functions fail. The sinh substitution, as in double-exponential quadrature,
+turns a tail that falls as a power into one that falls exponentially.
 """
 
 from functools import lru_cache
@@ -19,6 +20,7 @@ LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots()
 # A count with no more than this many values in play is summed term by term; the second number
 # is for one that has the problem to itself.
 _SUMMED, _ALONE = 600, 2**20
+# The first panels cover s up to this, which is sinh(2.75), or about 8, spreads from the centre.
 _CORE = 2.75
 # Beyond this, double precision does not tell one count from the next.
 _LARGEST_COUNT = 4e15
@@ -29,6 +31,38 @@ _SMALL = 4 * NODES
 # A count's quantiles are tabulated if its chances have underflowed within one of these numbers
 # of values.
 _TABULATED, _UNDERFLOW = (2**9, 2**12, 2**15), -700.0
+# Rules and tables that are kept. Each is small, and is asked for again in every round.
+_KEPT_RULES, _KEPT_TABLES = 4096, 256
+# Over more whole numbers than this, a sum's rule is the integral's to twelve digits.
+_AS_CONTINUOUS = 1e12
+# x stays away from an end by these shares of the end and of the shift, so that their distance keeps
+# some digits. That gap is above underflow, and at most this share of the support.
+_END_BLUR, _SHIFT_BLUR, _LEAST_GAP, _MOST_GAP = 1e-11, 1e-15, 1e-290, 1e-6
+# The first panels of a bounded variable stop a tenth past this normal score, beyond which lies 2e-8
+# of the mass.
+_FAR_SCORE, _PAST_FAR = 5.5, 1.1
+# A new panel is this wide in s, which about doubles the distance, or this share of s if that is
+# more, so that a heavy tail is crossed in few rounds.
+_STRIDE, _STRIDE_SHARE = 0.7, 0.35
+# An extension goes just past its reach, so that rounding cannot leave it short. A long one has at
+# most so many panels, which are split later if they matter.
+_PAST_REACH, _MOST_ADDED = 1.01, 12
+# In a very narrow panel the clearance is this share of the width, so that nodes stay in order.
+_CLEARED_SHARE = 1e-3
+# Less mass than this beyond an end may be only the rounding of 1 − F.
+_LEAST_LUMP = 1e-14
+# A count may always go this many spreads out, however short the reach that was asked for.
+_LEAST_SPREADS = 100
+# A count's first window, in spreads below and above the centre, since counts lean upward. So many
+# more values on each side serve one whose spread is tiny.
+_WINDOW, _WINDOW_MARGIN = np.array([6.5, 7.5]), 3
+# A problem starts with at most this many panels, and gets them when one variable has it to itself.
+MOST_PANELS = 128
+# Past the summed values, a count's extension adds between these multiples of the distance so far.
+# Growth by a factor crosses a heavy tail in few rounds, and the cap keeps panels from being vast.
+_LEAST_ONWARD, _MOST_ONWARD = 3, 7
+# A table is whole if its chances sum to 1 within this, which allows for rounding in each of them.
+_WHOLE_MASS = 1e-9
 
 
 class Panels(NamedTuple):
@@ -51,12 +85,12 @@ class Nodes(NamedTuple):
     open: Array
 
 
-@lru_cache(4096)
+@lru_cache(_KEPT_RULES)
 def rule(count: float) -> tuple[Array, Array, Array]:
     """Nodes in [−1, 1], weights that sum to 1, and the matrix that takes a panel's terms to its
     six highest Legendre coefficients. `count` is how many whole numbers it spans, or ∞."""
     nodes, moments = LOBATTO, np.eye(NODES)[0]
-    if count < 1e12:
+    if count < _AS_CONTINUOUS:
         nodes = np.round((LOBATTO + 1) / 2 * (count - 1)) / (count - 1) * 2 - 1
         # Euler and Maclaurin's formula gives each polynomial's mean over the whole numbers.
         step, basis = 2 / (count - 1), np.eye(NODES)
@@ -103,7 +137,10 @@ class Transform:
         shift = np.abs(self.marginal.loc / np.maximum(self.marginal.scale, 1e-300))[:, None]
         # How near an end x can come before rounding blurs the distance.
         near = [
-            np.log(np.clip(1e-11 * np.abs(end) + 1e-15 * shift, 1e-290, 1e-6 * span) / span)
+            np.log(
+                np.clip(_END_BLUR * np.abs(end) + _SHIFT_BLUR * shift, _LEAST_GAP, _MOST_GAP * span)
+                / span
+            )
             for end in (low, high)
         ]
         below, above = self.bounded.T[..., None]
@@ -158,8 +195,8 @@ class Transform:
         ends = np.clip(self.limits, -_CORE, _CORE)
         if self.bounded.any() and not rough:
             # A link can squeeze a tail into far less than the core.
-            far = self._linked(self.marginal.quantile(np.array([[-5.5, 5.5]])))
-            far = np.arcsinh((far - self.centre) / self.spread) * 1.1
+            far = self._linked(self.marginal.quantile(np.array([[-_FAR_SCORE, _FAR_SCORE]])))
+            far = np.arcsinh((far - self.centre) / self.spread) * _PAST_FAR
             ends = np.where((np.abs(far) > 1) & (np.abs(far) < np.abs(ends)), far, ends)
         return divide(Panels(np.arange(len(ends)), *ends.T), np.full(len(ends), count))
 
@@ -169,11 +206,11 @@ class Transform:
     def extend(self, rows: Array, ends: Array, side: int, reach: Array) -> Panels:
         """Panels that carry on from these ends, downward for side 0 and upward for side 1, to
         at least the distance `reach`."""
-        stride = np.maximum(0.7, 0.35 * np.abs(ends))
-        step = np.maximum(stride, np.arcsinh(1.01 * reach) - np.abs(ends))
+        stride = np.maximum(_STRIDE, _STRIDE_SHARE * np.abs(ends))
+        step = np.maximum(stride, np.arcsinh(_PAST_REACH * reach) - np.abs(ends))
         further = np.clip(ends + (2 * side - 1) * step, *self.limits[rows].T)
         panels = Panels(rows, *((ends, further) if side else (further, ends)))
-        return divide(panels, np.minimum(np.ceil(step / stride), 12).astype(np.intp))
+        return divide(panels, np.minimum(np.ceil(step / stride), _MOST_ADDED).astype(np.intp))
 
     def distance(self, rows: Array, ends: Array) -> Array:
         """Where these places on the transform are, in the units of `probe`."""
@@ -203,7 +240,9 @@ class Transform:
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
         s = low + (high - low) * (nodes + 1) / 2
-        s[:, :: NODES - 1] += np.minimum(CLEARANCE, 1e-3 * (high - low)) * np.array([1, -1])
+        s[:, :: NODES - 1] += np.minimum(CLEARANCE, _CLEARED_SHARE * (high - low)) * np.array(
+            [1, -1]
+        )
         z, logw = self.locate(s, rows)
         logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
         at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])
@@ -212,7 +251,7 @@ class Transform:
             if len(last := np.flatnonzero(closed[:, side])):
                 own = self.marginal.take(rows[last])
                 beyond = (own.mass_above if side else own.mass_below)(z[last, end, None])[:, 0]
-                beyond = np.log(np.where(beyond > 1e-14, beyond, 0))
+                beyond = np.log(np.where(beyond > _LEAST_LUMP, beyond, 0))
                 logw[last, end] = np.logaddexp(logw[last, end], beyond)
                 lump[last, end] = np.nan_to_num(np.exp(beyond - logw[last, end]))
         return Nodes(self.marginal.take(rows).value(z), logw, lump, ~closed)
@@ -234,7 +273,7 @@ class CountTransform(Transform):
         self.centre = np.where(self.valid[:, None], quantiles[1], 0)
         self.spread = np.where(self.valid[:, None], (quantiles[2] - quantiles[0]) / 2 + 0.5, 1)
         self.bounded = np.hstack([self.low > -np.inf, self.high < np.inf])
-        far = np.minimum(np.maximum(reach, np.ceil(100 * self.spread)), _LARGEST_COUNT)
+        far = np.minimum(np.maximum(reach, np.ceil(_LEAST_SPREADS * self.spread)), _LARGEST_COUNT)
         ends = np.where(self.bounded, np.hstack([self.low, self.high]), self.centre + far * [-1, 1])
         self.limits = ends + np.array([0, 1])
 
@@ -246,10 +285,10 @@ class CountTransform(Transform):
         return np.clip(wanted, self.limits[rows, :1], self.limits[rows, 1:] - 0.5)
 
     def start(self, count: int, rough: bool) -> Panels:
-        window = self.centre + np.ceil(self.spread * np.array([6.5, 7.5]) + 3) * [-1, 1]
+        window = self.centre + np.ceil(self.spread * _WINDOW + _WINDOW_MARGIN) * [-1, 1]
         small = np.diff(self.limits) <= _SMALL
         ends = np.where(small, self.limits, np.clip(window, self.limits[:, :1], self.limits[:, 1:]))
-        wide = np.diff(ends)[:, 0] > (0 if rough else _ALONE if count >= 128 else _SUMMED)
+        wide = np.diff(ends)[:, 0] > (0 if rough else _ALONE if count >= MOST_PANELS else _SUMMED)
         return self.split(
             Panels(np.arange(len(ends)), *ends.T), np.where(wide, 1 if rough else count, _ALONE)
         )
@@ -270,8 +309,10 @@ class CountTransform(Transform):
 
     def extend(self, rows: Array, ends: Array, side: int, reach: Array) -> Panels:
         gone = np.abs(ends - self.centre[rows, 0])
-        step = np.where(gone < _SUMMED, np.maximum(gone / 2, NODES), 3 * gone)
-        step = np.ceil(np.clip(reach * self.spread[rows, 0] - gone, step, 7 * gone + NODES))
+        step = np.where(gone < _SUMMED, np.maximum(gone / 2, NODES), _LEAST_ONWARD * gone)
+        step = np.ceil(
+            np.clip(reach * self.spread[rows, 0] - gone, step, _MOST_ONWARD * gone + NODES)
+        )
         further = np.clip(ends + (2 * side - 1) * step, *self.limits[rows].T)
         panels = Panels(rows, *((ends, further) if side else (further, ends)))
         return self.split(panels, np.full(len(rows), 2))
@@ -340,7 +381,7 @@ def score_table(marginal: Marginal) -> tuple[Array, Array] | None:
     return table[0], marginal.value(table[1][None])[0]
 
 
-@lru_cache(256)
+@lru_cache(_KEPT_TABLES)
 def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | None:
     from scipy.special import ndtri_exp
 
@@ -349,7 +390,7 @@ def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | 
         z = low + np.arange(min(high - low + 1, size), dtype=float)
         logp = family.logpmf(z, *shapes)
         below, above = np.logaddexp.accumulate(logp), np.logaddexp.accumulate(logp[::-1])[::-1]
-        if abs(below[-1]) < 1e-9 and (z[-1] == high or logp[-1] < _UNDERFLOW):
+        if abs(below[-1]) < _WHOLE_MASS and (z[-1] == high or logp[-1] < _UNDERFLOW):
             sign = np.where(below[:-1] < above[1:], 1, -1)
             return sign * ndtri_exp(np.minimum(below[:-1], above[1:])), z
     return None

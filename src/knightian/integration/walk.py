@@ -18,7 +18,7 @@ from knightian.errors import InputError, KnightianError
 from knightian.integration import moments
 from knightian.integration.features import Features
 from knightian.integration.joining import contexts, joined, marked
-from knightian.integration.points import Outcome, Points, Task
+from knightian.integration.points import COUNT_REACH, REACH, Outcome, Points, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
 from knightian.integration.quadrature import adaptive
 from knightian.integration.recipe import Recipe
@@ -37,6 +37,16 @@ _PROBING_TOLERANCE = 1e-3
 _NOISE_ERRORS = 4
 # An inner layer's search is tried in this many usual rows, too many for it to get random starts.
 _TRIED_ROWS = 12
+# Code that runs a scenario at a time may well loop over a count, so that goes only this far.
+_LOOPED_REACH = 1e5
+# An outer level goes less far, so that the spread of a level within is not lost to rounding beside
+# it: this far over one that is sampled, over any other, and as a count.
+_OVER_SAMPLED, _OVER_EXACT, _OUTER_COUNT = 1e7, 1e12, 1e9
+# On cells, an outer level is refined until there are about so many scenarios, but may always have
+# this many points for each cell, so that it resolves them.
+_CELL_SCENARIOS, _EACH_CELL = 5e4, 3
+# Slow work is cut into at least this many blocks, to keep the cores of a usual machine busy.
+_SLOW_BLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -131,8 +141,7 @@ class Walk:
             self.recipe.anchors[0] if self.recipe.anchors else None,
             self.recipe.strict,
             self.recipe.strict and self.recipe.checked,
-            # Code that runs a scenario at a time may well loop over a count.
-            reach=(1e100, 1e15 if self.recipe.batches else 1e5),
+            reach=(REACH, COUNT_REACH if self.recipe.batches else _LOOPED_REACH),
             antithetic=any(isinstance(doubt, Nested) for doubt in self.recipe.levels),
             map=mapper,
             features=self.features,
@@ -144,7 +153,7 @@ class Walk:
         task = replace(
             task,
             outcome=partial(self._risks, number + 1, mapper),
-            reach=(1e7 if draws else 1e12, min(task.reach[1], 1e9)),
+            reach=(_OVER_SAMPLED if draws else _OVER_EXACT, min(task.reach[1], _OUTER_COUNT)),
             nested=True,
             blur=_NOISE_ERRORS / math.sqrt(min(draws, default=math.inf)),
             informed=any(variable.evidence for variable in variables),
@@ -152,9 +161,11 @@ class Walk:
         if not self.recipe.axes:
             return task
         # On cells the rule is a staircase, whose ripples in v(θ) are not worth chasing.
-        affordable = 4e5 / math.prod(own.size for own in later) / 8
+        affordable = _CELL_SCENARIOS / math.prod(own.size for own in later)
         return replace(
-            task, most=count * max(3 * max(len(a.centres) for a in self.recipe.axes), affordable)
+            task,
+            most=count
+            * max(_EACH_CELL * max(len(a.centres) for a in self.recipe.axes), affordable),
         )
 
     def _doubt(self, step: Step) -> Doubt:
@@ -274,7 +285,7 @@ class Walk:
 def block_count(count: int, width: float, slow: bool) -> int:
     """How many blocks to cut the prior's points into. Slow work gets enough to share out."""
     blocks = int(np.ceil(count * width / BLOCK))
-    blocks = min(count, max(blocks + blocks % 2 * (blocks > 1), 16 if slow else 1))
+    blocks = min(count, max(blocks + blocks % 2 * (blocks > 1), _SLOW_BLOCKS if slow else 1))
     # Blocks of one size are compiled for once.
     return next((own for own in range(blocks, blocks * 3 // 2, 2) if count % own == 0), blocks)
 

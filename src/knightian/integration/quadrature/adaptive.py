@@ -1,7 +1,8 @@
 """Refines a tree of panels wherever the worst case finds it too coarse.
 
-One mechanism serves kinks, jumps, far tails and narrow posteriors: each round tilts the points as
-they stand, estimates every panel's error in T, and splits or extends the panels that matter.
+This is globally adaptive Gauss–Lobatto quadrature, which serves kinks, jumps, far tails and narrow
+posteriors alike: each round tilts the points as they stand, estimates every panel's error in T, and
+splits or extends the panels that matter.
 """
 
 from dataclasses import replace
@@ -18,20 +19,38 @@ from knightian.integration.quadrature.tree import Tree
 from knightian.integration.transforms import NODES
 from knightian.model.variables import Variable
 
+# Rounds of refinement: enough to narrow a panel down to rounding, and few where a rough value or
+# only a sign of breakdown is wanted.
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
 # A point with less weight than this, under the baseline and every worst case, is left out of a
 # large tree. In a small one it stays, in case a solver moves the worst case there.
 _NEGLIGIBLE = 1e-17
+# A probe needs only a rough value, so it starts with few panels and stops at so many leaves a row.
+_PROBING_PANELS, _PROBING_LEAVES = 4, 3000
+# A total mass that is this many tolerances from 1 is more than the rule's own error.
+_LOST_MASS = 3
+# Probes cost a pass, so a ridge is looked for only once in so many rounds, and only when the worst
+# case is this many spreads out, where the baseline has next to no mass.
+_RIDGE_ROUNDS, _RIDGE_DISTANCE = 4, 15
+# A tree is large from this many leaves. However slight its row, no point above this is left out.
+_LARGE, _NEVER_NEGLIGIBLE = 2e4, 1e-7
+# Up to this distance each probe is twice as far as the last, so a smooth loss of up to second order
+# rises 4 times as much in each step. One that rises this many times as much is sudden.
+_DOUBLING, _SUDDEN = 1024, 6
+# A probe matters from this share of the tolerance, since it stands for a whole stretch of tail.
+_MATTERS = 0.1
 
 
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
     task = _outcomes_first(task)
-    points = _integrate(BrokenTree(task, 4 if task.lenient else panels, False), tolerance, wide)
+    points = _integrate(
+        BrokenTree(task, _PROBING_PANELS if task.lenient else panels, False), tolerance, wide
+    )
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
     final = task.strict and not task.lenient and points.ruin is None
     # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
-    if normalised and final and np.abs(points.log_mass).max() > 3 * tolerance:
+    if normalised and final and np.abs(points.log_mass).max() > _LOST_MASS * tolerance:
         return _integrate(BrokenTree(task, panels, True), tolerance, wide)
     return points
 
@@ -83,22 +102,29 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
         busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
-        if probed and not task.lenient and len(review.findings) > 1 and remaining % 4 == 0:
+        if (
+            probed
+            and not task.lenient
+            and len(review.findings) > 1
+            and remaining % _RIDGE_ROUNDS == 0
+        ):
             # A ridge between the rays shows itself by drawing the worst case out along it.
             heaviest = state.rows.weights[0, state.row, state.place] * (
                 error[state.row] > tolerance
             )
             direction = tree.direction(state.node[heaviest.argmax()])
-            if heaviest.any() and np.abs(direction).max() > 15:
+            if heaviest.any() and np.abs(direction).max() > _RIDGE_DISTANCE:
                 probes = tails.probe(task, direction)
                 ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
         if task.lenient:
-            busy &= np.bincount(state.row, minlength=task.count) < 3000
+            busy &= np.bincount(state.row, minlength=task.count) < _PROBING_LEAVES
         if not review.refine(busy):
             break
         state = Leaves(tree)
-    negligible = np.minimum(_NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), 1e-7)
-    points = state.points(0.0 if wide or len(state.leaves) < 2e4 else negligible)
+    negligible = np.minimum(
+        _NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), _NEVER_NEGLIGIBLE
+    )
+    points = state.points(0.0 if wide or len(state.leaves) < _LARGE else negligible)
     points.error = error * state.scale + _unsearched(tree, state) + beyond
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
@@ -131,11 +157,11 @@ def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
     matter."""
     count, rise = len(probes.u), -np.diff(probes.u)
     # A sudden loss may begin anywhere after the probe before, where the density is higher.
-    sudden = (rise > 6 * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= 1024)
+    sudden = (rise > _SUDDEN * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= _DOUBLING)
     logp = np.where(sudden, probes.logp[..., :-1], probes.logp[..., 1:])
     logp = (logp - state.log_mass[:, None, None]).reshape(count, -1)
     u = probes.u[..., 1:].reshape(count, -1)
-    least = 0.1 * tolerance * state.scale[:, None]
+    least = _MATTERS * tolerance * state.scale[:, None]
     if state.operator.kernel.reaches_worst:
         lowest = np.where(state.logp > -np.inf, state.u[0], np.inf).min(-1, keepdims=True)
         matters = (u < lowest - least) & (rise.reshape(count, -1) > least)

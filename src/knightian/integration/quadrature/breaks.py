@@ -36,6 +36,10 @@ _MOST_BANDED = 2**28
 _OVERLAPPING = 4
 # Rows are searched in batches of about this many gaps in all.
 _BATCH = 2**16
+# A count's break is rounded to a whole number, so it need be found only to this.
+_COUNT_PRECISION = 0.25
+# Panels go this far in s past the outermost break, so that there are nodes on its far side.
+_PAST_BREAK = 0.1
 
 
 class BrokenTree(Tree):
@@ -148,7 +152,7 @@ class _Search:
         found = crossings(
             lambda own, s: self._along(lines[own], s),
             mapped.scan(self.distances, lines // self.variants),
-            0.25 if mapped.marginal.discrete else CLEARANCE,
+            _COUNT_PRECISION if mapped.marginal.discrete else CLEARANCE,
             bent=self.gaps.bent,
             likely=self.likely[lines // self.variants],
         )
@@ -211,7 +215,7 @@ def _cut(panels: Panels, mapped: Transform, rows: Array, places: Array) -> Panel
     rows, places, limits = rows[inside], places[inside], limits[inside]
     last = np.flatnonzero(np.diff(panels.row, append=-1))
     low, high = panels.low[np.r_[0, last[:-1] + 1]], panels.high[last]
-    margin = np.ceil(mapped.spread[rows, 0]) if discrete else 0.1
+    margin = np.ceil(mapped.spread[rows, 0]) if discrete else _PAST_BREAK
     np.minimum.at(low, rows, np.maximum(places - margin, limits[:, 0]))
     np.maximum.at(high, rows, np.minimum(places + margin, limits[:, 1]))
     every = np.arange(len(last))

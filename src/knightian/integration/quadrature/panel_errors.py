@@ -1,4 +1,8 @@
-"""Each panel's error in T, and which panels to split or extend."""
+"""Each panel's error in T, and which panels to split or extend.
+
+Errors come from null rules taken in pairs, as in Berntsen and Espelid's method: the highest
+Legendre coefficients vanish for a polynomial, and fall quickly where the integrand is smooth.
+"""
 
 from dataclasses import dataclass
 
@@ -15,6 +19,38 @@ from knightian.integration.transforms import LOBATTO, NODES, rule
 _RUNAWAY = 1e9
 # Where x is rounded more finely than this share of its scale, no tolerance feels that as noise.
 _FINEST_GRAIN = 1e-13
+# Errors in the baseline's mass and in the worst case's count for these shares of one in T, so that
+# they catch a spike without setting the number of panels.
+_BASELINE_WEIGHT, _TILTED_WEIGHT = 0.1, 0.01
+# The relative rounding of a double. An error within so many times its noise is not worth a split.
+_ROUNDING, _ABOVE_NOISE = 2e-16, 4
+# A tilt may hide mass between two nodes only if its log varies by this much, and a panel is split
+# if a bound on that mass is as far above its nodes'. A smooth tilt seldom does either.
+_HIDING = 10
+# A panel is not split below this share of its position, where its nodes would run together, nor for
+# a dip below this width, which locates a least value well enough.
+_NARROWEST, _NARROWEST_DIP = 1e-12, 1e-10
+# A dip matters above one part in this many of the tolerance, which leaves the rest for the panels.
+_DIP_PARTS = 4
+# Pairs of coefficients that fall by the first factor show a smooth integrand. Below the second,
+# they are trusted to go on falling.
+_SMOOTH, _FALLING = 0.2, 0.3
+# An edge node that far out with this much of the worst case is no remnant of a thinning tail.
+_RUNAWAY_MASS = 0.003
+# Log-weights round that at which a double underflows, −745. A density that stops there was cut off,
+# which matters in a panel with this share of the tolerance as its tilted mass.
+_FAINTEST, _FAINT, _CUT_MASS = -800, -650, 1e-4
+# Half the tolerance is shared among at least this many panels, since splitting will add some.
+_FEWEST_SHARING = 4
+# A panel that is smooth, or within this factor of its limit, is halved. Any other is cut into so
+# many, since a kink's error falls slowly and each round costs a pass.
+_NEARLY, _ROUGH_PARTS = 30, 4
+# Terms that do not fall at an edge are taken to go on for this far in s. A count's go on for so
+# many times the last, if it is summed and if it is integrated. These only prompt an extension.
+_ONWARD, _ONWARD_SUMMED, _ONWARD_INTEGRATED = 3, 10, 200
+# Second differences of a log-weight above this mean a peak several times narrower than the gaps
+# between nodes: a normal's are (gap/spread)².
+_SPIKE = 40
 
 
 @dataclass
@@ -56,11 +92,11 @@ class PanelErrors:
         tilted = not self.floor and not tree.task.doubt.trusting
         terms = [
             *influence[at],
-            0.1 * p[at[1:]],
-            *(0.01 * state.rows.weights[at] if tilted else ()),
+            _BASELINE_WEIGHT * p[at[1:]],
+            *(_TILTED_WEIGHT * state.rows.weights[at] if tilted else ()),
         ]
         # The last term is noise, which no split can remove. Far out, logarithms lose digits.
-        terms.append(2e-16 * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
+        terms.append(_ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
         lowest = None
         if self.floor:
             lowest = (state.u / unit)[at]
@@ -96,7 +132,7 @@ class PanelErrors:
             return None
         logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
         tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
-        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < 10:
+        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < _HIDING:
             return None
         logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
         return logs
@@ -129,7 +165,7 @@ class PanelErrors:
             noise += grain * np.abs(values).sum((0, 2))
         exact = discrete & (width <= NODES)
         error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
-        splittable = ~exact & (width > 1e-12 * (1 + np.abs(ends).max(-1)) * ~discrete)
+        splittable = ~exact & (width > _NARROWEST * (1 + np.abs(ends).max(-1)) * ~discrete)
 
         opened, distance = records["open"][panels], np.abs(records["distance"][panels])
         inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
@@ -146,13 +182,19 @@ class PanelErrors:
             # A dip no deeper than the doubt in its own nodes may be only that doubt. Splitting it
             # would add nodes that are as unsure, without end.
             pending = unsure[nodes].max(-1)
-            dip *= splittable & (width > 1e-10) & ((dip > pending) | (pending < self.tolerance / 4))
+            dip *= (
+                splittable
+                & (width > _NARROWEST_DIP)
+                & ((dip > pending) | (pending < self.tolerance / _DIP_PARTS))
+            )
             beyond += np.where(opened, falling, 0.0)
         if self.hidden is not None and level is self.tree.levels[-1]:
             logp, tilt = self.hidden[:, nodes]
             # A loss that starts between two nodes meets a density as high as the nearer one's.
             bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
-            unseen = bound.max(-1) > np.maximum((logp + tilt).max(-1) + 10, np.log(self.tolerance))
+            unseen = bound.max(-1) > np.maximum(
+                (logp + tilt).max(-1) + _HIDING, np.log(self.tolerance)
+            )
             if depth:
                 spiked, rising = _unresolved(
                     logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
@@ -171,8 +213,8 @@ class PanelErrors:
             row,
             error,
             dip,
-            decay < 0.2,
-            splittable & ((error > 4 * noise) | (dip > 0)),
+            decay < _SMOOTH,
+            splittable & ((error > _ABOVE_NOISE * noise) | (dip > 0)),
             beyond,
             movable,
             np.where(distance < reach, reach, 0),
@@ -184,15 +226,15 @@ class PanelErrors:
         """Notice tilted mass that runs away, or that ends only because a density underflows."""
         if self.floor:
             return
-        running = far & (mass[:, [0, -1]] > 0.003)
+        running = far & (mass[:, [0, -1]] > _RUNAWAY_MASS)
         if running.any():
             self.runaway[row[running.any(-1)]] = True
             direction = np.eye(len(self.tree.levels))[depth] * (1 if running[:, 1].any() else -1)
             self.ruin = Ruin(self.tree.task.layer, tails.blame(self.tree.task, direction))
         dead = level.nodes["logw"] == -np.inf
-        heavy = np.flatnonzero(mass.max(-1) > 1e-4 * self.tolerance) if dead.any() else row[:0]
+        heavy = np.flatnonzero(mass.max(-1) > _CUT_MASS * self.tolerance) if dead.any() else row[:0]
         logw = level.nodes["logw"][nodes[heavy]]
-        faint = (logw > -800) & (logw < -650)
+        faint = (logw > _FAINTEST) & (logw < _FAINT)
         cut = (faint[:, 1:] & (logw[:, :-1] == -np.inf)) | (
             faint[:, :-1] & (logw[:, 1:] == -np.inf)
         )
@@ -202,7 +244,7 @@ class PanelErrors:
         """Split and extend panels in the busy rows, and say whether any needed it."""
         count, changed = len(busy), False
         rough = sum(np.bincount(f.row, (f.error > 0) * 1.0, count) for f in self.findings.values())
-        share = self.tolerance / (2 * np.maximum(rough, 4))
+        share = self.tolerance / (2 * np.maximum(rough, _FEWEST_SHARING))
         failing = busy & ~(self.error <= self.tolerance)
         for depth, found in self.findings.items():
             limit = np.where(failing, share, np.inf)[found.row]
@@ -212,11 +254,14 @@ class PanelErrors:
                 own = wanted[:, side]
                 self.tree.extend(depth, found.panels[own], int(side), found.reach[own, side])
             chosen = found.splittable & (
-                (found.error > limit) | (failing[found.row] & (found.dip > self.tolerance / 4))
+                (found.error > limit)
+                | (failing[found.row] & (found.dip > self.tolerance / _DIP_PARTS))
             )
             if chosen.any():
-                mild = (found.smooth | (found.error < 30 * limit)) & (found.dip == 0)
-                self.tree.split(depth, found.panels[chosen], np.where(mild, 2, 4)[chosen])
+                mild = (found.smooth | (found.error < _NEARLY * limit)) & (found.dip == 0)
+                self.tree.split(
+                    depth, found.panels[chosen], np.where(mild, 2, _ROUGH_PARTS)[chosen]
+                )
             changed |= bool(wanted.any() or chosen.any())
         return changed
 
@@ -234,7 +279,7 @@ def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Ar
     pairs += 1e-300
     decay = np.maximum(pairs[2] / pairs[1], pairs[1] / pairs[0])
     # The rule is exact to degree 15, far beyond the last coefficient, if the decay goes on.
-    onward = np.where(counts == np.inf, np.minimum(decay / 0.3, 1), 1) ** 2
+    onward = np.where(counts == np.inf, np.minimum(decay / _FALLING, 1), 1) ** 2
     errors = np.where(exact, 0, pairs[2] * onward * onward)
     return errors.sum(0), (errors * decay).sum(0) / (errors.sum(0) + 1e-300)
 
@@ -246,8 +291,12 @@ def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array
     inner = np.stack([terms[:, 1], terms[every, inward - 1]], -1) * (weights[0] / weights[1])
     # In units of the panel's width.
     length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
-    length = np.minimum(length, 3 / np.minimum(width, 3)[:, None]) / weights[0]
-    return edge * np.where(discrete[:, None], np.where(width <= NODES, 10, 200)[:, None], length)
+    length = np.minimum(length, _ONWARD / np.minimum(width, _ONWARD)[:, None]) / weights[0]
+    return edge * np.where(
+        discrete[:, None],
+        np.where(width <= NODES, _ONWARD_SUMMED, _ONWARD_INTEGRATED)[:, None],
+        length,
+    )
 
 
 def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:
@@ -258,7 +307,7 @@ def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Arra
     peak = np.full(parents.max() + 1, -np.inf)
     np.maximum.at(peak, parents, logq.max(-1))
     at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
-    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > 40
+    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > _SPIKE
     return (at_peak.any(-1) & steep.all(-1)), np.stack(
         [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
     )

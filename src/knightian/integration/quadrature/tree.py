@@ -29,6 +29,9 @@ from knightian.model.laws import Density, FiniteLaw, Law
 from knightian.model.marginals import pick
 from knightian.model.variables import Variable
 
+# Less missed mass than this may be only the rounding in a difference of F.
+_LEAST_MISSED = 1e-13
+
 
 class Records:
     """Named arrays of one length, which only grows."""
@@ -234,7 +237,9 @@ class Tree:
             below = mapped.mass_below(rows, ends)
             within = np.diff(below)[:, 0] - (np.exp(nodes.logw) * (1 - nodes.lump)).sum(-1)
             missed = np.abs(np.nan_to_num(np.stack([below[:, 0], 1 - below[:, 1], within], -1)))
-            missed *= np.exp(self._above(depth, parents[rows])[1])[:, None] * (missed > 1e-13)
+            missed *= np.exp(self._above(depth, parents[rows])[1])[:, None] * (
+                missed > _LEAST_MISSED
+            )
         level.panels.append(
             len(rows),
             missed=missed,

@@ -39,6 +39,25 @@ _JOINT_STEPS, _INSIDE = 6, 1e-7
 _MOST_CURVED_SETS, _MOST_MOVES, _EACH = 48, 48, 96
 # Up to this many yes-or-no variables have few enough sets of any one size for a proposal each.
 FEW_COUNTS = 7
+# In a piece too narrow for those depths, the points are at these shares of its width.
+_ACROSS = np.linspace(0.02, 0.98, len(_DEPTHS))
+# However dear a point is, one in this many of the usual number of sets or points is still tried.
+_MOST_THINNED = 8
+# A set's chance of moving each family is drawn up to this. It is above 1 so that some move all.
+_MOST_MOVED = 1.2
+# This share of the sets take each piece's best depth. The rest take one of the first few, since the
+# best depth alone need not be the best together.
+_AT_BEST, _SHALLOW = 0.6, 3
+# A ridge lets parallel families be solved for. Normals that are dependent to within the second
+# number count as one, or meeting both would take a vast step.
+_RIDGE, _DEPENDENT = 1e-12, 1e-6
+# A start within this distance of a boundary is still on its way to a double root, and one that ends
+# within the second is near enough for the depths to straddle it.
+_CLOSING, _BESIDE = 1e-2, 0.1
+# A staircase's step is located to this distance, which is small beside all but the least depth.
+_STAIR_PRECISION = 1e-2
+# Sets of sides and moves are tried in one in this many of their pairings, to bound the work.
+_PAIRINGS = 4
 
 
 def _importance(points: Array, influence: Influence) -> Array:
@@ -52,7 +71,7 @@ def _moves(planes: Planes, layout: Layout, point: Array) -> tuple[Array, Array]:
     for family, at in enumerate(layout.directions @ point):
         edges = planes.cuts[0, planes.order(family)]
         low, high = edges[:-1, None], edges[1:, None]
-        margin = np.minimum(_DEPTHS, (high - low) * np.linspace(0.02, 0.98, len(_DEPTHS)))
+        margin = np.minimum(_DEPTHS, (high - low) * _ACROSS)
         own = np.where(low > at, low + margin, high - margin)[((low > at) | (high <= at))[:, 0]]
         families += [family] * len(own)
         moves.append(own - at)
@@ -90,13 +109,15 @@ def across_planes(
         np.searchsorted(owner, np.arange(len(directions))),
         np.bincount(owner, minlength=len(directions)),
     )
-    count = max(_SETS // planes.landscape.cost, _SETS // 8)
+    count = max(_SETS // planes.landscape.cost, _SETS // _MOST_THINNED)
     shape = count, len(directions)
     piece = np.minimum(first + (rng.random(shape) * counts).astype(int), len(owner) - 1)
-    moved = (rng.random(shape) < 1.2 * rng.random((count, 1))) & (counts > 0)
+    moved = (rng.random(shape) < _MOST_MOVED * rng.random((count, 1))) & (counts > 0)
     # Some sets only raise gaps, and some only lower them, as "all of these" does.
     moved &= moves[piece, 0] * rng.integers(-1, 2, size=(count, 1)) >= 0
-    depth = np.where(rng.random((count, 1)) < 0.6, best[piece], rng.integers(3, size=(count, 1)))
+    depth = np.where(
+        rng.random((count, 1)) < _AT_BEST, best[piece], rng.integers(_SHALLOW, size=(count, 1))
+    )
     sets = np.unique(np.where(moved, moves[piece, depth], 0.0), axis=0)
     return np.vstack([base, singles, _pruned(sets, layout, base, influence)])
 
@@ -109,7 +130,7 @@ def _pruned(sets: Array, layout: Layout, base: Array, influence: Influence) -> A
     def points(moves: Array) -> Array:
         """The nearest to the base that make these moves."""
         held = (moves != 0)[:, None] & (moves != 0)[..., None]
-        system = np.where(held, cosines, 0.0) + np.eye(len(cosines)) * np.where(held, 1e-12, 1.0)
+        system = np.where(held, cosines, 0.0) + np.eye(len(cosines)) * np.where(held, _RIDGE, 1.0)
         return base + np.linalg.solve(system, moves[..., None])[..., 0] @ directions
 
     found = points(sets)
@@ -134,7 +155,7 @@ def at_modes(landscape: Landscape, layout: Layout, rng: np.random.Generator) -> 
     random = rng.standard_normal((_RANDOM_STARTS // landscape.cost, size))
     starts = np.vstack([layout.directions, -layout.directions, random])
     starts = starts[rng.permutation(len(starts))[:_MOST_STARTS]]
-    return landscape.slope(_AWAY * starts[None] + 1e-3 * layout.probe)[0]
+    return landscape.slope(_AWAY * starts[None] + layout.off_origin)[0]
 
 
 def across_curves(
@@ -164,10 +185,10 @@ def across_curves(
             offset, share = points - base, 1.0 if step == _STEPS // 4 else 0.5
             move -= share * (offset - np.vecdot(offset, normals)[:, None] * normals)
         points = np.clip(points + move, -landscape.edge, landscape.edge)
-        near = np.abs(distance) < (_LONGEST if step < _STEPS else 1e-2)
+        near = np.abs(distance) < (_LONGEST if step < _STEPS else _CLOSING)
         if step >= _STEPS // 2 and not (np.abs(distance[near]) > _ARRIVED).any():
             break
-    arrived = np.abs(distance) < 0.1
+    arrived = np.abs(distance) < _BESIDE
     if len(stepped := owner[layout.stairs[owner].any(-1)]):
         more = _on_stairs(landscape, stepped, layout.stairs, base, rng)
         owner, points, normals = map(
@@ -196,7 +217,9 @@ def _on_stairs(
         values = landscape.gaps((starts[lines] + places[:, None] * normals[lines])[None])[0]
         return values[np.arange(len(lines)), owner[lines], None]
 
-    line, _, place, _ = crossings(along, np.tile(_RAY, (len(owner), 1)), 1e-2, likely=False)
+    line, _, place, _ = crossings(
+        along, np.tile(_RAY, (len(owner), 1)), _STAIR_PRECISION, likely=False
+    )
     return owner[line], starts[line] + place[:, None] * normals[line], normals[line]
 
 
@@ -227,7 +250,7 @@ def on_sides(landscape: Landscape, points: Array, sides: Sequence[Sequence[int]]
             break
         normals = np.where(wrong[..., None], slopes / lengths[..., None], 0.0)
         short = np.where(wrong, np.clip(signs * _INSIDE - values / lengths, -_LONGEST, _LONGEST), 0)
-        points = points + (np.linalg.pinv(normals, 1e-6) @ short[..., None])[..., 0]
+        points = points + (np.linalg.pinv(normals, _DEPENDENT) @ short[..., None])[..., 0]
     return points
 
 
@@ -245,7 +268,7 @@ def coincidences(
         own = list(combinations(list(beyond)[:_MOST_CURVED_SETS], size))
         sets += [own[i] for i in rng.permutation(len(own))[: _MOST_CURVED_SETS // size]]
     moves = np.vstack([0 * base, flat[: _MOST_MOVES // landscape.cost] - base])
-    moves = moves[: max(_MOST_CURVED_SETS * _MOST_MOVES // 4 // max(len(sets), 1), 1)]
+    moves = moves[: max(_MOST_CURVED_SETS * _MOST_MOVES // _PAIRINGS // max(len(sets), 1), 1)]
     tried = [(own, move) for own in sets for move in moves[len(own) == 1 :]]
     if not tried:
         return []
@@ -263,6 +286,6 @@ def throughout(
     rng: np.random.Generator,
 ) -> Array:
     """Many points of one of the `coincidences`, to show every way in which it can happen."""
-    count = max(_EACH // landscape.cost, _EACH // 8)
+    count = max(_EACH // landscape.cost, _EACH // _MOST_THINNED)
     moves = sum(rng.choice(beyond[side], count) - base for side in sides)
     return on_sides(landscape, start + moves, [sides] * count)

@@ -279,5 +279,5 @@ def _pieces(landscape: Landscape) -> Pieces:
     def alike(points: Array) -> Array:
         return np.zeros(len(points))
 
-    sets = across_planes(planes, layout, 1e-3 * layout.probe, alike, rng)
+    sets = across_planes(planes, layout, layout.off_origin, alike, rng)
     return Pieces(Planes(landscape, rays), rays, len(layout.directions), sets)

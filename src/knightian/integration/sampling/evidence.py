@@ -26,6 +26,12 @@ _SLIGHT = np.log(1e-8)
 _JUDGED = 32
 # Sets of curved sides that are tried, for evidence that takes several at once.
 _SETS = 64
+# A set's chance of crossing each curved gap goes up to this. It is above 1 so that some cross all.
+_MOST_CROSSED = 1.2
+# Starts are jittered by this many spreads, so that those from one point take different ways.
+_JITTER = 0.1
+# An edge is tried from this far beyond it: past its rounding, and short of any other edge.
+_BEYOND = 1e-7
 
 
 class Regions(NamedTuple):
@@ -90,13 +96,15 @@ def _candidates(row: Landscape, layout: Layout, planes: Planes, rng: np.random.G
     def likelihood(points: Array) -> Array:
         return _likelihood(row, points[None])[0]
 
-    base = 1e-3 * layout.probe
+    base = layout.off_origin
     flat = across_planes(planes, layout, base, likelihood, rng)
     found = [flat, *across_curves(row, layout, base, likelihood, rng)]
     if len(curved := layout.curved):
         calm = 2 * curved + (row.gaps(base[None, None])[0, 0, curved] > 0)
-        sets = [calm ^ (rng.random(len(calm)) < share) for share in np.linspace(0, 1.2, _SETS)]
-        starts = rng.choice(flat, _SETS) + 0.1 * rng.standard_normal((_SETS, len(base)))
+        sets = [
+            calm ^ (rng.random(len(calm)) < share) for share in np.linspace(0, _MOST_CROSSED, _SETS)
+        ]
+        starts = rng.choice(flat, _SETS) + _JITTER * rng.standard_normal((_SETS, len(base)))
         found.append(on_sides(row, starts, [own.tolist() for own in sets]))
     return np.clip(np.vstack(found), -row.edge, row.edge)
 
@@ -112,7 +120,7 @@ def _pins(planes: Planes, layout: Layout, point: Array) -> tuple[Pin, ...]:
 def _bounds(planes: Planes, point: Array, family: int, piece: Array) -> bool:
     """Whether the evidence ends at an edge of a piece, which may instead be the utility's."""
     edges, direction = planes.cuts[0, piece], planes.directions[0, family]
-    moves = (edges + 1e-7 * np.array([-1, 1]) - direction @ point)[np.isfinite(edges)]
+    moves = (edges + _BEYOND * np.array([-1, 1]) - direction @ point)[np.isfinite(edges)]
     beyond = point + moves[:, None] * direction
     return bool((_likelihood(planes.landscape, beyond[None]) == -np.inf).any())
 

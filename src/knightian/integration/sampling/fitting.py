@@ -11,6 +11,8 @@ from knightian.integration.sampling.seeds import Coin, Pin, orthogonal
 
 # A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
 _UNFITTED = 0.05
+# A side keeps at least this chance, so that its logarithm is finite.
+_LEAST_SHARE = 1e-9
 
 
 def normal_over(points: Array, weights: Array) -> Component:
@@ -50,6 +52,8 @@ def coins_of(
         if len(order := planes.order(j)) == 3:
             cut = planes.cuts[0, order[1]]
             shares = weights @ (points @ directions[j] > cut), np.exp(log_chance(cut, np.inf))
-            share = np.clip(np.dot(shares, [1 - _UNFITTED, _UNFITTED]), 1e-9, 1 - 1e-9)
+            share = np.clip(
+                np.dot(shares, [1 - _UNFITTED, _UNFITTED]), _LEAST_SHARE, 1 - _LEAST_SHARE
+            )
             found.append(Coin(j, int(order[1]), float(share)))
     return tuple(found)

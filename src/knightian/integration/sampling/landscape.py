@@ -30,12 +30,23 @@ _GAP_STEP, _UTILITY_STEP = 1e-4, 1e-7
 PARALLEL = 1e-12
 # A score is cheap while it stands for this few scenarios. One with a layer under it is not.
 _FEW_SCENARIOS, _NESTED_COST = 64, 16
+# Planes are sought at these shares of the way out: densest where the mass is, and off the origin.
 _SCAN = np.array([-1, -0.5, -0.25, -0.12, -0.06, -0.02, 0.001, 0.02, 0.06, 0.12, 0.25, 0.5, 1])
+# They are located to this, so that even a very narrow band between two keeps its width.
 _PRECISION = 1e-11
 # Following a gap's every turn between these points of the scan is enough to show that it has many.
 _SCANNED = np.abs(_SCAN) < 0.1
 # The likelihood of the evidence is averaged over this many scores.
 _LEVELLED = 64
+# A count's end outcomes move inward by this share of their range, to be off a kink at an end.
+_INWARD = 1e-6
+# A gap does not depend on a coordinate that moves it by under this share of what another does.
+_UNMOVED = 1e-9
+# Cuts within this many times their precision are one cut, found twice.
+_SAME_CUT = 10
+# Searches start this share of a random probe from the origin: clear of the kink that often lies
+# there, and no less likely.
+_OFF_ORIGIN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +189,7 @@ class Landscape:
     def _ends(self) -> dict[str, Array]:
         """Each discrete variable's first and last outcomes, moved a little inward."""
         ends = self._extremes(self.far) if self.discrete else {}
-        return {name: own + 1e-6 * (own[::-1] - own) for name, own in ends.items()}
+        return {name: own + _INWARD * (own[::-1] - own) for name, own in ends.items()}
 
     def gaps(self, scores: Array, later: float = 0.0) -> Array:
         """The gaps at the scores, with the next layer's variables at the score `later`."""
@@ -271,6 +282,10 @@ class Layout(NamedTuple):
     probe: Array
     stairs: Array
 
+    @property
+    def off_origin(self) -> Array:
+        return _OFF_ORIGIN * self.probe
+
 
 def lay_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     """The gaps are read in the baseline's scores, where a discrete variable has an axis."""
@@ -303,7 +318,7 @@ def _laid_out(landscape: Landscape, rng: np.random.Generator) -> Layout:
     )
     far = far.reshape(2, 2, size, -1)
     change = np.abs(far - values[:2, None, None]).max((0, 1)).T
-    depends = ~(change <= 1e-9 * np.nan_to_num(change, posinf=0).max(-1, keepdims=True))
+    depends = ~(change <= _UNMOVED * np.nan_to_num(change, posinf=0).max(-1, keepdims=True))
     stepped = depends & ~gradients.any(0)
     stairs = stepped * np.nan_to_num(
         (far[:, 1] - far[:, 0]).mean(0).T / (2 * landscape.far), posinf=0, neginf=0
@@ -382,7 +397,7 @@ class Planes:
         ids = np.r_[self.ids[family], -2, -1]
         ids = ids[~np.isnan(self.cuts[0, ids])]
         ids = ids[np.argsort(self.cuts[0, ids])]
-        return ids[np.r_[True, np.diff(self.cuts[0, ids]) > 10 * _PRECISION]]
+        return ids[np.r_[True, np.diff(self.cuts[0, ids]) > _SAME_CUT * _PRECISION]]
 
     def pieces(self, points: Array) -> Array:
         """For each of the first row's points and each family, the edges round it, as in `order`."""

@@ -15,6 +15,10 @@ AIMED, _EQUAL = 0.02, 0.2
 # A lone row's points are weighed so many at a time, which stay in the cache.
 _TILE = 2**13
 _ROUNDING = 1e-12
+# A uniform number stays this far inside (0, 1), so that its quantile is finite.
+_INSIDE = 1e-12
+# A typical point is drawn at this score: central, but off a kink at the very centre.
+_TYPICAL = 0.01
 
 
 def _mirrored(low: Numbers, high: Numbers) -> tuple[Array, Array, Array]:
@@ -60,7 +64,7 @@ class Step(NamedTuple):
         shares = np.exp(self.log_shares)
         ends = np.cumsum(shares, -1)
         piece = (ends[rows, :-1] < (unit * ends[rows, -1])[:, None]).sum(-1)
-        unit = np.clip(1 - (ends[rows, piece] - unit) / shares[rows, piece], 1e-12, 1 - 1e-12)
+        unit = np.clip(1 - (ends[rows, piece] - unit) / shares[rows, piece], _INSIDE, 1 - _INSIDE)
         centre = self.centres[rows, piece]
         shift = 0.0 if self.lean is None else np.vecdot(earlier, self.lean[rows])
         low, high = (self.edges[rows, piece + i] + shift for i in (0, 1))
@@ -182,7 +186,7 @@ class Component(NamedTuple):
 
     def centre(self, count: int) -> Array:
         """A typical point in each row."""
-        return self.draw(np.arange(count), np.full((count, self.mean.shape[-1]), 0.01))
+        return self.draw(np.arange(count), np.full((count, self.mean.shape[-1]), _TYPICAL))
 
 
 class Shift(Component):

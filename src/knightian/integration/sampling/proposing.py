@@ -15,6 +15,10 @@ JUDGED, FITTED = 32, 4096
 # A proposal keeps to the pieces with less chance than the first of these, or failing that the
 # second: many likely sides together make a rare event too.
 RARITIES = (0.4, 0.95)
+# Directions with a cosine below this are at right angles, to the precision of a measured slope.
+_SQUARE = 1e-3
+# Choosing among normals takes one in this many of the points that fitting one does.
+_CHOOSING = 8
 
 
 class Proposer:
@@ -63,9 +67,9 @@ class Proposer:
         offers = [cut & ~self.layout.sharp, cut] if self.landscape.xi is not None else []
         if seed.normal is not None and offers:
             # A family that a curved boundary depends on cannot be drawn apart from it.
-            apart = (np.abs(directions @ self._bends(seed.point)) < 1e-3).all(-1)
+            apart = (np.abs(directions @ self._bends(seed.point)) < _SQUARE).all(-1)
             # A kink's may be, unless its line runs across the steps of a count.
-            level = (np.abs(directions @ unit(self.layout.stairs).T) < 1e-3).all(-1)
+            level = (np.abs(directions @ unit(self.layout.stairs).T) < _SQUARE).all(-1)
             offers = [offers[0] & level, *(own & apart for own in offers)]
         frees = dict.fromkeys(
             [(), *(orthogonal(directions, pinned, np.flatnonzero(own)) for own in offers)]
@@ -73,7 +77,11 @@ class Proposer:
         seeds = [self.freed(seed, free) for free in frees]
         components = [grown(own, self.planes, self.aimed.mean) for own in seeds]
         # Only some of a normal's points fall in its event, so it takes more to judge it.
-        count = JUDGED if seed.normal is None else max(FITTED // 8 // self.landscape.cost, JUDGED)
+        count = (
+            JUDGED
+            if seed.normal is None
+            else max(FITTED // _CHOOSING // self.landscape.cost, JUDGED)
+        )
         scores = self.rng.standard_normal((count, len(seed.point)))
         drawn = np.array([own.draw(np.zeros(count, np.intp), scores) for own in components])
         ratios = np.array([c.log_ratio(x[None])[0] for c, x in zip(components, drawn, strict=True)])

@@ -28,7 +28,9 @@ from knightian.integration.sampling.mixture import Component, Mixture, Shift
 from knightian.memo import Slot
 from knightian.model.marginals import Marginal
 
+# A net's digits: SciPy's default, which fits 32-bit integers and reaches six spreads out.
 _BITS = 30
+# A fit may take many moves to reach a far tilt. A probe of many rows needs only a rough one.
 _MOST_MOVES, _PROBING_MOVES = 60, 3
 # A pilot's fit costs its size times the square of the dimension. Beyond this many points it grows
 # by only this many for each coordinate, and `_fit` ignores the spread that is then noise.
@@ -39,11 +41,60 @@ _FEWEST_MIXED = 64
 # A shifted normal whose ratio to the tilt has less variance than this is the tilt. Then a probe of
 # the layer above needs only so many points.
 _EXACT, _EXACT_PROBE = 1e-4, 16
+# Nets that are kept, since every block of a layer uses the same one.
+_KEPT_NETS = 8
+# The mixing share takes a few Newton steps from a half. Its tilt stays well inside ±1, where a
+# weight would have no bound.
+_SHARE_STEPS, _MOST_TILT = 4, 0.7
+# A hazard within this many of the proposal's spreads is reached by its points already.
+_REACHED = 2
+# A tilt that moves the mean by less than the first number, and the spread by less than the second,
+# lies mostly where the baseline's points do.
+_MILD_SHIFT, _MILD_SPREAD = 1.5, 0.3
+# Up to this many rows cost little to fit one by one.
+_FEW_ROWS = 16
+# Of more, so many evenly spaced rows check on the first, with those at the extremes of so many
+# variables and of so many entries in each. These bound the cost of the check.
+_CHECKED_ROWS, _CHECKED_VARIABLES, _CHECKED_ENTRIES = 8, 4, 4
+# Means within this many spreads can share a proposal, which adds at most exp(0.25²) − 1, or 6%, to
+# the variance of the ratios.
+_ALIKE = 0.25
+# A pilot's points for each coordinate: fewest where every row pays for them, and few where each is
+# a whole inner layer. It is sized for at least so many coordinates.
+_EACH_OF_ROWS, _EACH_NESTED, _EACH_ALONE, _LEAST_DIMENSIONS = 10, 24, 100, 8
+# Tempering keeps one point in this many counting. Fewer would take longer steps on noisier fits.
+_ELITE = 10
+# A worst case on less than this share of the points, just above that, cannot be tempered toward.
+_BLIND = 0.12
+# The least power of the ratios, which is as good as 0, and the tolerance in the log of the number
+# of points that count. A step's length need only be about right.
+_LEAST_POWER, _POWER_TOLERANCE = 1e-30, 0.2
+# In the first moves, a mean that still travels this many spreads holds the spread as it is.
+_EARLY_MOVES, _TRAVELLING = 6, 0.7
+# A search has arrived when the lower of these quantiles of u is above the least by only this share
+# of what the upper one is: a fifth of the points are then as good as the best.
+_LOWER, _UPPER, _ARRIVED = 0.2, 0.8, 1e-6
+# A tilt whose ratio to the baseline has less variance than this is not worth a proposal.
+_NO_TILT = 0.02
+# The fit goes on while the misfit is above these, for one row and for many, whose errors average
+# out, and while each move brings it below this share of the last.
+_FITTED_ALONE, _FITTED_ROWS, _PROGRESS = 1e-4, 0.2, 0.85
+# Margins over noise, in standard errors: for a change along one axis, and for one common to all.
+# Noise that is taken for a spread adds variance in every coordinate.
+_AXIS_MARGIN, _COMMON_MARGIN = 1.5, 6
+# A variance cannot fall by more than all of itself, so a fall by this share is real at any noise.
+_SURE_FALL = 0.8
+# One move scales a variance by a factor between these, so that one bad pilot can be undone.
+_MOST_SHRUNK, _MOST_GROWN = 0.1, 25
+# A search inflates its variance by this factor, or it would close in before it had arrived.
+_INFLATION = 1.5
+# Variances stay between these, so that their root can be inverted.
+_LEAST_VARIANCE, _MOST_VARIANCE = 1e-14, 1e6
 
 _LEAD = Slot[Hashable, Component | None]()
 
 
-@lru_cache(8)
+@lru_cache(_KEPT_NETS)
 def _net(size: int, dimensions: int, seed: int) -> Array:
     from scipy.stats import qmc
 
@@ -128,10 +179,10 @@ def _mixed(log_ratio: Array) -> Array:
     """
     lead = np.tanh(log_ratio / 2)
     tilt = np.zeros((len(lead), 1, lead.shape[2], 1))
-    for _ in range(4):
+    for _ in range(_SHARE_STEPS):
         pull = lead / (1 + tilt * lead)
         step = pull.sum((1, 3), keepdims=True) / ((pull**2).sum((1, 3), keepdims=True) + 1e-300)
-        tilt = np.clip(tilt + step, -0.7, 0.7)
+        tilt = np.clip(tilt + step, -_MOST_TILT, _MOST_TILT)
     return np.log(2) - np.logaddexp(0, log_ratio) - np.log1p(tilt * lead)
 
 
@@ -252,9 +303,12 @@ def _scouted(pilot: _Pilot, proposal: Component | None) -> Component | None:
         place = tail_search.hazard(first, rows, float(scale[0]), dimensions)
     except ConvergenceError:  # Quantiles that fail so far out leave nothing to scout.
         return proposal
-    if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < 2:
+    if place is None or np.linalg.norm(np.linalg.solve(root[0], place - mean[0])) < _REACHED:
         return proposal
-    if np.linalg.norm(mean, axis=-1).max() < 1.5 and np.abs(root - identity).max() < 0.3:
+    if (
+        np.linalg.norm(mean, axis=-1).max() < _MILD_SHIFT
+        and np.abs(root - identity).max() < _MILD_SPREAD
+    ):
         # The baseline's own points serve for so mild a tilt.
         return Component(place[None])
     half = (place - mean) / 2
@@ -264,21 +318,29 @@ def _scouted(pilot: _Pilot, proposal: Component | None) -> Component | None:
 
 def _aim_rows(task: Task) -> Component | None:
     """The rows' worst cases are usually alike, so one goes first, and a few more check on it."""
-    if task.count <= 16:
+    if task.count <= _FEW_ROWS:
         return _aim(task, None)
     lead = _leading(task)
     numeric = [
-        v.reshape(len(v), -1)[:, :4] for v in task.context.values() if v.dtype.kind in "biuf"
+        v.reshape(len(v), -1)[:, :_CHECKED_ENTRIES]
+        for v in task.context.values()
+        if v.dtype.kind in "biuf"
     ]
-    ends = [end for values in numeric[:4] for end in (*values.argmin(0), *values.argmax(0))]
-    few = np.unique(np.r_[np.linspace(0, task.count - 1, 8), ends].astype(np.intp))
+    ends = [
+        end
+        for values in numeric[:_CHECKED_VARIABLES]
+        for end in (*values.argmin(0), *values.argmax(0))
+    ]
+    few = np.unique(np.r_[np.linspace(0, task.count - 1, _CHECKED_ROWS), ends].astype(np.intp))
     others = _aim(task.rows(few), lead)
     if others is None:
         return None
     if lead is None or others.root is not lead.root:
         return _aim(task, lead)
     return (
-        lead if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < 0.25 else _aim(task, lead)
+        lead
+        if np.linalg.norm(others.mean - lead.mean, axis=-1).max() < _ALIKE
+        else _aim(task, lead)
     )
 
 
@@ -300,11 +362,13 @@ def _is_straight(task: Task) -> bool:
 def _aim(task: Task, proposal: Component | None) -> Component | None:
     """Fit the proposal to the tilt, in steps short enough for the points in hand to guide them."""
     dimensions = int(slots(task.sizes)[-1])
-    each = 10 if task.count > 1 else 24 if task.nested else 100
-    wanted = min(each * max(dimensions, 8), max(_LARGE_PILOT, _FEWEST_EACH * dimensions))
+    each = _EACH_OF_ROWS if task.count > 1 else _EACH_NESTED if task.nested else _EACH_ALONE
+    wanted = min(
+        each * max(dimensions, _LEAST_DIMENSIONS), max(_LARGE_PILOT, _FEWEST_EACH * dimensions)
+    )
     size = 1 << int(np.ceil(np.log2(wanted)))
     searching, last = task.doubt.operator().kernel.reaches_worst, np.inf
-    for move in range(_PROBING_MOVES if task.lenient and task.count > 16 else _MOST_MOVES):
+    for move in range(_PROBING_MOVES if task.lenient and task.count > _FEW_ROWS else _MOST_MOVES):
         pilot = replace(task, seed=(*task.seed, 1, move))
         points, source = draw(pilot, size, 1, proposal)
         if source.scores is None:
@@ -314,7 +378,7 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         # Where the worst case rests on too few points to follow, the lowest utilities lead.
         # Points that the evidence rules out lead nowhere, and a row with no others stays as it is.
         possible = (u < np.inf) & (points.log_mass[:, None] > -np.inf)
-        blind = ((logq > -np.inf).sum(-1) < 0.12 * possible.sum(-1)) | searching
+        blind = ((logq > -np.inf).sum(-1) < _BLIND * possible.sum(-1)) | searching
         ranks = np.where(possible, -np.argsort(np.argsort(u, -1), -1), -np.inf)
         log_ratio = np.where(blind[:, None], ranks, logq - logg)
         log_ratio = np.where(possible.any(-1, keepdims=True), log_ratio, 0.0)
@@ -322,11 +386,11 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         moved = _fit(source.scores, weights, np.exp(logg), proposal, searching)
         if (
             not searching
-            and move < 6
+            and move < _EARLY_MOVES
             and np.linalg.norm(
                 moved.mean - (0 if proposal is None else proposal.mean), axis=-1
             ).mean()
-            > 0.7
+            > _TRAVELLING
         ):
             # Until the mean is nearly right, a few heavy points pass for a change in the spread.
             moved = moved._replace(root=None if proposal is None else proposal.root)
@@ -334,15 +398,17 @@ def _aim(task: Task, proposal: Component | None) -> Component | None:
         misfit = float(((weights - np.exp(logg)) ** 2).sum(-1).mean() * size)
         if searching:
             lowest = u.min(-1)
-            far = np.quantile(u, 0.2, axis=-1) - lowest > 1e-6 * (
-                np.quantile(u, 0.8, axis=-1) - lowest
+            far = np.quantile(u, _LOWER, axis=-1) - lowest > _ARRIVED * (
+                np.quantile(u, _UPPER, axis=-1) - lowest
             )
         elif not far.any():
-            if proposal is None and misfit < 0.02:
+            if proposal is None and misfit < _NO_TILT:
                 return None
             if misfit < _EXACT and moved.root is None and _is_straight(task):
                 return Shift(moved.mean)
-            far[:] = (1e-4 if task.count == 1 else 0.2) < misfit < 0.85 * last
+            far[:] = (
+                (_FITTED_ALONE if task.count == 1 else _FITTED_ROWS) < misfit < _PROGRESS * last
+            )
             last = misfit
         proposal = moved
         if not far.any():
@@ -368,7 +434,7 @@ def _temper(logg: Array, log_ratio: Array, evidence: bool) -> tuple[Array, Array
     the target's possible points counting, and the rows in which that is short of the target."""
     log_ratio = np.where(logg > -np.inf, log_ratio, -np.inf)
     share = np.where(log_ratio > -np.inf, np.exp(logg), 0.0).sum(-1, keepdims=True)
-    fewest = logg.shape[-1] / 10 * (share if evidence else 1)
+    fewest = logg.shape[-1] / _ELITE * (share if evidence else 1)
 
     def weights(power: Array) -> Array:
         return np.exp(normalise(logg + power * log_ratio)[0])
@@ -378,7 +444,7 @@ def _temper(logg: Array, log_ratio: Array, evidence: bool) -> tuple[Array, Array
         return crowding, np.where(crowding < 0, 2.0, np.nan), notes
 
     ones = np.ones((len(logg), 1))
-    power = find_root(np, probe, (1e-30 * ones, ones), ones, 0.2)[0]
+    power = find_root(np, probe, (_LEAST_POWER * ones, ones), ones, _POWER_TOLERANCE)[0]
     return weights(power), power[:, 0] < 1
 
 
@@ -398,14 +464,21 @@ def _fit(
     changes, axes = np.linalg.eigh(change - np.eye(dimensions) * searching)
     noise = np.linalg.norm(difference, axis=-1, keepdims=True)
     # Marchenko and Pastur's limit for the eigenvalues of pure noise, with a margin.
-    limit = (np.sqrt(dimensions) + 1.5) * noise
-    real = searching | (changes > limit * (2 + limit)) | (changes < -np.minimum(2 * limit, 0.8))
+    limit = (np.sqrt(dimensions) + _AXIS_MARGIN) * noise
+    real = (
+        searching | (changes > limit * (2 + limit)) | (changes < -np.minimum(2 * limit, _SURE_FALL))
+    )
     common = np.where(real, 0, changes).mean(-1, keepdims=True)
-    common *= np.abs(common) > 6 * noise / np.sqrt(dimensions)
+    common *= np.abs(common) > _COMMON_MARGIN * noise / np.sqrt(dimensions)
     mean = mean + (shift if root is None else (shift[:, None] @ root)[:, 0])
     if not real.any() and not common.any():
         return Component(mean, root)
-    variances = np.clip(1 + np.where(real, changes, common), 0.1, 25) * (1.5 if searching else 1)
+    variances = np.clip(1 + np.where(real, changes, common), _MOST_SHRUNK, _MOST_GROWN) * (
+        _INFLATION if searching else 1
+    )
     change = (axes * variances[:, None]) @ axes.mT
     variances, axes = np.linalg.eigh(change if root is None else root @ change @ root)
-    return Component(mean, (axes * np.sqrt(np.clip(variances, 1e-14, 1e6))[:, None]) @ axes.mT)
+    return Component(
+        mean,
+        (axes * np.sqrt(np.clip(variances, _LEAST_VARIANCE, _MOST_VARIANCE))[:, None]) @ axes.mT,
+    )

@@ -19,6 +19,8 @@ _BASELINE, _INSIDE = 2.0, 1e-3
 # A jump is read this far on either side, and is a loss to share if it tilts by this much in logs.
 _PAST, _TELLING = 1e-8, 1.0
 _LEAST_LOG = -1e4
+# A dependent pin's length is held to this far below the least independent one, to divide by.
+_BELOW_INDEPENDENT = 10
 
 
 class Pin(NamedTuple):
@@ -172,7 +174,7 @@ def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Comp
     centres = (mean[:, None] @ own)[:, 0] + np.zeros((count, 1))
     steps = []
     for j, pin in enumerate(seed.pins):
-        length = np.maximum(lengths[:, j, j, None], _INDEPENDENT / 10)
+        length = np.maximum(lengths[:, j, j, None], _INDEPENDENT / _BELOW_INDEPENDENT)
         edges = np.sort(planes.cuts[:, [pin.low, pin.high]], -1)
         # A row in which the piece does not exist keeps to nothing.
         edges = np.where(np.diff(edges) > 0, edges, [-np.inf, np.inf]) / length

@@ -44,6 +44,11 @@ _ROUNDS = 3
 _COMPARED, _WORTHWHILE = 1024, 0.05
 # A normal that puts fewer of its points than this in an event has not found it.
 _LEAST_HITS = 4
+# A first normal is fitted to the candidates' weights under this root, so that it starts wide.
+# However dear they are, its points are so many times those that only judge one.
+_TEMPERED, _LEAST_FITTED = 4, 4
+# A draw hits an event if its influence is within this factor of the best candidate's.
+_HIT = 30
 
 
 class Found(NamedTuple):
@@ -112,8 +117,7 @@ class Survey:
 
     def found(self) -> Found:
         landscape, rng = self.landscape, self.rng
-        # Off the origin, where a kink often lies.
-        base = 1e-3 * self.layout.probe
+        base = self.layout.off_origin
         if landscape.xi is not None:
             slope = np.clip(landscape.slope(base[None])[0], -landscape.edge, landscape.edge)
             tilts = landscape.log_tilt(np.array([[base, base + slope]]))[0]
@@ -326,8 +330,8 @@ class Survey:
         points, bounds = candidates.points, candidates.bounds
         nearest = candidates.sizes - np.vecdot(points, points) / 2
         point, size = points[nearest.argmax()], candidates.sizes[nearest.argmax()]
-        normal = normal_over(points, np.exp(normalise(nearest / 4)[0]))
-        count = max(FITTED // self.landscape.cost, JUDGED * 4)
+        normal = normal_over(points, np.exp(normalise(nearest / _TEMPERED)[0]))
+        count = max(FITTED // self.landscape.cost, JUDGED * _LEAST_FITTED)
         pins = self.proposer.pinned(point).pins
         pins = tuple(p for p in pins if np.ptp(self.planes.cuts[0, [p.low, p.high]]) < 1)
         origin = candidates.origins[nearest.argmax()]
@@ -345,7 +349,7 @@ class Survey:
             if len(sides):
                 # Otherwise the fit can drift to the other side, and lose the event.
                 sizes[(self._sides(drawn, sides // 2) != sides % 2).any(-1)] = -np.inf
-            if (sizes > size - np.log(30)).sum() < _LEAST_HITS:
+            if (sizes > size - np.log(_HIT)).sum() < _LEAST_HITS:
                 self.unseen += float(np.exp(bounds.max())) * _LEAST_HITS / count
                 break
             logw = sizes - np.logaddexp(component.log_ratio(drawn[None])[0], self._density(drawn))

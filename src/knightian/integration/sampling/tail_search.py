@@ -16,6 +16,7 @@ from knightian.integration.sampling.descent import descended, scanned
 from knightian.integration.sampling.mixture import Component
 from knightian.model.marginals import Marginal
 
+# A scan for a hazard, in scores: fine beside the width of a normal, and out to a chance of 2e-33.
 _RADII = np.arange(0.25, 12.01, 0.25)
 # From each row's scores to others that are worth trying, of shape (rows, points, d).
 Offered: TypeAlias = Callable[[Array], Array]
@@ -27,6 +28,21 @@ _RESTARTS = 24
 _RANDOM_STARTS = 8
 # The spreads that are tried round the least point, each with so many points.
 _SPREADS, _AROUND = np.array([1e-4, 1e-6, 1e-8, 1e-10]), 32
+# A spread will do if it keeps inside at least one in this many of the points that the best does.
+_KEPT_INSIDE = 8
+# The compass search's first step, in scores, is divided by the second number after each failure,
+# until it is below the third. Six failures do that, and the other rounds are left for moves.
+_FIRST_STEP, _SHRINK, _LAST_STEP, _MOST_ROUNDS = 2.0, 4, 1e-3, 40
+# Draws that look for a hazard: fewer where each costs a whole inner layer. Their spread is widened
+# so that one in 20 passes five of the baseline's, in any one direction.
+_DRAWS, _NESTED_DRAWS, _WIDENED = 2048, 256, 3
+# One draw in this many is extreme, and a direction needs three such among those that are defined.
+_EXTREME, _FEWEST_DEFINED = 30, 100
+# Extremes that all tie still point somewhere, with this share of the range of u as their weight.
+_TIED = 1e-9
+# A hazard's effect jumps by this factor over those so many radii before, is this share of the scale
+# or more, and lies beyond the radius that an ordinary sample covers.
+_JUMP, _LOOK_BACK, _MATTERS, _COVERED = 2, (1, 2, 3), 3e-4, 3
 
 
 class At:
@@ -73,7 +89,7 @@ def lowest(task: Task, start: Array, offered: Offered | None) -> Component:
     u = utilities(task, tried).reshape(task.count, len(_SPREADS), -1)
     excess = np.nan_to_num(u - utilities(task, best[:, None])[..., None], posinf=0)
     inside = (excess <= excess.max((1, 2), keepdims=True) / 2).mean((0, 2))
-    return Component(best, _SPREADS[(inside >= inside.max() / 8).argmax()] * identity)
+    return Component(best, _SPREADS[(inside >= inside.max() / _KEPT_INSIDE).argmax()] * identity)
 
 
 def _descended(task: Task, best: Array) -> Array:
@@ -96,11 +112,13 @@ def _searched(task: Task, start: Array) -> Array:
 
 
 def _compass(task: Task, start: Array, edge: float) -> Array:
+    """Compass search: try a step each way along each axis, and shorten it when none gains. It
+    needs no slope, so jumps do not mislead it."""
     rows, axes = np.arange(task.count), np.eye(start.shape[-1])
     tried = np.stack(np.broadcast_arrays(start + np.zeros((task.count, 1)), -edge, edge), 1)
     u = utilities(task, tried)
-    best, least, step = tried[rows, u.argmin(-1)], u.min(-1), np.full(task.count, 2.0)
-    for _ in range(40):
+    best, least, step = tried[rows, u.argmin(-1)], u.min(-1), np.full(task.count, _FIRST_STEP)
+    for _ in range(_MOST_ROUNDS):
         reach = np.c_[np.outer(step, [-1, 1]), np.tile([-2 * edge, 2 * edge], (task.count, 1))]
         moves = np.clip(best[:, None, None] + reach[:, None, :, None] * axes[:, None], -edge, edge)
         u = utilities(task, moves.reshape(task.count, -1, len(axes))).reshape(moves.shape[:3])
@@ -109,9 +127,9 @@ def _compass(task: Task, start: Array, edge: float) -> Array:
         joint = np.where(u.min(-1) < least[:, None], np.diagonal(own, axis1=1, axis2=2), best)
         tried = np.concatenate([best[:, None], joint[:, None], own], 1)
         u = np.c_[least, utilities(task, joint[:, None]), u.min(-1)]
-        step = np.where(u.argmin(-1) > 0, step, step / 4)
+        step = np.where(u.argmin(-1) > 0, step, step / _SHRINK)
         best, least = tried[rows, u.argmin(-1)], u.min(-1)
-        if step.max() < 1e-3:
+        if step.max() < _LAST_STEP:
             break
     return best
 
@@ -122,18 +140,18 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
     Draws at three times the spread show which way it lies, and a scan that way where it begins.
     """
     wide = np.random.default_rng(task.seed).standard_normal(
-        (256 if task.nested else 2048, dimensions)
+        (_NESTED_DRAWS if task.nested else _DRAWS, dimensions)
     )
-    wide = np.clip(3 * wide, -_RADII[-1], _RADII[-1])
+    wide = np.clip(_WIDENED * wide, -_RADII[-1], _RADII[-1])
     u = utilities(task, wide[None])[0]
     wide, u = wide[u < np.inf], u[u < np.inf]
-    if len(u) < 100:
+    if len(u) < _FEWEST_DEFINED:
         return None
-    order, few = np.argsort(u), len(u) // 30
+    order, few = np.argsort(u), len(u) // _EXTREME
     # Of the most extreme few, those that stand apart from the rest count the most.
     ways = np.array(
         [
-            np.abs(u[own] - u[edge]) @ wide[own] + 1e-9 * np.ptp(u) * wide[own].sum(0)
+            np.abs(u[own] - u[edge]) @ wide[own] + _TIED * np.ptp(u) * wide[own].sum(0)
             for own, edge in ((order[:few], order[2 * few]), (order[-few:], order[-2 * few]))
         ]
     )
@@ -142,8 +160,8 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
     effect = task.doubt.operator().influence(rows, u, np.tile(-(_RADII**2) / 2, 2))
     effect = np.where(u < np.inf, np.abs(effect), 0).reshape(2, -1)
     # Against several radii before, because a smooth effect also rises just after it passes zero.
-    before = np.max([np.roll(effect, back, -1) for back in (1, 2, 3)], 0)
-    sudden = (effect > 2 * before) & (effect > 3e-4 * scale) & (_RADII > 3)
+    before = np.max([np.roll(effect, back, -1) for back in _LOOK_BACK], 0)
+    sudden = (effect > _JUMP * before) & (effect > _MATTERS * scale) & (_RADII > _COVERED)
     if not sudden.any():
         return None
     way, radius = np.unravel_index(np.where(sudden, effect, 0).argmax(), effect.shape)
