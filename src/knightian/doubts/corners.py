@@ -19,6 +19,9 @@ from knightian.doubts.operator import (
 )
 from knightian.doubts.smooth import Penalty
 
+# The largest exponent of an influence, whose square is still finite.
+_LARGEST_EXPONENT = 300
+
 
 def _shared(xp: Any, tied: Array, logp: Array) -> Array:
     """Weights that share a unit among each row's tied points, as the baseline does."""
@@ -73,7 +76,7 @@ class Worst(Kernel):
 
     def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
         if self.rounded:
-            return -floor * np.exp(np.minimum((rows.centre - u) / floor, 300))
+            return -floor * np.exp(np.minimum((rows.centre - u) / floor, _LARGEST_EXPONENT))
         return np.minimum(u - rows.centre, 0)
 
 

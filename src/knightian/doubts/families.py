@@ -6,6 +6,12 @@ from typing import Any
 
 from knightian.backend import Array, Numbers
 
+# Ratios stay below this, or where a power of them is below 10 to the second number, so that nothing
+# overflows. That power is taken as at least the third, which leaves room for a logarithm.
+_LARGEST_RATIO, _DECADES, _LEAST_POWER = 1e100, 300, 1.1
+# Above this power, repeated products save little over `pow`.
+_MOST_PRODUCTS = 4
+
 
 @dataclass(frozen=True)
 class Family:
@@ -19,7 +25,7 @@ class Family:
     @property
     def largest(self) -> float:
         """The largest ratio that the formulas can hold."""
-        return 1e100
+        return _LARGEST_RATIO
 
     @property
     def moment(self) -> float:
@@ -75,7 +81,7 @@ class Power(Family):
 
     @property
     def largest(self) -> float:
-        return float(10 ** (300 / max(2 - self.k, self.k, 1.1)))
+        return float(10 ** (_DECADES / max(2 - self.k, self.k, _LEAST_POWER)))
 
     @property
     def moment(self) -> float:
@@ -131,7 +137,7 @@ class Semicircle(Family):
 def _power(xp: Any, x: Array, exponent: float) -> Array:
     """x to a power. The named divergences need only products and a square root, at a tenth of
     the cost of `pow`."""
-    if 2 * exponent != round(2 * exponent) or abs(exponent) > 4:
+    if 2 * exponent != round(2 * exponent) or abs(exponent) > _MOST_PRODUCTS:
         return xp.exp(exponent * xp.log(x))
     whole, half = divmod(round(2 * abs(exponent)), 2)
     result = x**whole * xp.sqrt(x) if half else x**whole

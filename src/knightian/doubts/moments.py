@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array, Numbers
-from knightian.doubts.operator import Curvature, Operator, Rows, total
+from knightian.doubts.operator import AT_FLOOR, Curvature, Operator, Rows, total
 
 # ξ starts at the spread of u and falls by this factor, so that each top is near the one before.
 _REDUCTION = 8.0
@@ -21,6 +21,8 @@ _CENTRED = 0.02
 _KEPT = 1e-11
 _MOST_STEPS = 300
 _NOISE = 16 * np.finfo(float).eps
+# The trust region grows to this many times a good step, and shrinks as much below a bad one.
+_RESIZED = 4
 
 
 class Balanced(NamedTuple):
@@ -64,7 +66,7 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
         hessian = features.mT @ _bent(_curvature(best, logp), features)
         step = _damped(hessian, slope, size / reach)
         promised = total(slope * step)
-        rounded = (best.rows.xi <= floor * (1 + 1e-9)) & (floor > least)
+        rounded = (best.rows.xi <= floor * (1 + AT_FLOOR)) & (floor > least)
         if (sharper := rounded & (promised < _CENTRED * floor)).any():
             floor = np.where(sharper, np.maximum(floor / _REDUCTION, least), floor)
             reach, best = np.maximum(reach, floor), at(best.multipliers, floor)
@@ -77,11 +79,13 @@ def balanced(operator: Operator, u: Array, logp: Array, features: Array) -> Bala
         left = np.linalg.norm(_summed(trial.rows.weights, features), axis=-1, keepdims=True)
         good = busy & ((gain > noise) | ((gain >= -noise) & (left < size)))
         length = np.linalg.norm(step, axis=-1, keepdims=True)
-        reach = np.where(good, np.maximum(reach, 4 * length), np.where(busy, length / 4, reach))
+        reach = np.where(
+            good, np.maximum(reach, _RESIZED * length), np.where(busy, length / _RESIZED, reach)
+        )
         best = better(good, trial, best)
     # Where ξ is only kept off 0, its penalty is not the user's, and a vast radius would multiply
     # it.
-    limit = (best.rows.xi <= floor * (1 + 1e-9)) & (floor > operator.floor)
+    limit = (best.rows.xi <= floor * (1 + AT_FLOOR)) & (floor > operator.floor)
     value = np.where(limit, total(best.rows.weights * best.shifted), best.rows.value)
     return best._replace(rows=best.rows._replace(value=value))
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from knightian.backend import Array, Numbers, Selection, namespace, when
 
+# A ξ within this share of its floor is held there, and differs from it only by rounding.
+AT_FLOOR = 1e-9
+
 
 class Rows(NamedTuple):
     """T for each row. `weights` has the shape of u; the rest have a last axis of length 1."""

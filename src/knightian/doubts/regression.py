@@ -18,6 +18,8 @@ _NEIGHBOURS, _SIGNIFICANT = 2000, 3
 # In many columns the nearest neighbour is far, and shows only part of what the fit has missed. That
 # is made up for, by no more than the inverse of this.
 _LEAST_LIKENESS = 0.2
+# Groups are set this many times the largest position apart, so that neighbours share a group.
+_APART = 1e3
 
 
 class Regression:
@@ -97,7 +99,7 @@ class Regression:
         """
         from scipy.spatial import KDTree
 
-        apart = np.c_[positions, 1e3 * np.abs(positions).max() * self.group]
+        apart = np.c_[positions, _APART * np.abs(positions).max() * self.group]
         # Of members in one place, one is taken by its chance: a sampler that stays where it is
         # would otherwise be its own neighbour.
         noise = np.random.default_rng(0).exponential(size=len(apart))

@@ -7,7 +7,13 @@ import numpy as np
 
 from knightian.backend import Array, loop
 
+# Well over what bisection alone takes to close any bracket that it can halve in the logarithm.
 _MOST_STEPS = 200
+# A bracket is closed when its ends are within about two roundings of each other.
+_CLOSED = 4e-16
+# After this many steps, Newton's must halve each time or give way to bisection. The first few may
+# grow as they leave a poor start.
+_FREE_STEPS = 4
 
 
 def find_root(
@@ -31,7 +37,7 @@ def find_root(
         below = residual < 0
         low, high = xp.where(below, x, low), xp.where(below, high, x)
         low_seen, high_seen = low_seen | below, high_seen | ~below
-        closed = high - low <= 4e-16 * xp.maximum(xp.abs(low), xp.abs(high))
+        closed = high - low <= _CLOSED * xp.maximum(xp.abs(low), xp.abs(high))
         inside = (proposal > low) & (proposal < high)
         last = ~done & inside & (xp.abs(residual) <= (tolerance**0.5 if smooth else 0))
         done = done | closed | last | (xp.abs(residual) <= tolerance)
@@ -43,7 +49,7 @@ def find_root(
         middle = xp.where((middle > low) & (middle < high), middle, (low + high) / 2)
         middle = xp.where((proposal <= low) & ~low_seen, low, middle)
         middle = xp.where((proposal >= high) & ~high_seen, high, middle)
-        hastening = (count < 4) | (xp.abs(proposal - x) < stride / 2)
+        hastening = (count < _FREE_STEPS) | (xp.abs(proposal - x) < stride / 2)
         following = xp.where(inside & hastening, proposal, middle)
         following = xp.where(last, proposal, xp.where(done, x, following))
         stride = xp.abs(following - x)

@@ -8,6 +8,7 @@ import numpy as np
 from knightian.backend import Array, Numbers, when
 from knightian.doubts.families import Entropy, Family
 from knightian.doubts.operator import (
+    AT_FLOOR,
     Curvature,
     Kernel,
     Rows,
@@ -26,6 +27,26 @@ _GENTLE = 1e-4
 _MANY = 500
 # Utilities that differ by less than this are equal, since no ξ could be small beside them.
 _NARROWEST = 1e-250
+# u is measured from its mean once its range is this many times ξ, and its worst point this many
+# mean deviations out. Short of that, measuring from the worst point costs few digits.
+_WIDE, _OUTLYING = 1e3, 1e4
+# A mobility is held to this many times the others', so that they keep half their digits beside it.
+_MOST_MOBILE = 1e8
+# The series takes φ‴ from a central difference between these ratios. It enters only the last term,
+# so six digits are plenty.
+_BESIDE_ONE, _BETWEEN = [0.999, 1.001], 0.002
+# A start beyond the bracket is put this far across it: near that end, but off any pole there.
+_INSIDE = 0.9
+# Tolerances for the mass and for the log of the divergence. The value is stationary in the
+# multiplier and in ξ, so its error is about their square.
+_MASS_TOLERANCE, _RADIUS_TOLERANCE = 1e-8, 1e-9
+# Below this excess the influence is taken from its series, because the closed form cancels.
+_SLIGHT = 1e-5
+# The bracket for ξ runs from this share of the spread, which is 0 to rounding, to this many times a
+# bound from the range. The spread is at least this share of the range, so that ξ is above 0.
+_LEAST_XI, _MOST_XI, _LEAST_SPREAD = 1e-18, 1e3, 1e-160
+# A mass within the first of these of 1 is all of it, and within the second if it is a product.
+_ALL_MASS, _ALL_HELD = 1e-15, 1e-12
 
 
 class _Spread(NamedTuple):
@@ -67,10 +88,10 @@ def _spread(xp: Any, family: Family, u: Array, logp: Array, xi: Numbers = 0.0) -
     def bulk() -> Array:
         """A worst point far out in a tail would wipe out the digits of all the others."""
         mean = total(p * u)
-        return xp.where(mean - lowest > 1e4 * total(p * xp.abs(u - mean)), mean, lowest)
+        return xp.where(mean - lowest > _OUTLYING * total(p * xp.abs(u - mean)), mean, lowest)
 
     centre = (
-        lowest if family.capped else when(xp, (highest - lowest > 1e3 * xi).any(), bulk, lowest)
+        lowest if family.capped else when(xp, (highest - lowest > _WIDE * xi).any(), bulk, lowest)
     )
     return _Spread(centre, u - centre, lowest - centre, highest - centre, p, logp)
 
@@ -84,8 +105,10 @@ def _mobility(xp: Any, family: Family, r: Array, p: Array, worst: Array) -> Arra
     h = p * family.bend(xp, r)
     if not family.capped:
         return h
-    limit = 1e8 * total(xp.where(worst, 0.0, h)) + 1e-300
-    return xp.where(worst & (r > family.largest / 2), limit, xp.minimum(h, limit + 1e8 * p))
+    limit = _MOST_MOBILE * total(xp.where(worst, 0.0, h)) + 1e-300
+    return xp.where(
+        worst & (r > family.largest / 2), limit, xp.minimum(h, limit + _MOST_MOBILE * p)
+    )
 
 
 def _dual(
@@ -129,7 +152,7 @@ def _dual(
 def _series(xp: Any, family: Family, w: Array, p: Array) -> _Dual:
     """The expansion in w = u/ξ, which keeps its digits where ξ is far above the spread."""
     (origin, bend), mean = _unit(xp, family), total(p * w)
-    lean = bend * xp.diff(family.bend(xp, xp.asarray([0.999, 1.001]))) / 0.002
+    lean = bend * xp.diff(family.bend(xp, xp.asarray(_BESIDE_ONE))) / _BETWEEN
     squares = p * (w - mean) ** 2
     second, third = total(squares), lean * total(squares * (w - mean))
     return _Dual(
@@ -154,7 +177,7 @@ def _balance(
         high = xp.minimum(high, family.slope(xp, most_ratio))
     if start is None:
         start = origin + total(s.p * w)
-    start = xp.where(start < high, start, low + 0.9 * (high - low))
+    start = xp.where(start < high, start, low + _INSIDE * (high - low))
 
     def ratios(offset: Array) -> Array:
         return xp.minimum(family.ratio(xp, offset - w), family.largest)
@@ -171,7 +194,9 @@ def _balance(
         step = (family.slope(xp, mass) - origin) * family.bend(xp, mass) / rate
         return mass - 1, offset - step, notes
 
-    offset = find_root(xp, probe, (low, high), start, 1e-8, smooth=w.shape[-1] >= _MANY)[0]
+    offset = find_root(xp, probe, (low, high), start, _MASS_TOLERANCE, smooth=w.shape[-1] >= _MANY)[
+        0
+    ]
     r = ratios(offset)
     h = _mobility(xp, family, r, s.p, s.worst)
     # What is left over goes where weight moves most readily: at a cap, to the worst point.
@@ -244,7 +269,7 @@ class Penalty(Kernel):
             r = self._ratios(np, rows, u)
             far = np.where(p > 0, p * r * excess + p * self.family.phi(np, r), 0.0)
         near = p * (excess - bend * excess**2 / 2)
-        return np.where(rows.xi > 0, rows.xi * np.where(np.abs(excess) < 1e-5, near, far), 0.0)
+        return np.where(rows.xi > 0, rows.xi * np.where(np.abs(excess) < _SLIGHT, near, far), 0.0)
 
 
 @dataclass(frozen=True)
@@ -258,12 +283,12 @@ class Ball(Penalty):
         mean = total(s.p * s.u)
         flat = s.high - s.low < _NARROWEST
         span = xp.where(flat, 1.0, s.high - s.low)
-        sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), 1e-160)
+        sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), _LEAST_SPREAD)
         # The radius is slack if the ball holds the baseline conditioned on the worst points.
         mass = s.worst_mass
         slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | flat
-        low = xp.maximum(floor, 1e-18 * sd)
-        high = xp.where(slack, low, xp.maximum(low, 1e3 * span * xp.sqrt(1 + bend / level)))
+        low = xp.maximum(floor, _LEAST_XI * sd)
+        high = xp.where(slack, low, xp.maximum(low, _MOST_XI * span * xp.sqrt(1 + bend / level)))
 
         def predict(xi: Array, notes: Any) -> Array:
             last, offset, drift = notes
@@ -277,7 +302,9 @@ class Ball(Penalty):
 
         start = xp.clip(sd * xp.sqrt(bend / (2 * level)), low, high)
         notes = (start, origin + mean / start, mean / start)
-        xi, notes = find_root(xp, probe, (low, high), start, 1e-9, notes, u.shape[-1] >= _MANY)
+        xi, notes = find_root(
+            xp, probe, (low, high), start, _RADIUS_TOLERANCE, notes, u.shape[-1] >= _MANY
+        )
         dual = _dual(xp, family, s, xi, predict(xi, notes), rates=False)
         corner = slack & (floor == 0)
         return Rows(
@@ -300,7 +327,7 @@ class Ball(Penalty):
         u = u - rows.centre
         deviation = u - total(balance[1] * u)
         stiffness = total(h * deviation**2)
-        binding = (rows.xi > floor * (1 + 1e-9)) & (stiffness > 0)
+        binding = (rows.xi > floor * (1 + AT_FLOOR)) & (stiffness > 0)
         return Curvature(h, (balance, (xp.where(binding, 1 / stiffness, 0.0), h * deviation)))
 
 
@@ -310,6 +337,6 @@ def corner_divergence(xp: Any, family: Family, log_mass: Array) -> Array:
         return -log_mass
     mass = xp.exp(log_mass)
     r = xp.minimum(1 / mass, family.largest)
-    outside = xp.where(mass < 1 - 1e-15, (1 - mass) * family.phi(xp, xp.asarray(0.0)), 0.0)
-    allowed = family.capped | (r * mass > 1 - 1e-12)
+    outside = xp.where(mass < 1 - _ALL_MASS, (1 - mass) * family.phi(xp, xp.asarray(0.0)), 0.0)
+    allowed = family.capped | (r * mass > 1 - _ALL_HELD)
     return xp.where(allowed, family.phi(xp, r) / r + outside, xp.inf)

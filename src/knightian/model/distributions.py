@@ -15,6 +15,9 @@ from knightian.model.scenarios import spread
 from knightian.trace import is_symbolic
 from knightian.trace.families import Frozen, classic_form, shape_names
 
+# Each variance is raised by this share, a few dozen roundings, so that a singular matrix factors.
+_NUDGE = 1e-14
+
 
 def _ancestry(value: Any) -> frozenset[str]:
     return _lineage(value.__class__)
@@ -184,7 +187,7 @@ def _roots(scatter: bytes, size: int) -> tuple[Array, Array]:
     """Cached, because a function of θ usually returns the same covariance every time."""
     matrix = np.frombuffer(scatter).reshape(size, size)
     # The nudge lets a singular covariance through.
-    root = np.linalg.cholesky(matrix + np.diag(1e-14 * np.diag(matrix) + 1e-300))
+    root = np.linalg.cholesky(matrix + np.diag(_NUDGE * np.diag(matrix) + 1e-300))
     return root[None], np.linalg.inv(root)[None]
 
 

@@ -14,6 +14,8 @@ from knightian.backend import Array, aligned
 from knightian.model.marginals import NORMAL, Marginal, pick
 
 _ZERO, _ONE = np.zeros(1), np.ones(1)
+# Parts up to this size are compared, to keep one copy. Comparing larger ones costs what it saves.
+_COMPARED = 1e5
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Law:
 def _concatenate(parts: Sequence[Array], sizes: Sequence[int]) -> Array:
     first = parts[0]
     if (
-        first.size <= 1e5
+        first.size <= _COMPARED
         and len(first) == 1
         and all(p is first or np.array_equal(p, first) for p in parts[1:])
     ):

@@ -25,6 +25,14 @@ _LARGE_RATE = 1e7
 _SMALL_RATE = 30
 # A histogram's edge is a landmark if the density changes there by more than this factor.
 _CLIFF = 100
+# From this many rows, a table of a count repays its making.
+_TABLED_ROWS = 1000
+# Errors in the log of a tail's mass: above the first, SciPy's quantile is replaced by a search,
+# which aims at the second, and has failed above the third or where the mass underflows.
+_WRONG, _SOUGHT, _FAILED, _UNDERFLOW = 1e-6, 1e-7, 1e-3, -700
+# That search goes out to this, in the arcsinh of z over a unit so small that it is a logarithm at
+# every usable size. The ratio of the two is still finite.
+_FARTHEST, _UNIT, _PER_UNIT = 1e100, 1e-200, 1e200
 
 
 def pick(array: Array, rows: Selection) -> Array:
@@ -115,7 +123,11 @@ class Marginal:
         from scipy.special import ndtr
 
         chances, z = ndtr(np.clip(scores, -_TRUSTED, _TRUSTED)), None
-        if self.discrete and len(scores) > 1000 and all(len(shape) == 1 for shape in self.shapes):
+        if (
+            self.discrete
+            and len(scores) > _TABLED_ROWS
+            and all(len(shape) == 1 for shape in self.shapes)
+        ):
             # Where every row has the same count, a table of it is far quicker than SciPy's search.
             low, high = self._call("ppf", np.array([[chances.min(), chances.max()]]))[0]
             if high - low < len(scores):
@@ -188,7 +200,7 @@ class Marginal:
                 continue
             own, wanted = self.take(rows), log_ndtr(-np.abs(scores[rows]))
             z[rows] = own._call("isf" if up else "ppf", np.exp(wanted))
-            wrong = np.flatnonzero(~(np.abs(own._excess(z[rows], wanted, up)) < 1e-6))
+            wrong = np.flatnonzero(~(np.abs(own._excess(z[rows], wanted, up)) < _WRONG))
             if len(wrong):
                 z[rows[wrong]] = own.take(wrong)._invert(wanted[wrong], near[rows[wrong]], up)
         return z
@@ -197,20 +209,22 @@ class Marginal:
         return wanted - np.log(self.mass_above(z)) if up else np.log(self.mass_below(z)) - wanted
 
     def _invert(self, wanted: Array, near: Array, up: bool) -> Array:
-        end = np.clip(self.support[up], -1e100, 1e100)
+        end = np.clip(self.support[up], -_FARTHEST, _FARTHEST)
 
         # In this measure of distance, halving the bracket is quick at every scale.
         def probe(t: Array, notes: Any) -> tuple[Array, Array, Any]:
-            return self._excess(np.sinh(t) * 1e-200, wanted, up), np.full(t.shape, np.nan), notes
+            return self._excess(np.sinh(t) * _UNIT, wanted, up), np.full(t.shape, np.nan), notes
 
         low, high = (
-            np.arcsinh(np.minimum(near, end) * 1e200),
-            np.arcsinh(np.maximum(near, end) * 1e200),
+            np.arcsinh(np.minimum(near, end) * _PER_UNIT),
+            np.arcsinh(np.maximum(near, end) * _PER_UNIT),
         )
-        z = np.sinh(find_root(np, probe, (low, high), low / 2 + high / 2, 1e-7)[0]) * 1e-200
+        z = np.sinh(find_root(np, probe, (low, high), low / 2 + high / 2, _SOUGHT)[0]) * _UNIT
         z = np.clip(np.round(z) if self.discrete else z, *self.support)
-        reached = (wanted > -700) & (self.discrete | (np.abs(self._excess(z, wanted, up)) < 1e-3))
-        if ((np.abs(end) == 1e100) & ~reached).any():
+        reached = (wanted > _UNDERFLOW) & (
+            self.discrete | (np.abs(self._excess(z, wanted, up)) < _FAILED)
+        )
+        if ((np.abs(end) == _FARTHEST) & ~reached).any():
             raise ConvergenceError(
                 f"The worst case lies further out in a tail of {self.family.name} than its "
                 "quantiles can be computed. Use a larger ξ, or fewer continuous variables."

@@ -18,6 +18,25 @@ from knightian.model.functions import unknown_name
 
 # Nodes or iterations. Any feasible point will do as a centre, so the best need not be proved.
 _CENTRE_WORK = 20_000
+# A limit may be missed by this share of the sizes involved, for rounding. A decision that the user
+# typed has fewer digits, and may miss by the second.
+_SLACK, _TYPED_SLACK = 1e-9, 1e-7
+# `snap` moves a coordinate by up to this share of its width: enough to clear what a search leaves
+# beside a corner, and too little to reach another decision.
+_SNAPPED = 0.01
+# A whole coordinate is scattered just under half a step past each bound, so that after rounding the
+# ends come up as often as the others.
+_HALF_STEP = 0.499
+# With no bounds, points go out to sinh(14), or 6e5, widths. With one, they lie within this many
+# decades of a width from it. More reach leaves fewer points at ordinary sizes.
+_FARTHEST, _DECADES = 14, 5
+# Points stay this far inside the unit cube, so that every gap is finite and above 0.
+_INSIDE = 1e-12
+# Shares that sum to 1 within a few roundings are left alone. Others are brought to within the
+# second number, which a long sum can still reach.
+_SUMS_TO_ONE, _SUM_TOLERANCE = 1e-15, 1e-14
+# A move across a limit that is below this share of the terms in it is the projection's rounding.
+_STILL = 1e-13
 
 
 class Space:
@@ -79,7 +98,7 @@ class Space:
             spare = most - row[paid] @ self.low[paid]
             if np.isfinite(spare):
                 high[paid] = np.minimum(high[paid], self.low[paid] + spare / row[paid])
-        return self.low, np.where(self.integer, np.floor(high + 1e-9), high)
+        return self.low, np.where(self.integer, np.floor(high + _SLACK), high)
 
     def _find_centre(self) -> Array:
         """A feasible point, well inside if there is room."""
@@ -124,7 +143,7 @@ class Space:
             action.low, action.high = low[self.slices[name]], high[self.slices[name]]
         return Space(actions)
 
-    def feasible(self, x: Array, slack: float = 1e-9) -> Array:
+    def feasible(self, x: Array, slack: float = _SLACK) -> Array:
         margin = slack * np.minimum(self.width, 1 + np.abs(x))
         inside = (x >= self.low - margin) & (x <= self.high + margin)
         whole = ~self.integer | (x == np.round(x))
@@ -154,7 +173,7 @@ class Space:
 
     def snap(self, x: Array) -> Array:
         """x, with each coordinate that is near 0 or a bound moved onto it."""
-        near = 0.01 * self.width
+        near = _SNAPPED * self.width
         x = np.where(np.abs(x) < near, 0, x)
         # Far past a bound, so that the repair does not hand anything back.
         return self.repair(
@@ -173,14 +192,14 @@ class Space:
 
     def scatter(self, unit: Array) -> Array:
         """Actions from points of the unit cube. An unbounded side is covered over many decades."""
-        low, high, pad = self.low, self.high, self.integer * 0.499
-        far = self.width * np.sinh(14 * np.abs(2 * unit - 1) ** 2) * np.sign(unit - 0.5)
-        side = self.width * 10 ** (5 * np.sign(unit - 0.5) * np.abs(2 * unit - 1) ** 2)
+        low, high, pad = self.low, self.high, self.integer * _HALF_STEP
+        far = self.width * np.sinh(_FARTHEST * np.abs(2 * unit - 1) ** 2) * np.sign(unit - 0.5)
+        side = self.width * 10 ** (_DECADES * np.sign(unit - 0.5) * np.abs(2 * unit - 1) ** 2)
         open_ = np.where(low > -np.inf, low + side, np.where(high < np.inf, high - side, far))
         x = np.where(np.isfinite(high - low), low - pad + unit * (high - low + 2 * pad), open_)
         for name, action in self.actions.items():
             if _is_shares(action):
-                gaps = -np.log(np.clip(unit[..., self.slices[name]], 1e-12, 1 - 1e-12))
+                gaps = -np.log(np.clip(unit[..., self.slices[name]], _INSIDE, 1 - _INSIDE))
                 x[..., self.slices[name]] = gaps / gaps.sum(-1, keepdims=True)
         return self.repair(x)
 
@@ -209,7 +228,7 @@ class Space:
 
     def admit(self, x: Array, strict: bool = True) -> Array:
         """x, which the user chose. Where it is not feasible it is refused, or else repaired."""
-        bad = ~self.feasible(x, 1e-7)
+        bad = ~self.feasible(x, _TYPED_SLACK)
         if bad.any() and not strict:
             return np.where(bad[..., None], self.repair(x), x)
         if bad.any():
@@ -224,8 +243,9 @@ def _is_shares(action: Action) -> bool:
 
 
 def _shares(x: Array, caps: Array) -> Array:
-    """The nearest shares that sum to 1."""
-    if ((x >= 0) & (x <= caps)).all() and (np.abs(x @ np.ones(len(caps)) - 1) < 1e-15).all():
+    """The nearest shares that sum to 1: the Euclidean projection on a capped simplex. It moves all
+    by one shift and clips them, so only that shift has to be found."""
+    if ((x >= 0) & (x <= caps)).all() and (np.abs(x @ np.ones(len(caps)) - 1) < _SUMS_TO_ONE).all():
         return x
     x = x - np.maximum(x.max(-1, keepdims=True) - 1, 0)
 
@@ -236,7 +256,9 @@ def _shares(x: Array, caps: Array) -> Array:
 
     bracket = -x.max(-1, keepdims=True), 1 - x.min(-1, keepdims=True)
     with np.errstate(all="ignore"):
-        return np.clip(x + find_root(np, probe, bracket, 0 * bracket[0], 1e-14)[0], 0, caps)
+        return np.clip(
+            x + find_root(np, probe, bracket, 0 * bracket[0], _SUM_TOLERANCE)[0], 0, caps
+        )
 
 
 def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
@@ -249,6 +271,6 @@ def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     move, start = step @ matrix.T, matrix @ centre
     with np.errstate(all="ignore"):
         room = np.where(move > 0, upper - start, lower - start) / move
-    still = (lower == upper) | (np.abs(move) <= 1e-13 * (np.abs(x) @ np.abs(matrix.T)))
+    still = (lower == upper) | (np.abs(move) <= _STILL * (np.abs(x) @ np.abs(matrix.T)))
     share = np.clip(np.where(still, 1, room).min(-1, keepdims=True), 0, 1)
     return np.clip(centre + share * step, action.low, action.high)

@@ -22,6 +22,14 @@ from knightian.rules.policies import Policy
 
 NO_PARAMETERS = np.empty((1, 0))
 _FINER = 2
+# A tail is fitted to one row of draws if it has this many, and else to rows with so many in all.
+_ENOUGH_DRAWS, _POOLED_POINTS = 100, 4000
+# A sample's minimum nears the true one slowly, so what it differs by from a part of the sample is
+# multiplied by these, for the prior and for the likelihood. They are margins, not theory.
+_PRIOR_CAUTION, _LIKELIHOOD_CAUTION = 4, 10
+# No quadrature is credited with less error than this share of the value, for its long sum's
+# rounding.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -139,7 +147,11 @@ def _inner_tail(block: Block, form: Form, operator: Operator, prior: Array) -> T
     """From the θ that matter most, with enough of them to have a tail to fit."""
     _, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
     points, operator = block.points, operator.on(block.nesting)
-    count = 1 if points.draws and block.shape[1] >= 100 else -(-4000 // block.shape[1])
+    count = (
+        1
+        if points.draws and block.shape[1] >= _ENOUGH_DRAWS
+        else -(-_POOLED_POINTS // block.shape[1])
+    )
     chosen = np.argsort(-prior, kind="stable")[:count]
     arrays = [
         np.broadcast_to(a, u.shape)[chosen]
@@ -207,14 +219,16 @@ class _Assessor:
         if replicate is not None and self.outer.kernel.reaches_worst:
             # The worst point of a sample is never the worst of all, and no influence shows that.
             lowest = [risks[replicate == i].min() for i in range(REPLICATES)]
-            outer += 4 * self.weights[risks.argmin()] * (np.mean(lowest) - min(lowest))
+            outer += _PRIOR_CAUTION * self.weights[risks.argmin()] * (np.mean(lowest) - min(lowest))
         # The prior's replicates already differ by the likelihood's noise.
         return [float(np.sqrt(max(outer**2 - inner**2, 0))), float(inner)]
 
     def _bias(self) -> float:
         """Half the likelihood's points have twice the bias, or for a minimum a little more."""
         halved = float(self.outer.rows(self.found.halves, self.plan.prior.logp).value.mean())
-        return abs(halved - self.value) * (10 if self.inner.kernel.reaches_worst else 1)
+        return abs(halved - self.value) * (
+            _LIKELIHOOD_CAUTION if self.inner.kernel.reaches_worst else 1
+        )
 
     def _prior_bias(self, deep: bool = False) -> float:
         """The same for a prior whose levels tilt the means of samples."""
@@ -286,7 +300,7 @@ class _Assessor:
         )
         sampled = np.equal(recipe.methods, "sample")
         quadrature, unseen = float(errors[~sampled].sum()), float(errors[sampled].sum())
-        quadrature += 1e-13 * (abs(self.value) + scale) * (not recipe.exact)
+        quadrature += _ROUNDING * (abs(self.value) + scale) * (not recipe.exact)
         drawn = any(pilot_run.entries[variable].kind == "draws" for variable in layers.likelihood)
         data, checks = self._fixed_draws(drawn)
         noise, bias = self._noise(), 0.0

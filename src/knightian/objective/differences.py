@@ -12,6 +12,8 @@ from knightian.backend import Array
 
 # Utilities held at once.
 CHUNK = 2**18
+# One step and two steps each need this much room, in steps, to stay half a step off a bound.
+_ROOM_FOR_ONE, _ROOM_FOR_TWO = 1.5, 2.5
 
 
 def chunks(count: int, each: int) -> Iterator[slice]:
@@ -34,10 +36,12 @@ class Stencil:
         self.size = inputs.shape[-1]
         self.free = np.flatnonzero(steps.any((0, 1)))
         below, above = inputs - limits[0], limits[1] - inputs
-        steps = np.minimum(steps, np.maximum(below, above) / 2.5)
+        steps = np.minimum(steps, np.maximum(below, above) / _ROOM_FOR_TWO)
         # The bound itself is avoided, because a logarithm may be infinite there.
-        first = np.where(above > 1.5 * steps, steps, -steps)
-        second = np.where((above > 1.5 * steps) & (below > 1.5 * steps), -first, 2 * first)
+        first = np.where(above > _ROOM_FOR_ONE * steps, steps, -steps)
+        second = np.where(
+            (above > _ROOM_FOR_ONE * steps) & (below > _ROOM_FOR_ONE * steps), -first, 2 * first
+        )
         self.offsets = [(inputs + offset) - inputs for offset in (first, second)]
         self.centre = utility(inputs[None])[0]
         axes = np.eye(self.size)[self.free]

@@ -24,6 +24,9 @@ from knightian.trace.utility import Utility
 
 _DESIGN, _TAPE = Slot[uuid.UUID, Design](), Slot[uuid.UUID, tuple[Array, Tape]]()
 
+# The slope at a bound is measured over one part in this many of the overshoot, so that it is local.
+_PARTS = 1000
+
 
 class Form:
     """Attributes:
@@ -199,8 +202,8 @@ class Coefficients(Form):
             u = np.where(u == -np.inf, self.ruin, u)
         if self.stage != "drawn in" or np.allclose(inside, inputs):
             return u
-        inward = payoff(self.relaxed.repair(inside + (inside - inputs) / 1000), columns)
-        return u - 1000 * np.fmax(inward - u, 0)
+        inward = payoff(self.relaxed.repair(inside + (inside - inputs) / _PARTS), columns)
+        return u - _PARTS * np.fmax(inward - u, 0)
 
     def at(
         self, stage: Literal["drawn in", "relaxed", "exact"], ruin: float = -np.inf

@@ -37,6 +37,15 @@ _MOST_READ = 24
 
 # A sample vouches for a worst case whose effective size is up to this many times smaller.
 _MOST_CROWDED = 12
+# Any T but KL's penalty iterates, and is reckoned at this many passes.
+_ITERATED = 5
+# From this many points of the prior, each candidate's risks take too much memory to hold many.
+_LARGE_PRIOR = 1e6
+# Scenarios × size² for a curvature by differences. Few scenarios lie at a kink, so that takes more.
+# There are at least so many scenarios in all, and in each block, for it to mean something.
+_BEND_WORK, _KINKED_BEND_WORK, _LEAST_BENT, _LEAST_BENT_EACH = 1.5e5, 4e6, 128, 64
+# Up to so many cells and so much work, valuing each cell's change in full is cheap, and is exact.
+_FEW_CELLS, _CHEAP = 16, 1e5
 
 _SHAPES = Slot[None, list[tuple[int, int]]]()
 
@@ -150,7 +159,11 @@ class Objective:
         rebuilding = _OVERHEAD + _REBUILDING * self.scenarios if problem.layers.acted else 0
         # Code that needs an action's plain value is traced again for each candidate.
         rebuilding += _OVERHEAD * (not problem.payoff.utility.given.isdisjoint(problem.actions))
-        solving = 1 if all((d.moment == np.inf and d.xi) or d.trusting for d in self.doubts) else 5
+        solving = (
+            1
+            if all((d.moment == np.inf and d.xi) or d.trusting for d in self.doubts)
+            else _ITERATED
+        )
         loops = problem.payoff.utility.loops or (
             isinstance(self.form, Parametric) and self.form.start.function.loops
         )
@@ -246,7 +259,7 @@ class Objective:
         return errors[0] if errors else InputError("The utility is NaN beside the best action.")
 
     def values(self, candidates: Array) -> Array:
-        if len(candidates) == 1 or len(self.plan) >= 1e6:
+        if len(candidates) == 1 or len(self.plan) >= _LARGE_PRIOR:
             return np.array([self.survey(candidate).value for candidate in candidates])
         watch = self._crowding is not None
         return np.concatenate(
@@ -268,7 +281,7 @@ class Objective:
         value = float(self._judge(params[None], rows, crowding)[0])
         survey = Survey(found[0, 0], rows.at(0), value, np.ravel(crowding))
         # Of large ones only the best is kept, which is where a search comes back to.
-        large = len(self.plan) >= 1e6
+        large = len(self.plan) >= _LARGE_PRIOR
         kept = (
             sorted(self._surveys, key=lambda each: -each[1].value)[:1]
             if large
@@ -300,7 +313,13 @@ class Objective:
         if bends and not apart:
             outer = self.operators[0].curvature(survey.rows, survey.risks, self.plan.prior.logp)
         affine = self.proof.concave and self.proof.convex
-        samples = 0 if affine else max(int((4e6 if self.proof.kinks else 1.5e5) / size**2), 128)
+        samples = (
+            0
+            if affine
+            else max(
+                int((_KINKED_BEND_WORK if self.proof.kinks else _BEND_WORK) / size**2), _LEAST_BENT
+            )
+        )
         shared = self.form, self.operators[1], params, steps
 
         def each(rows: slice) -> tuple[Array, Curvature | None]:
@@ -310,7 +329,7 @@ class Objective:
                 outer.diagonal[rows], tuple((c, e[rows]) for c, e in outer.corrections)
             )
 
-        per_block = samples and max(samples // self.plan.count, 64)
+        per_block = samples and max(samples // self.plan.count, _LEAST_BENT_EACH)
         parts = self._over(passes.derivatives, *shared, per_block, apart, each=each)
         total = Partial._make([*map(sum, zip(*(own[:-1] for own in parts), strict=True)), None])
         across = total.across
@@ -352,7 +371,7 @@ class Objective:
         acted = self.acted
         if self.nested and self.cost * count > _NESTED_EFFORT and count > 1 and not acted:
             return self.changes(params, candidates)
-        if count == 1 or (count <= 16 and self.cost * count < 1e5) or self.nested:
+        if count == 1 or (count <= _FEW_CELLS and self.cost * count < _CHEAP) or self.nested:
             alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
             return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
         outer, logp = self.survey(params).rows._replace(weights=EMPTY), self.plan.prior.logp

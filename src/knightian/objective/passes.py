@@ -24,6 +24,12 @@ _REMEMBERED = 4e6
 # Multiples of this, less their whole part, are spread as evenly as a sequence can be.
 GOLDEN = (5**0.5 - 1) / 2
 _ONE = np.ones((1, 1))
+# About this many scenarios give a scale, which need only be roughly right.
+_SCALE_SCENARIOS = 2**12
+# An affine utility's step is one part in this many of the width, which leaves room for two.
+_LONG_STEP = 4
+# Its slopes never change, and are kept if they are fewer than this in all: 240 MB.
+_KEPT_SLOPES = 3e7
 
 # A block's last few tilts, and the slope of a utility that is affine.
 _TILTS, _SLOPE = Slot[None, list[tuple[object, Array, Rows]]](), Slot[UUID, Array]()
@@ -167,7 +173,7 @@ def inner_scale(
     """The size of u within a θ, from a few of the block's likeliest rows."""
     if block.shape[1] == 1:
         return 0.0
-    few = max(2**12 // block.shape[1], 1)
+    few = max(_SCALE_SCENARIOS // block.shape[1], 1)
     if few < block.shape[0] and not block.recipe.problem.layers.acted:
         block = part(block, np.unique(resample(weights, few)))
         weights = np.ones(block.shape[0])
@@ -212,10 +218,14 @@ def derivatives(
         slope = np.where(np.isfinite(slope), slope, 0.0)
     else:
         # An affine utility has no error from a long step, and so need have none from rounding.
-        step = steps.narrow if bend_samples else np.where(steps.narrow > 0, form.space.width / 4, 0)
+        step = (
+            steps.narrow
+            if bend_samples
+            else np.where(steps.narrow > 0, form.space.width / _LONG_STEP, 0)
+        )
         narrow = Stencil(utility, inputs, design.steps(step), form.limits, u.size)
         slope = narrow.slope()
-    if not bend_samples and slope.size * block.recipe.size(0) / block.shape[0] < 3e7:
+    if not bend_samples and slope.size * block.recipe.size(0) / block.shape[0] < _KEPT_SLOPES:
         _SLOPE.latest(block.memo, form.token, lambda: slope)
     found = Partial(design.total(weights, slope), design.mass(weights))
     if steps.wide is None:

@@ -21,6 +21,15 @@ _BLOCKS = 2
 _DECADES = 16.0
 # Rounding a kink may move the utility by this many times what it was meant to.
 _LEEWAY = 30
+# As shares of the largest utility, a spread and a rise below these are rounding. A fall must be so
+# many times the second for its chord to have three digits.
+_FLAT, _NOISE, _FELT = 1e-13, 1e-12, 1e3
+# A middle within this share of the smallest action is the same point, and gives no line.
+_SAME = 1e-9
+# A start with this share of the best rise will do. Only its size matters.
+_NEARLY_BEST = 0.99
+# The line has bent where its chord has changed by this share, which is far above that rounding.
+_BENT = 0.05
 
 
 class Pilot:
@@ -52,7 +61,7 @@ class Pilot:
         u = self._utilities(action[None])[0]
         u = np.where(np.isfinite(u), u, np.median(u))
         spread = float(self.weights[0] @ np.abs(u - self.weights[0] @ u))
-        return spread if 1e-13 * np.abs(u).max() < spread < np.inf else 0.0
+        return spread if _FLAT * np.abs(u).max() < spread < np.inf else 0.0
 
     def start(self) -> Array:
         """A point of the right size, on the line from the smallest action through the middle one.
@@ -62,7 +71,7 @@ class Pilot:
         space = self.space
         small = space.repair(np.zeros(space.size), whole=False)
         direction = space.centre - small
-        if not (np.abs(direction) > 1e-9 * np.abs(small)).any():
+        if not (np.abs(direction) > _SAME * np.abs(small)).any():
             return space.centre
         open_ended = np.isinf(np.where(direction > 0, space.high, space.low)) & (direction != 0)
         shares = 10 ** np.arange(-_DECADES, 1 + _DECADES * open_ended.any())
@@ -70,21 +79,23 @@ class Pilot:
         points = np.vstack([small, small + sizes * direction])
         values = self._values(u := self._utilities(points))
         values = np.where(np.isfinite(values) & space.feasible(points), values, -np.inf)
-        rises, noise = values[1:] - values[0], 1e-12 * np.abs(u[0]).max()
+        rises, noise = values[1:] - values[0], _NOISE * np.abs(u[0]).max()
         if values[0] == -np.inf or rises.max() > noise:
             best = int(values[1:].argmax())
             # Where the value only creeps up, the first point that is all but as good will do.
-            best = int(np.argmax(rises >= 0.99 * rises.max())) if values[0] > -np.inf else best
+            best = (
+                int(np.argmax(rises >= _NEARLY_BEST * rises.max())) if values[0] > -np.inf else best
+            )
             unending = best == len(shares) - 1 and open_ended.any()
             return space.centre if unending or values[1 + best] == -np.inf else points[1 + best]
-        felt = np.flatnonzero((rises < -1e3 * noise) & (rises > -np.inf))
+        felt = np.flatnonzero((rises < -_FELT * noise) & (rises > -np.inf))
         if not len(felt):
             return space.centre
         chords = rises[felt] / shares[felt]
-        bent = np.flatnonzero(chords < 1.05 * chords[0])
+        bent = np.flatnonzero(chords < (1 + _BENT) * chords[0])
         if not len(bent):  # The worst scenario may see a straight line where the others do not.
             chords = (u[1:] - u[0])[felt] @ self.weights[0] / shares[felt]
-            bent = np.flatnonzero(chords < chords[0] - 0.05 * abs(chords[0]))
+            bent = np.flatnonzero(chords < chords[0] - _BENT * abs(chords[0]))
         return points[1 + felt[bent[0] if len(bent) else np.abs(np.log(shares[felt])).argmin()]]
 
     def prefers(self, action: Array, other: Array) -> bool:

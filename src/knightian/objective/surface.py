@@ -45,6 +45,13 @@ _ALL_COUPLED, _NEWCOMERS = 64, 32
 _TRAIL = 3
 # On exact points, a gain below this share of the spread is of no use to anyone.
 _EXACT = 1e-8
+# Rows are sampled by their last weights, mixed this many to one with the prior's. Such a defensive
+# mixture leaves no row out if the worst case moves.
+_FOLLOWED = 3
+# A ξ within this share of the rounding is held up by it.
+_HELD_UP = 1e-6
+# A sample that would be dear takes one part in this many of the most work.
+_WORK_PARTS = 8
 
 _STRIPS = Slot[tuple[Node, bool], list[Strip]]()
 
@@ -247,7 +254,7 @@ class ActionSurface(Surface):
         outer, inner = (doubt.operator(rounding.doubts) for doubt in doubts)
         importance = np.exp(logp)
         if isinstance(near, _Swept):
-            importance = (3 * near.importance + importance) / 4
+            importance = (_FOLLOWED * near.importance + importance) / (_FOLLOWED + 1)
         widths = self._widths(rounding)
         request = Request(
             self.utility,
@@ -299,7 +306,7 @@ class ActionSurface(Surface):
 
         least = float(rows.xi[0]), float(joined("least_xi").min())
         rounded = any(
-            not doubt.trusting and not (doubt.smooth and xi > rounding.doubts * (1 + 1e-6))
+            not doubt.trusting and not (doubt.smooth and xi > rounding.doubts * (1 + _HELD_UP))
             for doubt, xi in zip(doubts, least, strict=True)
         )
         height = np.inf
@@ -328,7 +335,7 @@ class ActionSurface(Surface):
             and scenarios < 2 * wanted
         ):
             return EVERY
-        return min(wanted, max(_MOST_WORK / (size * coupled) / 8, 2 * coupled))
+        return min(wanted, max(_MOST_WORK / (size * coupled) / _WORK_PARTS, 2 * coupled))
 
     def _coupled(self, x: Array, slope: Array) -> Array | None:
         space = self.space

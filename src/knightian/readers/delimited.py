@@ -21,6 +21,12 @@ _ENCODINGS = ["utf-8", "windows-1252"]
 _ONE_COLUMN = "\x1f"
 _DIALECT_SAMPLE = 8_000
 _CHUNK_CELLS = 500_000
+# A chunk of a very wide file still has this many rows, since pandas pays for each column of each.
+_LEAST_CHUNK_ROWS = 100
+# A sample ends with a line, unless that would make it this many times too long.
+_LONGEST_LINE = 50
+# The head of a wide file stops early, at so many cells once it has so many rows to judge by.
+_HEAD_CELLS, _LEAST_HEAD_ROWS = 20_000, 20
 
 
 def decode(name: str, data: bytes) -> tuple[bytes, tuple[str, ...]]:
@@ -86,7 +92,7 @@ def _read_body(
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
-            chunksize=max(_CHUNK_CELLS // width, 100),
+            chunksize=max(_CHUNK_CELLS // width, _LEAST_CHUNK_ROWS),
         )
         with chunks:
             return pd.concat(c if c[width].notna().any() else c.iloc[:, :-1] for c in chunks)
@@ -96,7 +102,9 @@ def _read_body(
 
 def _delimiter(name: str, data: bytes) -> str:
     sample = b"".join(islice(io.BytesIO(data), HEAD_ROWS))
-    sample = sample[: sample.find(b"\n", _DIALECT_SAMPLE) + 1 or None][: 50 * _DIALECT_SAMPLE]
+    sample = sample[: sample.find(b"\n", _DIALECT_SAMPLE) + 1 or None][
+        : _LONGEST_LINE * _DIALECT_SAMPLE
+    ]
     delimiters = [",", ";", "\t", "|"] + ([] if name.lower().endswith((".csv", ".tsv")) else [" "])
     # CleverCSV takes half as long as pandas to import, so it is asked only if there is a choice.
     present = [mark for mark in delimiters if mark.encode() in sample]
@@ -128,7 +136,7 @@ def _head(name: str, stream: io.BytesIO, delimiter: str) -> tuple[list[list[str]
             offsets.append(stream.tell())
             filled += any(rows[-1])
             cells += len(row)
-            if filled >= HEAD_ROWS or (filled >= 20 and cells > 20_000):
+            if filled >= HEAD_ROWS or (filled >= _LEAST_HEAD_ROWS and cells > _HEAD_CELLS):
                 break
     except csv.Error:
         raise InputError(

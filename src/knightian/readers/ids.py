@@ -36,6 +36,15 @@ _SUMMARY = re.compile(
     r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne"
     r"|median|sd|std|stdev|min|max|expected value)\W*"
 )
+# So many cells are enough to tell whether a column of text holds numbers.
+_CELLS_TRIED = 100
+# More whole numbers than this seldom rise by chance.
+_RISE_BY_CHANCE = 9
+# A total may differ from the sum by this share, since it is often rounded for print.
+_TOTAL_ROUNDING = 1e-4
+# Summaries are sought in this many last rows. In a table of up to the second number, such a word
+# may name a state, and up to the third number of values other than 0 may add up by chance.
+_LAST_ROWS, _FEW_STATES, _SUM_BY_CHANCE = 4, 7, 5
 
 
 def is_id_name(name: str) -> bool:
@@ -157,10 +166,14 @@ def _looks_like_id(table: Table, name: str) -> bool:
     values = table.values(name)
     if values.dtype.kind not in "iuf":
         # One typing slip in a column of payoffs must not turn it into an id.
-        return not any(possible_marks(cell_text(cell)) for cell in values[:100])
+        return not any(possible_marks(cell_text(cell)) for cell in values[:_CELLS_TRIED])
     if len(values) < 3 and len(name) < 3:
         return False
-    rising = len(values) > 9 and values.dtype.kind != "f" and bool((np.diff(values) > 0).all())
+    rising = (
+        len(values) > _RISE_BY_CHANCE
+        and values.dtype.kind != "f"
+        and bool((np.diff(values) > 0).all())
+    )
     years = len(values) > 1 and values[0] in YEARS and bool((np.diff(values) == 1).all())
     return rising or years or counts_rows(values)
 
@@ -177,19 +190,19 @@ def refuse_totals(table: Table, columns: dict[str, Array]) -> None:
     """Refuse a last row that summarises the numeric `columns` above it."""
     rows = len(table)
     sums = [
-        rows > 2 and values[-1] != 0 and abs(values[:-1].sum() / values[-1] - 1) < 1e-4
+        rows > 2 and values[-1] != 0 and abs(values[:-1].sum() / values[-1] - 1) < _TOTAL_ROUNDING
         for values in columns.values()
     ]
     for name in table.names:
         if name in columns or table.frame[name].dtype.kind in "biuf":
             continue
-        for position in range(max(rows - 4, 0), rows):
+        for position in range(max(rows - _LAST_ROWS, 0), rows):
             cell = table.frame[name].iloc[position]
             # "Average" or "total" may well be one of a few states of the world.
             if (
                 isinstance(cell, str)
                 and _SUMMARY.fullmatch(fold(cell))
-                and (rows > 7 or (position == rows - 1 and any(sums)))
+                and (rows > _FEW_STATES or (position == rows - 1 and any(sums)))
                 and (table.frame[name] == cell).sum() == 1
             ):
                 raise table.error(
@@ -201,7 +214,10 @@ def refuse_totals(table: Table, columns: dict[str, Array]) -> None:
     if not all(sums) or table.typed:
         return
     # Few rows, or a column of zeros and one other value, add up by chance.
-    if table.frame.iloc[-1].hasnans or max(map(np.count_nonzero, columns.values())) > 5:
+    if (
+        table.frame.iloc[-1].hasnans
+        or max(map(np.count_nonzero, columns.values())) > _SUM_BY_CHANCE
+    ):
         raise InputError(
             f"{table.name}, row {table.frame.index[-1]} is the total of the rows above it. "
             "Delete it, or move it up if it is a scenario."

@@ -15,6 +15,10 @@ from knightian.model.actions import Choice
 from knightian.model.space import Space
 from knightian.rules.signals import Basis, Cells
 
+# The slope is that of one part in this many of the cells. It is carried on for so many times their
+# range, which no signal will pass.
+_OUTER_PARTS, _REACH = 10, 1e12
+
 
 @dataclass(frozen=True, eq=False)
 class Policy:
@@ -134,9 +138,9 @@ class Curve(Lookup):
         for number, axis in enumerate(self.cells.axes, start=1):
             x = axis.centres
             # Two far points carry on the slope of the outer tenth, which is steadier than the last.
-            back = max(len(x) // 10, 1)
+            back = max(len(x) // _OUTER_PARTS, 1)
             rows = np.moveaxis(table, number, 0)
-            reach = 1e12 * (x[-1] - x[0])
+            reach = _REACH * (x[-1] - x[0])
             ends = [
                 rows[i] + (rows[i] - rows[j]) * reach / abs(x[i] - x[j])
                 for i, j in ((0, back), (-1, -1 - back))

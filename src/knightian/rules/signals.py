@@ -12,6 +12,15 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.errors import InputError
 
+# A signal matches a listed value that differs from it by this share, which is rounding.
+_SAME = 1e-12
+# A message lists this many values, which fit on a line.
+_SHOWN = 12
+# A step between labels counts as this many between counts, so that counts give way first.
+_LABEL_STEP = 1e6
+# Only this many of a signal's values interact with others, since those terms grow as the square.
+_INTERACTING = 10
+
 
 def is_label(values: Array) -> bool:
     return values.dtype.kind not in "biuf"
@@ -61,12 +70,12 @@ class Levels(Signal):
         else:
             listed = self.values.astype(float)
             codes = np.searchsorted(listed[:-1] / 2 + listed[1:] / 2, seen)
-            unseen = ~np.isclose(listed[codes], seen, rtol=1e-12, atol=0)
+            unseen = ~np.isclose(listed[codes], seen, rtol=_SAME, atol=0)
             if self.open:
                 unseen = seen != np.round(seen)
         if strict and unseen.any():
-            shown = ", ".join(map(repr, self.values[:12].tolist())) + ", …" * (
-                len(self.values) > 12
+            shown = ", ".join(map(repr, self.values[:_SHOWN].tolist())) + ", …" * (
+                len(self.values) > _SHOWN
             )
             raise InputError(
                 f"The rule has never seen {self.name}={seen[unseen].tolist()[0]!r}. "
@@ -121,7 +130,7 @@ class Cells:
             from scipy.spatial import KDTree
 
             # Counts give way before labels do.
-            stretch = np.array([1 if level.open else 1e6 for level in self.levels])
+            stretch = np.array([1 if level.open else _LABEL_STEP for level in self.levels])
             found[unseen] = KDTree(self.seen * stretch).query(flat.T[unseen] * stretch)[1]
         return found.reshape(shape)
 
@@ -188,7 +197,7 @@ class Basis:
         for level in self.levels:
             codes = level.codes(columns, depth, strict)
             groups.append([codes == code for code in range(1, len(level.values))])
-            mains.append(groups[-1][:10])
+            mains.append(groups[-1][:_INTERACTING])
         terms = [term for group in groups for term in group]
         for first, second in itertools.combinations(mains if self.interactions else [], 2):
             terms += [a * b for a in first for b in second]
