@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.space import Space, _pulled_in
+from knightian.model.space import Space, pulled_in
 
 
 def fenced(space: Space, rows: Array, least: Array, equal: Array | bool = False) -> Space:
@@ -61,7 +61,7 @@ class _Joint(Space):
     def repair(self, x: Array, whole: bool = True) -> Array:
         x = super().repair(x, False)
         if hasattr(self, "_rows") and (self._least == self._most).any():
-            x = np.where(self.unordered, x, _pulled_in(x, self, self.centre))
+            x = np.where(self.unordered, x, pulled_in(x, self, self.centre))
         elif hasattr(self, "_rows"):
             step = np.where(self.unordered, 0, x - self.centre)
             room, move = self._least - self._rows @ self.centre, step @ self._rows.T

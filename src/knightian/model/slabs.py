@@ -6,7 +6,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.model.actions import Action
-from knightian.model.space import Space, _pulled_in
+from knightian.model.space import Space, pulled_in
 
 
 class Slab(Space):
@@ -22,7 +22,7 @@ class Slab(Space):
     def repair(self, x: Array, whole: bool = True) -> Array:
         inside = self.whole.repair(x)
         return (
-            _pulled_in(inside, cast(Action, self), self.centre)
+            pulled_in(inside, cast(Action, self), self.centre)
             if hasattr(self, "centre")
             else inside
         )

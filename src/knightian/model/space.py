@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from knightian import linear
 from knightian.backend import Array
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError, InputError
 from knightian.model.actions import Action, Choice, Simplex
-from knightian.model.functions import unknown_name
+from knightian.model.decisions import vector_of
+from knightian.model.scattering import over_bounds, over_simplex
 
 # Nodes or iterations. Any feasible point will do as a centre, so the best need not be proved.
 _CENTRE_WORK = 20_000
@@ -24,14 +24,6 @@ _SLACK, _TYPED_SLACK = 1e-9, 1e-7
 # `snap` moves a coordinate by up to this share of its width: enough to clear what a search leaves
 # beside a corner, and too little to reach another decision.
 _SNAPPED = 0.01
-# A whole coordinate is scattered just under half a step past each bound, so that after rounding the
-# ends come up as often as the others.
-_HALF_STEP = 0.499
-# With no bounds, points go out to sinh(14), or 6e5, widths. With one, they lie within this many
-# decades of a width from it. More reach leaves fewer points at ordinary sizes.
-_FARTHEST, _DECADES = 14, 5
-# Points stay this far inside the unit cube, so that every gap is finite and above 0.
-_INSIDE = 1e-12
 # Shares that sum to 1 within a few roundings are left alone. Others are brought to within the
 # second number, which a long sum can still reach.
 _SUMS_TO_ONE, _SUM_TOLERANCE = 1e-15, 1e-14
@@ -161,7 +153,7 @@ class Space:
                 above = (x[..., where] - action.low) / rest, (action.high - action.low) / rest
                 fixed[..., where] = action.low + rest * _shares(*above)
             if len(action.matrix) > _is_shares(action):
-                fixed[..., where] = _pulled_in(fixed[..., where], action, self.centre[where])
+                fixed[..., where] = pulled_in(fixed[..., where], action, self.centre[where])
         if not (whole and self.integer.any()):
             return fixed
         rounded = np.where(self.integer, np.round(fixed), fixed)
@@ -191,40 +183,19 @@ class Space:
         return every[self.feasible(every)]
 
     def scatter(self, unit: Array) -> Array:
-        """Actions from points of the unit cube. An unbounded side is covered over many decades."""
-        low, high, pad = self.low, self.high, self.integer * _HALF_STEP
-        far = self.width * np.sinh(_FARTHEST * np.abs(2 * unit - 1) ** 2) * np.sign(unit - 0.5)
-        side = self.width * 10 ** (_DECADES * np.sign(unit - 0.5) * np.abs(2 * unit - 1) ** 2)
-        open_ = np.where(low > -np.inf, low + side, np.where(high < np.inf, high - side, far))
-        x = np.where(np.isfinite(high - low), low - pad + unit * (high - low + 2 * pad), open_)
+        """Actions from points of the unit cube."""
+        x = over_bounds(unit, self.low, self.high, self.width, self.integer)
         for name, action in self.actions.items():
             if _is_shares(action):
-                gaps = -np.log(np.clip(unit[..., self.slices[name]], _INSIDE, 1 - _INSIDE))
-                x[..., self.slices[name]] = gaps / gaps.sum(-1, keepdims=True)
+                x[..., self.slices[name]] = over_simplex(unit[..., self.slices[name]])
         return self.repair(x)
 
     def present(self, x: Array) -> dict[str, Any]:
         return {name: a.present(x[..., self.slices[name]]) for name, a in self.actions.items()}
 
     def vector(self, decision: Any) -> Array:
-        """The inverse of `present`. A lone action need not be named."""
-        names = list(self.actions)
-        if isinstance(decision, pd.Series) and len(names) > 1:
-            decision = decision.to_dict()
-        lone = self.actions[names[0]] if len(names) == 1 else None
-        labels = getattr(lone, "options", None) or getattr(lone, "names", None) or ()
-        named = isinstance(decision, Mapping) and (
-            not decision or any(key in names or key not in labels for key in decision)
-        )
-        if not named and lone is None:
-            raise InputError(f"A decision is a mapping with a value for each of {names}.")
-        given = decision if named else {names[0]: decision}
-        for name in given:
-            if name not in names:
-                raise unknown_name("The decision sets", name, names)
-        if missing := [name for name in names if name not in given]:
-            raise InputError(f"The decision gives no value for {missing[0]!r}.")
-        return np.hstack([[], *(self.actions[name].coordinates(given[name]) for name in names)])
+        """The inverse of `present`."""
+        return vector_of(self.actions, decision)
 
     def admit(self, x: Array, strict: bool = True) -> Array:
         """x, which the user chose. Where it is not feasible it is refused, or else repaired."""
@@ -261,7 +232,7 @@ def _shares(x: Array, caps: Array) -> Array:
         )
 
 
-def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
+def pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     """x moved onto the equalities, and then toward the centre until it is feasible."""
     matrix = np.vstack([action.matrix, np.eye(len(centre))])
     lower, upper = np.r_[action.lower, action.low], np.r_[action.upper, action.high]
