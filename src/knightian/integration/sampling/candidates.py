@@ -8,7 +8,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.integration.crossings import crossings
-from knightian.integration.sampling.landscape import Landscape, Layout, Planes, unit
+from knightian.integration.sampling.landscape import Landscape, unit
+from knightian.integration.sampling.planes import Layout, Planes
 
 # From points of shape (points, d) to the log of the size of each one's influence on the value.
 Influence: TypeAlias = Callable[[Array], Array]

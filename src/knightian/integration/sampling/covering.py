@@ -18,15 +18,10 @@ from knightian.integration.points import Task
 from knightian.integration.product import slots
 from knightian.integration.sampling.candidates import across_planes
 from knightian.integration.sampling.evidence import Regions, regions
-from knightian.integration.sampling.landscape import (
-    Landscape,
-    Layout,
-    Planes,
-    has_evidence,
-    lay_out,
-)
+from knightian.integration.sampling.landscape import Landscape, has_evidence
 from knightian.integration.sampling.mixture import Component, Framed, Mixture, mixed
 from knightian.integration.sampling.pieces import Beyond, Pieces, several_sides, with_rays
+from knightian.integration.sampling.planes import Layout, Planes, lay_out
 from knightian.integration.sampling.seeds import Seed, grown
 from knightian.integration.sampling.survey import LOST, Survey
 from knightian.integration.sampling.tail_search import lowest

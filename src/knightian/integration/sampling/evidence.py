@@ -11,8 +11,9 @@ from knightian.backend import Array
 from knightian.doubts import normalise
 from knightian.integration.sampling.candidates import across_curves, across_planes, on_sides
 from knightian.integration.sampling.fitting import normal_over
-from knightian.integration.sampling.landscape import Landscape, Layout, Planes, lay_out
+from knightian.integration.sampling.landscape import Landscape
 from knightian.integration.sampling.mixture import Component, Mixture, log_chance
+from knightian.integration.sampling.planes import Layout, Planes, lay_out
 from knightian.integration.sampling.seeds import Pin, Seed, grown, independent
 
 # The evidence is left to the baseline's points if more than half of this many allow it.

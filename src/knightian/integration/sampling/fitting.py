@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.sampling.landscape import Planes
 from knightian.integration.sampling.mixture import Component, log_chance
+from knightian.integration.sampling.planes import Planes
 from knightian.integration.sampling.seeds import Coin, Pin, orthogonal
 
 # A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.sampling.landscape import PARALLEL, Landscape, Layout, Planes, unit
+from knightian.integration.sampling.landscape import Landscape, unit
 from knightian.integration.sampling.mixture import log_chance
+from knightian.integration.sampling.planes import PARALLEL, Layout, Planes
 
 # How far past a boundary the points go, and at most what share of the way to the next one.
 _DEPTHS, _SHARES = np.array([1e-7, 1.0]), np.array([0.02, 0.5])

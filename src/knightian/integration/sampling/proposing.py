@@ -4,8 +4,9 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import Rows, normalise
-from knightian.integration.sampling.landscape import Landscape, Layout, Planes, unit
+from knightian.integration.sampling.landscape import Landscape, unit
 from knightian.integration.sampling.mixture import Component, log_chance
+from knightian.integration.sampling.planes import Layout, Planes
 from knightian.integration.sampling.seeds import Pin, Seed, grown, independent, orthogonal
 
 # A point is covered if its weight is within this factor of the size of the integral.

@@ -6,8 +6,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import normalise
-from knightian.integration.sampling.landscape import Planes
 from knightian.integration.sampling.mixture import STEEPEST, Component, Step, Unless, log_chance
+from knightian.integration.sampling.planes import Planes
 
 # A plane is kept to only if this much of its normal is new beside those before it.
 _INDEPENDENT = 0.05

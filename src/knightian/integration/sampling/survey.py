@@ -25,8 +25,9 @@ from knightian.integration.sampling.candidates import (
 )
 from knightian.integration.sampling.fitting import coins_of, normal_over, refitted
 from knightian.integration.sampling.independent import Apart
-from knightian.integration.sampling.landscape import Landscape, Layout, Planes, has_evidence
+from knightian.integration.sampling.landscape import Landscape, has_evidence
 from knightian.integration.sampling.mixture import AIMED, Component, mixed
+from knightian.integration.sampling.planes import Layout, Planes
 from knightian.integration.sampling.proposing import COVERED, FITTED, JUDGED, RARITIES, Proposer
 from knightian.integration.sampling.seeds import Seed, grown, orthogonal, same_loss
 
