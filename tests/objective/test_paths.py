@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 
 import knightian as kn
 from knightian import backend
-from knightian.objective import surface
+from knightian.objective import tiling
 from tests import oracles
 from tests.oracles import Doubt, layers
 
@@ -112,13 +112,13 @@ def test_solve_finds_the_same_optimum(name, path):
 @pytest.fixture
 def only_compiled(monkeypatch):
     """NumPy may still value a decision, but any slope that it is asked for fails the test."""
-    sweep = surface.sweep
+    sweep = tiling.sweep
 
     def values_only(strip, request, *rest):
         assert not request.samples, "the compiled pass did not run"
         return sweep(strip, request, *rest)
 
-    monkeypatch.setattr(surface, "sweep", values_only)
+    monkeypatch.setattr(tiling, "sweep", values_only)
     with backend.force("compiled"):
         yield
 

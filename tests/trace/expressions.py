@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from knightian.memo import Memo
-from knightian.objective.reading import _quadratic
+from knightian.objective.reading import quadratic_on
 from knightian.trace.canonical import canonical
 from knightian.trace.convexity import Prover, pruned
 from knightian.trace.derivatives import Tape
@@ -144,4 +144,4 @@ class Case:
     def shape(self, node):
         block = SimpleNamespace(memo=Memo(), columns=self.columns, shape=(1, COUNT))
         ranges = within_walls(node, self._canonical[1])
-        return Prover(ranges, lambda own: _quadratic(block, Utility(own, SIZE)))(node)
+        return Prover(ranges, lambda own: quadratic_on(block, Utility(own, SIZE)))(node)

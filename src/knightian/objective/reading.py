@@ -240,7 +240,7 @@ class _Reader:
 
     def _quadratic(self, node: Node) -> Quadratic:
         utility = Utility(node, self.space.size)
-        found = self.workers.over(self.plan, _quadratic, utility)
+        found = self.workers.over(self.plan, quadratic_on, utility)
         return Quadratic(*np.all(found, axis=0).tolist())
 
 
@@ -313,7 +313,7 @@ def _ends(array: Array, node: Node) -> Array:
     )
 
 
-def _quadratic(block: Block, utility: Utility) -> Quadratic:
+def quadratic_on(block: Block, utility: Utility) -> Quadratic:
     leaves, size, one = (
         fixed_values(block, utility.leaves, frozenset()),
         utility.size,

@@ -8,30 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import EMPTY, Array
-from knightian.doubts import TRUST, Composition, Doubt, Nesting, normalise
-from knightian.integration.plan import Block
-from knightian.memo import Slot
+from knightian.doubts import Composition
 from knightian.objective import compiled, passes
 from knightian.objective.forms import Traced
 from knightian.objective.objective import Model, Objective
 from knightian.objective.pilot import Pilot
-from knightian.objective.reading import Reading, fixed_values
+from knightian.objective.reading import Reading
 from knightian.objective.sweep import (
     EVERY,
     Request,
-    Strip,
     Summary,
-    cut,
-    even_parts,
-    strips,
-    sweep,
-    tile_size,
 )
-from knightian.objective.workers import shared_out
+from knightian.objective.tiling import Tiling, sweep_block, sweep_strips, tile
 from knightian.trace.derivatives import Tape, Trail, Widths
-from knightian.trace.graph import Node
 from knightian.trace.jacobians import finite, weighted_products
-from knightian.trace.utility import Utility
 
 # The curvature's error is about √(coordinates/samples), and each step gains its square. These many
 # samples cost a fraction of a pass, and leave Newton's method its few steps.
@@ -52,8 +42,6 @@ _FOLLOWED = 3
 _HELD_UP = 1e-6
 # A sample that would be dear takes one part in this many of the most work.
 _WORK_PARTS = 8
-
-_STRIPS = Slot[tuple[Node, bool], list[Strip]]()
 
 
 class Rounding(NamedTuple):
@@ -160,15 +148,6 @@ class _Swept(Point):
     importance: Array = field(default_factory=lambda: EMPTY)
 
 
-class _Layout(NamedTuple):
-    """Rows of scenarios, with the doubts across and along them. Without `strips`, the rows are the
-    prior's points, and stay in their blocks."""
-
-    logp: Array
-    doubts: tuple[Doubt, Doubt]
-    strips: list[Strip] | None = None
-
-
 class ActionSurface(Surface):
     @cached_property
     def _compiled(self) -> bool:
@@ -176,66 +155,24 @@ class ActionSurface(Surface):
         return not objective.nested and compiled.is_wanted(objective.scenarios * self.space.size)
 
     @cached_property
-    def _layout(self) -> _Layout:
-        """A single layer is laid out as one long row."""
-        objective, plan, utility = self.objective, self.objective.plan, self.utility
-        if len(plan) > 1 and objective.scenarios > len(plan):
-            return _Layout(plan.prior.logp, objective.doubts)
-        blocks = objective.workers.over(plan, _leaves, utility)
-        if len(plan) == 1:
-            (leaves, logp), doubt = blocks[0], objective.doubts[1]
-            doubt = doubt.on(objective.workers.over(plan, _nesting)[0])
-            parts = [(leaves, logp)]
-        else:
-            doubt = objective.doubts[0]
-            parts = [
-                ([a.swapaxes(0, 1) for a in leaves], plan.prior.logp[None, plan.rows(i)])
-                for i, (leaves, _) in enumerate(blocks)
-            ]
-        if self._compiled:
-            logp = parts[0][1] if len(plan) == 1 else plan.prior.logp[None]
-            columns = zip(
-                *(
-                    [np.broadcast_to(a, (1, p.shape[1], *a.shape[2:])) for a in own]
-                    for own, p in parts
-                ),
-                strict=True,
-            )
-            whole = [np.concatenate(own, 1) for own in columns]
-            return _Layout(np.zeros(1), (TRUST, doubt), strips(utility, whole, logp, 1, False))
-        tiles = [
-            (cut(logp, slice(None), own), [cut(a, slice(None), own) for a in leaves])
-            for leaves, logp in parts
-            for own in even_parts(logp.shape[1], tile_size(utility, leaves, 1))
-        ]
-        if len(tiles) > 1 and doubt.operator().is_exponential:
-            # Such a tilt of the tiles' own tilts is the tilt of the whole, so each can stand alone.
-            own = [(*normalise(logp), leaves) for logp, leaves in tiles if logp.max() > -np.inf]
-            apart = [
-                Strip(slice(i, i + 1), logp, [(slice(0, logp.shape[1]), leaves)], [])
-                for i, (logp, _, leaves) in enumerate(own)
-            ]
-            return _Layout(np.concatenate([mass for _, mass, _ in own]), (doubt, doubt), apart)
-        ends = np.cumsum([0, *(logp.shape[1] for logp, _ in tiles)]).tolist()
-        places = [(slice(*ends[i : i + 2]), leaves) for i, (_, leaves) in enumerate(tiles)]
-        logp = parts[0][1] if len(plan) == 1 else plan.prior.logp[None]
-        return _Layout(np.zeros(1), (TRUST, doubt), [Strip(slice(0, 1), logp, places, [])])
+    def _tiling(self) -> Tiling:
+        return tile(self.objective, self.utility, self._compiled)
 
     def _sweep(self, request: Request, importance: Array) -> list[tuple[int, Summary]]:
         """Each strip's summary, with the row that its own rows are counted from."""
         plan, workers = self.objective.plan, self.objective.workers
         request = request._replace(compiled=self._compiled)
-        if self._layout.strips is not None:
+        if self._tiling.strips is not None:
             return [
-                (0, own) for own in _sweep_strips(self._layout.strips, request, importance, True)
+                (0, own) for own in sweep_strips(self._tiling.strips, request, importance, True)
             ]
         found = workers.over(
-            plan, _sweep_block, request, plan.count == 1, each=lambda rows: (importance[rows],)
+            plan, sweep_block, request, plan.count == 1, each=lambda rows: (importance[rows],)
         )
         return [(plan.rows(i).start, own) for i, block in enumerate(found) for own in block]
 
     def value(self, x: Array) -> float:
-        logp, (outer, inner), _ = self._layout
+        logp, (outer, inner), _ = self._tiling
         parts = self._sweep(Request(self.utility, x[0], None, inner.operator()), np.exp(logp))
         risks = np.concatenate([own.risks for _, own in parts])
         value = passes.tilt(outer.operator(), risks, logp).value[0]
@@ -250,7 +187,7 @@ class ActionSurface(Surface):
         bends: bool = True,
     ) -> Point:
         self.objective.workers.progress.check()
-        logp, doubts, _ = self._layout
+        logp, doubts, _ = self._tiling
         outer, inner = (doubt.operator(rounding.doubts) for doubt in doubts)
         importance = np.exp(logp)
         if isinstance(near, _Swept):
@@ -392,38 +329,3 @@ def surface_of(objective: Objective) -> Surface | None:
     if not (reading := objective.reading()).differentiable:
         return None
     return (ActionSurface if objective.form.cells is None else Surface)(objective, reading)
-
-
-def _leaves(block: Block, utility: Utility) -> tuple[list[Array], Array]:
-    return fixed_values(block, utility.leaves, utility.elementwise), block.points.logp
-
-
-def _nesting(block: Block) -> Nesting | None:
-    return block.nesting
-
-
-def _sweep_block(block: Block, request: Request, alone: bool, importance: Array) -> list[Summary]:
-    # The groups of a tilt with levels are those of the whole block.
-    tiled = not request.compiled and block.nesting is None
-    known, key = _STRIPS.table(block.memo), (request.utility.output, tiled)
-    if key not in known:
-        leaves, logp = _leaves(block, request.utility)
-        known[key] = strips(request.utility, leaves, logp, block.shape[0], tiled)
-    request = request._replace(operator=request.operator.on(block.nesting))
-    return _sweep_strips(known[key], request, importance, alone)
-
-
-def _sweep_strips(
-    own: Sequence[Strip], request: Request, importance: Array, alone: bool
-) -> list[Summary]:
-    """Work that is `alone` on this machine shares its strips, or its one strip's tiles, among the
-    cores."""
-    mapper = shared_out if alone else map
-    if request.compiled and request.samples and request.doubt is None:
-        found = compiled.sweep(own[0], request, importance)
-        # JAX's slope is NaN wherever a side that is not taken has none. NumPy's is not.
-        if not np.isnan(found.slopes).any():
-            return [found]
-    if len(own) == 1:
-        return [sweep(own[0], request, importance, mapper)]
-    return list(mapper(lambda strip: sweep(strip, request, importance[strip.rows]), own))
