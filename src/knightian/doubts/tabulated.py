@@ -107,14 +107,10 @@ def tabulate(phi: Callable[[float], float]) -> Tabulated:
             raise InputError(f"φ(1) must be 0, but it is {_height(phi, 1.0):g}. Subtract φ(1).")
         knots, heights = _sample(phi)
     secants = np.diff(heights) / np.diff(knots)
-    noise = (
-        _HEIGHT_NOISE
-        * (1 + knots[1:] + np.abs(heights[1:]) + np.abs(heights[:-1]))
-        / np.diff(knots)
-    )
-    falling = np.maximum.accumulate(secants - noise) > secants + noise + _SECANT_NOISE * np.abs(
-        secants
-    )
+    sizes = 1 + knots[1:] + np.abs(heights[1:]) + np.abs(heights[:-1])
+    noise = _HEIGHT_NOISE * sizes / np.diff(knots)
+    highest = secants + noise + _SECANT_NOISE * np.abs(secants)
+    falling = np.maximum.accumulate(secants - noise) > highest
     if falling.any():
         raise InputError(
             f"φ must be convex, but its slope falls near r = {knots[falling.argmax()]:.4g}."

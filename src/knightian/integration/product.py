@@ -32,6 +32,8 @@ _SUMMED_FIRST, _SUMMED_LATER = 2**20, 16
 _SIMULATION_CHUNKS = 16
 # A sampled table's rare points get this share of an even chance, which adds as little variance.
 _EVEN_SHARE = 0.05
+# A uniform number stays this far below 1, so that it falls short of a rounded total.
+_BELOW_ONE = 1e-12
 
 
 class NotFiniteError(Exception):
@@ -272,7 +274,7 @@ class _Walk:
 
             chances, log_mass = normalise(table_step(variable, law)[0])
             even = _evened(chances)
-            cumulative, unit = np.cumsum(np.exp(even), -1), ndtr(scores) * (1 - 1e-12) + 1e-300
+            cumulative, unit = np.cumsum(np.exp(even), -1), ndtr(scores) * (1 - _BELOW_ONE) + 1e-300
             shared = len(cumulative) == 1
             place = (
                 np.searchsorted(cumulative[0], unit[:, 0])

@@ -29,6 +29,10 @@ _FEATURES = Slot[Hashable, Features]()
 _CHEAP, _USUAL_PAIRS = 2e4, 5
 # With fewer panels than this, the first nodes are too sparse to show where more are needed.
 _FEWEST_PANELS = 6
+# The effort for a caller that sets none, as `Recipe` describes it. Counts are powers of two, at
+# which Sobol points are balanced, and fall with depth, since each level's multiply those outside
+# it.
+_TOLERANCE, _DRAWS, _DEEPER = 1e-6, (1024, 64), 16
 
 
 class Guide(NamedTuple):
@@ -68,8 +72,8 @@ class Recipe:
     pilot_run: PilotRun
     doubts: tuple[Doubt, Doubt] = (TRUST, TRUST)
     anchors: tuple[Policy, ...] = ()
-    tolerance: float = 1e-6
-    draws: tuple[int, int] = (1024, 64)
+    tolerance: float = _TOLERANCE
+    draws: tuple[int, int] = _DRAWS
     seed: tuple[int, ...] = (0,)
     axes: tuple[Axis, ...] = ()
     strict: bool = True
@@ -77,7 +81,7 @@ class Recipe:
     wide: float = 0.0
     exacting: bool = False
     levels: tuple[Doubt, Doubt] = (TRUST, TRUST)
-    deeper: int = 16
+    deeper: int = _DEEPER
     guide: Guide | None = None
 
     @cached_property

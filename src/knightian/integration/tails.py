@@ -86,10 +86,8 @@ class _Rays:
         if len(free) > 1 and extra is None:
             # A product of variables vanishes along an axis unless the others are off centre.
             even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
-            slanted, aside = (
-                np.array([even, odd, -even, -odd]),
-                _ASIDE * odd * (self.directions == 0),
-            )
+            slanted = np.array([even, odd, -even, -odd])
+            aside = _ASIDE * odd * (self.directions == 0)
             sides = [aside, -aside][
                 : 1 if brief or (task.nested and len(free) > _BOTH_SIDES) else 2
             ]
@@ -273,10 +271,8 @@ def _unbounded(u: Array, usable: Array) -> Array:
     loss, enough = _last(usable, -u, usable)
     # Terms that cancel along one ray show their size along the others.
     size = np.where(usable, np.abs(u), 0)[..., :2].max((1, 2))[:, None]
-    rise, noise = (
-        np.diff(loss),
-        np.maximum(_LOSS_ROUNDING * np.abs(loss[..., 2]), _TERM_ROUNDING * size),
-    )
+    rise = np.diff(loss)
+    noise = np.maximum(_LOSS_ROUNDING * np.abs(loss[..., 2]), _TERM_ROUNDING * size)
     growing: Array = (rise[..., 1] > noise) & (rise[..., 2] > rise[..., 1] / 2)
     return growing & enough[..., 1:].all(-1)
 

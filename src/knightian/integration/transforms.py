@@ -240,9 +240,8 @@ class Transform:
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
         s = low + (high - low) * (nodes + 1) / 2
-        s[:, :: NODES - 1] += np.minimum(CLEARANCE, _CLEARED_SHARE * (high - low)) * np.array(
-            [1, -1]
-        )
+        clearance = np.minimum(CLEARANCE, _CLEARED_SHARE * (high - low))
+        s[:, :: NODES - 1] += clearance * np.array([1, -1])
         z, logw = self.locate(s, rows)
         logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
         at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])

@@ -12,6 +12,9 @@ from knightian.errors import InputError
 from knightian.labels import arranged, as_labelled, numbers_rows
 from knightian.model.finite import as_array
 
+# Caps may fall short of 1 by this much, which is the rounding of their sum.
+_ROUNDING = 1e-12
+
 
 class Action:
     """A set of actions, as coordinates between `low` and `high` with `lower ≤ matrix·x ≤ upper`.
@@ -253,7 +256,7 @@ class Simplex(Action):
         size = len(self.axes[0] or ()) if self.axes else max(size_or_names, 0)
         self._bound(np.zeros(size), high, constraints, sums_to_one=True)
         self.high = np.minimum(self.high, 1)
-        if self.high.sum() < 1 - 1e-12:
+        if self.high.sum() < 1 - _ROUNDING:
             raise InputError(
                 f"No shares are feasible: the caps sum to {self.high.sum():g}, which is below 1."
             )

@@ -33,6 +33,8 @@ _WRONG, _SOUGHT, _FAILED, _UNDERFLOW = 1e-6, 1e-7, 1e-3, -700
 # That search goes out to this, in the arcsinh of z over a unit so small that it is a logarithm at
 # every usable size. The ratio of the two is still finite.
 _FARTHEST, _UNIT, _PER_UNIT = 1e100, 1e-200, 1e200
+# Counts that a search for a Poisson quantile adds to its bracket, for the normal start's error.
+_BRACKET_MARGIN = 5
 
 
 def pick(array: Array, rows: Selection) -> Array:
@@ -324,7 +326,7 @@ def _searched_poisson(rate: Array, scores: Array) -> Array:
         found[below] = pdtr((low + k)[below], rate[below]) >= wanted[below]
         return found
 
-    exact = low + _least(reached, np.where(modest, np.ceil(scores**2 / 3) + 5, 0))
+    exact = low + _least(reached, np.where(modest, np.ceil(scores**2 / 3) + _BRACKET_MARGIN, 0))
     return np.where(modest, exact, np.round(normal + (scores**2 - 1) / 6))
 
 

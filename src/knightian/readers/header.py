@@ -14,6 +14,8 @@ from knightian.readers.table import Table, check_distinct, counted, fold, listed
 
 HEAD_ROWS = 100
 EMPTY = "is empty. Give a table with a header and a row a scenario."
+# More row names than this seldom rise by chance.
+_RISE_BY_CHANCE = 9
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,9 @@ def _with_row_names(name: str, row: int, header: list[str], data: list[list[str]
     digits = [int(cell) for cell in first if cell.isdecimal() and len(cell) < 19]
     counts = digits == list(range(1, len(first) + 1))
     # Under a single name, 1,5 and 3,2 are more likely decimal commas than row names.
-    rising = len(header) > 1 and len(digits) == len(first) > 9 and digits == sorted(digits)
+    rising = (
+        len(header) > 1 and len(digits) == len(first) > _RISE_BY_CHANCE and digits == sorted(digits)
+    )
     if len(set(first)) == len(first) and (counts or rising or all(map(_is_word, first))):
         return ["", *header]
     raise InputError(

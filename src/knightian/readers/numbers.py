@@ -30,6 +30,8 @@ _UNREAD = re.compile(
     r"|[-+]?(?i:inf|infinity|∞)|#[A-Z/0]+[!?]|=.+"
 )
 _LONGEST = 400  # Keeps the patterns' backtracking away from paragraphs of text.
+# A message shows this many characters of a cell, so that it stays near one line.
+_SHOWN = 60
 
 
 class NumberError(Exception):
@@ -148,4 +150,4 @@ def is_code(cell: str) -> bool:
 
 def quoted(text: str) -> str:
     """Text from a file, shortened and with control characters escaped, for a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= _SHOWN else text[: _SHOWN - 3] + "...")

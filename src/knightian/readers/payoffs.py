@@ -25,6 +25,8 @@ _NOT_A_PAYOFF = (
     "Correct it or delete the row. If the column is not an action, list the actions, or name it "
     "as the model or the signal."
 )
+# A probability that is repeated over rows may differ by this share, for rounding.
+_SAME = 1e-9
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ def _check_models(
         prior = weights["prior"]
         first = np.full(len(models), len(codes))
         np.minimum.at(first, codes, np.arange(len(codes)))
-        varies = ~np.isclose(prior, prior[first][codes], rtol=1e-9, atol=0)
+        varies = ~np.isclose(prior, prior[first][codes], rtol=_SAME, atol=0)
         row = varies.argmax()
         table.refuse(
             varies,

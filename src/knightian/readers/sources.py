@@ -18,6 +18,9 @@ from knightian.readers.header import EMPTY
 from knightian.readers.limits import check_size
 from knightian.readers.table import Table, cell_text, check_distinct, matches
 
+# Bytes in one read: few calls, and little memory.
+_READ_BYTES = 1 << 22
+
 
 def read_table(source: object, text_columns: Iterable[str] = ()) -> pd.DataFrame:
     """A table's numeric columns as numbers, and the others and `text_columns` as text.
@@ -89,7 +92,7 @@ def read_bytes(source: str | os.PathLike[str]) -> tuple[str, bytes]:
 def _read_stream(name: str, stream: Any) -> bytes:
     """A pipe has no size to check beforehand."""
     data = io.BytesIO()
-    while block := stream.read(1 << 22):
+    while block := stream.read(_READ_BYTES):
         check_size(name, bytes=data.tell() + len(block))
         data.write(block)
     return data.getvalue()

@@ -13,11 +13,13 @@ from knightian.readers.table import Table, cell_text, check_distinct, counted
 
 # A spreadsheet that saves the file again may quote a comment, or start a row with #DIV/0!.
 _COMMENT = re.compile(rb'"?#(?!N/A|[A-Z/0]+[!?])')
+# Stan's version is in its first comments, so only this many bytes are searched.
+_HEAD_BYTES = 1000
 
 
 def is_stan(data: bytes) -> bool:
     """Whether the bytes start as CmdStan's output does."""
-    return re.search(rb"# ?stan_version_major", data[:1000]) is not None
+    return re.search(rb"# ?stan_version_major", data[:_HEAD_BYTES]) is not None
 
 
 def read_stan(name: str, data: bytes) -> Table:

@@ -292,11 +292,8 @@ def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array
     # In units of the panel's width.
     length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
     length = np.minimum(length, _ONWARD / np.minimum(width, _ONWARD)[:, None]) / weights[0]
-    return edge * np.where(
-        discrete[:, None],
-        np.where(width <= NODES, _ONWARD_SUMMED, _ONWARD_INTEGRATED)[:, None],
-        length,
-    )
+    counted = np.where(width <= NODES, _ONWARD_SUMMED, _ONWARD_INTEGRATED)
+    return edge * np.where(discrete[:, None], counted[:, None], length)
 
 
 def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:

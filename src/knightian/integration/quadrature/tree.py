@@ -237,9 +237,8 @@ class Tree:
             below = mapped.mass_below(rows, ends)
             within = np.diff(below)[:, 0] - (np.exp(nodes.logw) * (1 - nodes.lump)).sum(-1)
             missed = np.abs(np.nan_to_num(np.stack([below[:, 0], 1 - below[:, 1], within], -1)))
-            missed *= np.exp(self._above(depth, parents[rows])[1])[:, None] * (
-                missed > _LEAST_MISSED
-            )
+            above = np.exp(self._above(depth, parents[rows])[1])
+            missed *= above[:, None] * (missed > _LEAST_MISSED)
         level.panels.append(
             len(rows),
             missed=missed,

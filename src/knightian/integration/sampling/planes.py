@@ -24,7 +24,7 @@ _UNMOVED = 1e-9
 # Cuts within this many times their precision are one cut, found twice.
 _SAME_CUT = 10
 # Searches start this share of a random probe from the origin: clear of the kink that often lies
-# there, and no less likely.
+# there, and all but as likely.
 _OFF_ORIGIN = 1e-3
 
 
