@@ -7,17 +7,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from knightian import linear
 from knightian.backend import Array
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError, InputError
 from knightian.model.actions import Action, Choice, Simplex
-from knightian.model.functions import unknown_name
+from knightian.model.decisions import vector_of
+from knightian.model.scattering import over_bounds, over_simplex
 
 # Nodes or iterations. Any feasible point will do as a centre, so the best need not be proved.
 _CENTRE_WORK = 20_000
+# A limit may be missed by this share of the sizes involved, for rounding. A decision that the user
+# typed has fewer digits, and may miss by the second.
+_SLACK, _TYPED_SLACK = 1e-9, 1e-7
+# `snap` moves a coordinate by up to this share of its width: enough to clear what a search leaves
+# beside a corner, and too little to reach another decision.
+_SNAPPED = 0.01
+# Shares that sum to 1 within a few roundings are left alone. Others are brought to within the
+# second number, which a long sum can still reach.
+_SUMS_TO_ONE, _SUM_TOLERANCE = 1e-15, 1e-14
+# A move across a limit that is below this share of the terms in it is the projection's rounding.
+_STILL = 1e-13
 
 
 class Space:
@@ -79,7 +90,7 @@ class Space:
             spare = most - row[paid] @ self.low[paid]
             if np.isfinite(spare):
                 high[paid] = np.minimum(high[paid], self.low[paid] + spare / row[paid])
-        return self.low, np.where(self.integer, np.floor(high + 1e-9), high)
+        return self.low, np.where(self.integer, np.floor(high + _SLACK), high)
 
     def _find_centre(self) -> Array:
         """A feasible point, well inside if there is room."""
@@ -124,7 +135,7 @@ class Space:
             action.low, action.high = low[self.slices[name]], high[self.slices[name]]
         return Space(actions)
 
-    def feasible(self, x: Array, slack: float = 1e-9) -> Array:
+    def feasible(self, x: Array, slack: float = _SLACK) -> Array:
         margin = slack * np.minimum(self.width, 1 + np.abs(x))
         inside = (x >= self.low - margin) & (x <= self.high + margin)
         whole = ~self.integer | (x == np.round(x))
@@ -142,7 +153,7 @@ class Space:
                 above = (x[..., where] - action.low) / rest, (action.high - action.low) / rest
                 fixed[..., where] = action.low + rest * _shares(*above)
             if len(action.matrix) > _is_shares(action):
-                fixed[..., where] = _pulled_in(fixed[..., where], action, self.centre[where])
+                fixed[..., where] = pulled_in(fixed[..., where], action, self.centre[where])
         if not (whole and self.integer.any()):
             return fixed
         rounded = np.where(self.integer, np.round(fixed), fixed)
@@ -154,7 +165,7 @@ class Space:
 
     def snap(self, x: Array) -> Array:
         """x, with each coordinate that is near 0 or a bound moved onto it."""
-        near = 0.01 * self.width
+        near = _SNAPPED * self.width
         x = np.where(np.abs(x) < near, 0, x)
         # Far past a bound, so that the repair does not hand anything back.
         return self.repair(
@@ -172,44 +183,23 @@ class Space:
         return every[self.feasible(every)]
 
     def scatter(self, unit: Array) -> Array:
-        """Actions from points of the unit cube. An unbounded side is covered over many decades."""
-        low, high, pad = self.low, self.high, self.integer * 0.499
-        far = self.width * np.sinh(14 * np.abs(2 * unit - 1) ** 2) * np.sign(unit - 0.5)
-        side = self.width * 10 ** (5 * np.sign(unit - 0.5) * np.abs(2 * unit - 1) ** 2)
-        open_ = np.where(low > -np.inf, low + side, np.where(high < np.inf, high - side, far))
-        x = np.where(np.isfinite(high - low), low - pad + unit * (high - low + 2 * pad), open_)
+        """Actions from points of the unit cube."""
+        x = over_bounds(unit, self.low, self.high, self.width, self.integer)
         for name, action in self.actions.items():
             if _is_shares(action):
-                gaps = -np.log(np.clip(unit[..., self.slices[name]], 1e-12, 1 - 1e-12))
-                x[..., self.slices[name]] = gaps / gaps.sum(-1, keepdims=True)
+                x[..., self.slices[name]] = over_simplex(unit[..., self.slices[name]])
         return self.repair(x)
 
     def present(self, x: Array) -> dict[str, Any]:
         return {name: a.present(x[..., self.slices[name]]) for name, a in self.actions.items()}
 
     def vector(self, decision: Any) -> Array:
-        """The inverse of `present`. A lone action need not be named."""
-        names = list(self.actions)
-        if isinstance(decision, pd.Series) and len(names) > 1:
-            decision = decision.to_dict()
-        lone = self.actions[names[0]] if len(names) == 1 else None
-        labels = getattr(lone, "options", None) or getattr(lone, "names", None) or ()
-        named = isinstance(decision, Mapping) and (
-            not decision or any(key in names or key not in labels for key in decision)
-        )
-        if not named and lone is None:
-            raise InputError(f"A decision is a mapping with a value for each of {names}.")
-        given = decision if named else {names[0]: decision}
-        for name in given:
-            if name not in names:
-                raise unknown_name("The decision sets", name, names)
-        if missing := [name for name in names if name not in given]:
-            raise InputError(f"The decision gives no value for {missing[0]!r}.")
-        return np.hstack([[], *(self.actions[name].coordinates(given[name]) for name in names)])
+        """The inverse of `present`."""
+        return vector_of(self.actions, decision)
 
     def admit(self, x: Array, strict: bool = True) -> Array:
         """x, which the user chose. Where it is not feasible it is refused, or else repaired."""
-        bad = ~self.feasible(x, 1e-7)
+        bad = ~self.feasible(x, _TYPED_SLACK)
         if bad.any() and not strict:
             return np.where(bad[..., None], self.repair(x), x)
         if bad.any():
@@ -224,8 +214,9 @@ def _is_shares(action: Action) -> bool:
 
 
 def _shares(x: Array, caps: Array) -> Array:
-    """The nearest shares that sum to 1."""
-    if ((x >= 0) & (x <= caps)).all() and (np.abs(x @ np.ones(len(caps)) - 1) < 1e-15).all():
+    """The nearest shares that sum to 1: the Euclidean projection on a capped simplex. It moves all
+    by one shift and clips them, so only that shift has to be found."""
+    if ((x >= 0) & (x <= caps)).all() and (np.abs(x @ np.ones(len(caps)) - 1) < _SUMS_TO_ONE).all():
         return x
     x = x - np.maximum(x.max(-1, keepdims=True) - 1, 0)
 
@@ -236,10 +227,12 @@ def _shares(x: Array, caps: Array) -> Array:
 
     bracket = -x.max(-1, keepdims=True), 1 - x.min(-1, keepdims=True)
     with np.errstate(all="ignore"):
-        return np.clip(x + find_root(np, probe, bracket, 0 * bracket[0], 1e-14)[0], 0, caps)
+        return np.clip(
+            x + find_root(np, probe, bracket, 0 * bracket[0], _SUM_TOLERANCE)[0], 0, caps
+        )
 
 
-def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
+def pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     """x moved onto the equalities, and then toward the centre until it is feasible."""
     matrix = np.vstack([action.matrix, np.eye(len(centre))])
     lower, upper = np.r_[action.lower, action.low], np.r_[action.upper, action.high]
@@ -249,6 +242,6 @@ def _pulled_in(x: Array, action: Action | Space, centre: Array) -> Array:
     move, start = step @ matrix.T, matrix @ centre
     with np.errstate(all="ignore"):
         room = np.where(move > 0, upper - start, lower - start) / move
-    still = (lower == upper) | (np.abs(move) <= 1e-13 * (np.abs(x) @ np.abs(matrix.T)))
+    still = (lower == upper) | (np.abs(move) <= _STILL * (np.abs(x) @ np.abs(matrix.T)))
     share = np.clip(np.where(still, 1, room).min(-1, keepdims=True), 0, 1)
     return np.clip(centre + share * step, action.low, action.high)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.sampling.landscape import Planes
 from knightian.integration.sampling.mixture import Component, log_chance
+from knightian.integration.sampling.planes import Planes
 from knightian.integration.sampling.seeds import Coin, Pin, orthogonal
 
 # A fitted chance keeps this share of the baseline's, since few points may lie behind the fit.
 _UNFITTED = 0.05
+# A side keeps at least this chance, so that its logarithm is finite.
+_LEAST_SHARE = 1e-9
 
 
 def normal_over(points: Array, weights: Array) -> Component:
@@ -50,6 +52,8 @@ def coins_of(
         if len(order := planes.order(j)) == 3:
             cut = planes.cuts[0, order[1]]
             shares = weights @ (points @ directions[j] > cut), np.exp(log_chance(cut, np.inf))
-            share = np.clip(np.dot(shares, [1 - _UNFITTED, _UNFITTED]), 1e-9, 1 - 1e-9)
+            share = np.clip(
+                np.dot(shares, [1 - _UNFITTED, _UNFITTED]), _LEAST_SHARE, 1 - _LEAST_SHARE
+            )
             found.append(Coin(j, int(order[1]), float(share)))
     return tuple(found)

@@ -6,8 +6,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import normalise
-from knightian.integration.sampling.landscape import Planes
 from knightian.integration.sampling.mixture import STEEPEST, Component, Step, Unless, log_chance
+from knightian.integration.sampling.planes import Planes
 
 # A plane is kept to only if this much of its normal is new beside those before it.
 _INDEPENDENT = 0.05
@@ -19,6 +19,8 @@ _BASELINE, _INSIDE = 2.0, 1e-3
 # A jump is read this far on either side, and is a loss to share if it tilts by this much in logs.
 _PAST, _TELLING = 1e-8, 1.0
 _LEAST_LOG = -1e4
+# A dependent pin's length is held to this far below the least independent one, to divide by.
+_BELOW_INDEPENDENT = 10
 
 
 class Pin(NamedTuple):
@@ -172,7 +174,7 @@ def _pinned(seed: Seed, planes: Planes, mean: Array, root: Array | None) -> Comp
     centres = (mean[:, None] @ own)[:, 0] + np.zeros((count, 1))
     steps = []
     for j, pin in enumerate(seed.pins):
-        length = np.maximum(lengths[:, j, j, None], _INDEPENDENT / 10)
+        length = np.maximum(lengths[:, j, j, None], _INDEPENDENT / _BELOW_INDEPENDENT)
         edges = np.sort(planes.cuts[:, [pin.low, pin.high]], -1)
         # A row in which the piece does not exist keeps to nothing.
         edges = np.where(np.diff(edges) > 0, edges, [-np.inf, np.inf]) / length
