@@ -17,6 +17,15 @@ from knightian.model.problem import Problem
 from knightian.results.detection import checked_count
 
 _MOST_STEPS = 12
+# A smaller error rate is rounding, and gives no distance.
+_LEAST_ERROR = 1e-15
+# ξ steps a little past where a normal would put the target, so as to bracket it. It moves by no
+# more than this factor, since too much doubt breaks down. The last number keeps exp finite.
+_OVERSHOOT, _LONGEST_STEP, _MOST_EXCESS = 1.2, 4, 5
+# ξ is found about as finely as the default tolerances find a value.
+_PRECISION, _PRECISION_SAMPLED = 1e-7, 1e-3
+# An error this many times the target, beside a breakdown, means that the target cannot be reached.
+_MISSED = 1.05
 
 
 def calibrate(
@@ -73,7 +82,7 @@ def calibrate(
 
     def excess(xi: float) -> float:
         """The log of the worst case's distance over the target's: a line in log ξ for a normal."""
-        if not 1e-15 < error(xi) < 0.5:
+        if not _LEAST_ERROR < error(xi) < 0.5:
             return math.copysign(math.inf, 0.25 - error(xi))
         return math.log(NormalDist().inv_cdf(error(xi)) / target)
 
@@ -81,12 +90,12 @@ def calibrate(
         # Twice a normal's ξ, so as to come from the side of trust.
         xi = path.scales[1] * math.sqrt(count) / -target
         for _ in range(_MOST_STEPS):
-            step = min(1.2 * math.exp(min(abs(excess(xi)), 5)), 4)
+            step = min(_OVERSHOOT * math.exp(min(abs(excess(xi)), _MOST_EXCESS)), _LONGEST_STEP)
             other = xi * step if excess(xi) > 0 else xi / step
             if (excess(xi) > 0) != (excess(other) > 0):
-                precision = 1e-3 if job.sampled else 1e-7
+                precision = _PRECISION_SAMPLED if job.sampled else _PRECISION
                 inside, outside = crossing(excess, max(xi, other), min(xi, other), precision)
-                if failures and not error(outside) and error(inside) > 1.05 * detection_error:
+                if failures and not error(outside) and error(inside) > _MISSED * detection_error:
                     break
                 return family.at(xi=inside)
             xi = other

@@ -26,6 +26,14 @@ from knightian.rules.policies import Constant, Policy
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# The signals at which a rule is shown and the default willingnesses to pay, for a table that fits a
+# page.
+_SHOWN_CASES, _PRICES = 5, 20
+# The doubts on each layer by default. With two layers the solves go as the square.
+_RUNGS_BOTH, _RUNGS_BOTH_COSTLY, _RUNGS, _RUNGS_COSTLY = 8, 4, 24, 10
+# The sum of an extrapolation's weights is the factor by which it can magnify errors.
+_MOST_MAGNIFIED = 20
+
 Cell = tuple[int, int]
 
 
@@ -72,7 +80,7 @@ class Frontier(views.Shown):
         """The signals at which the rules are shown."""
         if not self.path.problem.observed:
             return {}
-        return decisions.cases(self[next(reversed(self.points))], 5).columns
+        return decisions.cases(self[next(reversed(self.points))], _SHOWN_CASES).columns
 
     def _actions(self, policy: Policy) -> dict[str, Any]:
         found = decisions.actions(policy, self.situations)
@@ -144,7 +152,7 @@ class Frontier(views.Shown):
         origin = self.path.problem.origin
         if origin.psa is None:
             raise InputError("Only a problem from Problem.from_psa has a willingness to pay.")
-        wtps = psa.wtp_range(origin, 20).tolist() if wtp is None else list(wtp)
+        wtps = psa.wtp_range(origin, _PRICES).tolist() if wtp is None else list(wtp)
         doubts = [self.doubts(cell) for cell in self.cells]
         index = pd.Index([first or second for first, second in doubts], object, name="doubt")
         best = psa.best_strategies(self.path.job, wtps, doubts)
@@ -220,7 +228,11 @@ def rungs(scale: float, count: int) -> list[Doubt | None]:
 
 def default_grid(path: Path) -> tuple[list[Doubt | None], list[Doubt | None]]:
     layers = doubtable(path)
-    count = (4 if path.costly else 8) if all(layers) else (10 if path.costly else 24)
+    count = (
+        (_RUNGS_BOTH_COSTLY if path.costly else _RUNGS_BOTH)
+        if all(layers)
+        else (_RUNGS_COSTLY if path.costly else _RUNGS)
+    )
     return ladder(path, 0, count * layers[0]), ladder(path, 1, count * layers[1])
 
 
@@ -299,4 +311,6 @@ def _stencil(places: list[int], trust: list[float]) -> tuple[list[int], Array]:
     weights = 1 / (x[:, None] - x + np.eye(len(x))).prod(-1)
     weights /= weights[-1]
     # A long leap from close neighbours would only magnify their errors.
-    return (places, weights) if np.abs(weights).sum() < 20 else (places[-1:], np.ones(1))
+    return (
+        (places, weights) if np.abs(weights).sum() < _MOST_MAGNIFIED else (places[-1:], np.ones(1))
+    )

@@ -29,6 +29,8 @@ from knightian.rules.policies import Constant, Policy
 
 _MOST_INTERACTING = 10
 _MOST_OPTIONS = 500
+# An error is a 95% interval, which is this many standard deviations of a normal.
+_DEVIATIONS = 1.96
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,7 +197,7 @@ def _luck(job: Job, chosen: Solution) -> float:
         second = evaluate_job(path.job, rivals[-2])
     except BreakdownError:
         return 0.0
-    noise, normal = _paired_error(job, chosen, second) / 1.96, NormalDist()
+    noise, normal = _paired_error(job, chosen, second) / _DEVIATIONS, NormalDist()
     if not 0 < noise < math.inf:
         return 0.0
     lead = abs(chosen.value - second.value) / noise

@@ -9,6 +9,8 @@ from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 
 _MOST_OPTIONS, _MOST_RISKS = 200, 2e8
+# A chord's ends are good to about this share, and reaching beyond them magnifies it.
+_ROUNDING = 1e-13
 
 
 def options_of(job: Job) -> Array | None:
@@ -85,6 +87,6 @@ def _ceiling(curve: dict[float, float], level: float, concave: bool) -> float:
     for pair in (above, below) if concave else ():
         if len(pair) == 2 and np.isfinite(ends := [curve[x] for x in pair]).all():
             reach = (level - pair[0]) / (pair[1] - pair[0])
-            rounding = 1e-13 * (1 + abs(reach)) * (abs(ends[0]) + abs(ends[1]))
+            rounding = _ROUNDING * (1 + abs(reach)) * (abs(ends[0]) + abs(ends[1]))
             bounds.append(ends[0] + reach * (ends[1] - ends[0]) + rounding)
     return min(bounds)

@@ -23,6 +23,13 @@ TRUSTING: Doubts = (None, None)
 
 # A solution holds on to its points, so along a path only small ones are kept.
 _KEPT_POINTS = 100_000
+# An exact sum over more scenarios than this is no longer quick.
+_COSTLY = 1e5
+# A spread below this share of the value is rounding.
+_NO_SPREAD = 1e-10
+# After the first secant steps, every other one bisects, so the limit is never the reason to stop.
+# Each keeps this share of the precision from the ends, so that the far end closes in too.
+_MOST_STEPS, _SECANT_STEPS, _MARGIN = 200, 12, 0.4
 
 
 class Point(NamedTuple):
@@ -70,7 +77,9 @@ class Path:
     def costly(self) -> bool:
         """Whether a solve is slow enough that a grid of them should be coarse."""
         recipe = self.job.recipe
-        return self.options is None and (not recipe.exact or recipe.size(0) * recipe.size(1) > 1e5)
+        return self.options is None and (
+            not recipe.exact or recipe.size(0) * recipe.size(1) > _COSTLY
+        )
 
     def has_menu(self, doubts: Doubts) -> bool:
         """Levels lay the points anew, so they cannot share a menu's."""
@@ -185,7 +194,7 @@ class Path:
             except (BreakdownError, ConvergenceError):
                 continue
             spreads = np.array(solution.worst_case.spreads)
-            spreads[~np.isfinite(spreads) | (spreads < 1e-10 * abs(solution.value))] = 0
+            spreads[~np.isfinite(spreads) | (spreads < _NO_SPREAD * abs(solution.value))] = 0
             if (scales := spreads).any():
                 break
         if self.problem.origin.pooled:
@@ -231,14 +240,18 @@ def crossing(
     `precision`. This is the Illinois method in the logarithm; SciPy is slow to import."""
     ends, values, last = np.log([inside, outside]), [excess(inside), excess(outside)], -1
     levels = [inside, outside]
-    for step in range(200):
+    for step in range(_MOST_STEPS):
         width = abs(ends[1] - ends[0])
         if width <= precision:
             break
         share = 0.5
-        if np.isfinite(values).all() and values[0] < values[1] and (step < 12 or step % 2):
+        if (
+            np.isfinite(values).all()
+            and values[0] < values[1]
+            and (step < _SECANT_STEPS or step % 2)
+        ):
             share = values[0] / (values[0] - values[1])
-        margin = 0.4 * precision / width
+        margin = _MARGIN * precision / width
         place = ends[0] + np.clip(share, margin, 1 - margin) * (ends[1] - ends[0])
         level = float(np.exp(place))
         value = excess(level)

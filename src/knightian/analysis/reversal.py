@@ -45,6 +45,9 @@ _RUIN = 1e14
 # The search for a radius that is large enough starts with this factor, and squares it each time.
 _FIRST_STEP = 1.2
 _LARGEST_RADIUS = 1e300
+# A radius is found nearly to rounding on shared points, which cost little. On a rival's own points
+# it is found a little more finely than the default tolerance of a value.
+_PRECISION_SHARED, _PRECISION, _PRECISION_SAMPLED = 1e-12, 1e-8, 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -190,7 +193,7 @@ class _Race:
         found = self._least(
             rivals[seen],
             self._on_shared_points if plain else self._on_own_points,
-            1e-12 if plain else 1e-8,
+            _PRECISION_SHARED if plain else _PRECISION,
         )
         if not self.job.recipe.exact:
             finalists = [] if found is None else [found[1]]
@@ -199,7 +202,11 @@ class _Race:
                 for rival, known in zip(rivals[:_FINALISTS], seen, strict=False)
                 if (found is None or (rival != found[1]).any()) and (known or self._can_win(rival))
             ]
-            found = self._least(finalists, self._on_own_points, 1e-4 if self.job.sampled else 1e-8)
+            found = self._least(
+                finalists,
+                self._on_own_points,
+                _PRECISION_SAMPLED if self.job.sampled else _PRECISION,
+            )
         if found is None:
             return None
         doubt, rival = self.family.at(radius=found[0]), found[1]

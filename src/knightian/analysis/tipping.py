@@ -30,6 +30,25 @@ _FINEST_EXACT, _FINEST = 1 + 1e-7, 1.05
 _FINEST_TIPPED = 1.001
 # A step that ends at ξ = 0 is split at this share of its start, down to the scale's rounding.
 _TOWARD_ZERO, _ROUNDING = 1 / 8, 1e-14
+# A level is found nearly to rounding on fixed points, and otherwise a little more finely than the
+# default tolerance of a value.
+_PRECISION_EXACT, _PRECISION, _PRECISION_SAMPLED = 1e-12, 1e-8, 1e-4
+# A lead below this share of the scale may be the integrals' error.
+_INTEGRAL_ERROR = 1e-7
+# The scan of levels ends at these shares of the scale: sooner where each solve lays new points.
+_LOWEST_EXACT, _LOWEST = 1e-6, 1e-2
+# Its steps are shorter between these multiples of the scale, where doubt changes a value most.
+_STEP_NEAR, _STEP_FAR, _NEAR_BELOW, _NEAR_ABOVE = 1.6, 3, 0.03, 30
+# The top is sought by doubling, from one such part of the scale to where doubt is all but trust.
+_FIRST_TOP_PARTS, _HIGHEST_TOP = 4, 1e7
+# If a rival leads at the top, the level rises by this factor. One that still leads at so many
+# scales leads under any doubt, and so does one that leads at the last number and ties under trust.
+_CLIMB, _AS_TRUST, _NEARLY_TRUST = 8, 1e9, 1e3
+# Each bisection toward a breakdown is a solve, so a stretch under 1/64 of the step may be missed.
+_BEFORE_BREAKDOWN = 6
+# This share of a safe level stands in for 0, which has no logarithm. Rivals take over from one
+# another at most so often, lest rounding make them cycle.
+_AS_ZERO, _MOST_RIVALS = 1e-9, 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,12 +168,12 @@ class _Search:
         self.bayes, self.scale = path.bayes.policy, path.scales[LAYERS.index(layer)]
         recipe = path.job.recipe
         if path.options is not None or (recipe.exact and not self.bayes.space.lottery.any()):
-            self.precision = 1e-12
+            self.precision = _PRECISION_EXACT
         else:
-            self.precision = 1e-4 if path.job.sampled else 1e-8
+            self.precision = _PRECISION_SAMPLED if path.job.sampled else _PRECISION
         # A gain below this is rounding, or the integrals' error.
         self.slack = _ROUNDING * (self.scale + abs(path.bayes.value))
-        self.slack += 0 if recipe.exact else 1e-7 * self.scale
+        self.slack += 0 if recipe.exact else _INTEGRAL_ERROR * self.scale
         self.rivals = rivals_of(path)
         # Doubt only lowers a value, so each rival's last one bounds all that follow.
         self.ceilings = self._values(math.inf, self.rivals)
@@ -194,17 +213,19 @@ class _Search:
     def _levels(self, top: float) -> Iterator[float]:
         """Where rivals are too many to follow, only short steps can find a passing change."""
         level = top
-        while level > self.scale * (1e-6 if self.path.job.recipe.exact else 1e-2):
-            level /= 1.6 if 0.03 < level / self.scale < 30 else 3
+        while level > self.scale * (_LOWEST_EXACT if self.path.job.recipe.exact else _LOWEST):
+            level /= _STEP_NEAR if _NEAR_BELOW < level / self.scale < _NEAR_ABOVE else _STEP_FAR
             yield level
         yield 0.0
 
     def _top(self) -> float:
         """A level above which nothing happens. No rival is worth more than its plain mean."""
         if not self.rivals:
-            return 30 * self.scale
-        runner_up, level = np.fmax.reduce(self.ceilings), self.scale / 4
-        while level < 1e7 * self.scale and self._values(level, [self.bayes])[0] < runner_up:
+            return _NEAR_ABOVE * self.scale
+        runner_up, level = np.fmax.reduce(self.ceilings), self.scale / _FIRST_TOP_PARTS
+        while (
+            level < _HIGHEST_TOP * self.scale and self._values(level, [self.bayes])[0] < runner_up
+        ):
             level *= 2
         return level
 
@@ -241,8 +262,8 @@ class _Search:
         rival = self._rival(safe)
         if rival is not None:
             tipped = safe
-            while (above := self._rival(safe := tipped * 8)) is not None:
-                if safe > 1e9 * self.scale:
+            while (above := self._rival(safe := tipped * _CLIMB)) is not None:
+                if safe > _AS_TRUST * self.scale:
                     return math.inf, above
                 tipped, rival = safe, above
             return self._narrow(safe, tipped, rival)
@@ -264,7 +285,7 @@ class _Search:
 
     def _before_breakdown(self, safe: float, broken: float) -> tuple[float, Policy] | None:
         """The Bayes decision may break down first, and leave a short stretch to a rival."""
-        for _ in range(6 if broken else 0):
+        for _ in range(_BEFORE_BREAKDOWN if broken else 0):
             level = math.sqrt(safe * broken)
             try:
                 if (rival := self._rival(level)) is not None:
@@ -276,13 +297,13 @@ class _Search:
 
     def _narrow(self, safe: float, tipped: float, rival: Policy) -> tuple[float, Policy]:
         """Find where this rival draws level. If another is ahead there, go on with that one."""
-        if self._lead(rival, TRUSTING) >= -self.slack and safe > 1e3 * self.scale:
+        if self._lead(rival, TRUSTING) >= -self.slack and safe > _NEARLY_TRUST * self.scale:
             return math.inf, rival
         if not tipped:
-            tipped = 1e-9 * safe
+            tipped = _AS_ZERO * safe
             if self._lead(rival, self._doubts(tipped)) <= 0:
                 return 0.0, rival
-        for _ in range(60):
+        for _ in range(_MOST_RIVALS):
             level, tipped = crossing(
                 lambda x, rival=rival: self._lead(rival, self._doubts(x)),  # type: ignore[misc]
                 safe,

@@ -38,6 +38,8 @@ _HEMMED = (
 _SHORT = " A better decision may lie along that edge, or nearer to it."
 # A gap above this share of the utility's scale is one that the search failed to close.
 _OPEN_GAP = 1e-4
+# Other doubts may need more draws than these did, so a small budget is raised to this.
+_FEWEST_DRAWS = 1024
 
 Arguments = ParamSpec("Arguments")
 Found = TypeVar("Found")
@@ -65,7 +67,7 @@ def job_of(solution: Solution) -> Job:
     solution.with_model("solving again")
     assert isinstance(solution.details, _Worked)
     with (job := solution.details.job).workers.session():
-        return replace(job, max_draws=max(solution.worst_case.scenarios, 1024))
+        return replace(job, max_draws=max(solution.worst_case.scenarios, _FEWEST_DRAWS))
 
 
 def _solution(job: Job, answer: Answer, optimised: bool) -> Solution:

@@ -16,10 +16,21 @@ from knightian.rules.signals import Axis, Signal
 
 _FIRST_CELLS = {1: 96, 2: 32}
 _MOST_CELLS = {1: 512, 2: 44}
+# The grid reaches every point with a log-weight above this, a chance of about 1e-11.
+_FELT = -25
+# A normal's mean and one deviation each way. Cells are nearly even out to this share of that range.
+_BULK, _EVEN = np.array([0.16, 0.5, 0.84]), 0.75
+# Tails of this mass are trimmed, if that leaves more than so many cells for the spline. A cell
+# below the last share of the heaviest is lost in V's rounding, so its action was never fitted.
+_TAIL, _FEWEST_KEPT, _UNREACHED = 1e-10, 3, 1e-14
+# A cell is split if its need is this share of the greatest, and more than rounding.
+_MARKED, _LEAST_NEED = 0.02, 1e-12
+# A few marked cells suggest a jump, so they are cut in more parts, if that adds only so many.
+_MANY_PARTS, _MOST_ADDED = 8, 100
 
 
 def _extent(block: Block, signals: Sequence[Signal]) -> Array:
-    felt = np.broadcast_to(block.points.logp > -25, block.shape)
+    felt = np.broadcast_to(block.points.logp > _FELT, block.shape)
     values = [
         np.broadcast_to(signal.read(block.columns, 2), block.shape)[felt] for signal in signals
     ]
@@ -35,9 +46,9 @@ def grid(
     columns, weights = sample(job, plan)
     axes = []
     for number, signal in enumerate(signals):
-        low, middle, high = quantiles(signal.read(columns, 1), weights, np.array([0.16, 0.5, 0.84]))
+        low, middle, high = quantiles(signal.read(columns, 1), weights, _BULK)
         ends = np.array([extents[:, number, 0].min(), extents[:, number, 1].max()])
-        spread = 0.75 * (high - low) or np.ptp(ends) or 1.0
+        spread = _EVEN * (high - low) or np.ptp(ends) or 1.0
         stretched = np.arcsinh(np.arcsinh((ends - middle) / spread) / 2)
         edges = middle + spread * np.sinh(
             2 * np.sinh(np.linspace(stretched[0], stretched[1], _FIRST_CELLS[len(signals)] + 1))
@@ -84,14 +95,14 @@ class Tabulation:
         cells, table, mass, axes = self.curve.cells, self.table, self.mass, []
         for number, axis in enumerate(cells.axes, start=1):
             own = self._along(self.mass, number)
-            kept = np.flatnonzero((np.cumsum(own) > 1e-10) & (np.cumsum(own[::-1])[::-1] > 1e-10))
-            kept = kept if len(kept) > 3 else np.arange(len(own))
+            kept = np.flatnonzero((np.cumsum(own) > _TAIL) & (np.cumsum(own[::-1])[::-1] > _TAIL))
+            kept = kept if len(kept) > _FEWEST_KEPT else np.arange(len(own))
             table, mass = table.take(kept, number), mass.take(kept, number)
             axes.append(replace(axis, edges=axis.edges[kept[0] : kept[-1] + 2]))
         # A cell that is all but never reached takes its action from the nearest that is.
         for own, weights in zip(table, mass, strict=True):
             nearest = distance_transform_edt(
-                weights < 1e-14 * weights.max(), return_distances=False, return_indices=True
+                weights < _UNREACHED * weights.max(), return_distances=False, return_indices=True
             )
             own[:] = own[tuple(nearest)]
         return Curve(
@@ -115,11 +126,11 @@ class Tabulation:
             need = np.pad(
                 (mass[..., 1:-1] * (rough**2).sum(-1)).reshape(-1, len(gaps) - 1).sum(0), 1
             )
-            parts = np.where(need > 0.02 * need.max() + 1e-12, 2, 1)
+            parts = np.where(need > _MARKED * need.max() + _LEAST_NEED, 2, 1)
             room = _MOST_CELLS[len(self.curve.cells.axes)] - len(parts)
             parts[np.argsort(-need)[max(room, 0) :]] = 1
-            if 0 < (parts > 1).sum() * 7 <= min(room, 100):
-                parts = np.where(parts > 1, 8, 1)
+            if 0 < (parts > 1).sum() * 7 <= min(room, _MOST_ADDED):
+                parts = np.where(parts > 1, _MANY_PARTS, 1)
             cuts = [
                 np.linspace(a, b, n, endpoint=False)
                 for a, b, n in zip(axis.edges, axis.edges[1:], parts, strict=False)

@@ -34,6 +34,29 @@ _ROUNDING_SCALE = 2e-8
 _SHRINKING = 1, 0.5, 0.1, 0.01
 # Its edge of ruin is found in this many halvings, and kept at this share of the way.
 _BISECTIONS, _SHORT_OF_EDGE = 24, 1e-7
+# Each refuge may cost an integral, so only so many single assets and random points are tried.
+_SINGLE_ASSETS, _SCATTERED_REFUGES = 30, 6
+# Each finer grid costs as much as all before it and adds a quarter as much, so a rule in a
+# continuous signal is sought this many times less finely than it is valued.
+_CELLS_SLACK = 15
+# The first points only find a decision to lay better ones for.
+_FIRST_TOLERANCE = 1e-4
+# Shares of the way back from a ruinous decision to a safe one, the boldest first.
+_BACKS = (0.5, 0.8, 0.97, 0.999)
+# A sample is quadrupled at most so often for the fit's sake, which is 64 times the cost.
+_ENLARGEMENTS = 3
+# As shares of the error allowed: a gain that is not worth another fit, one that is not even worth
+# valuing, and a loss at which the later fit still stands, since its points were better.
+_NEGLIGIBLE, _NOTHING, _TIE = 0.1, 1e-4, 1e-3
+# From this many scenarios on, a round is dear enough to skip where it can add little.
+_DEAR = 1e5
+# A rule on cells is settled once it promises only this many allowances. Finer grids are dear.
+_CELLS_PROMISE = 10
+# With jumps, gains and promises below these many allowances are taken for the teeth of fixed
+# points. At the default tolerance they are 0.3% and 2% of the scale, near enough for the polish.
+_SAWTOOTH_GAIN, _SAWTOOTH_PROMISE = 3e3, 2e4
+# So many rounds without gain end the search, unless the fit still promises this share of the scale.
+_MOST_IDLE, _MISLED = 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -110,8 +133,10 @@ def refuges(space: Space) -> Iterable[Policy]:
             space.centre,
             *np.where(np.isfinite(ends), ends, space.centre),
         ]
-        points += list(np.diag(space.width)[: 30 * bool(len(space.matrix))])
-        points += list(space.scatter(np.random.default_rng(0).random((6, space.size))))
+        points += list(np.diag(space.width)[: _SINGLE_ASSETS * bool(len(space.matrix))])
+        points += list(
+            space.scatter(np.random.default_rng(0).random((_SCATTERED_REFUGES, space.size)))
+        )
     for point in dict.fromkeys(map(tuple, space.repair(np.array(points)))):
         yield Constant(space, np.array(point))
 
@@ -154,7 +179,7 @@ class _Loop:
         self.breakdowns = 0
         # Each finer grid costs as much as all before it and adds a quarter as much, so a rule in
         # a continuous signal is sought less finely than it is valued.
-        self.slack = 15 if self.continuous and not job.sampled else 1
+        self.slack = _CELLS_SLACK if self.continuous and not job.sampled else 1
         self.interim = replace(job.recipe, tolerance=job.recipe.tolerance * self.slack)
         # Sobol points vouch only for decisions whose worst case they reach.
         self.near = job.sampled and not (
@@ -179,7 +204,11 @@ class _Loop:
         """A first decision whose value is finite, from points that suit the baseline."""
         job = self.job
         rough = replace(
-            job.recipe, anchors=(anchor,), doubts=(TRUST, TRUST), strict=False, tolerance=1e-4
+            job.recipe,
+            anchors=(anchor,),
+            doubts=(TRUST, TRUST),
+            strict=False,
+            tolerance=_FIRST_TOLERANCE,
         )
         fit, failure = None, None
         # Points that stop short of the tails can make a bounded problem look unbounded.
@@ -209,7 +238,7 @@ class _Loop:
             self.breakdowns += 1
         if not self.job.problem.payoff.space.unordered.all():
             # Often only none at all of something is safe, and the solver has come near that.
-            backs = (policy.toward(safe.policy, back) for back in (0.5, 0.8, 0.97, 0.999))
+            backs = (policy.toward(safe.policy, back) for back in _BACKS)
             edge = _at_edge(self.job, policy, safe.policy)
             for other in filter(None, [edge, policy.snapped(), *backs]):
                 with suppress(BreakdownError):
@@ -218,7 +247,7 @@ class _Loop:
 
     def sample(self, best: Valued, fit: Fit | None) -> tuple[Valued, Fit | None]:
         """With sampled points. Noise cannot rank two close rules, so the later one stands."""
-        job, enlargements = self.job, 3
+        job, enlargements = self.job, _ENLARGEMENTS
         if fit is not None and follows_jumps(job, fit):
             fresh = replace(job.recipe, seed=(job.seed, 1))
             return self._steer(polish(job, best, fit).policy, best, fresh), fit
@@ -236,7 +265,11 @@ class _Loop:
             # What a fit gains on a rule from other points measures how much of each is noise.
             # Cells and jumps let a fit chase the sample, so most of what they promise is not real.
             chasing = self.continuous or fit.objective.proof.jumps
-            if done and enlargements and fit.promised > (1 if chasing else 0.1) * job.allowed(best):
+            if (
+                done
+                and enlargements
+                and fit.promised > (1 if chasing else _NEGLIGIBLE) * job.allowed(best)
+            ):
                 recipe, enlargements = job.quadrupled(recipe), enlargements - 1
                 done = job.spent(best.plan.recipe)
             # A fit on cells has no use for all the points that valuing its rule takes.
@@ -260,16 +293,16 @@ class _Loop:
             fit = fit_rule(job, self._plan(recipe, best.plan), best_fit or fit, best.policy)
             allowed, breakdowns = job.allowed(best) * self.slack, self.breakdowns
             if (
-                fit.promised <= 1e-4 * allowed
+                fit.promised <= _NOTHING * allowed
                 and fit.tabulation is None
-                and fit.objective.scenarios > 1e5
+                and fit.objective.scenarios > _DEAR
             ):
                 return best, fit
             if (tied := self._tied(fit, best)) is not None:
                 return tied
             valued = self._steer(fit.policy, best, self.interim)
             gain = valued.value - best.value
-            if gain > -1e-3 * allowed and valued.policy is fit.policy:
+            if gain > -_TIE * allowed and valued.policy is fit.policy:
                 others += [best.policy] * bool(others or job.reaches_worst)
                 best, best_fit = valued, fit
             else:
@@ -281,20 +314,29 @@ class _Loop:
                 self.axes = fit.tabulation.refined()
                 # A threshold improves only when a finer cell happens to fall across it.
                 settled = (
-                    idle > job.problem.payoff.space.integer.any() and fit.promised <= 10 * allowed
+                    idle > job.problem.payoff.space.integer.any()
+                    and fit.promised <= _CELLS_PROMISE * allowed
                 )
             else:
-                settled = fit.promised <= 0.1 * allowed and gain > -allowed
+                settled = fit.promised <= _NEGLIGIBLE * allowed and gain > -allowed
                 # The least over some points bounds the least over all, for any decision.
                 bounding = job.reaches_worst and fit.objective.proof.concave
-                settled |= bounding and abs(fit.value - best.value) <= 0.1 * allowed
+                settled |= bounding and abs(fit.value - best.value) <= _NEGLIGIBLE * allowed
             # A sawtooth always promises more, so jumps are left to the polish.
             stepped = job.problem.rule is not None and job.problem.payoff.space.integer.any()
             jumps = (fit.objective.proof.jumps or stepped) and not self.breakdowns
-            sawtooth = jumps and gain < 3e3 * job.allowed(best)
-            if idle >= 3 and fit.promised > 0.01 * best.assessment.scale and not self.breakdowns:
+            sawtooth = jumps and gain < _SAWTOOTH_GAIN * job.allowed(best)
+            if (
+                idle >= _MOST_IDLE
+                and fit.promised > _MISLED * best.assessment.scale
+                and not self.breakdowns
+            ):
                 continue  # The points still mislead the solver, and need more anchors.
-            if settled or idle >= 3 or (sawtooth and fit.promised < 2e4 * job.allowed(best)):
+            if (
+                settled
+                or idle >= _MOST_IDLE
+                or (sawtooth and fit.promised < _SAWTOOTH_PROMISE * job.allowed(best))
+            ):
                 best = polish(job, best, fit)
                 interim = best.plan.recipe.tolerance > job.recipe.tolerance
                 return job.value(best.policy, job.recipe) if interim else best, best_fit
@@ -315,9 +357,9 @@ class _Loop:
 
     def _confirmed(self, fit: Fit, valued: Valued) -> bool:
         """Whether the first, rough points were so good that fitting again is not worth its cost."""
-        if self.continuous or self.job.reaches_worst or fit.objective.scenarios < 1e5:
+        if self.continuous or self.job.reaches_worst or fit.objective.scenarios < _DEAR:
             return False
-        close = abs(fit.value - valued.value) <= 0.1 * self.job.allowed(valued)
+        close = abs(fit.value - valued.value) <= _NEGLIGIBLE * self.job.allowed(valued)
         return close and fit.objective.proof.concave
 
 

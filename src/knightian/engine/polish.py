@@ -23,6 +23,17 @@ _FINEST, _FINEST_SAMPLED = 1e-5, 1e-3
 # Each step lays new points, which pays for so many coordinates. With a jump it pays up to the first
 # number of scenarios. Beyond the second, a kink's polygon is as good as the curve.
 _MOST_FREE, _MOST_JUMPY, _MOST_KINKED = 3, 3e5, 5e3
+# An action's length is this many times its size, plus this share of its range in case it is 0.
+_SIZES, _NEAR_ZERO = 3, 0.03
+# A rule's parameters are less well sized by their bounds than actions are, and get more room.
+_PARAMETER_LENGTHS = 5
+# The half-widths of the parabolas in turn. A vertex is trusted out to this many of them.
+_PARABOLAS, _FURTHEST_VERTEX = (_REACH, _REACH / 2, _REACH / 20), 3
+# Close actions differ by less than the tolerance, so they are valued this many times more finely.
+# Each trial lays new points, so there are only so many for each coordinate.
+_FINER, _TRIALS_EACH = 100, 60
+# A step of this share of the reach was held back by it.
+_AT_EDGE = 0.95
 
 
 def polish(job: Job, best: Valued, fit: Fit) -> Valued:
@@ -61,8 +72,10 @@ def _window(objective: Objective, x: Array) -> Space:
 
 
 def _length(space: Space, actions: Array) -> Array:
-    size = 3 * np.abs(actions) + 0.03 * space.width
-    return np.where(np.isfinite(space.high - space.low), np.minimum(space.width, size), size / 3)
+    size = _SIZES * np.abs(actions) + _NEAR_ZERO * space.width
+    return np.where(
+        np.isfinite(space.high - space.low), np.minimum(space.width, size), size / _SIZES
+    )
 
 
 def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
@@ -71,7 +84,7 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     assert form.cells is not None
     x = space.repair(best.policy.actions(form.cells.columns(), 1))
     window = _window(fit.objective, x)
-    for reach in (_REACH, _REACH / 2, _REACH / 20):
+    for reach in _PARABOLAS:
         for j in free:
             step = reach * _length(window, x) * (np.arange(space.size) == j)
             sides = space.repair(np.array([x - step, x + step]))
@@ -80,7 +93,11 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
             objective = Objective(job.plan(recipe), form, job.doubts, job.workers)
             (down, up), (below, above) = objective.gains(x, sides), (sides - x)[..., j]
             bend = (down / below - up / above) / (above - below)
-            vertex = np.clip((up / above + bend * above) / (2 * bend), 3 * below, 3 * above)
+            vertex = np.clip(
+                (up / above + bend * above) / (2 * bend),
+                _FURTHEST_VERTEX * below,
+                _FURTHEST_VERTEX * above,
+            )
             better = np.where(np.maximum(down, up) > 0, np.where(up > down, above, below), 0)
             x = x.copy()
             x[:, j] += np.where(bend > 0, vertex, better)
@@ -102,8 +119,8 @@ def _better(job: Job, best: Valued, policy: Policy) -> Valued:
 def _one_cell(job: Job, best: Valued, form: Form, window: Space, x: Array, free: Array) -> Valued:
     from scipy.optimize import minimize, minimize_scalar
 
-    recipe = replace(job.recipe, tolerance=job.recipe.tolerance / 100, checked=False)
-    length = _length(window, x) * (1 if isinstance(form, Free) else 5)
+    recipe = replace(job.recipe, tolerance=job.recipe.tolerance / _FINER, checked=False)
+    length = _length(window, x) * (1 if isinstance(form, Free) else _PARAMETER_LENGTHS)
 
     def moved(shift: Array) -> Array:
         params = x.copy()
@@ -120,11 +137,15 @@ def _one_cell(job: Job, best: Valued, form: Form, window: Space, x: Array, free:
     if len(free) == 1:
         shift = minimize_scalar(loss, bounds=(-_REACH, _REACH), options={"xatol": finest}).x
     else:
-        options = {"initial_tr_radius": _REACH, "final_tr_radius": finest, "maxfev": 60 * len(free)}
+        options = {
+            "initial_tr_radius": _REACH,
+            "final_tr_radius": finest,
+            "maxfev": _TRIALS_EACH * len(free),
+        }
         shift = minimize(loss, np.zeros(len(free)), method="COBYQA", options=options).x
     if loss(shift) >= loss(0 * shift):
         return best
     found = _better(job, best, form.policy(moved(shift)[None]))
-    if np.abs(shift).max() > 0.95 * _REACH and found.value > best.value + job.allowed(best):
+    if np.abs(shift).max() > _AT_EDGE * _REACH and found.value > best.value + job.allowed(best):
         return _one_cell(job, found, form, window, moved(shift), free)
     return found

@@ -19,6 +19,20 @@ from knightian.rules.staged import Staged
 
 _MOST_LEVELS = 200_000
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
+# A given rule is not blamed for points lighter than this, which lie far out in a tail.
+_LIKELY = 1e-10
+# A function of a continuous variable with more values than this is taken to be continuous too.
+_MOST_STEPS = 40
+# Good and Turing: the share of draws whose value is seen once is the chance that the next is new.
+# Above this chance a free rule would too often have no answer.
+_ONCE, _MOST_UNSEEN = 1.5, 0.2
+# It would also fit noise, with many values and fewer than so many draws for each.
+_MANY_VALUES, _FEWEST_EACH = 30, 5
+# The scenarios that show the signals' spread, in all and from each block. They only place cells and
+# knots, so they need not be exact.
+_SAMPLED, _FEWEST_SAMPLED = 2e5, 100
+# A direction with this share of the largest variance only repeats other features.
+_COLLINEAR = 1e-10
 
 _CELLS = Slot[tuple[tuple[str, ...], tuple[Axis, ...]], Cells]()
 
@@ -64,7 +78,7 @@ def check_rule(job: Job, plan: Plan, policy: Policy) -> None:
 
 def _check_rule(block: Block, policy: Policy, prior: Array) -> None:
     columns, weights = _scenarios(block, block.recipe.problem.observed, prior)
-    likely = weights > (0 if block.recipe.exact else 1e-10)
+    likely = weights > (0 if block.recipe.exact else _LIKELY)
     if likely.any():
         # A recourse that fails a constraint is reported, as any other breach of one is.
         policy = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
@@ -135,15 +149,15 @@ def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -
     for variable in sources:
         entry = pilot_run.entries[variable]
         unseen = not set(variable.names) <= set(problem.observed) or bool(variable.parents)
-        if entry.kind == "continuous" and len(counts) > 40:
+        if entry.kind == "continuous" and len(counts) > _MOST_STEPS:
             raise InputError(
                 f"{shown} is continuous but has no density of its own, so the best of all rules "
                 f"cannot be found. Give it a distribution. Or else: {_REMEDY}"
             )
         draws = entry.width if entry.kind == "draws" and not variable.parents else counts.sum()
         seen = counts * (draws / counts.sum())
-        rare = seen[seen < 1.5].sum() / draws > 0.2 or (
-            len(counts) > 30 and draws < 5 * len(counts)
+        rare = seen[seen < _ONCE].sum() / draws > _MOST_UNSEEN or (
+            len(counts) > _MANY_VALUES and draws < _FEWEST_EACH * len(counts)
         )
         if rare and (entry.kind == "simulated" or (entry.kind == "draws" and unseen)):
             raise InputError(
@@ -172,7 +186,7 @@ def sample(job: Job, plan: Plan) -> tuple[Columns, Array]:
         plan,
         _sampled,
         job.problem.observed,
-        max(2e5 / plan.count, 100),
+        max(_SAMPLED / plan.count, _FEWEST_SAMPLED),
         each=lambda rows: (baseline[rows] + 1e-300,),
     )
     columns = {
@@ -209,7 +223,7 @@ def basis(job: Job, plan: Plan, rule: Linear) -> Basis:
     means = np.r_[0, weights @ terms[:, 1:]]
     centred = terms[:, 1:] - means[1:]
     variances, axes = np.linalg.eigh((centred.T * weights) @ centred)
-    kept = variances > 1e-10 * variances.max(initial=1e-10)
+    kept = variances > _COLLINEAR * variances.max(initial=_COLLINEAR)
     whitening = np.zeros((len(means), kept.sum() + 1))
     whitening[0, 0], whitening[1:, 1:] = 1, axes[:, kept] / np.sqrt(variances[kept])
     return replace(plain, means=means, whitening=whitening)

@@ -43,6 +43,8 @@ _LEAST_MASS = 1e-9
 _NOISE = 1e-6
 # Up to this many options are all offered to every cell. Of more, only the neighbours are.
 _FEW_OPTIONS = 24
+# A trust region grows more slowly than it is halved, so that a cycle still closes in.
+_GROWTH = 1.5
 
 
 def placed(job: Job, fit: Fit) -> Fit | None:
@@ -135,7 +137,7 @@ class _Search:
             ties = following
             if moved.same_runs(stairs):
                 onward = (step * last > 0) & (np.abs(step) > radius / 2)
-                radius = np.where(onward, np.minimum(1.5 * radius, ties.layout.spacing), radius)
+                radius = np.where(onward, np.minimum(_GROWTH * radius, ties.layout.spacing), radius)
                 last = step
             else:
                 radius, last = ties.layout.spacing / 2, np.zeros(len(moved.steps))

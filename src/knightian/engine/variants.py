@@ -18,6 +18,11 @@ from knightian.results.solution import lined_up
 from knightian.rules.policies import Constant, Policy
 from knightian.solvers.discrete import best_lottery
 
+# A lottery's gain is only a remark, so it is not worked out for more options or cells than these.
+_MOST_OPTIONS, _MOST_CELLS = 100, 1000
+# A smaller share of the scale may be the solver's own error.
+_LEAST_GAIN = 1e-9
+
 
 def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
     """v(θ), by valuing the rule under a prior that is sure of θ."""
@@ -73,7 +78,7 @@ def risk(job: Job, policy: Policy, theta: Mapping[str, Any]) -> Any:
 
 def lottery_gain(job: Job, answer: Answer) -> float | None:
     space, fit = job.problem.payoff.space, answer.fit
-    options = space.options(100)
+    options = space.options(_MOST_OPTIONS)
     problem = job.problem
     if options is None or problem.layers.acted or problem.rule is not None or problem.constrained:
         return None
@@ -92,7 +97,7 @@ def lottery_gain(job: Job, answer: Answer) -> float | None:
         rule = answer.policy.action[None]
     else:
         return None
-    if len(rule) > 1000:
+    if len(rule) > _MOST_CELLS:
         return None
     rises = objective.changes(rule, np.broadcast_to(options[:, None], (len(options), *rule.shape)))
     if rises.max(0).sum() <= 0:
@@ -100,4 +105,4 @@ def lottery_gain(job: Job, answer: Answer) -> float | None:
     usable = np.isfinite(rises).all(-1) | (options[:, None] == rule).all(-1).any(-1)
     mixed, chances, _ = best_lottery(objective, options[usable], rule)
     gain = mixed.softened(0.0).value(chances) - objective.value(rule)
-    return gain if gain > 1e-9 * objective.scale(rule) else 0.0
+    return gain if gain > _LEAST_GAIN * objective.scale(rule) else 0.0

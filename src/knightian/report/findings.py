@@ -30,6 +30,8 @@ from knightian.rules.policies import Lookup, Policy
 
 # The parts of a decision that fit across a frontier's table.
 _ACROSS = 4
+# An error below this share of the radius would not show in its digits.
+_VISIBLE = 1e-4
 
 
 def _change_blocks(tip: TippingPoint) -> Iterator[Block]:
@@ -100,7 +102,7 @@ def reversal_blocks(found: Reversal, most: int = 4) -> Iterator[Block]:
         )
         return
     # The errors of exact sums and of quadrature are far below the digits shown.
-    error = found.error if found.error > 1e-4 * found.radius else 0
+    error = found.error if found.error > _VISIBLE * found.radius else 0
     radius = f"{number(found.radius)} {phrases.margin(error)}".strip()
     odds, kind = phrases.scope(found.doubt, words), type(found.doubt.lead).__name__
     yield Paragraph(

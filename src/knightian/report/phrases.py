@@ -34,6 +34,8 @@ STILL = 0.05
 _VISIBLE = 0.005
 # A smaller error is only rounding.
 _ROUNDING = 1e-9
+# A smaller divergence or shift is the weights' rounding. A divergence goes as a shift's square.
+_NO_DIVERGENCE, _UNMOVED = 1e-20, 1e-9
 
 
 def doubted(solution: Solution) -> list[tuple[str, Doubt, int]]:
@@ -224,7 +226,7 @@ def doubt_paragraphs(solution: Solution) -> Iterator[Paragraph]:
             size = f"only the worst {percent(doubt.tail)} counts"
         elif doubt.lead is doubt and (doubt.xi == 0 or doubt.radius == math.inf):
             size = "only the very worst that can happen counts"
-        elif found.divergence < 1e-20:
+        elif found.divergence < _NO_DIVERGENCE:
             size, told = "for this decision the worst case is the baseline", ""
         else:
             size = f"the worst case is at a divergence of {number(found.divergence, 3)}"
@@ -264,7 +266,7 @@ def marginal_cells(marginal: Marginal) -> list[str]:
 
 def exposed(solution: Solution) -> bool:
     """Whether the worst case differs from the baseline by more than rounding."""
-    return any(marginal.shift > 1e-9 for marginal in solution.worst_case.marginals)
+    return any(marginal.shift > _UNMOVED for marginal in solution.worst_case.marginals)
 
 
 def moved(solution: Solution) -> list[Marginal]:

@@ -17,6 +17,15 @@ _ATOM, _TALLER = 0.05, 10
 _UNSEEN = 5e-4
 # The ranges across a picture, at most.
 _RANGES = 8
+# Smoothing spreads draws past their ends, so the axis has this share to spare.
+_ROOM = 0.07
+# A normal's interquartile range, in standard deviations.
+_NORMAL_QUARTILES = 1.35
+# The bandwidth where there is no noise to hide, as a share of the spread, and the least that hides
+# the steps between whole numbers.
+_LIGHT_SMOOTHING, _COUNT_SMOOTHING = 0.2, 0.6
+# Draws crowd up to an end if this share of them is within a bandwidth of it.
+_CROWDED = 0.02
 
 
 class Profile(NamedTuple):
@@ -40,7 +49,7 @@ def span(marginal: Marginal) -> tuple[float, float]:
     low, high = float(ends.min()), float(ends.max())
     if low == high:
         return float(marginal.values[0]), float(marginal.values[-1])
-    room = 0.07 * (high - low) * (marginal.kind == "draws")
+    room = _ROOM * (high - low) * (marginal.kind == "draws")
     return low - room, high + room
 
 
@@ -97,17 +106,20 @@ def _density(marginal: Marginal, world: int, low: float, high: float) -> tuple[A
     counts = bool((values == np.round(values)).all())
     cuts = np.r_[values[0] - counts / 2, values[:-1] / 2 + values[1:] / 2, values[-1] + counts / 2]
     masses = np.diff(np.interp(edges, cuts, np.r_[0, np.cumsum(weights)]))
-    spread = np.ptp(marginal.quantiles([0.25, 0.75])[world]) / 1.35
+    spread = np.ptp(marginal.quantiles([0.25, 0.75])[world]) / _NORMAL_QUARTILES
     # Silverman's rule, unless the points are no sample but the distribution itself.
     sample = marginal.kind == "draws" or not (counts or marginal.kind == "continuous")
-    share = (weights**2).sum() ** 0.2 if sample else 0.2
-    bandwidth, middle = max(spread * share, width, 0.6 * counts), slice(_SPARE, -_SPARE)
+    share = (weights**2).sum() ** 0.2 if sample else _LIGHT_SMOOTHING
+    bandwidth, middle = (
+        max(spread * share, width, _COUNT_SMOOTHING * counts),
+        slice(_SPARE, -_SPARE),
+    )
     kernel = np.exp(-(((x[:, None] - x[middle]) / bandwidth) ** 2) / 2)
     # Smoothing must not leak past the end of the support, nor sag there. A sample's last value is
     # such an end only if draws crowd up to it.
     inside = np.ones(len(x), bool)
     for end, within in ((cuts[0], edges[1:] > cuts[0]), (cuts[-1], edges[:-1] < cuts[-1])):
-        if not sample or marginal.weights[0] @ (np.abs(values - end) < bandwidth) > 0.02:
+        if not sample or marginal.weights[0] @ (np.abs(values - end) < bandwidth) > _CROWDED:
             inside &= within
     heights = masses @ kernel / np.maximum(inside @ kernel, 1e-300) * inside[middle]
     return x[middle], heights / width

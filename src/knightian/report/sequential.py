@@ -19,6 +19,8 @@ MOST_STATES = 2000
 _MOST_VARIABLES = 2
 # In place of the action, where nothing avoids ruin.
 RUIN = "–"
+# An error below this share of the value is far past the digits printed.
+_NO_ERROR = 1e-9
 
 
 def value_title(solution: SequentialSolution) -> str:
@@ -57,7 +59,7 @@ def summarise(solution: SequentialSolution) -> Iterator[Block]:
     rows = [(own, solution)]
     rows += [("Bayes" if solution.optimised else "at full trust", bayes)] if bayes else []
     # An error in the last digits is only rounding.
-    errors = [s.error * (s.error > 1e-9 * abs(s.value)) for _, s in rows]
+    errors = [s.error * (s.error > _NO_ERROR * abs(s.value)) for _, s in rows]
     values = map(solution.words.with_unit, aligned([s.value for _, s in rows], digits=6))
     yield TextTable(
         [], [(r[0], v, margin(e)) for r, v, e in zip(rows, values, errors, strict=True)]

@@ -26,6 +26,10 @@ from knightian.rules.staged import Staged
 
 # A smaller bound on what a search left is rounding, even where the value is 0.
 _NO_GAP = 1e-12
+# A worst case that keeps more than this share of the draws in effect has not thinned them.
+_UNEVEN = 0.9
+# A gap below this share of the value and its spread would hardly show in the digits printed.
+_WORTH_SAYING = 1e-4
 
 
 def summarise(solution: Solution) -> list[Block]:
@@ -174,7 +178,7 @@ def thin_tails(solution: Solution, lay: bool = False) -> Iterator[Paragraph]:
             if lay
             else f"draws of the {tail.layer}"
         )
-        if doubts and tail.effective < 0.9 * tail.draws:
+        if doubts and tail.effective < _UNEVEN * tail.draws:
             text = (
                 f"the worst case rests on about {rough(max(round(tail.effective), 1))} of the "
                 f"{tail.draws:,} {draws}. The {word} is exact for these, but more could make it "
@@ -210,7 +214,11 @@ def open_gap(solution: Solution) -> float:
     gap = solution.gap or 0.0
     if gap < _NO_GAP:
         return 0.0
-    return gap if gap > 1e-4 * (abs(solution.value) + sum(solution.worst_case.spreads)) else 0.0
+    return (
+        gap
+        if gap > _WORTH_SAYING * (abs(solution.value) + sum(solution.worst_case.spreads))
+        else 0.0
+    )
 
 
 def _wtp_blocks(solution: Solution) -> Iterator[Block]:

@@ -24,6 +24,12 @@ _FEW_VALUES, _TYPICAL = 24, 7
 # The values of a count that together have less chance than this are not shown. The sums stop not
 # far beyond them, so the rule's entries there rest on a part of their scenarios.
 _NEGLIGIBLE = 1e-6
+# The scenarios from which situations are picked. They are only examples, so a sample will do.
+_SAMPLED = 20_000
+# Rounding leaves at least this many steps to each situation, so that they seldom merge.
+_GRAINS = 3
+# Actions are shown to about four digits.
+_SHOWN = 1e-4
 
 
 class Cases(NamedTuple):
@@ -90,7 +96,7 @@ def situations(
     names, policy = stage or (tuple(solution.observed), solution.policy)
     if not names:
         return {}, True
-    sample = solution.worst_case.sample(list(names), 20_000)
+    sample = solution.worst_case.sample(list(names), _SAMPLED)
     signals = [values for name, a in sample.columns.items() for _, values in parts(name, a)]
     # Labels keep the order in which the user gave them, such as Monday to Sunday.
     codes = [pd.factorize(a, sort=not is_label(a), use_na_sentinel=False)[0] for a in signals]
@@ -112,7 +118,9 @@ def situations(
     for name, values in found.items():
         # Where the rule takes any number, round ones read better.
         if values.dtype.kind == "f" and not complete and name not in listed and np.ptp(values) > 0:
-            found[name] = values.round(int(np.ceil(np.log10(3 * typical / np.ptp(values))))) + 0.0
+            found[name] = (
+                values.round(int(np.ceil(np.log10(_GRAINS * typical / np.ptp(values))))) + 0.0
+            )
     return found, complete
 
 
@@ -170,5 +178,5 @@ def rounding(space: Space) -> Array:
 def alike(first: Policy, second: Policy, columns: Mapping[str, Array]) -> bool:
     """Whether two rules act the same in these situations, to the digits that are shown."""
     ours, theirs = coordinates(first, columns), coordinates(second, columns)
-    slack = np.where(first.space.integer, 0, 1e-4 * np.abs(ours).max(0) + rounding(first.space))
+    slack = np.where(first.space.integer, 0, _SHOWN * np.abs(ours).max(0) + rounding(first.space))
     return bool((np.abs(ours - theirs) <= slack).all())

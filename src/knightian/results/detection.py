@@ -13,6 +13,14 @@ from knightian.objective.passes import resample
 # The trapezoid rule with this step in frequency is within exp(−π/step) of the integral.
 _STEP = 0.2
 _MOST_STEPS = 2**14
+# The count is rough, so this many θ stand for all. A separation is a square, so one below the
+# second number is rounding.
+_THETAS, _ALIKE = 128, 1e-24
+# These find the count to five digits, which is more than are shown.
+_BISECTIONS = 24
+# With less separation in all, the error rate is within 0.0002 of ½. The sum ends once the transform
+# has fallen to the second number, or after so many terms.
+_STILL, _DIED_AWAY, _MOST_TERMS = 1e-7, 1e-9, 2e8
 
 
 def checked_count(observations: Any) -> int:
@@ -33,14 +41,14 @@ def separation(baseline: Array, worst: Array) -> Array:
 def observations_needed(separations: Array, weights: Array, error: float = 0.1) -> float:
     """About how many observations bring the test's mean error rate down to `error`, when the
     separation depends on a θ with these weights. It is exact for a normal that is moved."""
-    own, counts = np.unique(separations[resample(weights, 128)], return_counts=True)
+    own, counts = np.unique(separations[resample(weights, _THETAS)], return_counts=True)
     shares = counts / counts.sum()
-    if shares[own < 1e-24].sum() / 2 >= error:
+    if shares[own < _ALIKE].sum() / 2 >= error:
         return math.inf
     if len(own) == 1:
         return float(NormalDist().inv_cdf(error) ** 2 / (2 * own[0]))
     low, high = -10.0, 60.0
-    for _ in range(24):
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         rate = shares @ [math.erfc(x) / 2 for x in np.sqrt(own * math.exp(middle))]
         low, high = (middle, high) if rate > error else (low, middle)
@@ -60,14 +68,15 @@ def error_rates(baseline: Array, worst: Array, observations: int, effort: int) -
     turn = np.exp(1j * _STEP * np.where(live, np.log(worst) - np.log(baseline), 0.0))
     total = 2 * terms.sum(-1).real ** observations
     quietest = np.ones(len(terms))
-    still = separation(baseline, worst) * observations < 1e-7
+    still = separation(baseline, worst) * observations < _STILL
     for step in range(1, _MOST_STEPS):
         terms *= turn
         transform = terms.sum(-1) ** observations
         total += transform.real / ((step * _STEP) ** 2 + 0.25)
         quietest = np.minimum(quietest, np.abs(transform))
         if step >= effort and (
-            (still | (quietest < 1e-9)).all() or step * terms.size > 2e8  # What is left is < 1/ω.
+            (still | (quietest < _DIED_AWAY)).all()
+            or step * terms.size > _MOST_TERMS  # What is left is < 1/ω.
         ):
             break
     return np.where(still, 0.5, np.clip(total * _STEP / (2 * np.pi), 0, 0.5))

@@ -17,6 +17,8 @@ from knightian.rules.signals import is_label
 INTERVAL = (0.05, 0.95)
 # A quantile is smoothed over these normal scores, which span several nodes, and may move this far.
 _NEARBY, _LEEWAY = np.linspace(-0.35, 0.35, 141), 0.06
+# The rounding in a running sum of weights: by which a share counts as reached, and a move as none.
+_REACHED, _UNMOVED = 1e-12, 1e-13
 
 
 class Sample(NamedTuple):
@@ -140,7 +142,7 @@ class Marginal:
         totals = np.cumsum(self.weights, -1)
         if self.kind == "continuous":
             return np.array([_smoothed(shares, t, self.values) for t in totals - self.weights / 2])
-        places = [np.searchsorted(t, np.asarray(shares) - 1e-12) for t in totals]
+        places = [np.searchsorted(t, np.asarray(shares) - _REACHED) for t in totals]
         return self.values[np.minimum(places, len(self.values) - 1)]
 
     @cached_property
@@ -155,7 +157,9 @@ class Marginal:
         if not self.labelled:
             moved = np.abs(np.cumsum(self.weights[1] - self.weights[0])[:-1])
             # Past the last of the mass the sum holds only rounding, and nodes are far apart.
-            distance = max(distance, moved[moved > 1e-13] @ np.diff(self.values)[moved > 1e-13])
+            distance = max(
+                distance, moved[moved > _UNMOVED] @ np.diff(self.values)[moved > _UNMOVED]
+            )
         return float(distance / self.deviation) if self.deviation > 0 else 0.0
 
     @cached_property

@@ -23,6 +23,8 @@ MANY_VALLEYS = (
     "The worst point of all was found by a search, and the utility has too many valleys, or too "
     "narrow ones, to rule out a worse. So the true value may be lower by any amount."
 )
+# The rule of three, for half of the points: the rest follow the worst case.
+_RULE_OF_THREE = 6
 
 
 class Method(NamedTuple):
@@ -109,7 +111,7 @@ def _least_seen(recipe: Recipe) -> float:
         entries = [recipe.pilot_run.entries[variable] for variable in own]
         if how == "sample":
             # The rule of three, for half of the points: the rest follow the worst case.
-            chances.append(6 / draws)
+            chances.append(_RULE_OF_THREE / draws)
         elif any(entry.kind == "continuous" and entry.free for entry in entries):
             chances.append(_WIDEST_GAP / recipe.panels)
     return min(max(chances), 1.0)

@@ -36,6 +36,10 @@ _ROUNDING = 1e-9
 _SUM_ROUNDING = 1e-13
 # A density's power law is read between these two distances.
 _DISTANCES = np.array([[1e6, 1e12]])
+# A recipe's sizes are those at about this many panels to a coordinate.
+_USUAL_PANELS = 10
+# A Cauchy's density falls with a power of just 2, which is read only to about this.
+_POWER_SLACK = 1e-5
 
 
 class _Closer(Recipe):
@@ -47,7 +51,7 @@ class _Closer(Recipe):
         usual = super().panels
         # The sizes are those at about ten panels to a coordinate.
         room = (_MOST_POINTS / (self.size(0) * self.size(1))) ** (1 / max(coordinates, 1))
-        return max(2 * int(min(_CLOSER * usual, 10 * room) / 2), usual + 2)
+        return max(2 * int(min(_CLOSER * usual, _USUAL_PANELS * room) / 2), usual + 2)
 
 
 def replanned(objective: Objective, params: Array, far: bool) -> Objective:
@@ -210,7 +214,7 @@ def _has_no_mean(law: object, component: int, side: int) -> bool:
         return False
     logs = law.marginal([np.zeros(1)] * component).log_density(side * _DISTANCES)
     powers = -np.diff(logs) / np.diff(np.log(_DISTANCES))
-    return bool((powers <= 2 + 1e-5).any())
+    return bool((powers <= 2 + _POWER_SLACK).any())
 
 
 def _keeps_tail(marginal: Marginal, side: int) -> bool:

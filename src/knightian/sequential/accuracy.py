@@ -35,6 +35,13 @@ _LEAST_SPREAD = 1e-4
 _MOST_BENDS = 4
 # Over all the states, the error of a value this many times further out than most is relative.
 _FAR_OUT = 10
+# The series may always take so many terms. Each costs its entries and about so many more in Python.
+_FEWEST_TERMS, _OVERHEAD = 100, 1e4
+# This keeps the number of periods finite at a discount of 1.
+_LEAST_DECAY = 1e-9
+# A cut adds points to every outcome, so a kink this many times less harmful than the worst gets
+# none.
+_HARM_RATIO = 100
 
 
 class Visits(NamedTuple):
@@ -125,7 +132,7 @@ def _ever(moves: Any, rows: Array, first: Array, discount: float, values: Array)
     sizes[rows] = np.abs(values[rows]) + first[0, rows] @ np.abs(values[rows])
     for own, now in zip(total, first, strict=True):
         enough = _LEFT * sizes @ now
-        for step in range(100 + int(_MOST_PRODUCTS / (moves.nnz + 1e4))):
+        for step in range(_FEWEST_TERMS + int(_MOST_PRODUCTS / (moves.nnz + _OVERHEAD))):
             before, now = now, moves @ now[rows]
             own += now
             if step % _CHECKED == 0:
@@ -143,7 +150,7 @@ def grid_errors(
     grid, model, found = solved.grid, backups.model, {}
     # V has no bound in a cell that ends in ruin. Its middle shows one period's miss, and that of a
     # stock spent at once, where the truth is the loss of every period of making it last.
-    lasting = min(model.problem.horizon or np.inf, 1 / max(1 - model.discount, 1e-9))
+    lasting = min(model.problem.horizon or np.inf, 1 / max(1 - model.discount, _LEAST_DECAY))
     for d, (j, x) in enumerate(grid.nodes.items()):
         middles, total = grid.between(j), np.zeros((2, len(x) - 1))
         place, ahead = grid.locate(middles.situations), Ahead(backups, solved, middles.situations)
@@ -189,7 +196,7 @@ def cut_at_kinks(model: Period, solved: Solved, seen: Visits) -> Shocks:
         # The chance of a cell goes with its width, and a kink's harm does not.
         harm = turn * seen.periods[min(period + 1, count - 1)].sum(0) / grid.volumes
         for rank, row in enumerate(np.argsort(-harm)[:_MOST_BENDS]):
-            if harm[row] > harm.max() / 100:
+            if harm[row] > harm.max() / _HARM_RATIO:
                 name = f"_kink{j}.{rank}"
                 places.setdefault(name, np.full(count, np.nan))[period] = place[row]
                 kink = make(Input(name, (), "f"))

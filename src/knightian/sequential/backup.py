@@ -33,6 +33,8 @@ _MOST_SEARCHED = 8
 _FEW_OUTCOMES = 2**13
 # A query's outcomes are held this many at a time.
 _HELD = 2**22
+# A given policy may be a solver's answer, which meets its constraints only to about this.
+_FEASIBLE = 1e-7
 
 
 class Chosen(NamedTuple):
@@ -312,7 +314,7 @@ class Given(Backup):
         super().__init__(model, situations, period, placing)
         self._actions = actions = rule(situations, period)
         allowed = model.slack(situations, actions, period)[1]
-        allowed &= model.problem.space.feasible(actions, 1e-7)
+        allowed &= model.problem.space.feasible(actions, _FEASIBLE)
         if not allowed.all():
             row = allowed.argmin()
             model.breach = model.breach or model.describe(situations[row], actions[row], period)

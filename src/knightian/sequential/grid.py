@@ -25,6 +25,12 @@ MANY_PARTS, _HALVINGS = 8, 12
 _NUDGE = 1 / 3
 # States that differ by this share of the largest are the same but for rounding.
 SAME = 1e-12
+# Cells beside the start are halved to this many times its size, so that bounds do not set the
+# scale.
+_WIDEST_AT_START = 4
+# An old node within one such part of a cell of a new one gives way, since a sliver upsets the
+# cubics.
+_CLEAR_OF_PIN, _CLEAR_OF_WANTED = 4, 3
 
 
 class Place(NamedTuple):
@@ -68,7 +74,9 @@ class Grid:
             x = np.linspace(low, high, _FIRST_CELLS[min(len(ends), MOST_AXES) - 1] + 1)
             while True:
                 near = (x[:-1] <= first[j]) & (first[j] <= x[1:])
-                if not (wide := near & (np.diff(x) > 4 * max(abs(first[j]), 1))).any():
+                if not (
+                    wide := near & (np.diff(x) > _WIDEST_AT_START * max(abs(first[j]), 1))
+                ).any():
                     break
                 x = _split(x, 1 + wide)
             nodes[j] = _through(x, np.array([first[j]]))
@@ -125,7 +133,7 @@ class Grid:
         pins = np.unique(np.r_[self.pins, edges, seams.ravel()])
         if len(pins) == len(self.pins) and not len(seams):
             return self
-        apart = np.abs(old[:, None] - pins).min(-1) > np.gradient(old) / 4
+        apart = np.abs(old[:, None] - pins).min(-1) > np.gradient(old) / _CLEAR_OF_PIN
         x = np.unique(np.r_[pins, old[apart], old[[0, -1]]])
         lower = x[((seams[:, :1] <= x) & (x < seams[:, 1:])).any(0)]
         own = tuple(np.union1d(self.seams, lower).tolist())
@@ -231,7 +239,7 @@ def _through(old: Array, wanted: Array) -> Array:
     x = np.unique(np.r_[wanted, old[[0, -1]]])
     x = x[np.r_[True, np.diff(x) > SAME * np.abs(x).max()]]
     x[-1] = old[-1]
-    x = np.union1d(x, old[np.abs(old[:, None] - x).min(-1) > np.gradient(old) / 3])
+    x = np.union1d(x, old[np.abs(old[:, None] - x).min(-1) > np.gradient(old) / _CLEAR_OF_WANTED])
     return _split(x, 1 + _too_wide(x))
 
 

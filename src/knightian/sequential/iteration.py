@@ -30,6 +30,15 @@ _HASTY, _CAREFUL = 0.6, 32
 _NEWTON_STEPS, _NEWTON_PRECISION = 12, 1e-3
 # Iteration ends after this many policies with no new least residual, once that is only noise.
 _PATIENCE, _NOISE = 4, 1e3
+# The limit on steps has so many to spare, and takes a discount near 0 as this, to have a logarithm.
+_SPARE_STEPS, _LEAST_DISCOUNT = 50, 0.1
+# The search for actions may use one such part of the tolerance, summed over all periods.
+_SEARCH_PARTS = 4
+# With no progress the forcing falls tenfold, up to so many times, which is near rounding. No policy
+# is valued more finely than this share of what is allowed.
+_MOST_TIGHTENINGS, _LEAST_TARGET = 12, 0.3
+# A residual this many times below its target needs no correction.
+_WELL_WITHIN = 10
 
 
 class Solved(NamedTuple):
@@ -83,10 +92,10 @@ def endless(
     values, warm, tolerance = guess, False, precision * (scale or 0.0)
     least, since, steps, before = np.inf, 0, 0, None
     # Policy iteration is never slower than value iteration, which would take this long.
-    most = 50 + math.log(ROUNDING) / math.log(max(discount, 0.1))
-    most = min(most, 50 + 2 * sum(grid.shape)) if grid.nodes else most
+    most = _SPARE_STEPS + math.log(ROUNDING) / math.log(max(discount, _LEAST_DISCOUNT))
+    most = min(most, _SPARE_STEPS + 2 * sum(grid.shape)) if grid.nodes else most
     while True:
-        chosen = backup.best(Values(grid, values), warm, tolerance * (1 - discount) / 4)
+        chosen = backup.best(Values(grid, values), warm, tolerance * (1 - discount) / _SEARCH_PARTS)
         chosen.values[values == -np.inf] = -np.inf
         alive = chosen.values > -np.inf
         if (~alive & (values > -np.inf)).any():
@@ -115,10 +124,12 @@ def endless(
             continue
         forcing = _FORCING
         if since > 1 and (grid.nodes or since % _CAREFUL == 0):
-            forcing = _FORCING / 10 ** min(since if grid.nodes else since // _CAREFUL, 12)
+            forcing = _FORCING / 10 ** min(
+                since if grid.nodes else since // _CAREFUL, _MOST_TIGHTENINGS
+            )
         elif since > 1:
             forcing = _HASTY
-        target = allowed * max(0.3, 0.0 if same else forcing * excess)
+        target = allowed * max(_LEAST_TARGET, 0.0 if same else forcing * excess)
         values = _value_of(backup, grid, values, residual, target, system)
         warm, before = backup.local, chosen.actions
 
@@ -144,7 +155,7 @@ def _value_of(
             return values
         best = min(best, (excess, found), key=lambda own: own[0])
         # What is small enough is left out, or a large value's rounding would drown the rest.
-        residual[np.abs(residual) < target / 10] = 0
+        residual[np.abs(residual) < target / _WELL_WITHIN] = 0
         precision = max(0.5 / excess, _NEWTON_PRECISION)
         if not grid.nodes:
             moves = Moves(_slope(table, later, weights, False), rows)

@@ -34,6 +34,16 @@ _FROM_END, _TO_RUIN = np.array([1e-3, 0.03, 0.25]), np.array([0.1, 0.9, 0.999])
 _GROWTH = 16
 # Differences below this share of a number are rounding.
 _ROUNDING = 2e-14
+# A guess near 0 takes its size from one such part of its range, or of 1.
+_LEAST_SIZE_PARTS = 10
+# Powers of ten up to this are exact as floats.
+_MOST_DECIMALS = 22
+# A piece gets a point of its own if it is wider than so many blurs, and has fewer points than a
+# parabola needs.
+_BLURS, _WELL_SEEN = 8, 3
+# A bracket of so many roundings gives no slope. A try keeps within these shares of its bracket, so
+# that the bracket always shrinks.
+_NARROWEST, _MARGIN, _FAR_MARGIN = 1e3, 0.02, 0.98
 
 
 class Lines(NamedTuple):
@@ -73,7 +83,9 @@ def maximise(
     low, high, every = lines.low, lines.high, np.arange(len(guess))
     blind = np.isnan(guess)
     guess = np.clip(guess, low, high)
-    size = np.minimum(high - low, np.maximum(np.abs(guess), np.minimum(high - low, 1) / 10))
+    size = np.minimum(
+        high - low, np.maximum(np.abs(guess), np.minimum(high - low, 1) / _LEAST_SIZE_PARTS)
+    )
     x = np.c_[low, high, guess[:, None] + size[:, None] * _STEPS]
     if blind.any():
         x = np.hstack([x, np.where(blind[:, None], scan(low, high, cells), np.nan)])
@@ -123,7 +135,7 @@ def _at_jumps(along: Along, lines: Lines, breaks: Breaks) -> Array:
 
 def tidy(x: Array, slack: Array) -> Array:
     """The number with the fewest decimals that is within `slack`, if it has far fewer than x."""
-    unit = 10.0 ** -np.clip(np.ceil(np.log10(slack + 1e-300)) + 2, -22, 0)
+    unit = 10.0 ** -np.clip(np.ceil(np.log10(slack + 1e-300)) + 2, -_MOST_DECIMALS, 0)
     near = np.round(x * unit) / unit
     return np.where(np.abs(near - x) <= slack, near, x) + 0.0
 
@@ -146,8 +158,8 @@ def _in_pieces(x: Array, lines: Lines, breaks: Breaks, blind: Array) -> tuple[Ar
     ends = np.sort(np.c_[low, cuts, high])
     seen = np.stack([(x < own[:, None]).sum(-1) for own in ends.T], -1)
     middles = ends[:, :-1] + _OFF_CENTRE * np.diff(ends)
-    wide = np.diff(ends) > 8 * np.fmax.reduce(blurs, -1, keepdims=True)
-    middles = np.where((np.diff(seen) < 3) & wide & blind[:, None], middles, np.nan)
+    wide = np.diff(ends) > _BLURS * np.fmax.reduce(blurs, -1, keepdims=True)
+    middles = np.where((np.diff(seen) < _WELL_SEEN) & wide & blind[:, None], middles, np.nan)
     for own, reach, sharp in zip(cuts.T, near.T, jump.T, strict=True):
         end = ((x == low) | (x == high)) & ~(sharp[:, None] & (x == own[:, None]))
         x[(np.abs(x - own[:, None]) <= reach[:, None]) & ~end] = np.nan
@@ -206,9 +218,9 @@ def _tries(x: Array, f: Array, whole: bool, growth: float) -> tuple[Array, Array
         # Where the far side is convex, it bounds nothing.
         np.where(np.isnan(behind), np.abs(from_beyond), from_behind),
     )
-    narrow = width <= (1 if whole else 1e3 * _ROUNDING * np.abs(top))
+    narrow = width <= (1 if whole else _NARROWEST * _ROUNDING * np.abs(top))
     gain = np.where(np.isnan(width) | narrow, 0, np.nan_to_num(gain, nan=np.inf, posinf=np.inf))
-    share = np.where((meeting > 0) & (meeting < 1), np.clip(meeting, 0.02, 0.98), 0.5)
+    share = np.where((meeting > 0) & (meeting < 1), np.clip(meeting, _MARGIN, _FAR_MARGIN), 0.5)
     step = np.fmin(share * width, growth * width[:, ::-1])
     step = np.where(gain > 0, np.maximum(step, 1) if whole else step, np.nan)
     middles = top + outward * width / 2

@@ -30,6 +30,12 @@ WHOLE, _NEGLIGIBLE = 256, -34.0
 MOST_VALUES = 2**20
 # Panels are not split below this width, which is about the precision of a cut.
 _NARROWEST = 1e-10
+# A panel this many times better than the worst is not split. If all together show less than one
+# such part of what is allowed, every one is.
+_ERROR_RATIO, _UNEXPLAINED = 100, 4
+# The values summed one by one widen by one such part at a time, up to so many spreads past `WHOLE`.
+# A heavy tail would otherwise never end.
+_MOST_SPREADS, _WIDENING_PARTS = 8, 4
 
 
 class Cuts(NamedTuple):
@@ -65,8 +71,8 @@ class Rule:
         if self.order:
             return replace(self, order=ORDERS[ORDERS.index(self.order) + 1])
         marked = errors > min(allowed / len(errors), errors.max() / 2)
-        marked &= errors > errors.max() / 100
-        marked |= errors.sum() < allowed / 4  # The error is not in any one place.
+        marked &= errors > errors.max() / _ERROR_RATIO
+        marked |= errors.sum() < allowed / _UNEXPLAINED  # The error is not in any one place.
         edges = np.array(self.edges)
         split = marked[1:-1] & (np.diff(edges) > _NARROWEST) & (not self.count)
         middles = (edges[1:] / 2 + edges[:-1] / 2)[split]
@@ -118,9 +124,9 @@ class Rule:
             while True:
                 ends = np.clip(mapped.centre + outward * inner, support[:, :1], support[:, 1:])
                 heavy = (unit.log_density(ends) > _NEGLIGIBLE) & (ends != support)
-                if not (heavy & (inner < WHOLE + 8 * mapped.spread)).any():
+                if not (heavy & (inner < WHOLE + _MOST_SPREADS * mapped.spread)).any():
                     break
-                inner = np.ceil(inner * (1 + heavy / 4))
+                inner = np.ceil(inner * (1 + heavy / _WIDENING_PARTS))
             further = np.sinh(np.abs([self.edges[0], self.edges[-1]])) / np.sinh(_EDGES[-1])
             ends = np.clip(
                 mapped.centre + outward * np.ceil(inner * further), *support.T[..., None]

@@ -47,6 +47,8 @@ _MARKED, _FALL, _MOST_PARTS = 0.01, 64.0, (MANY_PARTS, 2)
 # The most outcomes of a tree, where a grid could take its place and where none could.
 _MOST_IN_TREE = 2**22, 2**25
 MOST_STATES = 2**24
+# Each continuous axis divides the outcomes that may be kept by this, the terms of a cubic.
+_MEMORY_EACH_AXIS = 4
 
 
 class Answer(NamedTuple):
@@ -240,7 +242,7 @@ def _obstacle(
         return "more points no longer help"
     if model.effort.scenarios + spent * growth > budget:
         return "more points would take too long"
-    if review.grid.size * model.width * growth > MOST_KEPT / 4 ** len(grid.nodes):
+    if review.grid.size * model.width * growth > MOST_KEPT / _MEMORY_EACH_AXIS ** len(grid.nodes):
         return "more points would not fit in memory"
     return None
 

@@ -28,6 +28,10 @@ _STARTS, _MOST_SWEEPS = 32, 20
 _INNER = 0.1
 # A constraint's root is found to this precision, and then tried at these steps of rounding.
 _PRECISION, _ULPS = 1e-9, np.arange(-2, 3)
+# A sweep that gains less than this share of the value has gained only rounding.
+_ROUNDING = 1e-13
+# A constraint's edge is often a number that the user typed, so it is also tried to so many places.
+_DECIMALS = 12
 
 
 class _Tie(NamedTuple):
@@ -91,7 +95,7 @@ class Search:
             for pair in itertools.combinations(self.free, 2):
                 now = self._best[rows]
                 self._climb(rows, now, pair, None if guess is None and not sweep else now)
-            enough = np.maximum(tolerance, 1e-13 * np.abs(before))
+            enough = np.maximum(tolerance, _ROUNDING * np.abs(before))
             if not len(rows := rows[self._values[rows] - before > enough]):
                 break
         return self._values, self._best
@@ -223,7 +227,9 @@ class Search:
         precision = _PRECISION * min(self.high[j] - self.low[j], 1)
         roots = crossings(lambda lines, x: slack(lines, x)[0], grids, precision)
         place = roots.place[:, None]
-        near = np.c_[place + np.spacing(place) * _ULPS, place.round(12), place + precision * _ULPS]
+        near = np.c_[
+            place + np.spacing(place) * _ULPS, place.round(_DECIMALS), place + precision * _ULPS
+        ]
         if self.model.problem.space.integer[j]:
             near, grids = np.round(place) + np.arange(-1, 2), np.round(grids)
         lines = np.r_[np.arange(count).repeat(len(grid)), roots.line.repeat(near.shape[1])]

@@ -22,6 +22,8 @@ from knightian.trace.paths import Fork, Unfollowed, leaves
 
 # Fewer pairs than this are not worth the search, and more numbers than this seldom repeat.
 _FEW_PAIRS, _MOST_NUMBERS = 2**10, 8
+# The pairs on which the graphs are read, which are few beside those that sharing saves.
+_EXAMPLES = _FEW_PAIRS // 8
 
 
 class Shared(NamedTuple):
@@ -36,7 +38,7 @@ def shared(model: Period, situations: Array, actions: Array, period: int) -> Sha
     problem, count = model.problem, len(situations)
     if count < _FEW_PAIRS or not problem.layers.names:
         return None
-    rows = np.linspace(0, count - 1, _FEW_PAIRS // 8).astype(int)
+    rows = np.linspace(0, count - 1, _EXAMPLES).astype(int)
     examples = model.examples(situations[rows], actions[rows], period)
     columns, random = model.named(situations, actions, period), set(problem.layers.names)
     u = _graph(problem.reward, examples)

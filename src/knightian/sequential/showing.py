@@ -13,6 +13,15 @@ from knightian.sequential.solution import SequentialSolution
 
 # A continuous state is shown over no more than this many times the size of the start, or of 1.
 _REACH = 1e3
+# Within generous bounds, states are shown out to this many times the start's size.
+_SHOWN_SIZES = 10
+# Values on an axis: its ends and middle, or up to tenths. The last counts give thirds, sevenths and
+# ninths, which read badly.
+_FEWEST_ON_AXIS, _MOST_ON_AXIS, _UNROUND = 3, 11, (4, 8, 10)
+# A smaller shift is rounding, and so is a spread below this share of the mean.
+_UNMOVED, _NO_SPREAD = 1e-9, 1e-10
+# The spreads only set the scale of a frontier, so a few situations will do.
+_FOR_SPREADS = 12
 
 
 class Shift(NamedTuple):
@@ -34,7 +43,7 @@ def axis(solution: SequentialSolution, j: int, most: int) -> Array:
     space, start = solution.states.space, solution.start[j]
     low, high, size = space.low[j], space.high[j], max(abs(start), 1)
     if high - low > _REACH * size and not space.integer[j]:
-        low, high = max(low, start - 10 * size), min(high, start + 10 * size)
+        low, high = max(low, start - _SHOWN_SIZES * size), min(high, start + _SHOWN_SIZES * size)
     values = np.linspace(low, high, most)
     return np.unique(values.round() if space.integer[j] else values)
 
@@ -63,8 +72,8 @@ def telling(solution: SequentialSolution, most: int) -> tuple[Array, bool]:
     ):
         return policy.solved.grid.situations, True
     axes = solution.states.size + solution.models.learns
-    count = max(min(most // axes, 11), 3)
-    lines = np.vstack([along(solution, j, count - (count in (4, 8, 10))) for j in range(axes)])
+    count = max(min(most // axes, _MOST_ON_AXIS), _FEWEST_ON_AXIS)
+    lines = np.vstack([along(solution, j, count - (count in _UNROUND)) for j in range(axes)])
     return lines[np.sort(np.unique(lines, axis=0, return_index=True)[1])][: 2 * most], False
 
 
@@ -95,12 +104,12 @@ def shifts(solution: SequentialSolution, situations: Array) -> list[Shift]:
         codes, labels = pd.factorize(np.array(list(map(str, values)), object))
         gainer = np.bincount(codes, chances[1] - chances[0]).argmax()
         ranked.append(shift(f"chance {name} = {labels[gainer]}", codes == gainer))
-    return [own for moved, own in sorted(ranked, key=lambda pair: -pair[0]) if moved > 1e-9]
+    return [own for moved, own in sorted(ranked, key=lambda pair: -pair[0]) if moved > _UNMOVED]
 
 
 def spreads(solution: SequentialSolution) -> tuple[float, float]:
     """The typical standard deviation of one period's return, between models and within them."""
-    situations = np.vstack([solution.start, telling(solution, 12)[0]])
+    situations = np.vstack([solution.start, telling(solution, _FOR_SPREADS)[0]])
     situations = situations[solution.chosen(situations).values > -np.inf]
     model, found = solution.with_model("a frontier"), _worlds(solution, situations)
     with solution.working():
@@ -111,6 +120,6 @@ def spreads(solution: SequentialSolution) -> tuple[float, float]:
     centre = (belief * means).sum(1, keepdims=True)
     variances = belief * (means - centre) ** 2, found.baseline * (returns - means) ** 2
     each = [np.sqrt(own.sum((1, 2))) for own in variances]
-    real = [own[own > 1e-10 * np.abs(centre.ravel())] for own in each]
+    real = [own[own > _NO_SPREAD * np.abs(centre.ravel())] for own in each]
     between, within = (float(np.median(own)) if len(own) else 0.0 for own in real)
     return between, within

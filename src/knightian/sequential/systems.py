@@ -16,6 +16,12 @@ _KRYLOV_STEPS = 100
 _BAND = 128
 # Above so many states, any other factorisation costs about as much as this many sweeps.
 _SMALL, _SWEEPS_PER_FACTORISATION = 2**14, 5000
+# No solve can beat rounding, and each must make some progress. A discount near 0 is taken as the
+# last number, to have a logarithm.
+_FINEST, _COARSEST, _LEAST_DISCOUNT = 1e-13, 0.3, 0.1
+# The incomplete LU is nearly exact unless it outgrows the matrix so many times, so GMRES needs few
+# restarts.
+_DROPPED, _MOST_FILL, _RESTARTS = 1e-8, 20, 10
 
 
 class Moves(NamedTuple):
@@ -49,7 +55,7 @@ class System:
             return np.linalg.solve(np.eye(size) - self.discount * moves.whole.toarray(), residual)
         if not unit:
             return residual
-        wanted, precision = residual / unit, float(np.clip(precision, 1e-13, 0.3))
+        wanted, precision = residual / unit, float(np.clip(precision, _FINEST, _COARSEST))
         found = self._swept(moves, wanted, precision) if self._sweeps else None
         if found is None or not self._sweeps:
             found = self._solved(moves, wanted, precision, found)
@@ -96,7 +102,7 @@ class System:
             band = band.reshape(count, size)
             band[above] += 1
             return solve_banded((below, above), band, wanted, overwrite_ab=True, check_finite=False)
-        sweeps = np.log(precision) / np.log(max(self.discount, 0.1))
+        sweeps = np.log(precision) / np.log(max(self.discount, _LEAST_DISCOUNT))
         if size > _SMALL and sweeps <= _SWEEPS_PER_FACTORISATION and self._stochastic:
             total, term = wanted.copy(), wanted
             while np.abs(term).max() > precision:
@@ -104,5 +110,7 @@ class System:
                 total += term
             return total
         whole = (sparse.eye_array(size) - self.discount * matrix).tocsc()
-        inverse = linalg.LinearOperator(shape, linalg.spilu(whole, 1e-8, 20).solve, dtype=float)
-        return linalg.gmres(operator, wanted, rtol=precision, maxiter=10, M=inverse)[0]
+        inverse = linalg.LinearOperator(
+            shape, linalg.spilu(whole, _DROPPED, _MOST_FILL).solve, dtype=float
+        )
+        return linalg.gmres(operator, wanted, rtol=precision, maxiter=_RESTARTS, M=inverse)[0]

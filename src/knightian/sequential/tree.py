@@ -18,6 +18,8 @@ _PLACES = 10
 _LATTICE_PERIODS, _LATTICE_OUTCOMES, _LATTICE_VALUES = 256, 2**20, 2**9
 # Two values whose distance is in this range, in units of what is the same, are closing in.
 _CROWDED = 0.1, 100
+# A lattice's grid has the usual nodes as well, so it may have more outcomes.
+_LATTICE_GRID = 4 * _LATTICE_OUTCOMES
 
 
 class Tree(NamedTuple):
@@ -94,7 +96,7 @@ def with_lattice(backups: Backups, grid: Grid) -> tuple[Grid, bool]:
             found = grid.through(known)
             return (
                 (found, True)
-                if found.size * len(backups.options) * model.width <= 4 * _LATTICE_OUTCOMES
+                if found.size * len(backups.options) * model.width <= _LATTICE_GRID
                 else (grid, False)
             )
     return grid, False

@@ -31,6 +31,8 @@ _SAME_BASIN = 0.4
 # The corners of the doubts are rounded by this share of the utility's scale, so that the tables
 # see every scenario that is nearly the worst.
 _ROUNDING = 0.05
+# A level that rounding leaves just short of a whole part still counts as that part.
+_ROUNDED_UP = 1e-9
 
 
 def is_allocation(objective: Objective) -> bool:
@@ -105,7 +107,7 @@ def _grid(space: Space) -> tuple[Array, Array, tuple[int, int]]:
     _, row, least, most = tightest
     parts = int(np.clip(_PARTS_EACH * space.size, _FEWEST_PARTS, _MOST_PARTS))
     rate = row * parts / most
-    levels = np.where(rate > 0, low + np.floor((levels - low) * rate + 1e-9) / rate, levels)
+    levels = np.where(rate > 0, low + np.floor((levels - low) * rate + _ROUNDED_UP) / rate, levels)
     levels = np.where(space.integer, np.round(levels), levels)
     costs = np.minimum(np.round((levels - low) * rate), parts).astype(int)
     # A budget that must be spent may fall short by one coarse level, which the repair makes up.

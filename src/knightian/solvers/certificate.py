@@ -30,6 +30,8 @@ _MOST_SURROUNDED = 500
 _LEANS = (1e-5, 1e-3, 1e-1)
 # What is left of slopes that cancel is rounding error, if it is below this share of them.
 _CANCELLED = 1e-9
+# Leaning lowers a smooth top by about the lean's square. A gap within so many of those is left.
+_LEAN_COST = 100
 
 
 def bound(surface: Surface, stage: Stage, value: float) -> float | None:
@@ -56,7 +58,7 @@ def bound(surface: Surface, stage: Stage, value: float) -> float | None:
         tilts = lean * _slope_units(stage)
         planes += _around(surface, stage, tilts)
         found = min(found, _highest(surface.space, planes, top.x, lean * allowed / tilts, allowed))
-        if found - top.ceiling <= max(allowed, 100 * lean**2 * stage.unit):
+        if found - top.ceiling <= max(allowed, _LEAN_COST * lean**2 * stage.unit):
             break
     return found if found < np.inf else None
 

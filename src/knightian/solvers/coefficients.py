@@ -25,6 +25,21 @@ _RUIN = 10
 _BACKS = np.r_[2.0 ** np.arange(-20, 0), 1 - 2.0 ** np.arange(-2, -8, -1), 1]
 # The scenarios that may be visited in the search of all the lines.
 _EFFORT = 2e7
+# A coefficient's length is at most one of these parts of its range, to leave room on both sides.
+_PARTS_OF_WIDTH = 4
+# A start is this share of the way off a bound: enough for a slope, and too little to lose much.
+_INWARD = 1e-3
+# Scores start along the slope of a V rounded by this share of its scale, found with this step. At
+# this length the options are told apart, and their chances still have a slope.
+_SOFTEST, _DIFFERENCE, _FIRST_SCORES = 0.3, 1e-5, 6
+# They then climb a less rounded V. Scores can grow without end, so the climbs are short, and each
+# one's end is a candidate.
+_SOFT, _SCORE_ROUNDS, _SCORE_STEPS, _SCORE_PRECISION = 0.02, 3, 6, 1e-7
+# The climb in which ruin is finite only finds a start, so it may be rough.
+_START_PRECISION, _START_STEPS = 1e-6, 30
+# The most points for a line. Each side of a window has one of so many shares of them, and with too
+# few a scan is not worth making.
+_MOST_ON_A_LINE, _SCAN_SHARES, _FEWEST_ON_A_SIDE = 2000, 4, 4
 
 
 def featured(
@@ -33,7 +48,7 @@ def featured(
     """Climb from the best constant action. The form is only a stand-in for a rule with choices or
     whole numbers, so the candidates are compared as the rules that they really are."""
     actions, sure = form.actions, form.constant(constant)
-    lengths, widths = _lengths(objective, form, constant), form.relaxed.width / 4
+    lengths, widths = _lengths(objective, form, constant), form.relaxed.width / _PARTS_OF_WIDTH
     for name, where in form.relaxed.slices.items():
         if form.scores[where].all():
             sure[0, where.start + int(constant[actions.slices[name]][0])] = 1
@@ -42,31 +57,37 @@ def featured(
     candidates = [start, sure] if warm else [sure]
     # On a bound, half of every change would be clipped away.
     inward = actions.centre - constant
-    inward /= np.max(np.abs(inward) / (4 * lengths), initial=1)
-    x = start if warm else form.constant(constant + 1e-3 * inward)
+    inward /= np.max(np.abs(inward) / (_PARTS_OF_WIDTH * lengths), initial=1)
+    x = start if warm else form.constant(constant + _INWARD * inward)
     scores, reach = (np.tile(own, x.size // len(own)) for own in (form.scores, widths))
     if scores.any():
         # With all the options equally likely, the slope is the regression of their utilities.
         slope = (
-            objective.softened(0.3 * objective.scale(x))
-            .model(x * ~scores, Steps(1e-5 * reach[None], None))
+            objective.softened(_SOFTEST * objective.scale(x))
+            .model(x * ~scores, Steps(_DIFFERENCE * reach[None], None))
             .slope
             * scores
         )
-        x = x * ~scores + 6 * slope / (np.linalg.norm(slope) or 1)
+        x = x * ~scores + _FIRST_SCORES * slope / (np.linalg.norm(slope) or 1)
         candidates.append(x)
-        for _ in range(3):
+        for _ in range(_SCORE_ROUNDS):
             x = newton.climb(
-                objective.softened(0.02 * objective.scale(x)),
+                objective.softened(_SOFT * objective.scale(x)),
                 x,
-                1e-7,
+                _SCORE_PRECISION,
                 np.where(scores, 1, reach),
-                most=6,
+                most=_SCORE_STEPS,
             )
             candidates.append(x)
     else:
         ruin = objective.value(sure) - _RUIN * objective.scale(sure)
-        x = newton.climb(objective.reformed(form.at("drawn in", ruin)), x, 1e-6, reach, most=30)
+        x = newton.climb(
+            objective.reformed(form.at("drawn in", ruin)),
+            x,
+            _START_PRECISION,
+            reach,
+            most=_START_STEPS,
+        )
         if objective.value(x) == -np.inf:
             backs = x + _BACKS[:, None, None] * (candidates[0] - x)
             x = backs[objective.values(backs).argmax()]
@@ -83,7 +104,7 @@ def _lengths(objective: Objective, form: Coefficients, constant: Array) -> Array
     """For each coordinate, the step from the best constant that would gain most if it were taken
     only in the scenarios that it helps. A rule's actions differ by about that much."""
     space, plan = form.actions, objective.plan
-    lengths, prior = space.width / 4, np.exp(plan.prior.logp)
+    lengths, prior = space.width / _PARTS_OF_WIDTH, np.exp(plan.prior.logp)
     if objective.acted:
         return lengths
     for j in np.flatnonzero(~space.scaled):
@@ -99,7 +120,7 @@ def _lengths(objective: Objective, form: Coefficients, constant: Array) -> Array
         )
         step = abs(points[gains.argmax(), j] - constant[j])
         if gains.max() > 0 and step < _LADDER[-1] / 2:
-            lengths[j] = min(step, (space.high[j] - space.low[j]) / 4)
+            lengths[j] = min(step, (space.high[j] - space.low[j]) / _PARTS_OF_WIDTH)
     return lengths
 
 
@@ -119,8 +140,8 @@ def _hindsight(block: Block, form: Form, candidates: Array, prior: Array) -> Arr
 
 def _scan(objective: Objective, x: Array, reach: Array, scores: Array) -> Array:
     """The rule's own value is a staircase, so each coefficient is tried along a whole line."""
-    count = search.allowance(objective, _EFFORT / x.size, 0, 2000) // 4
-    if x.size > _MOST_SCANNED or count < 4:
+    count = search.allowance(objective, _EFFORT / x.size, 0, _MOST_ON_A_LINE) // _SCAN_SHARES
+    if x.size > _MOST_SCANNED or count < _FEWEST_ON_A_SIDE:
         return x
     fixed = not objective.acted
     for share in _WINDOWS:

@@ -43,6 +43,8 @@ _SURE = 1e-12
 _SMALL = 1e5
 # Rounding by less than this many times V's own rounding error would leave only noise.
 _ABOVE_NOISE = 1e3
+# A predicted top may break a constraint by no more than rounding.
+_FEASIBLE = 1e-12
 
 
 class Precision(NamedTuple):
@@ -182,7 +184,7 @@ def predicted(surface: Surface, stage: Stage, before: Stage | None, floor: float
     moving = (x > space.low) & (x < space.high)
     ahead = x + share * (x - before.following)
     # A cell that has met a bound since then is no longer on that line.
-    straight = (moving | (x == before.following)).all(-1) & space.feasible(ahead, 1e-12)
+    straight = (moving | (x == before.following)).all(-1) & space.feasible(ahead, _FEASIBLE)
     return np.where(straight[:, None], np.clip(ahead, space.low, space.high), x)
 
 

@@ -21,6 +21,13 @@ _WORK = 1e7
 _NODE_ENTRIES, _ROOT_NODES = 500, 150
 # The share of the utility's scale to which the bound must meet the value.
 _CLOSED = 1e-9
+# Each plane adds a row and a solve of the mixed-integer program.
+_MOST_PLANES = 300
+# A difference below this share of the scale may be rounding. Up to so many cells are searched even
+# so.
+_FAINT, _FEW_CELLS = 1e-12, 12
+# The rules that are left are all valued, with no program, if this many scenarios pay for it.
+_LISTING_EFFORT, _FEWEST_LISTED, _MOST_LISTED = 1e7, 8, 20_000
 
 # A point's value, and a plane that lies above V everywhere: its height at that point and its slope.
 Cut = tuple[float, float, Array]
@@ -33,7 +40,7 @@ def outer_approximation(
     feasible: tuple[Array, Array, Array, Array, Array, Array],
     unit: float,
     progress: Progress,
-    most: int = 300,
+    most: int = _MOST_PLANES,
 ) -> tuple[Array, float]:
     """The best point of a concave function, and a bound on its value.
 
@@ -126,7 +133,7 @@ class PureRules:
     def _alive(self, unit: float) -> Array:
         """The options in each cell that no plane has ruled out."""
         alive = np.ones(self.planes[0][1].shape, bool)
-        least = self.value - 1e-12 * unit - rounding(self.value)
+        least = self.value - _FAINT * unit - rounding(self.value)
         for height, table in self.planes:
             top = table.max(-1, keepdims=True)
             alive &= height + top.sum() + (table - top) >= least
@@ -144,10 +151,12 @@ class PureRules:
             0,
         )
         held = (self.options[None] == self.best[:, None]).all(-1)
-        faint = felt < 1e-12 * unit * (len(felt) > 12)
+        faint = felt < _FAINT * unit * (len(felt) > _FEW_CELLS)
         alive = np.where(faint[:, None], held, alive | held)
         counts = alive.sum(-1)
-        if np.log(counts).sum() <= np.log(allowance(self.objective, 1e7, 8, 20_000)):
+        if np.log(counts).sum() <= np.log(
+            allowance(self.objective, _LISTING_EFFORT, _FEWEST_LISTED, _MOST_LISTED)
+        ):
             every = np.array(list(itertools.product(*(np.flatnonzero(own) for own in alive))))
             self.offer(self.options[every[self.objective.values(self.options[every]).argmax()]])
             self.bound = self.value + felt[faint].sum()

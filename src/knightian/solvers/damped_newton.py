@@ -43,6 +43,8 @@ _MOST_CORRECTIONS = 4
 # of its spread is let move it by the second.
 _PINNED, _FREED = 1e-11, 1e-6
 _NOISE = 8 * np.finfo(float).eps
+# A step that uses this share of its trust region was held back by it.
+_AT_EDGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,11 @@ def _is_last(stage: Stage, step: Step, tolerance: float) -> bool:
     # A rare signal deserves its best action too, so its cell is judged by its own weight.
     rare = (mass < _RARE) & (mass > _LEAST_MASS) & (np.abs(step.rates) > 2 * tolerance * mass)
     # A step that only a shrunken region makes small is no sign of the top.
-    held = (step.used > 0.9) & (stage.radius < stage.rounding.kinks) & (mass > _LEAST_MASS)[:, None]
+    held = (
+        (step.used > _AT_EDGE)
+        & (stage.radius < stage.rounding.kinks)
+        & (mass > _LEAST_MASS)[:, None]
+    )
     return bool(step.rates.sum() <= 2 * tolerance and not rare.any() and not held.any())
 
 
@@ -203,7 +209,7 @@ def _along(surface: Surface, stage: Stage, move: Array, share: float) -> Point:
 def _resized(surface: Surface, stage: Stage, step: Step, full: Point, share: float) -> Array:
     """The trust regions after a step, whose `full` length was cut to a share."""
     radius, taken = stage.radius, share * step.used * stage.radius
-    grown = np.where(step.used > 0.9, _GROWTH * radius, radius)
+    grown = np.where(step.used > _AT_EDGE, _GROWTH * radius, radius)
     if share < _WALL and (blamed := _blamed(surface, stage, step, full)).any():
         return np.where(blamed, np.maximum(taken, radius * _NOISE), radius)
     if share < 1:

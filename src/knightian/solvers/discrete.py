@@ -30,6 +30,18 @@ _MOST_EXACT_CELLS = 200
 _RUIN = 1e6
 # The roundings under which cells are swept, as shares of the scale.
 _SWEEP_FLOORS = (2e-2, 5e-3, 1e-3)
+# As shares of the scale, and a little above rounding: the gain for which an option joins a lottery,
+# and the gap at which a pure rule is proved best.
+_JOINS, _CLOSED = 1e-10, 1e-11
+# Where no plane bounds V, every rule is valued if this many scenarios pay for it.
+_LISTING_EFFORT, _FEWEST_LISTED, _MOST_LISTED = 2e8, 64, 4096
+# Best responses are cheap but can cycle, so only a few more are tried.
+_RESPONSES = 3
+# The lottery is solved where the prior has so few points that it is cheap, or where what is left
+# open is too much for planes alone.
+_FEW_POINTS, _MANY_UNDECIDED = 1e4, 30
+# A pure rule within this share of the scale of the best lottery shares its worst case.
+_AS_GOOD = 1e-4
 
 
 class _Centred(Lottery):
@@ -100,7 +112,7 @@ def best_lottery(
     unit, level = objective.scale(rule), objective.value(rule)
     while True:
         table = judge.changes(chances, pure)
-        wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > 1e-10 * unit])
+        wanted = np.isin(np.arange(len(options)), table.argmax(0)[table.max(0) > _JOINS * unit])
         if solved and not (wanted & ~playing).any():
             return judge, chances, table
         playing, solved = playing | wanted, True
@@ -118,7 +130,9 @@ def best_lottery(
 
 def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     if objective.acted or objective.value(start) == -np.inf:
-        if len(start) * np.log(len(options)) <= np.log(search.allowance(objective, 2e8, 64, 4096)):
+        if len(start) * np.log(len(options)) <= np.log(
+            search.allowance(objective, _LISTING_EFFORT, _FEWEST_LISTED, _MOST_LISTED)
+        ):
             every = options[np.indices([len(options)] * len(start)).reshape(len(start), -1).T]
             values = objective.values(every)
             return Found(every[values.argmax()], lambda: float(values.max()))
@@ -134,7 +148,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
     unit = objective.scale(rule) or 1.0
 
     def settled() -> bool:
-        return bool(rules.bound - rules.value <= 1e-11 * unit + search.rounding(rules.value))
+        return bool(rules.bound - rules.value <= _CLOSED * unit + search.rounding(rules.value))
 
     rule = rules.respond(rule)
     if not settled() and np.isfinite(bayes).all():
@@ -142,14 +156,14 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         if chosen is not None:
             rules.offer(options[chosen])
             rules.bound = rules.value
-    for _ in range(3):
+    for _ in range(_RESPONSES):
         if not settled():
             rule = rules.respond(rule)
     axes = len(objective.form.cells.axes) if objective.form.cells else 0
     saddle, cornered = None, not all(d.trusting or (d.smooth and d.xi) for d in objective.doubts)
     # At a corner the lottery is worth solving for its least favourable prior alone.
-    hard = (cornered and len(objective.plan) < 1e4) or (
-        not settled() and (cornered or rules.undecided(unit) > 30)
+    hard = (cornered and len(objective.plan) < _FEW_POINTS) or (
+        not settled() and (cornered or rules.undecided(unit) > _MANY_UNDECIDED)
     )
     if hard and np.isfinite(bayes).all() and 2 * len(start) <= _MOST_LOTTERY_CHANCES:
         rough = axes == 1 or (not axes and len(start) > _MOST_EXACT_CELLS)
@@ -172,7 +186,7 @@ def pure_rule(objective: Objective, options: Array, start: Array) -> Found:
         rules.value
     )
     found = Found(rules.best, lambda: max(rules.bound, rules.value), stalled=bool(stalled))
-    if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > 1e-4 * unit:
+    if saddle is None or saddle[0].ceiling(saddle[1]) - rules.value > _AS_GOOD * unit:
         return found
     # The lottery's worst case is least favourable to a pure rule that does as well.
     return found._replace(saddle=lambda: saddle)

@@ -52,6 +52,19 @@ _PEAK_ONLY = Precision(_SAME_PEAK / 4, 1e-6, True, True)
 # narrow peak, but that is level, and nowhere higher, at these shares from its top.
 _POLE, _BESIDE = 3, (1e-7, 1e-5, 1e-3)
 _AT_TOP, _LEVEL = np.geomspace(1e-12, 1e-7, 11), 1.1
+# With jumps in up to so many coordinates, the pattern search takes the bundle method's place.
+_MOST_POLLED = 3
+# On points that only stand for a distribution, a finer step would place a jump among them alone.
+_FINEST_INEXACT = 1e-6
+# A pattern search that gains this share of the scale has left the peak that the slopes described.
+_OTHER_PEAK = 1e-7
+# The peaks that are polished, as this effort allows. Each set of options adds one, up to a limit.
+_STARTS_EFFORT, _FEWEST_STARTS, _MOST_STARTS, _MOST_OPTION_STARTS = 3e5, 3, 12, 24
+# Each option costs a polish of its own, so only so many get one.
+_MOST_SUITED = 8
+# As shares of the scale: the rounding that lets cells move one at a time, and the margin by which a
+# polished rule wins a tie.
+_SWEEP_FLOOR, _TIE = 0.05, 1e-12
 
 
 def _climb(objective: Objective, x: Array) -> Found:
@@ -60,7 +73,9 @@ def _climb(objective: Objective, x: Array) -> Found:
         if isinstance(objective, Thinned) and (surface := surface_of(objective)) is not None:
             found = summit(surface, x, precision=_PEAK_ONLY)
         else:
-            found = ascend(objective, x, smooth_only=objective.proof.jumps and space.size <= 3)
+            found = ascend(
+                objective, x, smooth_only=objective.proof.jumps and space.size <= _MOST_POLLED
+            )
     except ConvergenceError:
         if not np.isfinite(space.high - space.low).all():
             raise
@@ -80,11 +95,13 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
     found = _climb(objective, x) if sloped and not sawtooth else Found(x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
-        finest = 1e-11 if objective.exact else 1e-6
+        finest = 1e-11 if objective.exact else _FINEST_INEXACT
         polled, stalled = search.poll(objective, found.params, reach, finest)
         if sloped and sawtooth:
             polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
-        if objective.value(polled) > objective.value(found.params) + 1e-7 * objective.scale(polled):
+        if objective.value(polled) > objective.value(found.params) + _OTHER_PEAK * objective.scale(
+            polled
+        ):
             found = Found(polled)
         found = found._replace(params=polled, value=None, stalled=found.stalled or stalled)
     return found
@@ -215,8 +232,8 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
         found = _best(objective, [_polish(objective, defined(objective, first), _ONE_LEVEL)])
     else:
         most = (
-            search.allowance(objective, 3e5 / space.size, 3, 12)
-            + int(np.prod(space.width[space.unordered] + 1).clip(1, 24))
+            search.allowance(objective, _STARTS_EFFORT / space.size, _FEWEST_STARTS, _MOST_STARTS)
+            + int(np.prod(space.width[space.unordered] + 1).clip(1, _MOST_OPTION_STARTS))
             - 1
         )
         starts = search.peaks(objective, points, 1 if warm and not space.unordered.any() else most)
@@ -279,7 +296,7 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
     space = objective.space
     candidates = np.broadcast_to(points[:, None], (len(points), *x.shape))
     choices = np.unique(points[:, space.unordered], axis=0)
-    if 1 < len(choices) <= 8 and not space.integer.all():
+    if 1 < len(choices) <= _MOST_SUITED and not space.integer.all():
         # An option can be judged only with the continuous actions that suit it.
         suited = []
         for choice in choices:
@@ -294,11 +311,11 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
         candidates = np.concatenate([candidates, suited])
     unit = objective.scale(x) or 1.0
     # Cells cannot move one at a time along a corner of V, but they can once it is rounded.
-    rounded = objective.softened(0.05 * unit)
+    rounded = objective.softened(_SWEEP_FLOOR * unit)
     found = max(
         Found(x),
         _polish(objective, search.sweep(rounded, x, candidates), reach),
-        key=lambda f: objective.value(f.params) + 1e-12 * unit * (f.params is not x),
+        key=lambda f: objective.value(f.params) + _TIE * unit * (f.params is not x),
     )
     for _ in range(_MOST_SWEEPS):
         moved = search.sweep(objective, found.params, candidates)

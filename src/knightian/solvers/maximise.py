@@ -24,6 +24,9 @@ _MOST_BRANCHES = 64
 # A stretch 10,000 times nearer to the edge keeps this share of the fall only if the slope there is
 # infinite.
 _STEEPENING = 1e-3
+# The edge of a NaN is found to a float's last digit. The slope is read at these shares of the way
+# back, whose equal ratios tell a root from a line.
+_BISECTIONS, _FROM_EDGE = 60, (1e-4, 1e-8, 1e-12)
 
 
 def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
@@ -123,12 +126,12 @@ def _check_undefined(objective: Objective, best: Array) -> None:
     # A graph shows its roots, which the test below can miss if the best point is on the edge.
     if not objective.exact and (utility := objective.reading().utility) and utility.roots:
         return
-    for _ in range(60):
+    for _ in range(_BISECTIONS):
         middle = np.where(objective.space.integer, best, good / 2 + bad / 2)
         good, bad = (
             (good, middle) if np.isnan(trusting.survey(middle).risks).any() else (middle, bad)
         )
     lowest = objective.under(TRUST.at(xi=0))
-    far, near, edge = (lowest.value(good + share * (best - good)) for share in (1e-4, 1e-8, 1e-12))
+    far, near, edge = (lowest.value(good + share * (best - good)) for share in _FROM_EDGE)
     if not (far > near and near - edge > _STEEPENING * (far - near)):
         raise objective.fault(objective.undefined[0])

@@ -15,6 +15,44 @@ from knightian.solvers.quadratic import concave_model, model_step
 _EPSILON = np.finfo(float).eps
 _MOST_STEPS = 400
 _FARTHEST = 1e15
+# After so many steps, the last so many are a crawl if they gained under this share of the scale.
+_CRAWL_AFTER, _CRAWL_STEPS, _CRAWL_GAIN = 20, 15, 1e-6
+# Running out of steps is a failure only if the last one gained more than this share.
+_STILL_GAINING = 1e-8
+# On a smooth V Newton's method needs few steps. More than these, or more that miss their promise,
+# suggest a corner.
+_SPRINT_STEPS, _MOST_SURPRISES = 14, 2
+# Below so many scenarios a pass is too cheap to save. Above so many scenarios × parameters the
+# curvature is reused. A large problem measures its scale at one model in so many.
+_SMALL, _THRIFTY, _RESCALED = 1e5, 5e4, 4
+# V is good to about this many roundings. BFGS's update divides by the curvature along the step,
+# which must be this many times that noise.
+_NOISE, _CLEAR = 4, 100
+# A lighter cell is lost in V's rounding. In a large problem the last step must promise this share
+# of the precision.
+_LEAST_MASS, _WORTH_A_PASS = 1e-14, 0.05
+# The trust region's usual test: a step is sound if it gains this share of its promise. A cell is
+# blamed if it falls short of its own by the second share.
+_SOUND, _SHORTFALL = 0.25, 0.6
+# The curvature is used again if it foretold the gain to this share, and the step was within this
+# share of the length over which it holds.
+_FORETOLD, _NEARBY = 0.05, 0.3
+# The first differences span one part in so many of the region. They are taken again once they are
+# this many times wider than it, since they then blur what lies inside.
+_FIRST_STRIDE, _OUTGROWN = 4, 4
+# Steps without gain before the end. Cells that close in on their kinks gain nothing for longer.
+_PATIENCE, _PATIENCE_KINKED = 4, 25
+# A sound step that used this share of its region widens it, more warily where a kink may be ahead.
+_AT_EDGE, _GROWTH, _GROWTH_KINKED = 0.9, 4, 2
+# A failed step cuts a region to these shares of it: a blamed cell's, every cell's if none is
+# blamed, and more gently the rest if some are.
+_CUT_BLAMED, _CUT, _CUT_OTHERS = 0.2, 0.25, 0.5
+# The shortest difference that rounding leaves a few digits of.
+_LEAST_OF_ACTION, _LEAST_OF_LENGTH = 1e-12, 1e-14
+# A narrow difference is this many times that, where there is room. Among kinks the wide one, for
+# curvature, is at least this many times the narrow one, so that it spans kinks that the slope does
+# not.
+_NARROW, _WIDE = 1e3, 100
 
 
 class EscapeError(Exception):
@@ -58,9 +96,13 @@ def climb(
         if ascent.advance(precision):
             return ascent.x
         values.append(ascent.value)
-        if ridged and len(values) > 20 and values[-1] - values[-15] < 1e-6 * ascent.unit:
+        if (
+            ridged
+            and len(values) > _CRAWL_AFTER
+            and values[-1] - values[-_CRAWL_STEPS] < _CRAWL_GAIN * ascent.unit
+        ):
             return ascent.x
-    if most is None and ascent.value - before > 1e-8 * ascent.unit:
+    if most is None and ascent.value - before > _STILL_GAINING * ascent.unit:
         raise ConvergenceError(
             f"The search was still improving after {_MOST_STEPS} steps. Give the actions tighter "
             "bounds, or put them on similar scales."
@@ -71,10 +113,10 @@ def climb(
 def sprint(objective: Objective, x: Array, precision: float) -> tuple[Array, bool]:
     """Climb for as long as V behaves smoothly, and say whether that reached the top."""
     ascent = _Ascent(objective, x, None)
-    for _ in range(14):
+    for _ in range(_SPRINT_STEPS):
         over = ascent.advance(precision)
-        if over or ascent.surprises > 2:
-            return ascent.x, over and ascent.surprises <= 2
+        if over or ascent.surprises > _MOST_SURPRISES:
+            return ascent.x, over and ascent.surprises <= _MOST_SURPRISES
     return ascent.x, False
 
 
@@ -85,29 +127,29 @@ class _Ascent:
     def __init__(self, objective: Objective, x: Array, reach: Array | None) -> None:
         space = objective.space
         self.objective, self.x, self.value = objective, x, objective.value(x)
-        self.kinks, self.small = objective.proof.kinks, objective.scenarios < 1e5
+        self.kinks, self.small = objective.proof.kinks, objective.scenarios < _SMALL
         self.movable = ~space.integer & (space.high > space.low)
         self.widest = np.where(np.isfinite(space.high - space.low), space.width, np.inf)
         self.length = np.minimum(np.maximum(space.width, np.abs(x)), self.widest)
         self.box = self.movable * (
             self.length if reach is None else np.minimum(reach + 0 * x, self.widest)
         )
-        self.stride = self.box / 4
+        self.stride = self.box / _FIRST_STRIDE
         self.model: Model | None = None
         # The last model, if its curvature foretold the step so well that it can be used again.
         self.proven: Model | None = None
         self.unit, self.idle, self.models, self.surprises = 0.0, 0, 0, 0
         # In a large problem the curvature is sampled, and the changes in slope correct it.
-        self.thrifty = not self.kinks and objective.scenarios * x.size > 5e4
+        self.thrifty = not self.kinks and objective.scenarios * x.size > _THRIFTY
         self.modelled = x
 
     @property
     def noise(self) -> float:
-        return float(4 * _EPSILON * (abs(self.value) + self.unit))
+        return float(_NOISE * _EPSILON * (abs(self.value) + self.unit))
 
     def _remodel(self) -> Model:
         objective, x = self.objective, self.x
-        if self.small or self.models < 2 or self.models % 4 == 0:
+        if self.small or self.models < 2 or self.models % _RESCALED == 0:
             self.unit = objective.scale(x) or self.unit or 1.0
         self.models += 1
         stride = np.minimum(self.box, self.stride)
@@ -131,7 +173,7 @@ class _Ascent:
         across = np.zeros(own.shape) if model.across is None else model.across
         step, change = (self.x - self.modelled)[0], (model.slope - slope)[0]
         pushed = (own + across) @ step
-        if step @ change > 100 * self.noise and step @ pushed > 0:
+        if step @ change > _CLEAR * self.noise and step @ pushed > 0:
             across = (
                 across
                 + np.outer(change, change) / (step @ change)
@@ -151,18 +193,21 @@ class _Ascent:
         step, noise = trial - x, self.noise
         own = np.vecdot(model.slope, step)
         promised = own.sum() - curvature_along(model, step) / 2
-        settled = (np.abs(own) <= precision * self.unit * model.mass)[model.mass > 1e-14].all()
+        settled = (np.abs(own) <= precision * self.unit * model.mass)[
+            model.mass > _LEAST_MASS
+        ].all()
         # A last step that V cannot show still sharpens the action, where it is cheap.
         if settled and (
-            self.kinks or not promised > (0 if self.small else 0.05 * precision * self.unit)
+            self.kinks
+            or not promised > (0 if self.small else _WORTH_A_PASS * precision * self.unit)
         ):
             return True
         gain = objective.value(trial) - self.value
-        sound, blamed = gain >= 0.25 * promised - noise, np.zeros((len(x), 1), bool)
+        sound, blamed = gain >= _SOUND * promised - noise, np.zeros((len(x), 1), bool)
         if len(x) > 1 and (self.kinks or not sound):
             actual = objective.changes(x, trial[None])[0]
             expected = own - np.einsum("ki,kij,kj->k", step, model.bend, step) / 2
-            blamed[:, 0] = actual < expected - 0.6 * np.abs(expected) - noise * model.mass
+            blamed[:, 0] = actual < expected - _SHORTFALL * np.abs(expected) - noise * model.mass
             losing = blamed & (actual[:, None] < 0)
             if losing.any() and not losing.all() and (self.kinks or gain < -noise):
                 trial = np.where(losing, x, trial)
@@ -170,8 +215,8 @@ class _Ascent:
                 sound = gain >= -noise
         self._resize(step, blamed, sound, gain < -noise)
         exact = (
-            abs(gain - promised) < 0.05 * promised
-            and (np.abs(step) < 0.3 * self.length + 1e-300).all()
+            abs(gain - promised) < _FORETOLD * promised
+            and (np.abs(step) < _NEARBY * self.length + 1e-300).all()
         )
         self.proven = model if exact and self.thrifty and not objective.floor else None
         self.surprises += not sound
@@ -181,9 +226,9 @@ class _Ascent:
             self.stride = np.where(moved, self._share(step) * self.length, self.box)
             self.x, self.value, self.model = trial, objective.value(trial), None
             check_bounded(objective, trial)
-        elif (self.steps.wide > 4 * self.box).any():
+        elif (self.steps.wide > _OUTGROWN * self.box).any():
             self.model = None
-        patience = 25 if len(x) > 1 and self.kinks else 4
+        patience = _PATIENCE_KINKED if len(x) > 1 and self.kinks else _PATIENCE
         return bool(settled or self.idle > patience or objective.strayed(self.x))
 
     def _share(self, step: Array) -> Array:
@@ -192,25 +237,25 @@ class _Ascent:
 
     def _resize(self, step: Array, blamed: Array, sound: bool, lost: bool) -> None:
         used = np.abs(step) / np.where(self.box > 0, self.box, np.inf)
-        box = np.where(blamed, 0.2 * used.max(-1, keepdims=True) * self.box, self.box)
+        box = np.where(blamed, _CUT_BLAMED * used.max(-1, keepdims=True) * self.box, self.box)
         if sound:
-            grown = np.minimum(box * (2 if self.kinks else 4), self.widest)
-            box = np.where((used > 0.9) & ~blamed, grown, box)
+            grown = np.minimum(box * (_GROWTH_KINKED if self.kinks else _GROWTH), self.widest)
+            box = np.where((used > _AT_EDGE) & ~blamed, grown, box)
         elif lost or not blamed.any():
             box = np.minimum(
-                box, (0.5 if blamed.any() else 0.25) * self._share(step).max() * self.length
+                box, (_CUT_OTHERS if blamed.any() else _CUT) * self._share(step).max() * self.length
             )
         self.box = box
 
 
 def _steps(x: Array, length: Array, noise: float, stride: Array, box: Array, kinks: bool) -> Steps:
     """`length` is the distance over which the utility curves, and `noise` its relative rounding."""
-    least = np.where(length > 0, 1e-12 * np.abs(x) + 1e-14 * length, 0)
-    narrow = np.maximum(noise ** (1 / 3) * length, 1e3 * least)
+    least = np.where(length > 0, _LEAST_OF_ACTION * np.abs(x) + _LEAST_OF_LENGTH * length, 0)
+    narrow = np.maximum(noise ** (1 / 3) * length, _NARROW * least)
     if not kinks:
         return Steps(narrow, narrow)
-    wide = np.maximum(np.minimum(box, np.maximum(stride, noise**0.25 * length)), 100 * least)
-    return Steps(np.maximum(np.minimum(narrow, wide / 100), least), wide)
+    wide = np.maximum(np.minimum(box, np.maximum(stride, noise**0.25 * length)), _WIDE * least)
+    return Steps(np.maximum(np.minimum(narrow, wide / _WIDE), least), wide)
 
 
 def curvature_along(model: Model, step: Array) -> float:

@@ -13,6 +13,20 @@ from knightian.objective.objective import Model
 _SMALL, _MOST_PIVOTS = 120, 25
 # A row is met if it is off by less than this share of its terms.
 _MET = 1e-10
+# A flat coordinate is scaled as if by this share of the largest, so that its noise stays small.
+_LEAST_SIZE = 1e-6
+# A lighter cell would keep few digits in a program shared with the rest.
+_RARE = 1e-9
+# Shares of the diagonal and of slope over range that make the program strictly concave. A flat
+# direction still runs to its bound.
+_RIDGE, _PULL = 1e-11, 1e-7
+# What is added to a unit diagonal until it factorises, and how many more of it keep it clear of
+# singular.
+_LIFTS, _LIFT_MARGIN = 10.0 ** np.arange(-12, 5), 3
+# DAQP's code for an equality, and its infinity.
+_EQUALITY, _INFINITE = 5, 1e30
+# If DAQP fails, it tries again with proximal steps, which suit a program that is nearly singular.
+_ATTEMPTS = ({"primal_tol": 1e-10}, {"primal_tol": 1e-8, "eps_prox": 1e-4})
 
 
 def concave_model(model: Model, reflect: bool = False) -> Model:
@@ -22,7 +36,9 @@ def concave_model(model: Model, reflect: bool = False) -> Model:
     if model.bend.shape[-1] == 1:
         return model._replace(bend=down(model.bend))
     largest = np.sqrt(np.abs(model.bend).max((1, 2)) + 1e-200)[:, None]
-    size = np.maximum(np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), 1e-6 * largest)
+    size = np.maximum(
+        np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), _LEAST_SIZE * largest
+    )
     # Only a concave utility's diagonal bounds the rest of its row.
     size = np.maximum(size, np.abs(model.bend).max(-1) / largest)
     scaling = size[..., None] * size[:, None]
@@ -41,7 +57,7 @@ def model_step(space: Space, x: Array, model: Model, box: Array, lottery: bool =
     low, high, blocks = np.where(idle, 0, low), np.where(idle, 0, high), model.bend + model.within
     # A rare signal deserves its best action too. Its cell hardly moves the others, so it is
     # stepped apart from them and is not left to their rounding.
-    rare, step = model.mass < 1e-9, np.zeros(x.shape)
+    rare, step = model.mass < _RARE, np.zeros(x.shape)
     kept = np.flatnonzero(np.repeat(~rare, space.size))
     across = (
         model.across if model.across is None or not rare.any() else model.across[np.ix_(kept, kept)]
@@ -107,7 +123,7 @@ def best_step(
     low, high = low.ravel()[free], high.ravel()[free]
     pull = np.abs(slope).max(-1).repeat(space.size)[free] / (high - low)
     diagonal = np.maximum(np.diag(hessian), 0)
-    hessian[np.diag_indices(len(g))] = diagonal * (1 + 1e-11) + 1e-7 * pull + 1e-290
+    hessian[np.diag_indices(len(g))] = diagonal * (1 + _RIDGE) + _PULL * pull + 1e-290
     unit = np.diag(hessian) ** -0.5
     hessian = _positive(hessian * unit * unit[:, None])
     # Scaled so that a typical step is about 1, because the solver's tolerances are absolute.
@@ -124,12 +140,12 @@ def best_step(
 
 def _positive(hessian: Array) -> Array:
     """The matrix, lifted just enough to undo the rounding that makes it indefinite."""
-    for lift in 10.0 ** np.arange(-12, 5):
+    for lift in _LIFTS:
         try:
             np.linalg.cholesky(lifted := hessian + lift * np.eye(len(hessian)))
         except np.linalg.LinAlgError:
             continue
-        return lifted + 3 * lift * np.eye(len(hessian))
+        return lifted + _LIFT_MARGIN * lift * np.eye(len(hessian))
     return np.eye(len(hessian))
 
 
@@ -179,10 +195,10 @@ def solve(
         lower[kept] / norms[kept],
         upper[kept] / norms[kept],
     )
-    sense = np.r_[np.zeros(len(low)), np.where(lower == upper, 5, 0)].astype(np.intc)
-    bounds = (np.clip(np.r_[a, b], -1e30, 1e30) for a, b in ((high, upper), (low, lower)))
+    sense = np.r_[np.zeros(len(low)), np.where(lower == upper, _EQUALITY, 0)].astype(np.intc)
+    bounds = (np.clip(np.r_[a, b], -_INFINITE, _INFINITE) for a, b in ((high, upper), (low, lower)))
     arguments = (np.ascontiguousarray(hessian), -slope, np.ascontiguousarray(matrix), *bounds)
-    for options in ({"primal_tol": 1e-10}, {"primal_tol": 1e-8, "eps_prox": 1e-4}):
+    for options in _ATTEMPTS:
         step, _, status, _ = daqp.solve(*arguments, sense.copy(), **options)
         if status > 0 and np.isfinite(step).all():
             return step

@@ -18,6 +18,44 @@ _STEPS, _STEPS_EACH = 60, 150
 _PATIENCE, _LEAST_GAIN = 25, 1e-12
 # With no steps left, it has stalled if they have gained more than this.
 _STILL_GAINING = 1e-7
+# One point in so many is from a cube that overhangs the box on each side, and is clipped to it.
+_ON_FACES, _STRETCH, _OVERHANG = 4, 1.4, 0.2
+# Small actions are often the safe ones, so they are tried over twelve decades, besides a scatter.
+_TOWARD_ZERO, _TRIED_FOR_SAFETY = 0.3 ** np.arange(1, 24)[:, None], 64
+# A scatter can show the best region of a staircase only in few coordinates, and with many points.
+_MOST_ZOOMED, _DENSE = 3, 700
+# Each of so many rounds searches this many times less volume, around one point in so many. Their
+# children cost half as much as the first scatter.
+_ZOOMS, _ZOOM, _PARENTS, _CHILDREN = 4, 8.0, 16, 8
+# Each point is compared with every better one, so only so many may be peaks.
+_MOST_COMPARED = 400
+# However sparse a scatter, points more than this share of the width apart are not neighbours.
+FURTHEST_NEIGHBOUR = 0.25
+# An action with no bounds is given a width of this many times its size, and some even at 0.
+_UNBOUNDED_WIDTH, _LEAST_WIDTH = 10, 1e-3
+# The scenarios for one step of a pattern search, and the most directions for each coordinate.
+_POLL_EFFORT, _DIRECTIONS_EACH = 3e5, 48
+# Shares of the step to try along a lone coordinate, the most useful first.
+_ALONG_LINE = np.array([1, 0.25, 0.5, 0.75, 0.06, 0.125])
+# Diagonals grow as the square of the coordinates, so they are listed only for so many. Whole
+# numbers need them to trade one for another, and get so many each. Otherwise they are one in so
+# many.
+_MOST_PAIRED, _PAIRS_EACH, _PAIRS_AMONG = 24, 4, 4
+# A failed step shrinks by this factor, or by the second if more than so many tries along a line
+# have covered the shorter steps already.
+_SHRINK, _SHRINK_COVERED, _COVERING = 2.5, 8, 4
+# A step that gains grows. Among many cells it still shrinks a little, since they can go on trading
+# small gains.
+_AFTER_GAIN, _AFTER_GAIN_IN_CELLS = 1.5, 0.9
+# The last step, as a share of the width. V falls in proportion to the miss beside a jump or a kink.
+FINEST = 1e-11
+# A hair, as shares of the action's size. A number is round on a grain up to this many hairs, so few
+# are by chance. Near 0 the size is this share of the width.
+_HAIRS, _ROUNDER, _LEAST_SIZE = (1e-6, 1e-8), 1e3, 1e-3
+# Tidying may break a constraint by no more than rounding.
+_FEASIBLE = 1e-15
+# Each sweep moves the worst case, so cells can keep changing. This bounds the cost.
+_MOST_SWEEPS = 12
 
 
 class Polled(NamedTuple):
@@ -52,7 +90,7 @@ def scattered(objective: Objective, count: int, around: Array | None = None) -> 
     else:
         unit = _evenly(count, space.size)
         # Optima often lie on faces, which points in the interior never touch.
-        unit[::4] = np.clip(1.4 * unit[::4] - 0.2, 0, 1)
+        unit[::_ON_FACES] = np.clip(_STRETCH * unit[::_ON_FACES] - _OVERHANG, 0, 1)
     points = space.scatter(unit)
     if around is not None:
         points = around + points * np.maximum(np.abs(around), 1)
@@ -74,8 +112,8 @@ def defined(objective: Objective, start: Array) -> Array:
         return start
     space = objective.space
     small = space.repair(np.zeros(space.size))
-    toward = space.repair(small + 0.3 ** np.arange(1, 24)[:, None] * (space.centre - small))
-    points = np.vstack([toward, small, scattered(objective, 64)])
+    toward = space.repair(small + _TOWARD_ZERO * (space.centre - small))
+    points = np.vstack([toward, small, scattered(objective, _TRIED_FOR_SAFETY)])
     candidates = np.broadcast_to(points[:, None], (len(points), *start.shape))
     return candidates[objective.values(candidates).argmax()].copy()
 
@@ -86,10 +124,15 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     values = objective.values(points[:, None])
     spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
     first, first_values = points, values
-    if objective.proof.jumps and space.size <= 3 and len(points) > 700 and not objective.resolution:
+    if (
+        objective.proof.jumps
+        and space.size <= _MOST_ZOOMED
+        and len(points) > _DENSE
+        and not objective.resolution
+    ):
         # A staircase has a peak at every step, so the best region is searched ever more finely.
-        for shrink in 8.0 ** (-np.arange(4) / space.size):
-            best = points[np.argsort(-values)[: len(first) // 16]].repeat(8, 0)
+        for shrink in _ZOOM ** (-np.arange(_ZOOMS) / space.size):
+            best = points[np.argsort(-values)[: len(first) // _PARENTS]].repeat(_CHILDREN, 0)
             moves = rng.uniform(-1, 1, best.shape) * spacing * shrink * ~space.unordered
             children = space.repair(best + moves * _lengths(objective, best))
             points, values = (
@@ -99,9 +142,11 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     chosen = [points[values.argmax()]]
     remaining = first[np.argsort(-first_values)][: (first_values > -np.inf).sum()]
     # A point with a better one beside it is on the slope of a peak that is already in hand.
-    for place, point in enumerate(remaining[:400]):
+    for place, point in enumerate(remaining[:_MOST_COMPARED]):
         better = np.vstack([chosen[0], remaining[:place]])
-        apart = np.abs(better - point) / _lengths(objective, point) > min(2 * spacing, 0.25)
+        apart = np.abs(better - point) / _lengths(objective, point) > min(
+            2 * spacing, FURTHEST_NEIGHBOUR
+        )
         if np.where(space.unordered, better != point, apart).any(-1).all():
             chosen.append(point)
             if len(chosen) == count:
@@ -112,7 +157,9 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
 def _lengths(objective: Objective, x: Array) -> Array:
     space = objective.space
     return np.where(
-        np.isfinite(space.high - space.low), space.width, np.maximum(10 * np.abs(x), 1e-3)
+        np.isfinite(space.high - space.low),
+        space.width,
+        np.maximum(_UNBOUNDED_WIDTH * np.abs(x), _LEAST_WIDTH),
     )
 
 
@@ -139,25 +186,33 @@ def _adopt(objective: Objective, x: Array, candidates: Array, gains: Array) -> t
 
 def _directions(objective: Objective, rng: np.random.Generator) -> Array:
     size = objective.space.size
-    count = allowance(objective, 3e5 / objective.form.count**0.5, 2, 48 * size)
+    count = allowance(
+        objective, _POLL_EFFORT / objective.form.count**0.5, 2, _DIRECTIONS_EACH * size
+    )
     if size == 1:
-        lengths = np.array([1, 0.25, 0.5, 0.75, 0.06, 0.125])[: max(count // 2, 1)]
+        lengths = _ALONG_LINE[: max(count // 2, 1)]
         return np.r_[lengths, -lengths][:, None]
     axes = np.vstack([np.eye(size), -np.eye(size)])
     pairs = (
         np.array([a + b for a, b in itertools.combinations(axes, 2) if (a + b).any()])
-        if size <= 24
+        if size <= _MOST_PAIRED
         else axes
     )
     slanted = rng.standard_normal((count, size))
     slanted *= 10 ** rng.uniform(-1, 0, (count, 1)) / np.abs(slanted).max(-1, keepdims=True)
     whole = objective.space.integer.any()
     return np.vstack(
-        [axes, rng.permutation(pairs)[: max(count, 4 * size) if whole else count // 4], slanted]
+        [
+            axes,
+            rng.permutation(pairs)[
+                : max(count, _PAIRS_EACH * size) if whole else count // _PAIRS_AMONG
+            ],
+            slanted,
+        ]
     )
 
 
-def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) -> Polled:
+def poll(objective: Objective, x: Array, reach: float, finest: float = FINEST) -> Polled:
     """A pattern search in every cell at once. `reach` is the first step, in widths."""
     space, rng = objective.space, np.random.default_rng(0)
     step, unit = np.full(len(x), reach), objective.scale(x) or 1.0
@@ -181,8 +236,12 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = 1e-11) ->
         changed &= (found != x).any(-1)
         x = found
         check_bounded(objective, x)
-        shrink = 8 if space.size == 1 and len(directions) > 4 else 2.5
-        step = np.where(changed, np.minimum(step * (1.5 if len(x) == 1 else 0.9), 1), step / shrink)
+        shrink = _SHRINK_COVERED if space.size == 1 and len(directions) > _COVERING else _SHRINK
+        step = np.where(
+            changed,
+            np.minimum(step * (_AFTER_GAIN if len(x) == 1 else _AFTER_GAIN_IN_CELLS), 1),
+            step / shrink,
+        )
         history.append(objective.value(x))
         coarse = (length > np.where(space.integer, 1, 0))[:, ~space.unordered].any(-1) & (
             step > finest
@@ -200,14 +259,14 @@ def tidy(objective: Objective, x: Array) -> Array:
     Kinks and jumps often sit on one, and then the rounded action is the exact answer.
     """
     space, value = objective.space, objective.value(x)
-    size = np.minimum(space.width, np.maximum(np.abs(x), 1e-3 * space.width))
-    for hair in (1e-6, 1e-8):
-        grain = 10.0 ** np.floor(np.log10(size * hair * 1e3))
+    size = np.minimum(space.width, np.maximum(np.abs(x), _LEAST_SIZE * space.width))
+    for hair in _HAIRS:
+        grain = 10.0 ** np.floor(np.log10(size * hair * _ROUNDER))
         rounded = np.where(
             grain < 1, np.round(x / grain) / np.round(1 / grain), np.round(x / grain) * grain
         )
         trial = np.where(np.abs(rounded - x) <= hair * size, rounded, x) + 0.0
-        trial = np.where(space.feasible(trial, 1e-15)[:, None], trial, x)
+        trial = np.where(space.feasible(trial, _FEASIBLE)[:, None], trial, x)
         if (trial != x).any() and objective.value(trial) >= value - rounding(value):
             return trial
     return x
@@ -218,7 +277,7 @@ def sweep(objective: Objective, x: Array, points: Array) -> Array:
     candidates = (
         np.broadcast_to(points[:, None], (len(points), *x.shape)) if points.ndim == 2 else points
     )
-    for _ in range(12):
+    for _ in range(_MOST_SWEEPS):
         before = objective.value(x)
         x = adopt(objective, x, candidates)[0]
         if not objective.value(x) > before + _LEAST_GAIN * objective.scale(x) + rounding(before):

@@ -12,6 +12,10 @@ from knightian.objective import totals
 from knightian.objective.objective import Objective
 
 _MOST_ENTRIES, _MOST_WORK = 1e7, 1e8
+# A ξ of this many scales costs the utility six digits in the exponential.
+_VAST = 1e6
+# exp overflows just above this. The rules are valued in arrays of about so many entries.
+_LARGEST_EXPONENT, _AT_ONCE = 700, 2e5
 
 
 def _price(doubt: Doubt, unit: float) -> float | None:
@@ -19,7 +23,7 @@ def _price(doubt: Doubt, unit: float) -> float | None:
     if doubt.trusting:
         return np.inf
     summed = (
-        isinstance(getattr(doubt, "family", None), Entropy) and 0 < (doubt.xi or 0) < 1e6 * unit
+        isinstance(getattr(doubt, "family", None), Entropy) and 0 < (doubt.xi or 0) < _VAST * unit
     )
     return doubt.xi if summed else None
 
@@ -64,7 +68,7 @@ def _enumerate(objective: Objective, table: Array, xi: float) -> Array:
     if xi < np.inf:
         # No rule can do better for a θ than its worst cell's best option allows.
         shift = table.max(0).min(-1)
-        table = np.exp(np.minimum((shift[:, None] - table) / xi, 700))
+        table = np.exp(np.minimum((shift[:, None] - table) / xi, _LARGEST_EXPONENT))
 
     def sums(cells: range) -> Array:
         total = np.zeros((1, rows))
@@ -72,7 +76,7 @@ def _enumerate(objective: Objective, table: Array, xi: float) -> Array:
             total = (total[:, None] + table[:, :, cell]).reshape(-1, rows)
         return total
 
-    cut = max(count - max(int(np.log(2e5 / rows) / np.log(options)), 1), 0)
+    cut = max(count - max(int(np.log(_AT_ONCE / rows) / np.log(options)), 1), 0)
     tail, best = sums(range(cut, count)), []
     for number, head in enumerate(sums(range(cut))):
         risks = head + tail if xi == np.inf else shift - xi * np.log(head + tail)

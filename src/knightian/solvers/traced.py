@@ -21,6 +21,8 @@ _INWARD = 1e-9, 1e-3
 # The worst case at a corner is read off at this rounding. Less would leave its weights to rounding
 # error, and the utility's kinks must be far sharper still if they are not to disturb it.
 _SADDLE, _SHARPER = 1e-6, 8.0 ** np.arange(1, 5)
+# The worst case's weights are far more sensitive than V, so its top is sought past V's own digits.
+_SADDLE_PRECISION = 1e-18
 
 
 def highest(surface: Surface, start: Array) -> Found:
@@ -102,6 +104,6 @@ def _saddle(surface: Surface, stages: list[Stage]) -> tuple[Objective, Array]:
     floor = stage.rounding.doubts
     for sharper in (1, *_SHARPER) if surface.widths else (1,):
         stage = continuation.sharpened(
-            surface, stage, Rounding(floor, floor / sharper), 1e-18 * unit
+            surface, stage, Rounding(floor, floor / sharper), _SADDLE_PRECISION * unit
         )
     return surface.objective.softened(floor), stage.following

@@ -25,6 +25,8 @@ _MOST_LEVELS, _EFFORT = 20_000, 1e9
 _CLOSABLE, _FEW_PLANES = 40, 6
 # A bound this far from the answer is no use to HiGHS, and leaving it out keeps the planes true.
 _FAR = 1e6
+# Tables widen by this factor, until their reaches add up to one such part of `_MOST_LEVELS`.
+_WIDENING, _WIDEST_PART = 4, 100
 
 
 def integer(objective: Objective, start: Array) -> Found:
@@ -108,9 +110,9 @@ def _separable(objective: Objective, x: Array, middle: Array) -> Found:
             and not ((last == high) & (high < most)).any()
         ):
             return found
-        if reach * objective.space.size > _MOST_LEVELS / 100:
+        if reach * objective.space.size > _MOST_LEVELS / _WIDEST_PART:
             return Found(found.params)
-        x, reach = found.params, 4 * reach
+        x, reach = found.params, _WIDENING * reach
 
 
 def _among(

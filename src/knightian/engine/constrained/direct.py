@@ -44,6 +44,8 @@ _MOVES, _MOST_ROUNDS = 2, 6
 _EQUAL = 1e-7
 # An inequality is met this many times more closely than a check asks.
 _STRICTER = 1e-3
+# A bound is first tightened by one such part of its error, since every margin costs value.
+_CAUTION_PARTS = 4
 
 
 class _Form(NamedTuple):
@@ -193,7 +195,10 @@ class Direct:
     def _shifted(self, check: Check, policy: Policy, caution: float) -> Check:
         true = check.read(policy)
         missed = np.nan_to_num(self._read(check, policy).levels - true.levels, posinf=0, neginf=0)
-        return replace(check, bound=check.bound + missed + caution / 4 * true.errors * ~check.equal)
+        return replace(
+            check,
+            bound=check.bound + missed + caution / _CAUTION_PARTS * true.errors * ~check.equal,
+        )
 
     def answer(self, checks: Sequence[Check], most_options: int, near: bool = False) -> Answer:
         """With `near`, the start is the answer to a problem that is all but the same."""

@@ -48,6 +48,8 @@ _MOST_EXTENSIVE = 20_000
 _CUTS_AT_ONCE, _MOST_CUTTINGS = 3, 8
 # A cut gives this much less readily than other rows, as its path ends at a blunter rounding.
 _CUT_GIVE = 1e-3
+# A hasty fit is taken up again from its last rounding, to one this many times finer.
+_SHARPER = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,7 +299,7 @@ class Fitting:
         violation = after.violations()
         if not hasty:
             return found, violation
-        z, end = found.reached.z, Precision(precision.last, precision.last / 10)
+        z, end = found.reached.z, Precision(precision.last, precision.last / _SHARPER)
         sharper = cache(
             partial(self._solved, layout, program, parts, z, found.reached.lengths, end, after)
         )

@@ -26,6 +26,8 @@ from knightian.solvers.constrained.system import MOST_DENSE
 _LEAST_MASS = 1e-4
 # A continuous signal's outer cells with less chance than this have no action worth keeping.
 _UNFELT = 1e-9
+# Up to this many actions the rows are kept dense, to spare a sparse matrix's overhead.
+_FEW = MOST_DENSE // 4
 
 
 def seeing(job: Job, group: Group) -> Job:
@@ -151,7 +153,7 @@ class Layout:
             else ([sparse.csr_array((0, self.size))], *[[[]]] * 3)
         )
         matrix = sparse.vstack(matrices, "csr")
-        small = self.size == self.space.size <= MOST_DENSE // 4
+        small = self.size == self.space.size <= _FEW
         return one_sided(matrix.toarray() if small else matrix, *map(np.concatenate, rest))
 
     def vector(self, policy: Policy, start: Array) -> Array:

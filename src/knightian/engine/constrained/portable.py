@@ -19,6 +19,8 @@ from knightian.solvers.constrained.terms import Affine
 # The form is fitted on this many more scenarios than it has unknowns, which reach this many times
 # as far from 0 as the examples do, and must then be exact to this share.
 _SPARE, _BEYOND, _EXACT = 64, 3.0, 1e-10
+# A smaller coefficient is the fit's rounding. Dropping it leaves room within `_EXACT`.
+_ZERO = _EXACT / 100
 
 
 class Coefficients(NamedTuple):
@@ -59,7 +61,7 @@ def coefficients_of(rule: Solved, examples: Columns) -> Coefficients | None:
     if not np.isfinite(flat).all():
         return None
     fitted, sizes = np.linalg.lstsq(design / units, flat)[0], np.abs(flat).max(0)
-    fitted = np.where(np.abs(fitted) > _EXACT / 100 * sizes, fitted, 0) / units[:, None]
+    fitted = np.where(np.abs(fitted) > _ZERO * sizes, fitted, 0) / units[:, None]
     if (np.abs(design @ fitted - flat) > _EXACT * sizes).any():
         return None
     equal = np.concatenate([np.zeros(0, bool), *(own.equal for own in rule.limits)])

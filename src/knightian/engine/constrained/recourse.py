@@ -44,6 +44,16 @@ _PULL = 1e-6
 # A relaxed answer within this of whole numbers is whole.
 _WHOLE = 1e-6
 _REMEMBERED = 4
+# Labels lie so far apart that a neighbour shares them if any does. The tree squares distances,
+# which must not overflow.
+_LABELS_APART, _FURTHEST = 1e6, 1e100
+# Smaller batches would spend their time in Python.
+_LEAST_BATCH = 1024
+# An action that is 0 has no size of its own, so its length is at least one such part of a usual
+# one.
+_SIZE_RATIO = 1e3
+# Bounds this many times wider than the actions say nothing of where to start.
+_GENEROUS = 1e3
 
 
 @dataclass
@@ -94,7 +104,7 @@ class Guide:
             known = known.reshape(len(known), -1)
             if is_label(known):
                 parts.append(
-                    1e6
+                    _LABELS_APART
                     * (own[..., None] == np.array(list(dict.fromkeys(known.flat)), object)).reshape(
                         len(own), -1
                     )
@@ -111,7 +121,7 @@ class Guide:
 
     def nearest(self, columns: Columns) -> tuple[Array, Array]:
         """Each scenario's neighbour, and whether it is that very one."""
-        distance, place = self._tree.query(np.clip(self._placed(columns), -1e100, 1e100))
+        distance, place = self._tree.query(np.clip(self._placed(columns), -_FURTHEST, _FURTHEST))
         return place, distance == 0
 
 
@@ -231,7 +241,7 @@ class Solved(Recourse):
         columns = filled(columns, self.following)
         made = [k for k, own in space.actions.items() if is_choice(own) and k not in self.actions]
         kinds = found[:, places(space, made)].astype(np.intp)
-        batch = max(_BATCH // space.size**2, 1024)
+        batch = max(_BATCH // space.size**2, _LEAST_BATCH)
         for kind in np.unique(kinds[waiting], axis=0) if made else kinds[waiting[:1]]:
             alike = waiting[(kinds[waiting] == kind).all(1)]
             for rows in np.array_split(alike, -(-len(alike) // batch)):
@@ -244,7 +254,7 @@ class Solved(Recourse):
     def sized(self, columns: Columns, actions: Array) -> "Solved":
         """With lengths from what it does in a few scenarios."""
         found = np.abs(self.completed(columns, actions, False)).mean(0)
-        least = found[self.own].max() / 1e3 or first_guess(self._loose)[1]
+        least = found[self.own].max() / _SIZE_RATIO or first_guess(self._loose)[1]
         return replace(self, lengths=evened(self.space, np.maximum(found, least)))
 
     @property
@@ -265,7 +275,7 @@ class _Batch:
     def __init__(self, rule: Solved, columns: Columns, actions: Array, near: Array) -> None:
         self.rule, self.columns, self.near, space = rule, columns, near, rule._loose
         start, lengths = first_guess(space)
-        self.lengths = np.maximum(np.median(np.abs(actions), 0), lengths / 1e3)
+        self.lengths = np.maximum(np.median(np.abs(actions), 0), lengths / _SIZE_RATIO)
         self.lengths[rule.own] = (lengths if rule.lengths is None else rule.lengths)[rule.own]
         small = np.clip(0, space.low, space.high)
         start = np.where(space.scaled, start, small + np.sign(start - small) * self.lengths / 2)
@@ -345,7 +355,7 @@ class _Batch:
             return
         self.rule._known.proved, space = False, self.rule.space
         reach = 2 * np.maximum(np.abs(self.actions), self.lengths)[:, smooth]
-        wide = (space.high - space.low)[smooth] > 1e3 * reach
+        wide = (space.high - space.low)[smooth] > _GENEROUS * reach
         low = np.where(wide, np.maximum(space.low[smooth], -reach), space.low[smooth])
         high = np.where(wide, np.minimum(space.high[smooth], reach), space.high[smooth])
         for turn in range(len(_STARTS) * min(len(smooth), 2)):

@@ -56,6 +56,11 @@ _CLOSER = 0.05
 # The rounds give up on a mean that stays this many errors short, and has not halved that in these
 # many rounds.
 _CLEARLY, _PATIENCE = 100.0, 4
+# A row that is missed by up to so many errors is tightened by the miss and one such part of an
+# error, so that noise does not break it again.
+_NEAR_MISS, _CUSHION_PARTS = 3, 4
+# A chance may be slack by this share of its tolerance, which leaves the rest for its integral.
+_CHANCE_SLACK = 0.1
 
 
 def is_smoothed(check: Check, arrangement: Arrangement) -> bool:
@@ -215,15 +220,17 @@ class Rounds:
             self.shifts[check][row] = part.measure.at(values, 0.0).value - true
         noise = reading.errors[row] + reading.allowed[row]
         if check.broken(reading)[row]:
-            if frozen and -slack <= 3 * noise and not check.equal[row]:
-                self.cushions[check][row] += (noise / 4 - slack) / rate
+            if frozen and -slack <= _NEAR_MISS * noise and not check.equal[row]:
+                self.cushions[check][row] += (noise / _CUSHION_PARTS - slack) / rate
             return False
         slack -= self.cushions[check][row] * rate
         return not fit.prices[number].any() or slack <= 2 * noise + self._allowed(check, row)
 
     def _allowed(self, check: OnAverage, row: int) -> float:
         """The slack that is within the tolerance."""
-        return float(check.row_job(row).recipe.tolerance * (0.1 if check.is_chance else 0.0))
+        return float(
+            check.row_job(row).recipe.tolerance * (_CHANCE_SLACK if check.is_chance else 0.0)
+        )
 
     def _is_met(self, fitting: Fitting, fit: Fitted, frozen: bool) -> tuple[bool, bool]:
         """Whether the constraints hold, and whether they are also as tight as they should be."""

@@ -22,6 +22,8 @@ _MOST_ROUNDS = 100
 _CLOSED = 1e-8
 # The planes hold a search within this many lengths, which is further than any optimum lies.
 _REACH = 1e4
+# The rounds among the nearest numbers only gather planes, and prove no bound.
+_NEAR_ROUNDS = _MOST_ROUNDS // 10
 
 
 def solve(program: Program, start: Array, lengths: Array, precision: Precision = FINE) -> Reached:
@@ -50,7 +52,7 @@ def solve(program: Program, start: Array, lengths: Array, precision: Precision =
     # Among few planes the program's answers are wild, so it first keeps to the nearest numbers.
     curved = not all(part.affine for part in (program.utility, *program.limits))
     for reach in [np.where(program.whole, 1.0, far)] * curved + [far]:
-        for _ in range(_MOST_ROUNDS if reach is far else _MOST_ROUNDS // 10):
+        for _ in range(_MOST_ROUNDS if reach is far else _NEAR_ROUNDS):
             if program.progress.stops(best().feasible):
                 break
             found = master.best(reach, best().feasible)

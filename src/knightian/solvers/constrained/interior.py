@@ -53,6 +53,8 @@ GIVING = 1e5
 # A row is met if it is short by less than this share of its size.
 MET = 1e-8
 NOISE = 16 * np.finfo(float).eps
+# A rounding within this factor of the last is not worth another stage.
+_ARRIVED = 1.01
 
 
 class Reached(NamedTuple):
@@ -303,7 +305,7 @@ class Path:
                 continue
             last = self._last_rounding(point) if self.centred < 1 else self.finest
             missed = self._expect(point, step.prices)
-            if rounding <= 1.01 * last or weight < _OUTGROWN * self._noise(point):
+            if rounding <= _ARRIVED * last or weight < _OUTGROWN * self._noise(point):
                 if missed <= min(rounding, MET) / _OUTGROWN or self.yielding <= SOFTNESS:
                     break
                 self.yielding = max(self.yielding / _MOST_REDUCTION, SOFTNESS)

@@ -22,6 +22,8 @@ _SHARPEST = 1e-10
 _PRECISION, _MOST_STEPS = 1e-13, 200
 # A sum of chances may be off by this much.
 CHANCE_ROUNDING = 1e-12
+# Where the steps are flat Newton's move is wild, so it is capped. The cap grows to reach any root.
+_STRIDE_GROWTH = 4
 
 # How some rows of the scenarios fall into the groups of a doubt's levels, and where those are.
 Grouped = tuple[Any, tuple[slice, slice]]
@@ -230,7 +232,7 @@ class Quantile:
             move = (own.value - level) * width / (own.weights @ (steps * (1 - steps)) + 1e-300)
             if min(abs(move), high - low) <= _PRECISION * (width + abs(quantile)):
                 break
-            move, stride = np.clip(move, -stride, stride), 4 * stride
+            move, stride = np.clip(move, -stride, stride), _STRIDE_GROWTH * stride
             quantile = quantile + move if low < quantile + move < high else low / 2 + high / 2
         self._last = quantile
         return quantile

@@ -38,6 +38,8 @@ _SNAPPED = 1e-8
 # Where no recourse is feasible, a row that yields gives way this many times as readily as usual,
 # and any other that many. The first leaves the utility its digits, and the ratio holds the others.
 _YIELDING, _FIRM = 1e4, 1e-6
+# A rounding within this factor of the last is not worth another stage.
+_ARRIVED = 1.01
 
 
 class Floor(NamedTuple):
@@ -322,7 +324,7 @@ class Scenariowise:
 
     def followed(self, rounding: float, last: float) -> None:
         """From one rounding down to just before another."""
-        while rounding > last * 1.01:
+        while rounding > last * _ARRIVED:
             self.centred(rounding)
             rounding /= _REDUCTION[not self.affine or rounding >= FIRST_ROUNDING]
 

@@ -19,6 +19,10 @@ _SCOUTING = FINE._replace(first=1e-3, last=1e-5, centred=1.0)
 # Points are scattered over a box this many times the first answer's lengths, and over the actions'
 # own bounds unless those are that many times wider.
 _AROUND, _GENEROUS = 4.0, 1e3
+# However dear they are, two of the best points are followed and two at random.
+_FEWEST = 4
+# Scouts are rough, so those that miss by up to this many times their precision rank by value.
+_AS_FEASIBLE = 100
 
 
 def best(
@@ -44,7 +48,7 @@ def best(
     low = np.where(wide, np.maximum(low, first.z - reach), low)
     high = np.where(wide, np.minimum(high, first.z + reach), high)
     numbers = max(len(own.measure.baseline) for own in parts if own.measure) * len(parts[0].index.T)
-    count = int(np.clip(_EFFORT / max(numbers, len(start) ** 2), 4, 2 * _BEST))
+    count = int(np.clip(_EFFORT / max(numbers, len(start) ** 2), _FEWEST, 2 * _BEST))
     points = (low + rng.random(low.shape) * (high - low))[: count * _SCATTERED // (2 * _BEST)]
     ranked = sorted(points, key=lambda z: _rank(program, z), reverse=True)
     scouts = []
@@ -57,7 +61,8 @@ def best(
             if first.feasible:
                 raise
     scouts.sort(
-        key=lambda own: (-max(own.violation, _SCOUTING.last * 100), own.value), reverse=True
+        key=lambda own: (-max(own.violation, _SCOUTING.last * _AS_FEASIBLE), own.value),
+        reverse=True,
     )
     close = (
         finish.solve(program, own.z, own.lengths, FINE._replace(first=_SCOUTING.last))

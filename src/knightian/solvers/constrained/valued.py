@@ -25,6 +25,15 @@ _FAR, _NEAR, _LAST = 0.2, 0.01, 1e-7
 _MOST_MODELLED, _DIFFERENCE = 6, 1e-4
 # The trials that one climb may take, for each coordinate.
 _TRIALS = 60
+# A coordinate near 0 has no size of its own, so none is this many times shorter than the longest.
+_SIZE_RATIO = 10
+# A model cannot fit ∞, so values are cut off at this many units. It ends at this share of its first
+# radius, and leaves the rest to the pattern search.
+_VAST, _MODEL_END = 1e6, 1e-4
+# Shares of the way back to a feasible point, the shortest first, since it loses least.
+_BACKS = 10.0 ** np.arange(-8, 0.1, 0.5)
+# A failed poll tries every move, so the step falls by more than half.
+_SHRINKING = 4
 
 
 class Trial(NamedTuple):
@@ -82,7 +91,9 @@ class Search:
 
     def _lengths(self, x: Array) -> Array:
         space = self.space
-        lengths = np.maximum(np.abs(x), np.abs(x).max() / 10) if x.any() else np.ones(len(x))
+        lengths = (
+            np.maximum(np.abs(x), np.abs(x).max() / _SIZE_RATIO) if x.any() else np.ones(len(x))
+        )
         return np.maximum(np.minimum(lengths, space.high - space.low), space.integer)
 
     def _scan(self, start: Array) -> list[Trial]:
@@ -153,7 +164,7 @@ class Search:
             return met[-1]
 
         def slack(step: Array) -> Array:
-            return np.clip(at(step).slack / self.units, -1e6, 1e6)
+            return np.clip(at(step).slack / self.units, -_VAST, _VAST)
 
         limits: list[object] = [
             NonlinearConstraint(lambda step, own=own: slack(step)[own], 0, most)
@@ -173,7 +184,7 @@ class Search:
                 "COBYQA",
                 {
                     "initial_tr_radius": radius,
-                    "final_tr_radius": radius * 1e-4,
+                    "final_tr_radius": radius * _MODEL_END,
                     "maxfev": _TRIALS * len(free),
                 },
             )
@@ -181,7 +192,7 @@ class Search:
             how, options = "SLSQP", {"eps": _DIFFERENCE, "maxiter": _TRIALS, "ftol": _LAST}
         with warnings.catch_warnings(action="ignore"):
             found = minimize(
-                lambda step: min((origin.value - at(step).value) / self.unit, 1e6),
+                lambda step: min((origin.value - at(step).value) / self.unit, _VAST),
                 np.zeros(len(free)),
                 method=how,
                 bounds=Bounds(
@@ -197,9 +208,7 @@ class Search:
 
     def _restored(self, end: Trial, inside: Trial) -> Trial:
         """A model's answer may break a constraint by a hair, which a short way back mends."""
-        for share in (
-            10.0 ** np.arange(-8, 0.1, 0.5) if end.broken.any() and not inside.broken.any() else ()
-        ):
+        for share in _BACKS if end.broken.any() and not inside.broken.any() else ():
             if not (own := self.at(end.x + share * (inside.x - end.x))).broken.any():
                 return own
         return end
@@ -228,4 +237,4 @@ class Search:
             ]
             trials = map(self.at, [*others, *(best.x + move for move in self._moves(step))])
             better = next((own for own in trials if self._rank(own) > least), None)
-            best, share = (best, share / 4) if better is None else (better, share)
+            best, share = (best, share / _SHRINKING) if better is None else (better, share)
