@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # The signals at which a rule is shown and the default willingnesses to pay, for a table that fits a
 # page.
 _SHOWN_CASES, _PRICES = 5, 20
+# A ladder runs between these values of scale/ξ. With few rungs it is narrower, to keep them close.
+_WIDE, _NARROW, _LONG_LADDER = (0.1, 3), (0.15, 1.5), 10
 # The doubts on each layer by default. With two layers the solves go as the square.
 _RUNGS_BOTH, _RUNGS_BOTH_COSTLY, _RUNGS, _RUNGS_COSTLY = 8, 4, 24, 10
 # The sum of an extrapolation's weights is the factor by which it can magnify errors.
@@ -222,7 +224,7 @@ def ladder(path: Path, layer: int, count: int) -> list[Doubt | None]:
 
 def rungs(scale: float, count: int) -> list[Doubt | None]:
     """Trust, and then KL doubts that move the utility by up to a few times its `scale`."""
-    steps = np.geomspace(0.1, 3, count) if count > 10 else np.geomspace(0.15, 1.5, count)
+    steps = np.geomspace(*_WIDE, count) if count > _LONG_LADDER else np.geomspace(*_NARROW, count)
     return [None, *(KL(xi=float(f"{scale / step:.2g}")) for step in steps)]
 
 

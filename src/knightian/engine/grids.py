@@ -9,6 +9,7 @@ from knightian.backend import Array
 from knightian.engine.job import Job
 from knightian.engine.signals import quantiles, sample
 from knightian.integration.plan import Block, Plan
+from knightian.integration.recipe import Recipe
 from knightian.objective import passes
 from knightian.objective.objective import Objective
 from knightian.rules.policies import Curve
@@ -27,6 +28,14 @@ _TAIL, _FEWEST_KEPT, _UNREACHED = 1e-10, 3, 1e-14
 _MARKED, _LEAST_NEED = 0.02, 1e-12
 # A few marked cells suggest a jump, so they are cut in more parts, if that adds only so many.
 _MANY_PARTS, _MOST_ADDED = 8, 100
+# Every cell is integrated apart, so the points for a fit on cells need be no finer than this. In
+# two signals the cells are many more, and wider.
+_FINEST_ONE, _FINEST_TWO = 1e-5, 1e-3
+
+
+def tolerance(recipe: Recipe, axes: Sequence[Axis]) -> float:
+    """That of the points on which a table is fitted."""
+    return max(recipe.tolerance, _FINEST_ONE if len(axes) == 1 else _FINEST_TWO)
 
 
 def _extent(block: Block, signals: Sequence[Signal]) -> Array:
@@ -129,7 +138,7 @@ class Tabulation:
             parts = np.where(need > _MARKED * need.max() + _LEAST_NEED, 2, 1)
             room = _MOST_CELLS[len(self.curve.cells.axes)] - len(parts)
             parts[np.argsort(-need)[max(room, 0) :]] = 1
-            if 0 < (parts > 1).sum() * 7 <= min(room, _MOST_ADDED):
+            if 0 < (parts > 1).sum() * (_MANY_PARTS - 1) <= min(room, _MOST_ADDED):
                 parts = np.where(parts > 1, _MANY_PARTS, 1)
             cuts = [
                 np.linspace(a, b, n, endpoint=False)

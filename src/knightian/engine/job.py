@@ -1,6 +1,5 @@
 """One call's problem, doubts and settings, and the value of a decision to their tolerance."""
 
-import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from knightian.backend import Path, forced
 from knightian.doubts import TRUST, Doubt, Level, Nested
+from knightian.engine import draws
 from knightian.engine.poles import with_poles_walled
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
@@ -31,15 +31,19 @@ from knightian.rules.policies import Policy
 _TOLERANCES = {"quadrature": 1e-6, "sobol": 1e-3, "simulator": 1e-2}
 # Without `max_draws`, sampling gives up beyond this many scenarios.
 _MOST_DRAWS = {"sobol": 2**27, "simulator": 2**24}
-_MOST_PRIOR_POINTS = 2**22
-# A layer's levels lie in one array, which takes about 200 bytes a scenario. These are the most that
-# are sampled, and the most of any kind.
-_MOST_DEEP, _MOST_IN_LEVELS = 2**23, 5e7
-# With three or more sampled levels, the layers' first ones start with only these draws.
-_DEEP_START = 256, 32
+# A layer's levels lie in one array, which takes about 200 bytes a scenario, so this is the most.
+_MOST_IN_LEVELS = 5e7
 # A mixture's points are dear, and so are samples within samples. Where the user set no tolerance,
 # this many are enough once the error is within a simulator's.
 _MIXED_DRAWS = 2**20
+# A tolerance this fine is dear to reach by sampling, so quadrature is given more room.
+_EXACTING = 1e-4
+# Quadrature's share of the tolerance. Beside samples it takes little, since its digits are cheaper.
+_ALONE, _BESIDE_SAMPLES = 0.7, 0.1
+# Where the worst point counts and the error is unknown, the draws stop growing past this many.
+_ENOUGH_FOR_SUPPORT = 1e4
+# An error below this share of the value is rounding, whatever the tolerance.
+_ROUNDING = 1e-12
 
 _CENSUS, _PLAN = Slot[Path | None, PilotRun](), Slot[Hashable, Plan]()
 
@@ -178,20 +182,14 @@ class Job:
             _pilot_run(self.problem),
             self.doubts,
             seed=(self.seed,),
-            exacting=(self.tolerance or 1) <= 1e-4,
+            exacting=(self.tolerance or 1) <= _EXACTING,
             levels=self.doubts,
         )
-        sampled = [method == "sample" for method in recipe.methods]
-        quadrature = (
-            0.1 * self._tolerance(recipe) if any(sampled) else 0.7 * self._tolerance(recipe)
+        share = _BESIDE_SAMPLES if "sample" in recipe.methods else _ALONE
+        quadrature = share * self._tolerance(recipe)
+        recipe = self._within_budget(
+            replace(recipe, tolerance=quadrature, draws=draws.first(recipe))
         )
-        # Sobol points are cheap, so a first look at them may as well be a good one.
-        effort = 2**11 if recipe.simulates else 2**15
-        lone = 1 << int(np.log2(max(effort / recipe.multiplicity, 1)))
-        draws = (512, 64) if all(sampled) else (max(lone, 512), max(lone, 64))
-        if recipe.deep and all(sampled):
-            draws = _DEEP_START
-        recipe = self._within_budget(replace(recipe, tolerance=quadrature, draws=draws))
         for layer, doubt in enumerate(self.doubts):
             if isinstance(doubt, Nested) and recipe.size(layer) > _MOST_IN_LEVELS:
                 raise InputError(
@@ -267,10 +265,10 @@ class Job:
             if (
                 valued.assessment.numerical == np.inf
                 and self.reaches_worst
-                and recipe.size(0) * recipe.size(1) > 1e4
+                and recipe.size(0) * recipe.size(1) > _ENOUGH_FOR_SUPPORT
             ):
                 return valued
-            larger = self._within_budget(self._grown(recipe, valued.assessment, allowed))
+            larger = self._within_budget(draws.grown(recipe, valued.assessment, allowed))
             if larger.size(0) * larger.size(1) <= recipe.size(0) * recipe.size(1):
                 return valued
             recipe = larger
@@ -289,50 +287,12 @@ class Job:
 
     def quadrupled(self, recipe: Recipe) -> Recipe:
         """The recipe with more points in its outermost sampled layer, as the budget allows."""
-        outer, inner = recipe.draws
-        draws = (4 * outer, inner) if recipe.methods[0] == "sample" else (outer, 4 * inner)
-        return self._within_budget(replace(recipe, draws=draws))
-
-    def _grown(self, recipe: Recipe, found: Assessment, allowed: float) -> Recipe:
-        def factor(excess: float) -> int:
-            return 1 if excess <= 1 else int(2 ** np.ceil(np.log2(min(excess, 8))))
-
-        share = 0.7 if found.bias else 1.0
-        rate = 2 if recipe.simulates else 1.1
-        outer, inner = (factor((noise / (share * allowed)) ** rate) for noise in found.noise)
-        if recipe.simulates and recipe.methods[0] == "sample":
-            # A draw costs the same in either layer, and a new θ lessens both kinds of noise.
-            outer, inner = factor((np.hypot(*found.noise) / (share * allowed)) ** 2), 1
-        inner = max(inner, factor(found.bias / (0.3 * allowed)))
-        deeper = factor(found.deep_bias / (0.3 * allowed))
-        deeper = 1 << math.ceil(math.log2(deeper) / max(recipe.deep, 1))
-        if outer == inner == deeper == 1:
-            outer, inner = (2, 1) if found.noise[0] > found.noise[1] + found.bias else (1, 2)
-        # New points at each size, so that stopping on a lucky estimate does not stay lucky.
-        draws = min(recipe.draws[0] * outer, _MOST_PRIOR_POINTS), recipe.draws[1] * inner
-        return replace(recipe, draws=draws, deeper=recipe.deeper * deeper, seed=(*recipe.seed, 1))
+        return self._within_budget(draws.quadrupled(recipe))
 
     def _within_budget(self, recipe: Recipe) -> Recipe:
         if "sample" not in recipe.methods:
             return recipe
-        budget = self.max_draws or _MOST_DRAWS[self._kind(recipe)]
-        budget = min(budget, _MOST_DEEP) if recipe.deep else budget
-        least = [2 * REPLICATES, 4 if recipe.methods[0] == "sample" else 2 * REPLICATES]
-        while recipe.size(0) * recipe.size(1) > budget:
-            spare = [
-                n / m if how == "sample" else 0
-                for n, m, how in zip(recipe.draws, least, recipe.methods, strict=True)
-            ]
-            if recipe.deep and recipe.deeper > max(4 * max(spare), 4):
-                recipe = replace(recipe, deeper=recipe.deeper // 2)
-                continue
-            if max(spare) < 2:
-                break
-            layer = int(spare[1] > spare[0])
-            recipe = replace(
-                recipe, draws=(recipe.draws[0] >> (1 - layer), recipe.draws[1] >> layer)
-            )
-        return recipe
+        return draws.within(recipe, self.max_draws or _MOST_DRAWS[self._kind(recipe)])
 
     def accepted(self, valued: Valued) -> Valued:
         """Raise unless the error is one that the user asked for, or agreed to."""
@@ -341,7 +301,7 @@ class Job:
         allowed = max(
             self.allowed(valued), 0 if self.tolerance else _TOLERANCES["sobol"] * found.scale
         )
-        if found.numerical <= allowed + 1e-12 * abs(found.value) or (
+        if found.numerical <= allowed + _ROUNDING * abs(found.value) or (
             (self.max_draws and self.sampled) or self._settles(valued)
         ):
             return valued

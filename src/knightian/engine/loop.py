@@ -27,7 +27,7 @@ _MOST_ROUNDS = 30
 # Up to this many options are each valued on their own points.
 _FEW_OPTIONS = 24
 # After a breakdown, the points are carried out this many spreads, so that the solver sees it too.
-_WIDTHS = (4096.0, 1e7, 1e60)
+WIDTHS = (4096.0, 1e7, 1e60)
 # A scale is never less than about this share of the value, even if the utility is constant.
 _ROUNDING_SCALE = 2e-8
 # Where no constant is safe, a `Rule` is tried with these shares of its starting parameters.
@@ -177,8 +177,6 @@ class _Loop:
         self.job, self.continuous = job, signals.continuous(job)
         self.axes: tuple[Axis, ...] = ()
         self.breakdowns = 0
-        # Each finer grid costs as much as all before it and adds a quarter as much, so a rule in
-        # a continuous signal is sought less finely than it is valued.
         self.slack = _CELLS_SLACK if self.continuous and not job.sampled else 1
         self.interim = replace(job.recipe, tolerance=job.recipe.tolerance * self.slack)
         # Sobol points vouch only for decisions whose worst case they reach.
@@ -191,10 +189,10 @@ class _Loop:
         job = self.job
         if self.continuous:
             self.axes = grids.grid(job, known or job.plan(recipe), self.continuous, self.axes)
-            tolerance = max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3)
+            tolerance = grids.tolerance(recipe, self.axes)
             recipe = replace(recipe, axes=self.axes, tolerance=tolerance, checked=False)
         elif self.breakdowns and not job.sampled:
-            wide = _WIDTHS[min(self.breakdowns, len(_WIDTHS)) - 1]
+            wide = WIDTHS[min(self.breakdowns, len(WIDTHS)) - 1]
             recipe = replace(recipe, doubts=job.doubts, strict=False, wide=wide)
         elif known is not None and len(recipe.anchors) == 1:
             return known
@@ -308,7 +306,7 @@ class _Loop:
             else:
                 others += [fit.policy] * (valued.policy is fit.policy)
                 best = max(best, valued, key=lambda each: each.value)
-            widened = breakdowns < min(self.breakdowns, len(_WIDTHS))
+            widened = breakdowns < min(self.breakdowns, len(WIDTHS))
             idle = 0 if gain > allowed or widened else idle + 1
             if fit.tabulation is not None:
                 self.axes = fit.tabulation.refined()

@@ -18,6 +18,8 @@ from knightian.rules.signals import Axis, Basis, Cells, Levels, Signal, Trend, i
 from knightian.rules.staged import Staged
 
 _MOST_LEVELS = 200_000
+# A spline's knots lie between these quantiles, since the tails have too few points to fit a bend.
+_OUTER_KNOTS = 0.05, 0.95
 _REMEDY = "Give the rule a form: rule=kn.Linear() or rule=kn.Spline()."
 # A given rule is not blamed for points lighter than this, which lie far out in a tail.
 _LIKELY = 1e-10
@@ -213,7 +215,7 @@ def basis(job: Job, plan: Plan, rule: Linear) -> Basis:
         mean = float(weights @ x)
         sd = float(np.sqrt(weights @ (x - mean) ** 2)) or 1.0
         places = (
-            np.unique(quantiles((x - mean) / sd, weights, np.linspace(0.05, 0.95, knots)))
+            np.unique(quantiles((x - mean) / sd, weights, np.linspace(*_OUTER_KNOTS, knots)))
             if knots
             else np.empty(0)
         )

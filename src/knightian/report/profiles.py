@@ -26,6 +26,8 @@ _NORMAL_QUARTILES = 1.35
 _LIGHT_SMOOTHING, _COUNT_SMOOTHING = 0.2, 0.6
 # Draws crowd up to an end if this share of them is within a bandwidth of it.
 _CROWDED = 0.02
+# The axis spans these quantiles, so that a long tail does not squash the rest.
+_SHOWN = 0.002, 0.998
 
 
 class Profile(NamedTuple):
@@ -45,7 +47,7 @@ def featured(marginals: Sequence[Marginal], count: int) -> list[Marginal]:
 
 
 def span(marginal: Marginal) -> tuple[float, float]:
-    ends = marginal.quantiles([0.002, 0.998])
+    ends = marginal.quantiles(_SHOWN)
     low, high = float(ends.min()), float(ends.max())
     if low == high:
         return float(marginal.values[0]), float(marginal.values[-1])

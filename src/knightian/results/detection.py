@@ -16,6 +16,8 @@ _MOST_STEPS = 2**14
 # The count is rough, so this many θ stand for all. A separation is a square, so one below the
 # second number is rounding.
 _THETAS, _ALIKE = 128, 1e-24
+# The log of the count lies between these: far below one observation, and enough for `_ALIKE`.
+_LOG_COUNTS = -10.0, 60.0
 # These find the count to five digits, which is more than are shown.
 _BISECTIONS = 24
 # With less separation in all, the error rate is within 0.0002 of ½. The sum ends once the transform
@@ -47,7 +49,7 @@ def observations_needed(separations: Array, weights: Array, error: float = 0.1) 
         return math.inf
     if len(own) == 1:
         return float(NormalDist().inv_cdf(error) ** 2 / (2 * own[0]))
-    low, high = -10.0, 60.0
+    low, high = _LOG_COUNTS
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         rate = shares @ [math.erfc(x) / 2 for x in np.sqrt(own * math.exp(middle))]

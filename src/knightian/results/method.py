@@ -110,7 +110,6 @@ def _least_seen(recipe: Recipe) -> float:
     ):
         entries = [recipe.pilot_run.entries[variable] for variable in own]
         if how == "sample":
-            # The rule of three, for half of the points: the rest follow the worst case.
             chances.append(_RULE_OF_THREE / draws)
         elif any(entry.kind == "continuous" and entry.free for entry in entries):
             chances.append(_WIDEST_GAP / recipe.panels)

@@ -40,6 +40,9 @@ _DISTANCES = np.array([[1e6, 1e12]])
 _USUAL_PANELS = 10
 # A Cauchy's density falls with a power of just 2, which is read only to about this.
 _POWER_SLACK = 1e-5
+# A tail is measured against the range between these quantiles. The worst case's ratio is compared
+# at these chances from the end: both in the tail, and far enough apart to show a trend.
+_BULK, _IN_TAIL = (0.1, 0.9), (1e-2, 1e-4)
 
 
 class _Closer(Recipe):
@@ -49,7 +52,6 @@ class _Closer(Recipe):
             entry.kind == "continuous" and entry.free for entry in self.pilot_run.entries.values()
         )
         usual = super().panels
-        # The sizes are those at about ten panels to a coordinate.
         room = (_MOST_POINTS / (self.size(0) * self.size(1))) ** (1 / max(coordinates, 1))
         return max(2 * int(min(_CLOSER * usual, _USUAL_PANELS * room) / 2), usual + 2)
 
@@ -179,7 +181,7 @@ def _sums(
 
 
 def has_long_tail(marginal: Marginal) -> bool:
-    ends = marginal.quantiles([0.1, 0.9])
+    ends = marginal.quantiles(_BULK)
     return not marginal.labelled and bool(np.ptp(marginal.values) > _LONG * np.ptp(ends) > 0)
 
 
@@ -220,5 +222,5 @@ def _has_no_mean(law: object, component: int, side: int) -> bool:
 def _keeps_tail(marginal: Marginal, side: int) -> bool:
     """Whether the worst case's ratio has stopped falling by the last hundredth of a tail."""
     baseline, worst = np.cumsum(marginal.weights[:, ::-side], -1)
-    near, far = (worst[i] / baseline[i] for i in np.searchsorted(baseline, [1e-2, 1e-4]))
+    near, far = (worst[i] / baseline[i] for i in np.searchsorted(baseline, _IN_TAIL))
     return bool(far > near / 2)

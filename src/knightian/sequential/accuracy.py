@@ -42,6 +42,8 @@ _LEAST_DECAY = 1e-9
 # A cut adds points to every outcome, so a kink this many times less harmful than the worst gets
 # none.
 _HARM_RATIO = 100
+# The quantiles that mark the usual values, which leave out those beside a pole.
+_USUAL = 0.1, 0.5, 0.9
 
 
 class Visits(NamedTuple):
@@ -177,7 +179,7 @@ def _nearness(values: Array, volumes: Array) -> Numbers:
     if not (alive := values > -np.inf).any():
         return 1.0
     low, middle, high = np.quantile(
-        values[alive], [0.1, 0.5, 0.9], weights=volumes[alive], method="inverted_cdf"
+        values[alive], _USUAL, weights=volumes[alive], method="inverted_cdf"
     )
     return np.fmin(_FAR_OUT * (high - low) / np.abs(values - middle), 1.0) if high > low else 1.0
 

@@ -23,6 +23,8 @@ _SUDDEN = 16
 _SPARED = 1e-13
 # A rise across a seam is no jump below this share of the spread of V.
 _SLIGHT = 1e-8
+# V's spread is between these quantiles, which leave out the values beside a pole.
+_USUAL = 0.95, 0.05
 
 
 class _Bend(NamedTuple):
@@ -169,7 +171,7 @@ class Values:
 
     @property
     def _spread(self) -> float:
-        return float(np.subtract(*np.quantile(self.filled, [0.95, 0.05])))
+        return float(np.subtract(*np.quantile(self.filled, _USUAL)))
 
     def kinks(self, j: int) -> tuple[Array, Array]:
         """For each node, by how much the slope along one axis turns in the cell that it begins, and

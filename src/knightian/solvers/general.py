@@ -95,7 +95,7 @@ def _polish(objective: Objective, x: Array, reach: float) -> Found:
     found = _climb(objective, x) if sloped and not sawtooth else Found(x)
     # Slopes say nothing of jumps, so their answer is checked against values.
     if proof.jumps or (space.integer & ~space.unordered).any():
-        finest = 1e-11 if objective.exact else _FINEST_INEXACT
+        finest = search.FINEST if objective.exact else _FINEST_INEXACT
         polled, stalled = search.poll(objective, found.params, reach, finest)
         if sloped and sawtooth:
             polled = climb(objective, polled, search.WORTHWHILE, reach * space.width, _LAST_STEPS)
@@ -223,7 +223,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
     points = search.scattered(
         objective, size, start[0] if isinstance(objective.form, Parametric) else None
     )
-    reach = min(2 * len(points) ** (-1 / space.size), 0.25)
+    reach = min(2 * len(points) ** (-1 / space.size), search.FURTHEST_NEIGHBOUR)
     points = np.unique(np.vstack([points, seen]), axis=0)
     if count > 1:
         found = _cell_by_cell(objective, defined(objective, start), points, reach)

@@ -200,7 +200,7 @@ def regimes(objective: Objective, start: Array) -> Regimes | None:
     if stairs or any(np.count_nonzero(own[0].row) > 1 for own in parallel.values()):
         # These need an action of the right size, which generous bounds do not show.
         near = max(Window(objective).best[None], start, key=objective.value)
-        reach = min(np.abs(near).max() / space.width.max(), 0.25)
+        reach = min(np.abs(near).max() / space.width.max(), search.FURTHEST_NEIGHBOUR)
         start = search.poll(objective, near, reach, _ROUGH_START * reach).params
         if any(abs(own.row @ start[0]) > _MOST_STAIRS * own.period for own in stairs):
             return None

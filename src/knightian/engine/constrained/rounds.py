@@ -26,7 +26,7 @@ from knightian.engine.constrained.recourse import Solved, filled
 from knightian.engine.constrained.scenarios import Flat
 from knightian.engine.constrained.standings import endless, unmet
 from knightian.engine.job import Job, Valued
-from knightian.engine.loop import Answer, refuges
+from knightian.engine.loop import WIDTHS, Answer, refuges
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.integration.plan import Plan
 from knightian.integration.support import Support
@@ -101,13 +101,13 @@ class Rounds:
                 recipe,
                 axes=self.axes,
                 checked=False,
-                tolerance=max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3),
+                tolerance=grids.tolerance(recipe, self.axes),
             )
         try:
             return job.plan(recipe)
         except BreakdownError:
             # The worst case runs off at this decision, and wide points show a solver as much.
-            return job.plan(replace(recipe, strict=False, wide=4096.0))
+            return job.plan(replace(recipe, strict=False, wide=WIDTHS[0]))
 
     def _flat(self, job: Job, plan: Plan) -> Flat:
         flat = scenarios.flattened(job, plan)
