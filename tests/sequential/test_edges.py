@@ -337,3 +337,42 @@ def test_the_users_own_words(tmp_path):
         assert all(own in text for own in ("otal profit", "€50.49", *described.values()))
     with pytest.raises(kn.InputError, match="Did you mean 'level'"):
         shop.replace(descriptions={"levle": "stock"})
+
+
+def test_an_edge_that_does_not_settle_is_reported():
+    """Below 60 the state slides into ruin, and each step of the search shows one more unit."""
+    problem = kn.Sequential(
+        state={"x": kn.Interval(0, 100)},
+        actions={"a": kn.Interval(0, 1)},
+        utility=lambda x, a: np.log(x) - (a - 0.5) ** 2,
+        transition=lambda x: np.where(x < 60, np.maximum(x - 1, 0), x),
+        discount=BETA,
+        start=80,
+    )
+    solution = kn.solve(problem)
+    assert_covered(solution, math.log(80) / (1 - BETA))
+    assert "stopped early, because the edges did not settle" in solution.method
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_a_search_for_edges_that_runs_out_of_time_is_reported(horizon):
+    problem = saver(horizon=horizon)
+    assert "stopped early, because the time limit" in kn.solve(problem, time_limit=1e-9).method
+    assert "stopped early" not in kn.solve(problem).method
+
+
+def test_too_many_jumps_are_reported():
+    """Each period shifts the later ones' jumps, and adds a hundred of its own."""
+    problem = kn.Sequential(
+        state={"x": kn.Interval(0, 100)},
+        actions={"a": kn.Interval(0, 1)},
+        utility=lambda x, a: np.floor(x) - (a - 0.5) ** 2,
+        transition=lambda x: np.minimum(x + 0.137, 100),
+        discount=BETA,
+        horizon=8,
+        start=80.5,
+    )
+    solution = kn.solve(problem)
+    t = np.arange(8)
+    assert solution.value == approx(BETA**t @ np.floor(80.5 + 0.137 * t))
+    assert "stopped early, because there are too many" in solution.method

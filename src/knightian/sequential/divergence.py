@@ -12,7 +12,8 @@ from knightian.backend import Array
 from knightian.sequential.backup import Backups
 from knightian.sequential.grid import Grid
 from knightian.sequential.iteration import placing_on
-from knightian.sequential.survey import DISTANCES, LOGARITHMIC, Step, powers
+from knightian.sequential.ruin import DISTANCES, LOGARITHMIC, powers
+from knightian.sequential.step import Step
 from knightian.sequential.viable import Viable
 
 # Losses that shrink by less than this share a period are level, but for rounding.

@@ -17,7 +17,7 @@ from knightian.sequential.grid import MANY_PARTS, MOST_AXES, Grid
 from knightian.sequential.iteration import ROUNDING, Solved, backward, endless
 from knightian.sequential.period import Period
 from knightian.sequential.shocks import Shocks
-from knightian.sequential.survey import surveyed, with_jumps_of
+from knightian.sequential.survey import Survey, resurveyed, surveyed
 from knightian.sequential.table import MOST_KEPT, refuse_too_large
 from knightian.sequential.tree import Tree, grown, with_lattice
 from knightian.sequential.values import Values
@@ -52,12 +52,14 @@ _MEMORY_EACH_AXIS = 4
 
 
 class Answer(NamedTuple):
-    """`short` says why the error is above the tolerance, if it is."""
+    """`short` says why the error is above the tolerance, if it is, and `unlocated` why the edges
+    of ruin and the jumps were not all found."""
 
     found: Solved | Tree
     value: float
     error: float
     short: str | None = None
+    unlocated: str | None = None
 
 
 def answer(backups: Backups, tolerance: float | None) -> Answer:
@@ -152,7 +154,8 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
     refuse_too_large(grid.size, "states", MOST_STATES)
     grid, closed = with_lattice(backups, grid)
     lone = len(grid.nodes) == 1 == grid.states.continuous.sum() and not closed
-    grid, viable = surveyed(backups, grid) if lone else (grid, [])
+    survey = surveyed(backups, grid) if lone else Survey(grid, [])
+    grid, viable = survey.grid, survey.viable
     if viable and model.problem.horizon is None and diverges(backups, grid, viable[0]):
         raise BreakdownError(
             f"The value at {model.describe(model.start, None, 0)} is −∞: the policy nears a "
@@ -171,12 +174,15 @@ def _on_grid(backups: Backups, grid: Grid, asked: float | None) -> Answer:
         # The last refinement shows an error that the estimates may have missed.
         moved = 0.0 if before is None or before == value else abs(value - before)
         if review.passed and (moved <= _SURPRISE * allowed or review.grid.size == grid.size):
-            return Answer(solved, value, max(error, min(moved / _SAFETY, allowed)))
+            error = max(error, min(moved / _SAFETY, allowed))
+            return Answer(solved, value, error, None, survey.unfinished)
         if short := _obstacle(model, grid, review, model.effort.scenarios - spent, count, asked):
-            return Answer(solved, value, max(error, moved), short if error > allowed else None)
+            short = short if error > allowed else None
+            return Answer(solved, value, max(error, moved), short, survey.unfinished)
         finer = review.grid
         if lone and model.problem.horizon is None and finer.size > grid.size:
-            finer = with_jumps_of(backups, Values(grid, solved.periods[0].values), finer)
+            survey = resurveyed(backups, survey, Values(grid, solved.periods[0].values), finer)
+            finer = survey.grid
         guess, scale = _carried(solved, finer), review.scale
         before = value if review.shocks is model.shocks else None
         grid, model.shocks, model.studied = finer, review.shocks, False

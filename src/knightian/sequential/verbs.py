@@ -235,5 +235,10 @@ def _caveats(model: Period, found: Answer) -> Iterator[str]:
     for variable in model.problem.layers.prior + model.problem.layers.likelihood:
         if variable.drawn:
             yield f"The draws of {variable.title} are taken as exact: the error leaves out theirs."
+    if found.unlocated:
+        yield (
+            f"The search for jumps and edges of ruin stopped early, because {found.unlocated}. "
+            "Near one, the value may be off by more than the error."
+        )
     if found.short:
         yield f"The error is above the tolerance, because {found.short}."
