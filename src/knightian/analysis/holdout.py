@@ -21,7 +21,8 @@ from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import variance
-from knightian.results.worst_case import Scenarios, WorstCase
+from knightian.results.blocks import Scenarios
+from knightian.results.worst_case import WorstCase
 from knightian.rules.policies import Constant, Policy
 
 _TAIL = CVaR(0.05)

@@ -11,9 +11,9 @@ from knightian.model.actions import Choice
 from knightian.model.functions import Columns
 from knightian.model.space import Space
 from knightian.objective.passes import resample
+from knightian.results.blocks import Scenarios
 from knightian.results.marginals import parts
 from knightian.results.solution import Solution
-from knightian.results.worst_case import Scenarios
 from knightian.rules.policies import Lookup, Policy
 from knightian.rules.signals import Cells, is_label
 from knightian.rules.staged import Stage, Staged

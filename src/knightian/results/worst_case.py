@@ -10,16 +10,22 @@ import numpy as np
 import pandas as pd
 
 from knightian.backend import Array, arithmetic
-from knightian.doubts import Doubt, Operator, Tilt
+from knightian.doubts import Tilt
 from knightian.errors import BreakdownError, InputError
-from knightian.integration.plan import Block
-from knightian.model.functions import Columns, unknown_name
+from knightian.model.functions import unknown_name
 from knightian.model.laws import FiniteLaw
 from knightian.objective import passes
 from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Form
 from knightian.objective.objective import Objective
 from knightian.results import precision
+from knightian.results.blocks import (
+    Scenarios,
+    distortion,
+    mean_and_variance,
+    moments,
+    one_row,
+    summarise,
+)
 from knightian.results.datasets import as_dataset
 from knightian.results.detection import checked_count, error_rates, observations_needed, separation
 from knightian.results.expectation import NAME, Expectation, placed, with_function
@@ -42,21 +48,13 @@ _MOST_SCENARIOS, _MOST_VALUES = 200_000, 2_000_000
 # The points for a function's mean are laid this many times at most, each guided by the last. One
 # that is 0 at all of them is taken for an event this rare.
 _MOST_GUIDES, _RAREST = 4, 1e-30
-
-
-class Scenarios(NamedTuple):
-    """One block's scenarios. Columns have the shape (θ, x, ...), where either axis may have length
-    1. The rest have the shape (θ, x), and each set of weights sums to 1 over all the blocks."""
-
-    columns: Columns
-    utility: Array
-    baseline: Array
-    worst: Array
-    # The likelihood's own weights, which sum to 1 for each θ.
-    likelihood: Array
-    worst_likelihood: Array
-    # The likelihood's ξ for each θ, which a radius leaves to be found.
-    xi: Array
+# However many variables there are, this many scenarios leave 200 beyond a 5% point.
+_FEWEST_SCENARIOS = 4000
+# Draws are resampled from this many times as many scenarios, so that few repeat.
+_POOL = 10
+# A detection error sums the frequencies that this effort pays for, within these limits, since few
+# scenarios are the likeliest to form a lattice. A θ with less than the last chance is skipped.
+_EFFORT, _FREQUENCIES, _NEGLIGIBLE = 1e7, (8, 4000), 1e-12
 
 
 class Distortion(NamedTuple):
@@ -114,7 +112,7 @@ class WorstCase:
         number = plan.block_of(i)
         with objective.workers.session():
             shared = objective.form, objective.operators[1], self._params, i, objective.doubts[1]
-            (found,) = objective.workers.over(plan, _one_row, *shared, only=[number])
+            (found,) = objective.workers.over(plan, one_row, *shared, only=[number])
             return self._signed(found)
 
     def map(self, function: Callable[[Scenarios], Result]) -> list[Result]:
@@ -123,7 +121,7 @@ class WorstCase:
         with objective.workers.session():
             return objective.workers.over(
                 objective.plan,
-                _summarise,
+                summarise,
                 function,
                 objective.form,
                 objective.operators[1],
@@ -285,7 +283,9 @@ class WorstCase:
     def _marginals(self, layer: str, names: list[str]) -> dict[str, list[Marginal]]:
         pilot = self._pilot_run.sample
         size = sum(pilot[name][:1].size for name in names)
-        sample = self.sample(names, int(np.clip(_MOST_VALUES // size, 4000, _MOST_SCENARIOS)))
+        sample = self.sample(
+            names, int(np.clip(_MOST_VALUES // size, _FEWEST_SCENARIOS, _MOST_SCENARIOS))
+        )
         means = self._means([name for name in names if not is_label(pilot[name])])
         psa, words = self._problem.origin.psa, self._problem.origin.words
         found: dict[str, list[Marginal]] = {name: [] for name in names}
@@ -325,7 +325,7 @@ class WorstCase:
         coordinates, since ArviZ cannot summarise them."""
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError(f"count must be a whole number, 1 or more, not {count!r}.")
-        sample = self.sample(most=max(10 * count, _MOST_SCENARIOS))
+        sample = self.sample(most=max(_POOL * count, _MOST_SCENARIOS))
         return as_dataset(sample, self._problem.layers.axes, count, seed)
 
     @cached_property
@@ -337,7 +337,7 @@ class WorstCase:
             outer = Distortion(prior.divergence, prior.xi, observations_needed(apart, np.ones(1)))
             if doubt.trusting:
                 return outer, Distortion(0.0, np.inf, np.inf)
-            divergence, xi, apart = np.concatenate(self.map(partial(_bent, doubt)), -1)
+            divergence, xi, apart = np.concatenate(self.map(partial(distortion, doubt)), -1)
             needed = observations_needed(apart, prior.baseline + prior.weights)
             typical = np.argsort(xi)[passes.resample(prior.weights[np.argsort(xi)], 1)[0]]
             return outer, Distortion(float(prior.weights @ divergence), float(xi[typical]), needed)
@@ -346,7 +346,7 @@ class WorstCase:
         """The mean of the two error rates of a likelihood-ratio test between the likelihood and
         its worst case, given θ and this many observations. Pooled rows count as the likelihood."""
         prior, count = self.prior, checked_count(observations)
-        effort = int(np.clip(1e7 / self.scenarios, 8, 4000))
+        effort = int(np.clip(_EFFORT / self.scenarios, *_FREQUENCIES))
         if self._problem.origin.pooled:
             with arithmetic():
                 return float(
@@ -355,7 +355,7 @@ class WorstCase:
 
         def share(block: Scenarios) -> float:
             chance = (block.baseline + block.worst).sum(-1) / 2
-            rows = chance > 1e-12
+            rows = chance > _NEGLIGIBLE
             rates = error_rates(block.likelihood[rows], block.worst_likelihood[rows], count, effort)
             return float(chance[rows] @ rates)
 
@@ -366,68 +366,11 @@ class WorstCase:
         """The baseline standard deviation of the utility between values of θ, and within one.
         These are the natural units of the two ξ."""
         chances = self.prior.baseline
-        means, variances = np.concatenate(self.map(_moments), -1)
+        means, variances = np.concatenate(self.map(moments), -1)
         with arithmetic():
-            between, within = _mean_and_variance(means, chances)[1], chances @ variances
+            between, within = mean_and_variance(means, chances)[1], chances @ variances
         return float(np.sqrt(between)), float(np.sqrt(within))
 
 
 def _plain(array: Array) -> Any:
     return array if array.ndim else float(array)
-
-
-def _bent(doubt: Doubt, block: Scenarios) -> Array:
-    before, after = block.likelihood, block.worst_likelihood
-    divergence = np.nan_to_num(doubt.distance(after, np.log(before)), posinf=0.0)
-    return np.array([np.maximum(divergence, 0), block.xi, separation(before, after)])
-
-
-def _mean_and_variance(values: Array, weights: Array) -> Array:
-    values = np.where(weights > 0, values, 0.0)
-    mean = np.vecdot(weights, values)
-    return np.array([mean, ((np.sqrt(weights) * (values - mean[..., None])) ** 2).sum(-1)])
-
-
-def _moments(block: Scenarios) -> Array:
-    return _mean_and_variance(block.utility, block.likelihood)
-
-
-def _one_row(
-    block: Block, form: Form, operator: Operator, params: Array, i: int, doubt: Doubt
-) -> Tilt:
-    here, u, rows = passes.tilted(block, form, operator, params)
-    row = i - block.rows.start
-    logp = np.broadcast_to(here.points.logp, u.shape)[row]
-    live = logp > -np.inf
-    points = {
-        name: np.broadcast_to(a, u.shape + a.shape[2:])[row, live]
-        for name, a in here.points.columns.items()
-    }
-    exact = doubt.operator().on(here.nesting and here.nesting.row(row)).rows(u[row], logp)
-    return doubt.describe(
-        exact._replace(weights=rows.weights[row, live]), u[row, live], logp[live], points
-    )
-
-
-def _summarise(
-    block: Block,
-    function: Callable[[Scenarios], Result],
-    form: Form,
-    operator: Operator,
-    params: Array,
-    baseline: Array,
-    worst: Array,
-) -> Result:
-    here, u, rows = passes.tilted(block, form, operator, params)
-    likelihood = np.broadcast_to(np.exp(here.points.logp), u.shape)
-    return function(
-        Scenarios(
-            here.columns,
-            u,
-            baseline[:, None] * likelihood,
-            worst[:, None] * rows.weights,
-            likelihood,
-            rows.weights,
-            np.broadcast_to(rows.xi, (len(u), 1))[:, 0],
-        )
-    )
