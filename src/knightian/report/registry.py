@@ -19,21 +19,25 @@ from knightian.results.solution import Solution
 from knightian.sequential.solution import SequentialSolution
 
 
-def _summarised(kind: type, blocks: Callable[[Any], Iterable[Block]]) -> None:
+def _summarised(
+    kind: type,
+    blocks: Callable[[Any], Iterable[Block]],
+    saved_text: Callable[[Any], str | None] = lambda _: None,
+) -> None:
     """A loaded solution has no model to summarise, and shows the text that was saved with it."""
 
     @views.text.register(kind)
     def text(result: Any) -> str:
-        return getattr(result, "summary", None) or as_text(blocks(result))
+        return saved_text(result) or as_text(blocks(result))
 
     @views.html.register(kind)
     def html(result: Any) -> str:
-        saved = getattr(result, "summary", None)
+        saved = saved_text(result)
         return verbatim(saved) if saved else as_html(blocks(result))
 
 
-_summarised(Solution, summary.summarise)
-_summarised(SequentialSolution, sequential.summarise)
+_summarised(Solution, summary.summarise, lambda own: own.details.summary)
+_summarised(SequentialSolution, sequential.summarise, lambda own: own.saved_text)
 _summarised(Frontier, findings.frontier_blocks)
 _summarised(Information, findings.information_blocks)
 _summarised(Reversal, findings.reversal_blocks)

@@ -234,10 +234,6 @@ class Solution(views.Shown):
         sliders for the doubts. That solves the problem again for each position of the sliders."""
         views.page(self, path, title)
 
-    @property
-    def summary(self) -> str | None:
-        return self.details.summary
-
     def with_model(self, verb: str) -> Problem:
         """The problem, for work that a loaded solution cannot do."""
         if self.problem is None:

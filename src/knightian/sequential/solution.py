@@ -46,7 +46,7 @@ class SequentialSolution(views.Shown):
         caveats: those lines that a reader of the value should know.
         start: the first situation, as coordinates.
         under: the same problem or policy under other doubts.
-        summary: the text of a loaded solution, which has no `model` to make it from.
+        saved_text: the text of a loaded solution, which has no `model` to make it from.
     """
 
     value: float
@@ -64,7 +64,7 @@ class SequentialSolution(views.Shown):
     start: Array
     model: Period | None
     under: Callable[[Doubt | None, Doubt | None], "SequentialSolution"]
-    summary: str | None = None
+    saved_text: str | None = None
 
     @property
     def problem(self) -> Sequential | None:
