@@ -192,11 +192,11 @@ def frontier(
     with path.job.workers.session():
         if ambiguity is None and misspecification is None:
             return trace(path, *default_grid(path), lenient=True)
-        first, second = map(_listed, LAYERS, (ambiguity, misspecification))
+        first, second = map(listed, LAYERS, (ambiguity, misspecification))
         return trace(path, first, second)
 
 
-def _listed(layer: str, given: Any) -> list[Doubt | None]:
+def listed(layer: str, given: Any) -> list[Doubt | None]:
     items = list(given) if np.iterable(given) and not isinstance(given, str | Mapping) else [given]
     doubts = [KL(xi=float(x)) if isinstance(x, int | float | np.number) else x for x in items]
     if not doubts or not all(isinstance(doubt, Doubt | Mapping | None) for doubt in doubts):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knightian.analysis.grid import Frontier, _listed, ladder
+from knightian.analysis.grid import Frontier, ladder, listed
 from knightian.analysis.path import LAYERS, TRUSTING, Doubts, Path, Point
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.results.decisions import signals
@@ -93,7 +93,7 @@ def frontier(
             ladder(path, i, _DEFAULT_DOUBTS[all(present)] * present[i]) for i in (0, 1)
         )
     else:
-        first, second = map(_listed, LAYERS, (ambiguity, misspecification))
+        first, second = map(listed, LAYERS, (ambiguity, misspecification))
     found = SequentialFrontier(tuple(first), tuple(second), path, {}, {})
     for cell in found.cells:
         try:

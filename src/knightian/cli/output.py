@@ -59,7 +59,7 @@ def as_json(
     if margins is not None:
         found["tipping_point"] = {key: _point(solution, p) for key, p in margins.points.items()}
         found["nearest_reversal"] = _reversal(margins.reversal)
-    return json.dumps(_plain(found), allow_nan=False, indent=2)
+    return json.dumps(plain(found), allow_nan=False, indent=2)
 
 
 def _figures(solution: Solution) -> dict[str, Any]:
@@ -103,14 +103,14 @@ def _decision(solution: Solution, policy: Policy) -> Any:
     ]
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What strict JSON can hold: null for a number that is not finite, and text for an object."""
     if isinstance(value, pd.DataFrame):
         value = value.to_dict("index")
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
         value = value.item()
     if isinstance(value, float):

@@ -9,7 +9,7 @@ import numpy as np
 
 from knightian import verbs
 from knightian.backend import Array
-from knightian.cli.output import _plain, write_files
+from knightian.cli.output import plain, write_files
 from knightian.doubts import Doubt
 from knightian.errors import InputError
 from knightian.model.actions import Choice
@@ -54,7 +54,7 @@ def _as_json(solution: SequentialSolution) -> str:
         "policy": frame.to_dict("records") if len(frame) <= _MOST_ROWS else None,
         "notes": solution.caveats,
     }
-    return json.dumps(_plain(found), allow_nan=False, indent=2)
+    return json.dumps(plain(found), allow_nan=False, indent=2)
 
 
 def decider(

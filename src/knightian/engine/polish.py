@@ -79,7 +79,8 @@ def _length(space: Space, actions: Array) -> Array:
 
 
 def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
-    """Parabolas through three actions in every cell at once, on points that resolve all three."""
+    """Successive parabolic interpolation through three actions in every cell at once, on points
+    that resolve all three."""
     form, space = fit.objective.form, fit.objective.space
     assert form.cells is not None
     x = space.repair(best.policy.actions(form.cells.columns(), 1))

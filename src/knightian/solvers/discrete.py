@@ -98,9 +98,9 @@ def lottery(objective: Objective, start: Array) -> Found:
 def best_lottery(
     objective: Objective, options: Array, rule: Array, rough: bool = False
 ) -> tuple[Objective, Array, Array]:
-    """The best lottery over these options in each cell, from a pure rule. An option joins the
-    search only once it is a best response, so the many that never are cost little. If it may be
-    `rough`, V's corners stay well rounded and only a few steps are taken.
+    """The best lottery over these options in each cell, from a pure rule. This is column
+    generation: an option joins only once it is a best response, so the many that never are cost
+    little. If it may be `rough`, V's corners stay well rounded and only a few steps are taken.
 
     Returns an objective over all the options, rounded if V has a corner there, the chances, and
     what each option would add in each cell against their worst case.

@@ -1,4 +1,4 @@
-"""A utility of no known shape: search widely, and polish what looks best."""
+"""A utility of no known shape: search widely, and polish what looks best (multistart)."""
 
 from functools import partial
 

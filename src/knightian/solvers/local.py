@@ -1,4 +1,8 @@
-"""A local maximum, which is the global one where the utility is concave."""
+"""A local maximum, which is the global one where the utility is concave.
+
+Corners are met by smoothing continuation: a rounded V has the curvature that Newton's method needs,
+and its top is a close start for one that is rounded less.
+"""
 
 from collections.abc import Iterator
 from functools import cache

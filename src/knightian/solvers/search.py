@@ -213,7 +213,11 @@ def _directions(objective: Objective, rng: np.random.Generator) -> Array:
 
 
 def poll(objective: Objective, x: Array, reach: float, finest: float = FINEST) -> Polled:
-    """A pattern search in every cell at once. `reach` is the first step, in widths."""
+    """A pattern search in every cell at once. Its directions are drawn afresh at each step, as in
+    mesh adaptive direct search, so no ridge blocks them all.
+
+    `reach` is the first step, in widths.
+    """
     space, rng = objective.space, np.random.default_rng(0)
     step, unit = np.full(len(x), reach), objective.scale(x) or 1.0
     history = [objective.value(x)]
@@ -273,7 +277,7 @@ def tidy(objective: Objective, x: Array) -> Array:
 
 
 def sweep(objective: Objective, x: Array, points: Array) -> Array:
-    """Offer the same actions to every cell, until none is taken."""
+    """Block coordinate ascent: offer the same actions to every cell, until none is taken."""
     candidates = (
         np.broadcast_to(points[:, None], (len(points), *x.shape)) if points.ndim == 2 else points
     )
