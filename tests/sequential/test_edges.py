@@ -362,17 +362,17 @@ def test_a_search_for_edges_that_runs_out_of_time_is_reported(horizon):
 
 
 def test_too_many_jumps_are_reported():
-    """Each period shifts the later ones' jumps, and adds a hundred of its own."""
+    """Each period shifts the later ones' jumps, and adds 29 of its own."""
     problem = kn.Sequential(
-        state={"x": kn.Interval(0, 100)},
+        state={"x": kn.Interval(0, 30)},
         actions={"a": kn.Interval(0, 1)},
-        utility=lambda x, a: np.floor(x) - (a - 0.5) ** 2,
-        transition=lambda x: np.minimum(x + 0.137, 100),
+        utility=lambda x, a: sum(x >= k for k in range(1, 30)) - (a - 0.5) ** 2,
+        transition=lambda x: np.minimum(x + 0.137, 30),
         discount=BETA,
-        horizon=8,
-        start=80.5,
+        horizon=20,
+        start=2.5,
     )
     solution = kn.solve(problem)
-    t = np.arange(8)
-    assert solution.value == approx(BETA**t @ np.floor(80.5 + 0.137 * t))
+    t = np.arange(20)
+    assert solution.value == approx(BETA**t @ np.floor(2.5 + 0.137 * t))
     assert "stopped early, because there are too many" in solution.method
