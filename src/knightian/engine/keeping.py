@@ -24,6 +24,9 @@ _CALLS = 2
 # A value that is summed in another order, or from the graph, differs by less than this share.
 _ROUNDING = 1e-9
 _LARGE = "An array that was too large to copy has been changed in place"
+# The second action is off centre by one such part of its range, which counts only up to the first
+# number. So it is within the bounds, and generous ones do not make it overflow.
+_ASIDE_RANGE, _ASIDE_PARTS = 4, 4
 
 _RULE = Slot[None, Function]()
 
@@ -76,7 +79,11 @@ def _behaviour(job: Job) -> Callable[[], bool]:
     payoff, pilot = job.problem.payoff, job.recipe.pilot_run.sample
     space = payoff.space
     # The centre alone is often 0, which hides every price.
-    aside = np.where(space.scaled, space.centre, space.centre + np.minimum(space.width, 4) / 4)
+    aside = np.where(
+        space.scaled,
+        space.centre,
+        space.centre + np.minimum(space.width, _ASIDE_RANGE) / _ASIDE_PARTS,
+    )
     aside = np.where(space.unordered, space.high, aside)
     aside = np.where(space.integer, np.ceil(aside), aside)
     aside = aside if space.feasible(aside) else space.centre

@@ -35,6 +35,8 @@ _FEW_CASES = 12
 _UNSURE = 0.01
 
 _SIDES = {"low": "at least", "high": "at most", "equal": "exactly"}
+# A tipping point that was only bracketed roughly is rounded to match. Otherwise it is kept whole.
+_ROUGH_DIGITS, _ALL_DIGITS = 2, 17
 
 Tip = tuple[Doubt | None, Policy]
 
@@ -75,7 +77,7 @@ def _walk(path: Path, slider: Slider, layout: Layout) -> Tip | None:
             safe = middle
         else:
             tipped, found = middle, other
-    return scaled(first, tipped, 2 if path.costly else 17), found
+    return scaled(first, tipped, _ROUGH_DIGITS if path.costly else _ALL_DIGITS), found
 
 
 def _strength(slider: Slider, doubt: Doubt) -> float | None:

@@ -19,6 +19,8 @@ from knightian.trace.paths import Unfollowed, leaves
 
 # Of the scenarios that one graph casts doubt on, this many are run as plain calls.
 _TRIED = 8
+# The same few graphs come back in every period. The limit frees those of earlier problems.
+_KEPT_GRAPHS = 64
 
 
 class Continuous(NamedTuple):
@@ -76,7 +78,7 @@ def _suspects(result: Any, columns: Columns, count: int, own: Continuous) -> tup
     return np.flatnonzero(found)[:_TRIED], True
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_KEPT_GRAPHS)
 def _spared(outputs: tuple[Node, ...], own: Continuous) -> tuple[Program, bool]:
     """The graph with 1 for each NaN that an operation makes from numbers, except for 0/0. Also
     whether it is plain that no NaN is then left."""

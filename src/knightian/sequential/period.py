@@ -40,6 +40,8 @@ _GIVE = 1e-12
 _EXAMPLES, _FEW_EXAMPLES = 2**12, 2**6
 # With fewer outcomes than this, T is quicker if memory runs along the rows.
 _SHORT_ROW = 48
+# Each of these situations is run twice, so they are fewer.
+_PAIRED = _EXAMPLES // 4
 
 
 class Outcomes(NamedTuple):
@@ -255,7 +257,7 @@ class Period:
 
     def _paired(self) -> Columns | None:
         """Scenarios from all over the states, each under two allowed actions in turn."""
-        problem, rng, count = self.problem, np.random.default_rng(0), _EXAMPLES // 4
+        problem, rng, count = self.problem, np.random.default_rng(0), _PAIRED
         situations = np.tile(self.start, (count, 1))
         spread, actions = (
             own.scatter(rng.random((rows, own.size)))

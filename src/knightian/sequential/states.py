@@ -19,6 +19,8 @@ from knightian.trace import is_symbolic
 
 # Arithmetic may miss a bound, a whole number or an option by this share of its size.
 _ROUNDING = 1e-9
+# A state that was worked out may miss a listed one by a few units in the last place.
+_ROUNDINGS = 4
 
 
 def columns_of(space: Space, coordinates: Array) -> Columns:
@@ -63,7 +65,9 @@ class _Options:
         known = self.sorted
         nearest = np.searchsorted(known[1:] / 2 + known[:-1] / 2, values)
         slack = _ROUNDING * (np.diff(known).min() if len(known) > 1 else 1.0)
-        close = np.abs(values - known[nearest]) <= slack + 4 * np.spacing(np.abs(known[nearest]))
+        close = np.abs(values - known[nearest]) <= slack + _ROUNDINGS * np.spacing(
+            np.abs(known[nearest])
+        )
         return np.where(close, self.order[nearest], -1)
 
     def traced(self, value: Any, depth: int) -> Array:
