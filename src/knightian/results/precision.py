@@ -36,6 +36,13 @@ _ROUNDING = 1e-9
 _SUM_ROUNDING = 1e-13
 # A density's power law is read between these two distances.
 _DISTANCES = np.array([[1e6, 1e12]])
+# A recipe's sizes are those at about this many panels to a coordinate.
+_USUAL_PANELS = 10
+# A Cauchy's density falls with a power of just 2, which is read only to about this.
+_POWER_SLACK = 1e-5
+# A tail is measured against the range between these quantiles. The worst case's ratio is compared
+# at these chances from the end: both in the tail, and far enough apart to show a trend.
+_BULK, _IN_TAIL = (0.1, 0.9), (1e-2, 1e-4)
 
 
 class _Closer(Recipe):
@@ -45,9 +52,8 @@ class _Closer(Recipe):
             entry.kind == "continuous" and entry.free for entry in self.pilot_run.entries.values()
         )
         usual = super().panels
-        # The sizes are those at about ten panels to a coordinate.
         room = (_MOST_POINTS / (self.size(0) * self.size(1))) ** (1 / max(coordinates, 1))
-        return max(2 * int(min(_CLOSER * usual, 10 * room) / 2), usual + 2)
+        return max(2 * int(min(_CLOSER * usual, _USUAL_PANELS * room) / 2), usual + 2)
 
 
 def replanned(objective: Objective, params: Array, far: bool) -> Objective:
@@ -175,7 +181,7 @@ def _sums(
 
 
 def has_long_tail(marginal: Marginal) -> bool:
-    ends = marginal.quantiles([0.1, 0.9])
+    ends = marginal.quantiles(_BULK)
     return not marginal.labelled and bool(np.ptp(marginal.values) > _LONG * np.ptp(ends) > 0)
 
 
@@ -210,11 +216,11 @@ def _has_no_mean(law: object, component: int, side: int) -> bool:
         return False
     logs = law.marginal([np.zeros(1)] * component).log_density(side * _DISTANCES)
     powers = -np.diff(logs) / np.diff(np.log(_DISTANCES))
-    return bool((powers <= 2 + 1e-5).any())
+    return bool((powers <= 2 + _POWER_SLACK).any())
 
 
 def _keeps_tail(marginal: Marginal, side: int) -> bool:
     """Whether the worst case's ratio has stopped falling by the last hundredth of a tail."""
     baseline, worst = np.cumsum(marginal.weights[:, ::-side], -1)
-    near, far = (worst[i] / baseline[i] for i in np.searchsorted(baseline, [1e-2, 1e-4]))
+    near, far = (worst[i] / baseline[i] for i in np.searchsorted(baseline, _IN_TAIL))
     return bool(far > near / 2)

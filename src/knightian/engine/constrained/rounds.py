@@ -26,7 +26,7 @@ from knightian.engine.constrained.recourse import Solved, filled
 from knightian.engine.constrained.scenarios import Flat
 from knightian.engine.constrained.standings import endless, unmet
 from knightian.engine.job import Job, Valued
-from knightian.engine.loop import Answer, refuges
+from knightian.engine.loop import WIDTHS, Answer, refuges
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.integration.plan import Plan
 from knightian.integration.support import Support
@@ -56,6 +56,11 @@ _CLOSER = 0.05
 # The rounds give up on a mean that stays this many errors short, and has not halved that in these
 # many rounds.
 _CLEARLY, _PATIENCE = 100.0, 4
+# A row that is missed by up to so many errors is tightened by the miss and one such part of an
+# error, so that noise does not break it again.
+_NEAR_MISS, _CUSHION_PARTS = 3, 4
+# A chance may be slack by this share of its tolerance, which leaves the rest for its integral.
+_CHANCE_SLACK = 0.1
 
 
 def is_smoothed(check: Check, arrangement: Arrangement) -> bool:
@@ -96,13 +101,13 @@ class Rounds:
                 recipe,
                 axes=self.axes,
                 checked=False,
-                tolerance=max(recipe.tolerance, 1e-5 if len(self.axes) == 1 else 1e-3),
+                tolerance=grids.tolerance(recipe, self.axes),
             )
         try:
             return job.plan(recipe)
         except BreakdownError:
             # The worst case runs off at this decision, and wide points show a solver as much.
-            return job.plan(replace(recipe, strict=False, wide=4096.0))
+            return job.plan(replace(recipe, strict=False, wide=WIDTHS[0]))
 
     def _flat(self, job: Job, plan: Plan) -> Flat:
         flat = scenarios.flattened(job, plan)
@@ -215,15 +220,17 @@ class Rounds:
             self.shifts[check][row] = part.measure.at(values, 0.0).value - true
         noise = reading.errors[row] + reading.allowed[row]
         if check.broken(reading)[row]:
-            if frozen and -slack <= 3 * noise and not check.equal[row]:
-                self.cushions[check][row] += (noise / 4 - slack) / rate
+            if frozen and -slack <= _NEAR_MISS * noise and not check.equal[row]:
+                self.cushions[check][row] += (noise / _CUSHION_PARTS - slack) / rate
             return False
         slack -= self.cushions[check][row] * rate
         return not fit.prices[number].any() or slack <= 2 * noise + self._allowed(check, row)
 
     def _allowed(self, check: OnAverage, row: int) -> float:
         """The slack that is within the tolerance."""
-        return float(check.row_job(row).recipe.tolerance * (0.1 if check.is_chance else 0.0))
+        return float(
+            check.row_job(row).recipe.tolerance * (_CHANCE_SLACK if check.is_chance else 0.0)
+        )
 
     def _is_met(self, fitting: Fitting, fit: Fitted, frozen: bool) -> tuple[bool, bool]:
         """Whether the constraints hold, and whether they are also as tight as they should be."""
