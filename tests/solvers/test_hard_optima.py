@@ -253,3 +253,18 @@ def test_a_dike_under_a_sampled_prior():
     best = optimize.minimize_scalar(loss, bounds=(3, 9))
     assert loss(solution.decide()["height"]) == approx(best.fun, abs=0.03)
     assert solution.value == approx(-best.fun, abs=0.2)
+
+
+@pytest.mark.parametrize("gamma", [2, 3, 6])
+def test_a_bound_beside_a_pole_does_not_blunt_a_kink(gamma):
+    wealth = np.random.default_rng(0).lognormal(2, 0.3, 200)
+
+    def utility(share, wealth):
+        return (share * wealth) ** (1 - gamma) / (1 - gamma) - 0.5 * np.abs(share - 0.9)
+
+    problem = kn.Problem(
+        likelihood={"wealth": wealth}, actions={"share": kn.Interval(1e-9, 1)}, utility=utility
+    )
+    solution = kn.solve(problem)
+    assert solution.decide()["share"] == approx(0.9, abs=1e-6)
+    assert solution.gap < 1e-6

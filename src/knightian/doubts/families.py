@@ -1,4 +1,4 @@
-"""Each smooth divergence: φ and its conjugate. A new one is a new class here."""
+"""Each smooth divergence: φ and its conjugate."""
 
 import math
 from dataclasses import dataclass

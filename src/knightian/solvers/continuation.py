@@ -35,7 +35,8 @@ _FIRST_RADIUS = 100.0
 _BLURRED, _SETTLING = 3e-7, 100.0
 # The spread may vanish at the optimum, where this share of the first one stands in for it.
 _LEAST_UNIT = 1e-4
-# It may also all but vanish at the start. If it has grown this many times, the path begins anew.
+# It may also all but vanish at the start, or be vast there, beside a pole. If the utility's scale
+# has changed this many times over, the path begins anew.
 _OUTGROWN = 300.0
 # A spread below this share of what the action adds to the utility is only rounding error.
 _SURE = 1e-12
@@ -123,7 +124,9 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         x = stage.following
         spread = surface.pilot.spread(x[len(x) // 2])
         unit = stage.unit
-        if before is None and spread > _OUTGROWN * unit and not surface.objective.strayed(x):
+        grown = before is None and spread > _OUTGROWN * unit
+        shrunk = rounded and 0 < _OUTGROWN * spread < first and _has_flattened(surface, stage)
+        if (grown or shrunk) and not surface.objective.strayed(x):
             stage = first_stage(surface, x, x[len(x) // 2])
             first = stage.unit
             continue
@@ -147,6 +150,13 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
             surface, stage, Rounding(lower, lower), predicted(surface, stage, before, lower)
         )
         before, stage = stage, following
+
+
+def _has_flattened(surface: Surface, stage: Stage) -> bool:
+    """Whether the utility is far less steep than it was. One that has only lost its risk is not."""
+    x = stage.following
+    steepness = surface.pilot.scales(x[len(x) // 2], stage.unit)[0]
+    return bool((_OUTGROWN * steepness < stage.sensitivity).any())
 
 
 def _is_settling(surface: Surface, stage: Stage, before: Stage | None) -> bool:
