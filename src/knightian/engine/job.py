@@ -225,6 +225,11 @@ class Job:
         return any(doubt.operator().kernel.reaches_worst for doubt in self.doubts)
 
     @property
+    def seeks_worst(self) -> bool:
+        """Whether that point is sought, so that a sample shows it for its anchors only."""
+        return self.sampled and self.reaches_worst and not self.recipe.simulates
+
+    @property
     def sampled(self) -> bool:
         return "sample" in self.recipe.methods
 

@@ -101,6 +101,8 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     anchor = safe or anchor
     loop = _Loop(job)
     best, last = loop.begin(anchor, hint)
+    if job.seeks_worst and (last is None or not follows_jumps(job, last)):
+        return loop.exchange(best, last)
     best, last = (loop.sample if job.sampled else loop.refine)(best, last)
     gap = (lambda: None) if last is None or loop.continuous else last.gap
     return Answer(best.policy, last, job.accepted(best), gap, last.ending if last else "finished")
@@ -278,6 +280,38 @@ class _Loop:
             if done or (arrivals and best.policy is fit.policy and _riskless(best)):
                 return best, fit
         raise _unsettled()
+
+    def exchange(self, best: Valued, fit: Fit | None) -> Answer:
+        """With sampled points and an adversary who reaches the worst of all. A fit flees the worst
+        points that it is shown, so each decision's joins the next fit until that no longer
+        disappoints. It is Blankenship and Falk's exchange method."""
+        job, others, idle, excess = self.job, list[Policy](), 0, np.inf
+        for _ in range(_MOST_ROUNDS):
+            recipe = replace(best.plan.recipe, anchors=(best.policy, *others))
+            fit = fit_rule(job, self._plan(recipe, best.plan), fit, best.policy)
+            valued = self._steer(fit.policy, best, best.plan.recipe)
+            noise = best.assessment.numerical + valued.assessment.numerical
+            # Noise cannot rank two close rules, so the later one stands.
+            best, worse = (valued, best) if valued.value >= best.value - noise else (best, valued)
+            others.append(worse.policy)
+            before, excess = excess, max(fit.value - best.value - noise, 0.0)
+            idle = 0 if excess < before - _TIE * job.allowed(best) else idle + 1
+            settled = excess <= _NOTHING * job.allowed(best) + _ROUNDING_SCALE * abs(best.value)
+            if not fit.objective.strayed(fit.found.params) and (settled or idle >= _MOST_IDLE):
+                break
+        else:
+            if fit is None or fit.objective.strayed(fit.found.params):
+                raise _unsettled()
+        best, last = self._tied(fit, best) or (best, fit)
+
+        def gap() -> float | None:
+            own = None if self.continuous else last.gap()
+            return None if own is None else own + excess
+
+        short = excess > job.allowed(best) and not self.continuous
+        return Answer(
+            best.policy, last, job.accepted(best), gap, "stalled" if short else last.ending
+        )
 
     def refine(self, best: Valued, best_fit: Fit | None) -> tuple[Valued, Fit | None]:
         """With quadrature. A decision that disappoints on its own points joins the anchors, so

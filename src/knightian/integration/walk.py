@@ -5,7 +5,7 @@ Each level's integrand is T of all the levels inside it, so its points follow th
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -172,6 +172,13 @@ class Walk:
         own = self.recipe.doubts[step.layer]
         return step.doubt if isinstance(own, Nested) else own
 
+    def _rivals(self, number: int, task: Task) -> Iterator[Task]:
+        """The task under each of the other anchors."""
+        for anchor in self.recipe.anchors[1:]:
+            walk = Walk.of(replace(self.recipe, anchors=(anchor,)))
+            own = walk._task(number, task.context, task.count, (), task.map)
+            yield replace(task, outcome=own.outcome, policy=anchor, features=own.features)
+
     def _placed(self, number: int, task: Task, wide: float = 0.0) -> Points:
         step = self.recipe.steps[number]
         if step.method == "sample":
@@ -181,7 +188,8 @@ class Walk:
             # The blocks of a sample of θ are alike, so the first is probed for them all.
             first = not number or self.recipe.methods[0] != "sample" or task.seed[-1] == 0
             check = task.checked and not self.recipe.simulates and first
-            return sampler.sample(task, step.draws, step.replicates, aim, scout, check)
+            rivals = self._rivals(number, task)
+            return sampler.sample(task, step.draws, step.replicates, aim, scout, check, rivals)
         if step.method == "sum":
             try:
                 return multiply(task)

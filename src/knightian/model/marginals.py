@@ -203,12 +203,24 @@ class Marginal:
             own, wanted = self.take(rows), log_ndtr(-np.abs(scores[rows]))
             z[rows] = own._call("isf" if up else "ppf", np.exp(wanted))
             wrong = np.flatnonzero(~(np.abs(own._excess(z[rows], wanted, up)) < _WRONG))
+            if len(wrong) and not self.discrete:
+                # No float comes nearer to a finite end than the one beside it.
+                part = own.take(wrong)
+                z[rows[wrong]] = np.clip(
+                    z[rows[wrong]], *map(np.nextafter, part.support, part.support[::-1])
+                )
+                wrong = wrong[~part._is_nearest(z[rows[wrong]], wanted[wrong], up)]
             if len(wrong):
                 z[rows[wrong]] = own.take(wrong)._invert(wanted[wrong], near[rows[wrong]], up)
         return z
 
     def _excess(self, z: Array, wanted: Array, up: bool) -> Array:
         return wanted - np.log(self.mass_above(z)) if up else np.log(self.mass_below(z)) - wanted
+
+    def _is_nearest(self, z: Array, wanted: Array, up: bool) -> Array:
+        """Whether the quantile lies between the floats beside z, as it does at a finite end."""
+        below, above = (self._excess(np.nextafter(z, s * np.inf), wanted, up) for s in (-1, 1))
+        return np.asarray((below <= 0) & (above >= 0) & np.isfinite(z))[:, 0]
 
     def _invert(self, wanted: Array, near: Array, up: bool) -> Array:
         end = np.clip(self.support[up], -_FARTHEST, _FARTHEST)

@@ -45,6 +45,8 @@ from knightian.solvers.constrained.measures import Quantile
 # The points follow the decision for this many rounds at most: with quadrature, and with samples,
 # whose noise would otherwise never let it settle. Then only the shifts change.
 _MOST_MOVES, _MOST_ROUNDS = (8, 3), 30
+# Where each round adds a worst point to those before it, only the last few are left for shifts.
+_MOST_EXCHANGES = _MOST_ROUNDS - 6
 # The share of a margin's spread over which a chance is smoothed in each round. Quadrature resolves
 # any, and the bias falls with its square. Samples and draws need enough of their number within it.
 _BLURS = (0.3, 0.1, 0.03, 0.01)
@@ -61,6 +63,8 @@ _CLEARLY, _PATIENCE = 100.0, 4
 _NEAR_MISS, _CUSHION_PARTS = 3, 4
 # A chance may be slack by this share of its tolerance, which leaves the rest for its integral.
 _CHANCE_SLACK = 0.1
+# A fit has seen its own worst point if that takes less than this share of the tolerance from it.
+_SEEN = 1e-3
 
 
 def is_smoothed(check: Check, arrangement: Arrangement) -> bool:
@@ -93,9 +97,8 @@ class Rounds:
         if not self.moves or job.recipe.exact:
             recipe = scenarios.rough(job, self.anchors[0])
         else:
-            recipe = replace(
-                job.recipe, anchors=self.anchors[: 1 if job.sampled else 2], checked=False
-            )
+            kept = None if job.seeks_worst else 1 if job.sampled else 2
+            recipe = replace(job.recipe, anchors=self.anchors[:kept], checked=False)
         if self.axes:
             recipe = replace(
                 recipe,
@@ -339,6 +342,7 @@ class Rounds:
                 if best is None or settled or value > best[0].value:
                     best = valued, fitting, fit
                 still = abs(value - before) <= job.allowed(valued) + valued.assessment.numerical
+                still &= self._unseen(fit, valued) <= _SEEN * job.allowed(valued)
                 if (
                     exact
                     or self.deadline.expired
@@ -352,14 +356,26 @@ class Rounds:
             hint, before = fit.policy, value
             if not frozen:
                 self.anchors, self.moves = (
-                    (fit.policy, *self.anchors[: self.moves > 0]),
+                    (fit.policy, *self.anchors[: self.moves]),
                     self.moves + 1,
                 )
                 fitting = self._laid()
-                frozen = self.moves >= _MOST_MOVES[job.sampled]
+                frozen = self.moves >= self._most_moves
         if best is None:
             raise self._failure(fit)
         return self._answer(*best)
+
+    @property
+    def _most_moves(self) -> int:
+        means = (check.row_job(0) for check in self.checks if isinstance(check, OnAverage))
+        exchanged = any(own.seeks_worst for own in chain([self.job], means))
+        return _MOST_EXCHANGES if exchanged else _MOST_MOVES[self.job.sampled]
+
+    def _unseen(self, fit: Fitted, valued: Valued) -> float:
+        """What a worst point that was not among the fit's takes from its value."""
+        if not self.job.seeks_worst or self.axes:
+            return 0.0
+        return max(fit.reached.value - valued.value - 2 * valued.assessment.numerical, 0.0)
 
     def _least_moves(self, fitting: Fitting) -> int:
         if self.corrections:
@@ -390,7 +406,7 @@ class Rounds:
         def gap() -> float | None:
             bound = None if self.axes else fit.bound()
             value = valued.value if self.job.recipe.exact else fit.reached.value
-            return None if bound is None else max(bound - value, 0.0)
+            return None if bound is None else max(bound - value, 0.0) + self._unseen(fit, valued)
 
         ending: Ending = (
             "stopped" if self.deadline.met else "stalled" if fit.reached.stalled else "finished"

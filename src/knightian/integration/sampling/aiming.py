@@ -125,7 +125,9 @@ def aim_from(task: Task, proposal: Component | None) -> Component | None:
     size = 1 << int(np.ceil(np.log2(wanted)))
     searching, last = task.doubt.operator().kernel.reaches_worst, np.inf
     for move in range(_PROBING_MOVES if task.lenient and task.count > _FEW_ROWS else _MOST_MOVES):
-        pilot = replace(task, seed=(*task.seed, 1, move))
+        # A search needs only the order of its points, which probes of the layers within give.
+        lenient = task.lenient or (searching and task.nested)
+        pilot = replace(task, seed=(*task.seed, 1, move), lenient=lenient)
         points, source = draw(pilot, size, 1, proposal)
         if source.scores is None:
             return None

@@ -1,5 +1,6 @@
 """A sampled layer's points: which proposal they follow, and what the probes of its tails find."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -81,9 +82,19 @@ class _Pilot:
         return rows, size_of(found.u[0], logp, rows)
 
 
-def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check: bool) -> Points:
+def sample(
+    task: Task,
+    size: int,
+    replicates: int,
+    aim: bool,
+    scout: bool,
+    check: bool,
+    rivals: Iterable[Task] = (),
+) -> Points:
     """The layer's points: moved to the worst case if `aim`, and to its other modes and any
-    rare hazard if `scout`, and with the tails probed for a breakdown if `check`."""
+    rare hazard if `scout`, and with the tails probed for a breakdown if `check`. An adversary
+    who reaches the worst point of all also gets that of each of the `rivals`, which is the same
+    task under another decision."""
     check, pilot = check and any(task.sizes), _Pilot(task, aim)
     rows = tails.steepest_rows(task) if check else np.empty(0, np.intp)
     probes = tails.probe(task.rows(rows), None, IMPOSSIBLE) if check else None
@@ -102,6 +113,9 @@ def sample(task: Task, size: int, replicates: int, aim: bool, scout: bool, check
     if covered.mixture is None and scout and sound and not task.lenient:
         if lowest:
             proposal, covered = to_lowest(pilot, proposal)
+            if others := [to_lowest(_Pilot(own, aim), None)[0] for own in rivals]:
+                shares = np.full(len(others) + 1, 1 / (len(others) + 1))
+                covered = covered._replace(mixture=Mixture([proposal, *others], shares))
         elif not has_evidence(task):
             proposal = _scouted(pilot, proposal)
     if task.lenient and isinstance(proposal, Shift) and covered.mixture is None:
