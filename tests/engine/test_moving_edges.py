@@ -182,3 +182,52 @@ def test_a_damaged_edge_is_refused(step, tmp_path):
     path.write_text(json.dumps(stored))
     with pytest.raises(kn.InputError, match="is damaged"):
         kn.load(path)
+
+
+@pytest.mark.parametrize("gamma", [2, 3, 5])
+def test_a_saver_with_a_whole_risk_aversion_spends_the_textbook_share(gamma):
+    def u(c):
+        return c ** (1 - gamma) / (1 - gamma)
+
+    saver = problem({"c": kn.Interval(0, np.inf)}, lambda c, y, z: u(c) + 0.95 * u(z * (y - c)))
+    later = 0.95 * np.exp((0.5 * (1 - gamma)) ** 2 / 2)
+    assert kn.solve(saver).decide(y=10)["c"] == approx(10 / (1 + later ** (1 / gamma)), rel=1e-5)
+
+
+@pytest.mark.parametrize("most", [100, np.inf])
+def test_a_limit_follows_a_count_beyond_any_table(most):
+    calls = stats.poisson(10)
+    desk = problem(
+        {"staff": kn.Interval(0, most, integer=True)},
+        lambda staff, z: -staff * z,
+        calls,
+        constraints=kn.Always(lambda staff, y: 4 * staff - y, low=0),
+    )
+    solution = kn.solve(desk)
+    assert solution.value == approx(-LATER.mean() * calls.expect(lambda y: np.ceil(y / 4)))
+    assert solution.decide(y=301)["staff"] == 76
+
+
+@pytest.mark.parametrize(
+    ("limit", "per"),
+    [
+        (kn.Always(lambda c, y: c - 0.8 * y, high=0), 0),
+        (kn.Always(lambda c, y: c - 0.8 * y, low=0, high=0), 0),
+        (kn.Always(lambda c, y: c / y, high=0.8), 1),
+    ],
+)
+def test_a_moving_limit_is_priced_by_the_envelope_theorem(limit, per):
+    spender = problem({"c": kn.Interval(0, 1e3)}, lambda c, z: z * np.log(c), constraints=limit)
+    price = LATER.mean() * INCOME.expect(lambda y: y**per / (0.8 * y))
+    assert kn.solve(spender).constraints.shadow_price.item() == approx(price, rel=2e-3)
+
+
+def test_a_budget_with_a_price_that_can_vanish():
+    shopper = kn.Problem(
+        likelihood={"p": INCOME, "z": LATER},
+        observed=["p"],
+        actions={"a": kn.Interval(0, np.inf), "b": kn.Interval(0, np.inf)},
+        utility=lambda a, b, z: 0.4 * np.log(a) + 0.6 * np.log(b * z),
+        constraints=kn.Always(lambda p, a, b: p * a + b, high=100),
+    )
+    assert kn.solve(shopper).decide(p=8) == approx({"a": 5, "b": 60}, rel=1e-4)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import knightian as kn
 from tests.generated import constrained
@@ -71,14 +71,66 @@ def test_the_recourse_is_solved_again_also_from_a_file(tmp_path):
     assert solution.cross_validated is None
 
 
-def test_a_curved_recourse_is_not_in_the_file_and_evaluate_restores_it(tmp_path):
-    problem = vendor(kn.Finite([1.0, 4, 9]), utility=lambda q, sell: 9 * np.sqrt(sell) - q)
+@pytest.mark.parametrize(
+    ("changes", "sold"),
+    [
+        ({"utility": lambda q, sell: 9 * np.sqrt(sell) - q}, 2),
+        ({"utility": lambda q, sell, d: 9 * np.log(sell) - 12 * sell / d - q / 9}, 1.5),
+        (
+            {
+                "likelihood": {"d": kn.Finite([1.0, 4, 9]), "half": lambda d: d / 2},
+                "constraints": kn.Always(lambda q, half, sell: [q - sell, half - sell], low=0),
+            },
+            1,
+        ),
+    ],
+)
+def test_a_file_keeps_a_recourse_as_formulas(changes, sold, tmp_path):
+    kn.solve(vendor(kn.Finite([1.0, 4, 9]), **changes)).save(tmp_path / "plan.json")
+    assert kn.load(tmp_path / "plan.json").decide(d=2)["sell"] == approx(sold)
+
+
+def test_a_recourse_with_no_formula_is_not_in_the_file_and_evaluate_restores_it(tmp_path):
+    def utility(q, sell, d):
+        return 9 * np.sqrt(sell) - q + special.zeta(1 + d)
+
+    problem = vendor(kn.Finite([1.0, 4, 9]), utility=utility)
     kn.solve(problem).save(tmp_path / "plan.json")
     loaded = kn.load(tmp_path / "plan.json")
     assert loaded.decide()["q"] == approx(4, abs=1e-6)
     with pytest.raises(kn.InputError, match=r"kn\.evaluate"):
         loaded.decide(d=2)
     assert kn.evaluate(problem, loaded).decide(d=2)["sell"] == approx(2)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_option_is_chosen_last_within_an_observed_budget(order):
+    cost, joy = {"rent": 0, "buy": 9, "boat": 12}, {"rent": 0, "buy": 1.5, "boat": 2}
+    problem = kn.Problem(
+        likelihood={"y": stats.uniform(5, 10)},
+        observed=["y"],
+        actions={"home": kn.Choice(list(cost)[::order])},
+        utility=lambda home: joy[home],
+        constraints=kn.Always(lambda home, y: y - cost[home], low=0),
+    )
+    solution = kn.solve(problem)
+    assert solution.value == approx(0.3 * 1.5 + 0.3 * 2, abs=1e-5)
+    assert solution.decide(y=[6, 10, 13])["home"].tolist() == ["rent", "buy", "boat"]
+
+
+def test_an_income_that_can_vanish_leaves_a_recourse_feasible_and_priced():
+    income = stats.lognorm(0.3, scale=10)
+    problem = kn.Problem(
+        likelihood={"y": income},
+        observed=["y"],
+        actions={"a": kn.Interval(0, 1e3), "b": kn.Interval(0, 1e3)},
+        utility=lambda a, b: 0.4 * np.log(a) + 0.6 * np.log(b),
+        constraints=kn.Always(lambda y, a, b: y - 2 * a - b, low=0),
+    )
+    solution = kn.solve(problem)
+    assert solution.value == approx(0.4 * np.log(2) + 0.6 * np.log(6), abs=1e-6)
+    assert solution.constraints.shadow_price.item() == approx(np.exp(0.045) / 10, rel=1e-4)
+    assert solution.constraints.value.item() == approx(0, abs=1e-8)
 
 
 def test_evaluate_chooses_the_recourse_and_reports_where_there_is_none():

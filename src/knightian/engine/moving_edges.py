@@ -206,7 +206,7 @@ class _Reader:
             edge = constant(usual[0])
         if edge.value is not None and side * (edge.value - far) >= -_ROUNDING * abs(far):
             return None
-        if (falls > 0).all():
+        if (falls > 0).all() and (side * _at(fall, self._extreme) > 0).all():
             return edge
         return where(make(Call(np.greater), scaled(fall, side), ZERO), edge, constant(far))
 

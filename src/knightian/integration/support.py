@@ -26,7 +26,8 @@ _LONG_ROW = 512
 
 class Support:
     """A scenario is set by a number for each of the `slots`. For a table that is a share of the way
-    down it. For a density's coordinate it is −1 or 1 for an end, and 0 for the middle."""
+    down it. For a density's coordinate it is −1 or 1 for an end, and 0 for the middle. One in
+    between is that share of the way to a continuous variable's finite end."""
 
     def __init__(self, problem: Problem, pilot_run: PilotRun) -> None:
         self.problem, self.pilot_run = problem, pilot_run
@@ -167,7 +168,8 @@ def _placed(marginal: Marginal, sides: Array, reach: float = FAR) -> Array:
     inside = np.where(high - low < far / 2, (low + high) / 2, np.clip(0, low + 1, high - 1))
     middle = np.floor(inside) if marginal.discrete else inside
     z = np.where(sides[:, None] < 0, low, np.where(sides[:, None] > 0, high, middle))
-    z = np.where(np.abs(z) < far, z, np.sign(z) * min(reach, far))
+    short = 0 if marginal.discrete else (1 - np.abs(sides[:, None])) * (middle - z)
+    z = np.where(np.abs(z) < far, z + short, np.sign(z) * min(reach, far))
     if marginal.discrete:  # At a chance of 0 or 1, or a rate of 0, only one end can happen.
         other = np.where(marginal.log_density(low) > -np.inf, low, high)
         certain = marginal.log_density(other) == 0

@@ -29,6 +29,10 @@ class Recourse:
     actions: tuple[str, ...]
     sees: tuple[str, ...]
 
+    def indifferent(self) -> "Recourse":
+        """One that only meets the constraints."""
+        return self
+
     def completed(self, columns: Columns, actions: Array, strict: bool) -> Array:
         """The rows of `actions`, one for each of the columns' scenarios, with these filled in.
         With `strict`, a scenario in which none meets the constraints is an error."""

@@ -1,4 +1,4 @@
-"""An edge of a sheltered rule as data: a list of steps, each an operation on earlier ones."""
+"""A traced function as data: a list of steps, each an operation on earlier ones."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,7 @@ _NAMED: dict[str, Op] = {
     "absolute": ABSOLUTE,
     "norm": NORM,
     **CURVES,
-    **{name: Along(name) for name in ("max", "min")},
+    **{name: Along(name) for name in ("max", "min", "cumsum", "prod", "sort", "any", "all")},
     **{name: Call(getattr(np, name)) for name in _UFUNCS.split()},
 }
 _NAMES = {op: name for name, op in _NAMED.items()}
@@ -68,7 +68,7 @@ def read_graph(stored: Any, inputs: Mapping[str, tuple[int, ...]]) -> Node:
     for step in expect(stored, list):
         args = [nodes[expect(place, int)] for place in expect(step["of"], list)]
         nodes.append(_read(step, args, inputs))
-    require(not nodes[-1].shape and nodes[-1].kind in "if", "an edge is not one number")
+    require(not nodes[-1].shape and nodes[-1].kind in "if", "a function does not give one number")
     return nodes[-1]
 
 
@@ -81,7 +81,7 @@ def _read(step: Any, args: list[Node], inputs: Mapping[str, tuple[int, ...]]) ->
         case "gather":
             places = read_array(step["positions"])
             inside = places.dtype.kind == "i" and ((places >= 0) & (places < args[0].size)).all()
-            require(inside, "an edge takes a number that is not there")
+            require(inside, "a function takes a number that is not there")
             return make(Gather(places), *args)
         case "raised":
             return make(power(read_number(step["exponent"])), *args)

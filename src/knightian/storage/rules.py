@@ -1,7 +1,6 @@
 """A fitted rule and its actions, to and from a saved file."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 
 from knightian.backend import Array, arithmetic
 from knightian.engine.constrained import portable
-from knightian.engine.constrained.recourse import Solved
+from knightian.engine.constrained.recourse import Solved, Source
 from knightian.errors import InputError
 from knightian.labels import as_index
 from knightian.model.actions import Action, Choice, Interval, Simplex
@@ -21,6 +20,7 @@ from knightian.rules.policies import Additive, Carried, Constant, Curve, Lookup,
 from knightian.rules.sheltered import Ends, Shelter, Sheltered, Shelters, number_name
 from knightian.rules.signals import Axis, Basis, Cells, Levels, Signal, Trend
 from knightian.rules.staged import Recourse, Stage, Staged
+from knightian.solvers.constrained.terms import PICK
 from knightian.storage.graphs import read_graph, write_graph
 from knightian.storage.values import (
     expect,
@@ -146,14 +146,22 @@ def _read_sheltered(stored: Any, space: Space, observed: Shapes) -> Sheltered:
 
 
 def _write_recourse(last: Recourse, examples: Columns) -> dict[str, Any]:
-    stored = {"actions": list(last.actions), "sees": list(last.sees), "linear": None}
+    """Without its `program` if that cannot be written as graphs."""
+    stored = {"actions": list(last.actions), "sees": list(last.sees), "program": None}
     with arithmetic():
-        form = portable.coefficients_of(last, examples) if isinstance(last, Solved) else None
-    if form is None or not isinstance(last, Solved):
+        graphs = portable.graphs_of(last, examples) if isinstance(last, Solved) else None
+    if graphs is None or not isinstance(last, Solved):
         return stored
-    lengths = np.ones(last.space.size) if last.lengths is None else last.lengths
-    arrays = form._asdict() | {"lengths": lengths}
-    return stored | {"linear": {name: write_array(own) for name, own in arrays.items()}}
+    try:
+        utility, *limits = map(write_graph, graphs)
+    except InputError:
+        return stored
+    rows = [
+        {"graph": graph} | {k: write_array(getattr(own, k)) for k in ("picks", "bound", "equal")}
+        for graph, own in zip(limits, last.limits, strict=True)
+    ]
+    lengths = write_array(np.ones(last.space.size) if last.lengths is None else last.lengths)
+    return stored | {"program": {"utility": utility, "limits": rows, "lengths": lengths}}
 
 
 def _place(signal: Signal) -> dict[str, Any]:
@@ -244,18 +252,24 @@ def _read_staged(
     require(sorted(taken) == sorted(every), "the stages do not take each action once")
     if last is None:
         return Staged(space, tuple(stages))
-    sees, linear = {name: observed[name] for name in last["sees"]}, last["linear"]
-    if linear is None:
-        return Staged(space, tuple(stages), Recourse(tuple(last["actions"]), tuple(sees)))
-    equal, width = _finite(linear["equal"], None).astype(bool), sum(map(math.prod, sees.values()))
-    form = portable.Coefficients(
-        _finite(linear["tensor"], 1 + len(equal), space.size + 1, width + 1), equal
-    )
-    lengths = _finite(linear["lengths"], space.size)
+    return Staged(space, tuple(stages), _read_recourse(last, space, observed))
+
+
+def _read_recourse(stored: Any, space: Space, observed: Shapes) -> Recourse:
+    sees, program = {name: observed[name] for name in stored["sees"]}, stored["program"]
+    if program is None:
+        return Recourse(tuple(stored["actions"]), tuple(sees))
+    inputs = sees | {name: action.shape for name, action in space.actions.items()}
+    limits = []
+    for own in expect(program["limits"], list):
+        picks = _finite(own["picks"], None, None)
+        graph = read_graph(own["graph"], inputs | {PICK: picks.shape[1:]})
+        bound, equal = (_finite(own[name], len(picks)) for name in ("bound", "equal"))
+        limits.append(Source(portable.replayed(graph), picks, bound, equal.astype(bool)))
+    utility = portable.replayed(read_graph(program["utility"], inputs))
+    lengths = _finite(program["lengths"], space.size)
     require((lengths > 0).all(), "the recourse has no scale")
-    return Staged(
-        space, tuple(stages), portable.rebuilt(form, space, last["actions"], sees, lengths)
-    )
+    return Solved(tuple(stored["actions"]), tuple(sees), space, utility, tuple(limits), (), lengths)
 
 
 def _read_additive(

@@ -22,7 +22,8 @@ from knightian.model.scenarios import item
 from knightian.objective.accuracy import NO_PARAMETERS, Assessment
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
-from knightian.rules.policies import Policy
+from knightian.rules.policies import Carried, Policy
+from knightian.rules.sheltered import Sheltered
 from knightian.rules.staged import Staged
 from knightian.solvers.constrained.measures import CHANCE_ROUNDING
 from knightian.solvers.constrained.scenariowise import evened
@@ -33,6 +34,8 @@ from knightian.trace.margins import is_truth
 _MET = 3e-8
 # The size is measured by nudging each action by this share.
 _NUDGE = 1e-6
+# It is the mean over this many scenarios, which is enough to choose a step by.
+_USUAL = 8
 # No action counts as smaller than this share of the largest.
 _BESIDE = 1e-3
 # A recourse misses a bound without end if it misses by this many times more, that many times
@@ -54,6 +57,15 @@ class Reading(NamedTuple):
     allowed: Array
     errors: Array
     where: Columns
+
+    def but(self, rows: Array, other: "Reading") -> "Reading":
+        """With the rows that are marked taken from another."""
+        both = scenarios.joined([self.where, other.where])
+        where = scenarios.rows_of(both, np.arange(len(rows)) + rows * len(rows))
+        levels, allowed, errors = (
+            np.where(rows, *own) for own in zip(other[:3], self[:3], strict=True)
+        )
+        return Reading(levels, allowed, errors, where)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +194,20 @@ class Everywhere(Check):
         return [own for own in found if own]
 
     def at_ends(self, policy: Policy, points: Columns) -> Reading | None:
-        """How a decision with a recourse stands at the ends, which lie beyond these points. A level
-        is −∞ if it falls without end."""
+        """How a decision that follows the constraint stands at the ends, which lie beyond these
+        points. A level is −∞ if it falls without end."""
+        found = self._outermost(policy, points)
+        if found is None or not isinstance(policy, Staged) or policy.recourse is None:
+            return found
+        if not (short := self.shortfalls(found) > 0).any():
+            return found
+        # At an end, such as a price or an income of 0, there may be room and yet no best use of it.
+        bare = self._outermost(replace(policy, recourse=policy.recourse.indifferent()), points)
+        assert bare is not None
+        spent = np.where(self.equal, bare.levels, np.minimum(bare.levels, self.bound))
+        return found.but(short, bare._replace(levels=spent))
+
+    def _outermost(self, policy: Policy, points: Columns) -> Reading | None:
         if not (ends := Ends(self.carrier, policy)).exist:
             return None
         reach = ends.reach(points)
@@ -196,7 +220,7 @@ class Everywhere(Check):
             return np.vstack([own, self._slack(self.levels(policy, columns))])
 
         rows = ends.corners()
-        rows = rows if len(rows) > 1 else ends.tightest(pressure, reach or FAR)
+        rows = ends.just_inside(rows if len(rows) > 1 else ends.tightest(pressure, reach or FAR))
         if not (columns := ends.at(rows, reach or FAR)):
             return None
         near = self._among(policy, columns)
@@ -206,16 +230,23 @@ class Everywhere(Check):
         endless = broken & (self.shortfalls(far) > _GROWING * self.shortfalls(near))
         return near._replace(levels=np.where(endless, -np.inf, near.levels))
 
+    def _is_followed(self, policy: Policy) -> bool:
+        """Whether the decision makes room for it in each scenario, as far as its bounds allow."""
+        if isinstance(policy.source if isinstance(policy, Carried) else policy, Sheltered):
+            return bool(self.variables) and set(self.variables) <= set(self.job.problem.observed)
+        recourse = getattr(policy, "recourse", None)
+        return recourse is not None and not self.actions.isdisjoint(recourse.actions)
+
     def read(self, policy: Policy, fitted: Columns | None = None) -> Reading:
         """`fitted` are the scenarios of a fit, which a recourse must outlast."""
         if not self.variables and not any(map(self.job.problem.sees, self.actions)):
             return self._among(
                 policy, scenarios.rows_of(self.job.recipe.pilot_run.sample, slice(1))
             )
-        points, recourse = self.points(policy), getattr(policy, "recourse", None)
+        points = self.points(policy)
         if self.carrier.recipe.exact:
             return self._among(policy, points)
-        if recourse is None or self.actions.isdisjoint(recourse.actions):
+        if not self._is_followed(policy):
             earlier = replace(policy, recourse=None) if isinstance(policy, Staged) else policy
             beyond = self._searched(earlier) if self.variables else []
             return self._among(earlier, scenarios.joined([points, *beyond]))
@@ -230,13 +261,7 @@ class Everywhere(Check):
         inside = self._among(policy, points)
         if ends is None:
             return inside
-        both = scenarios.joined([inside.where, ends.where])
-        outer = self.shortfalls(ends) > self.shortfalls(inside)
-        where = scenarios.rows_of(both, np.arange(len(outer)) + outer * len(outer))
-        levels, allowed, errors = (
-            np.where(outer, *own) for own in zip(ends[:3], inside[:3], strict=True)
-        )
-        return Reading(levels, allowed, errors, where)
+        return inside.but(self.shortfalls(ends) > self.shortfalls(inside), ends)
 
     def _among(self, policy: Policy, columns: Columns) -> Reading:
         actions = policy.actions(columns, 1)
@@ -249,23 +274,28 @@ class Everywhere(Check):
             # A solver leaves a coordinate at 0 only to within the size of those beside it.
             lengths = evened(policy.space, np.maximum(np.abs(action), np.abs(actions).mean(0)))
             lengths = np.maximum(lengths, _BESIDE * lengths.max())
-            sizes[row] += self._size(int(row), action, lengths, where)
+            sizes[row] += self._sizes(action, lengths, scenarios.rows_of(where, np.array([row])))[
+                row
+            ]
         return Reading(levels, _MET * sizes, np.zeros(len(levels)), where)
 
-    def _size(self, row: int, action: Array, lengths: Array, where: Columns) -> float:
+    def _sizes(self, action: Array, lengths: Array, scenario: Columns) -> Array:
+        """How much each row changes in one scenario when the actions move by these lengths."""
         steps = np.diag(lengths * ~self.job.problem.payoff.space.integer)
-        nudged = action + _NUDGE * np.vstack([0 * action, steps])
-        levels = self._each(nudged, scenarios.rows_of(where, np.array([row])))[row]
-        moved = np.abs(levels[1:] - levels[0])
-        return float(moved[np.isfinite(moved)].sum() / _NUDGE)
+        levels = self._each(action + _NUDGE * np.vstack([0 * action, steps]), scenario)
+        moved = np.abs(levels[:, 1:] - levels[:, :1])
+        return np.where(np.isfinite(moved), moved, 0).sum(1) / _NUDGE
 
     def sizes(self, policy: Policy, reading: Reading) -> Array:
-        actions = np.broadcast_to(
-            policy.actions(reading.where, 1), (len(self.bound), policy.space.size)
+        """In ordinary scenarios, since the tightest may be at an end of a support."""
+        usual = scenarios.rows_of(self.job.recipe.pilot_run.sample, slice(_USUAL))
+        actions = policy.actions(usual, 1)
+        actions = np.broadcast_to(actions, (scenarios.count_of(usual), policy.space.size))
+        each = (
+            self._sizes(a, np.abs(a), scenarios.rows_of(usual, slice(i, i + 1)))
+            for i, a in enumerate(actions)
         )
-        sizes = np.array(
-            [self._size(i, a, np.abs(a), reading.where) for i, a in enumerate(actions)]
-        )
+        sizes = np.mean(list(each), 0)
         return np.where(sizes > 0, sizes, super().sizes(policy, reading))
 
     def scenario(self, reading: Reading, row: int) -> str:

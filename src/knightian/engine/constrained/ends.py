@@ -27,6 +27,8 @@ _MOST_CORNERS = 1024
 _REACHES = np.r_[12 * 1.25 ** np.arange(6), 48 * 2.0 ** np.arange(35)]
 # An end lies beyond an integral's points by this share of their range.
 _BEYOND = 0.25
+# This share of the way back from an end is above rounding, and far below any tolerance.
+_INSIDE = 1e-13
 
 
 class Ends:
@@ -48,6 +50,10 @@ class Ends:
         """Those that can happen. It is empty if none can."""
         columns, possible = self._all(rows, reach)
         return rows_of(columns, possible) if possible.any() else {}
+
+    def just_inside(self, rows: Array) -> Array:
+        """The very end never happens, and a share of an income of 0 has no value there."""
+        return rows * (1 - _INSIDE * self.support.dense)
 
     def _moved(self, start: Array) -> tuple[Array, Array, Array]:
         """`start`, and then it with each setting of each slot. Also those slots and settings."""

@@ -1,4 +1,4 @@
-"""Limits that move with a continuous signal, such as "spend at most today's income".
+"""Limits that move with a signal, such as "spend at most today's income".
 
 A table on cells meets them only at its own points. A sheltered rule meets them at every signal, so
 they need no further thought, and only the other constraints are left to the search.
@@ -29,13 +29,13 @@ from knightian.trace.graph import Node, constant, ordered
 from knightian.trace.operations import scaled, subtract
 
 
-def within_moving_limits(arrangement: Arrangement, search: Search) -> Answer | None:
-    """The best sheltered rule, if the problem calls for one and that meets the constraints."""
+def within_moving_limits(arrangement: Arrangement, search: Search, kind: str) -> Answer | None:
+    """The best sheltered rule, if a signal is of this kind and that meets the constraints."""
     job, checks, problem = arrangement.job, arrangement.checks, arrangement.job.problem
     kinds = set(map(job.recipe.pilot_run.kind, problem.observed))
     together = len(arrangement.groups) == 1 and arrangement.recourse is None
     ruled = isinstance(problem.rule, Rule) or problem.layers.acted
-    if "continuous" not in kinds or not together or ruled or arrangement.space.lottery.any():
+    if kind not in kinds or not together or ruled or arrangement.space.lottery.any():
         return None
     held = [_is_held(job, check) for check in checks]
     again: Callable[[Sequence[Check]], Answer | None] = partial(_solved, job, held, search)

@@ -1,94 +1,47 @@
-"""A linear recourse as plain numbers, so that a saved file can solve it again without the code."""
-
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+"""A recourse's functions as graphs, so that a saved file can solve it again without the code."""
 
 import numpy as np
 
-from knightian.backend import Array
 from knightian.engine.constrained import derived
-from knightian.engine.constrained.recourse import Solved, Source, filled
-from knightian.errors import KnightianError
+from knightian.engine.constrained.recourse import Solved, filled
+from knightian.engine.constrained.scenarios import rows_of
 from knightian.model.actions import Choice
 from knightian.model.functions import Columns, Function
-from knightian.model.space import Space
-from knightian.rules.signals import is_label
-from knightian.solvers.constrained.terms import Affine
-
-# The form is fitted on this many more scenarios than it has unknowns, which reach this many times
-# as far from 0 as the examples do, and must then be exact to this share.
-_SPARE, _BEYOND, _EXACT = 64, 3.0, 1e-10
-# A smaller coefficient is the fit's rounding. Dropping it leaves room within `_EXACT`.
-_ZERO = _EXACT / 100
+from knightian.model.unfolding import Replay
+from knightian.solvers.constrained.terms import PICK
+from knightian.trace.graph import Node, constant, substituted
 
 
-class Coefficients(NamedTuple):
-    """Row i is (actions, 1)·tensor[i]·(signals, 1). The first is the utility, and the others must
-    be at least 0, or `equal` to it."""
-
-    tensor: Array
-    equal: Array
-
-
-def coefficients_of(rule: Solved, examples: Columns) -> Coefficients | None:
-    """`None` unless every function is affine in the actions, with coefficients that are affine in
-    what is seen."""
-    seen = {name: examples[name] for name in rule.sees}
-    chooses = any(isinstance(action, Choice) for action in rule.space.actions.values())
-    if rule.guide is not None or chooses or any(map(is_label, seen.values())):
+def graphs_of(rule: Solved, examples: Columns) -> list[Node] | None:
+    """The utility and then each limit, in terms of the actions and what is seen. It is `None`
+    unless one graph serves for every scenario and every action."""
+    space = rule.space
+    if rule.guide is not None or any(isinstance(own, Choice) for own in space.actions.values()):
         return None
-    rng, count = np.random.default_rng(0), _SPARE + sum(a[0].size for a in seen.values())
-    columns = {
-        name: _BEYOND * (np.abs(a).max(0) + (~a.any(0))) * rng.uniform(-1, 1, (count, *a.shape[1:]))
-        for name, a in seen.items()
-    }
-    try:
-        terms = rule.read(filled(columns, rule.following), {})
-        terms = [term.on(filled(columns, rule.following)) for term in terms]
-    except KnightianError:  # The user's code may refuse such values.
-        return None
-    tables = []
-    for term, bound in zip(terms, [0.0, *(own.bound[:, None] for own in rule.limits)], strict=True):
-        if not isinstance(term, Affine):
+    example = filled(
+        rows_of({name: examples[name] for name in rule.sees}, slice(1)), rule.following
+    )
+    for name, action in space.actions.items():
+        example[name] = action.relaxed().column(space.centre[None, space.slices[name]])
+    follows: dict[str, Node] = {}
+
+    def graph(function: Function, picks: Columns) -> Node | None:
+        if (found := derived.graph_of(function, example | picks)) is None:
             return None
-        shape = len(term.matrix), count
-        slopes = np.broadcast_to(term.matrix, (*shape, rule.space.size))
-        tables.append(np.dstack([slopes, np.broadcast_to(term.offset - bound, shape)]))
-    table = np.concatenate(tables).swapaxes(0, 1)
-    design = np.column_stack([*(a.reshape(count, -1) for a in columns.values()), np.ones(count)])
-    units, flat = np.abs(design).max(0), table.reshape(count, -1)
-    if not np.isfinite(flat).all():
-        return None
-    fitted, sizes = np.linalg.lstsq(design / units, flat)[0], np.abs(flat).max(0)
-    fitted = np.where(np.abs(fitted) > _ZERO * sizes, fitted, 0) / units[:, None]
-    if (np.abs(design @ fitted - flat) > _EXACT * sizes).any():
-        return None
-    equal = np.concatenate([np.zeros(0, bool), *(own.equal for own in rule.limits)])
-    return Coefficients(fitted.T.reshape(*table.shape[1:], -1), equal)
+        inputs = Replay(found).inputs
+        found = substituted(found, {inputs[k]: follows[k] for k in inputs.keys() & follows.keys()})
+        return found if found.inputs <= {*rule.sees, *space.actions, PICK} else None
+
+    for variable in rule.following:
+        if variable.evidence or not variable.parents:
+            follows |= {k: constant(example[k][0]) for k in variable.evidence or variable.names}
+        elif isinstance(variable.source, Function) and (own := graph(variable.source, {})):
+            follows |= {variable.names[0]: own} if len(variable.names) == 1 else {}
+    found = [graph(rule.utility, {})]
+    found += [graph(own.function, {PICK: np.asarray(own.picks)[:1]}) for own in rule.limits]
+    return None if None in found else list(filter(None, found))
 
 
-def _rows(tensor: Array, actions: Sequence[str], sees: Sequence[str], /, **values: Any) -> Any:
-    x, seen = (
-        np.concatenate([*(np.ravel(values[name]) for name in names), np.ones(1)])
-        for names in (actions, sees)
-    )
-    return (tensor.reshape(-1, tensor.shape[2]) @ seen).reshape(tensor.shape[:2]) @ x
-
-
-def rebuilt(
-    form: Coefficients,
-    space: Space,
-    actions: Sequence[str],
-    sees: Mapping[str, Any],
-    lengths: Array,
-) -> Solved:
-    def function(tensor: Array) -> Function:
-        call = partial(_rows, tensor, list(space.actions), list(sees))
-        return Function(call, [*space.actions, *sees], "The saved recourse")
-
-    utility, count = derived.element(function(form.tensor[:1]), 0, 1.0), len(form.equal)
-    rows = Source(
-        derived.picked(function(form.tensor[1:])), np.eye(count), np.zeros(count), form.equal
-    )
-    return Solved(tuple(actions), tuple(sees), space, utility, (rows,) * bool(count), (), lengths)
+def replayed(graph: Node) -> Function:
+    replay = Replay(graph)
+    return Function(replay, list(replay.inputs), "The saved recourse")

@@ -96,7 +96,7 @@ def by_differences(
         ):
             eased, other = (slope(check, int(row), side * steps[row]) for side in (1, -1))
             smooth = abs(eased - other) <= _CORNER * abs(eased)
-            prices[row] = (eased + other) / 2 if smooth else eased
+            prices[row] = (eased + other) / 2 if smooth else other if np.isnan(eased) else eased
         prices = np.where(check.equal, prices, np.maximum(prices, 0))
         found.append(prices + np.nan if stepped else prices)
     return found

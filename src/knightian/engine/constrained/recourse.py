@@ -164,6 +164,13 @@ class Solved(Recourse):
         utility = arrangement.job.problem.payoff.utility
         return cls(*arrangement.recourse, space, utility, limits, tuple(arrangement.derived))
 
+    def indifferent(self) -> "Solved":
+        return self._indifferent
+
+    @cached_property
+    def _indifferent(self) -> "Solved":
+        return replace(self, utility=derived.nothing(()), guide=None, _known=_Known())
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_known": _Known()}
 

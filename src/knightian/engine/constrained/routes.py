@@ -75,8 +75,14 @@ def constrained(
     checks = checks_for(job)
     floor = start if start is not None and meets(checks, start) else None
     router = _Router(job, checks, plain, Deadline(job.time_limit))
-    answer = within_moving_limits(router.arrangement, lambda own, first: plain(own, first, None))
-    answer = answer or router.answer(start or hint, floor)
+    held = partial(within_moving_limits, router.arrangement, lambda own, x: plain(own, x, None))
+    try:
+        answer = held("continuous") or router.answer(start or hint, floor)
+    except InputError:
+        # A table, which has a gap, ends where a count need not.
+        if (found := held("count")) is None:
+            raise
+        answer = found
     if (
         floor is not None
         and job.problem.rule is None

@@ -13,6 +13,7 @@ import numpy as np
 
 from knightian.backend import Array, Numbers
 from knightian.model.functions import Columns
+from knightian.model.stages import places
 from knightian.objective.differences import Stencil
 from knightian.objective.objective import Objective
 from knightian.objective.passes import GOLDEN
@@ -236,10 +237,10 @@ class _Straight(Term):
 
     concave = affine = True
 
-    def __init__(self, source: _Curved) -> None:
+    def __init__(self, source: _Curved, choices: Mapping[str, int]) -> None:
         self.source, space = source, source.payoff.space
-        traced = isinstance(source, _Traced)
-        self.origin = np.zeros((1, space.size)) if traced else space.centre[None]
+        self.origin = space.centre[None] * (not isinstance(source, _Traced))
+        self.origin[0, places(space, choices)] = list(choices.values())
 
     def on(self, columns: Columns) -> Term:
         own = self.source.on(columns).at(self.origin, _ASIDE)
@@ -262,4 +263,4 @@ def term_of(objective: Objective, choices: Mapping[str, int], picks: Array = _ON
     source.jumps = reading.utility is not None and reading.proof.jumps
     linear = len(moving) <= 1 and moving <= set(lotteries)
     affine = reading.proof.concave and reading.proof.convex and not reading.proof.kinks
-    return _Straight(source) if linear or affine else source
+    return _Straight(source, choices) if linear or affine else source
