@@ -231,3 +231,22 @@ def test_a_budget_with_a_price_that_can_vanish():
         constraints=kn.Always(lambda p, a, b: p * a + b, high=100),
     )
     assert kn.solve(shopper).decide(p=8) == approx({"a": 5, "b": 60}, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda y, z: y * (1.2 + 3 * z),
+        lambda y: stats.lognorm(0.5, loc=1.2 * y, scale=3 * y),
+    ],
+)
+def test_an_edge_is_followed_through_a_variable_that_the_signal_moves(later):
+    borrower = kn.Problem(
+        likelihood={"y": INCOME, "z": LATER, "later": later},
+        observed=["y"],
+        actions={"c": kn.Interval(0, np.inf)},
+        utility=lambda c, later: np.log(c) + 0.9 * np.log(later - c),
+    )
+    solution = kn.solve(borrower)
+    assert solution.decide(y=10)["c"] == approx(12)
+    assert solution.value == approx(np.log(12) + 0.9 * np.log(30))

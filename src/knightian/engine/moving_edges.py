@@ -7,6 +7,7 @@ it cuts off no safe action, and the last number's edge cuts off all that are not
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ from knightian.errors import KnightianError
 from knightian.memo import Slot
 from knightian.model.actions import Action, Choice, Interval
 from knightian.model.functions import Columns
+from knightian.model.noise import in_signals
 from knightian.rules.policies import Constant
 from knightian.rules.roots import root
 from knightian.rules.sheltered import Ends, Options, Shelter, Shelters, number, number_name
@@ -47,13 +49,18 @@ IS_SHELTERED = Slot[None, bool]()
 Limits: TypeAlias = Callable[[Columns], Iterable[Node]]
 
 
-def shelters_of(job: Job, hazards: Hazards, limits: Limits = lambda _: ()) -> Shelters | None:
+def shelters_of(job: Job, tables: bool = False, limits: Limits = lambda _: ()) -> Shelters | None:
     """`None` if no edge needs them: one that is fixed and flat within an action is a limit on
-    it."""
-    space, reader = job.problem.payoff.space, _Reader(job, hazards, limits)
+    it. With `tables`, ruin is sought among tables alone too."""
+    space = job.problem.payoff.space
     counts = space.high[space.unordered] + 1
     if not space.size or np.prod(counts) > _MOST_OPTIONS or IS_SHELTERED.table(job.problem.cache):
         return None
+    plain = in_signals(job.problem, job.recipe.pilot_run.sample)
+    seen = (
+        job if plain is None else replace(job, problem=plain, ambiguity=None, misspecification=None)
+    )
+    reader = _Reader(job, seen.hazards.with_tables() if tables else seen.hazards, limits)
     every = itertools.product(*(range(int(count)) for count in counts))
     each = {options: reader.shelter(options) for options in every}
     if not any(map(reader.is_needed, each.values())):

@@ -17,7 +17,6 @@ from knightian.engine import signals
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer, is_ruined, refuges
 from knightian.engine.moving_edges import IS_SHELTERED, extreme_signals, shelters_of
-from knightian.engine.ruin import Hazards
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.actions import Choice, Interval
 from knightian.model.constraints import Limit
@@ -43,20 +42,20 @@ def within_moving_edges(job: Job, hint: Policy | None, search: Search) -> Answer
         return search(job, hint)
     # A table's cells are each moved onto their own edge, which seldom needs a shelter.
     tabled = (problem.rule is None and not signals.continuous(job)) or job.recipe.exact
-    best = None if tabled else _tried(job, job.hazards, search)
+    best = None if tabled else _tried(job, search)
     if best is not None and (best.hemmed or not _has_refuge(job)):
         return best
     try:
         plain = search(job, hint)
     except (BreakdownError, ConvergenceError):
         if tabled:
-            best = _tried(job, job.hazards.with_tables(), search)
+            best = _tried(job, search, tables=True)
         if best is None:
             raise
         return best
     # With one number the edge is a point. With more, a cell's best place along it is still open.
     if tabled and not job.recipe.exact and problem.payoff.space.size > 1:
-        best = _tried(job, job.hazards, search)
+        best = _tried(job, search)
     if best is None or best.valued is None:
         return plain
     return best if best.value > plain.value + job.allowed(best.valued) else plain
@@ -67,9 +66,9 @@ def _has_refuge(job: Job) -> bool:
     return any(job.hazards.spare(own) and not is_ruined(job, own) for own in constants)
 
 
-def _tried(job: Job, hazards: Hazards, search: Search) -> Answer | None:
+def _tried(job: Job, search: Search, tables: bool = False) -> Answer | None:
     """A failure is left for the plain search to report, in terms of the user's own actions."""
-    if (shelters := shelters_of(job, hazards)) is not None:
+    if (shelters := shelters_of(job, tables)) is not None:
         with suppress(BreakdownError, ConvergenceError):
             return sheltered(job, shelters, search)
     return None

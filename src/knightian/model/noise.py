@@ -7,7 +7,7 @@ in terms of that noise has the same value at every action, and its points need n
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,36 +27,73 @@ _PLACING = "loc", "scale", "mean"
 def with_fixed_noise(problem: Problem, example: Mapping[str, Array]) -> Problem | None:
     """The problem with no variable that depends on an action, if it can be put so. `example` holds
     a few scenarios."""
-    layers, utility = problem.layers, problem.payoff.utility
-    moving = layers.acted | problem.actions.keys()
-    likelihood, steps = [], []
-    names = dict.fromkeys(utility.names)
+    layers = problem.layers
+    moving, likelihood, steps = layers.acted | problem.actions.keys(), [], []
     for variable in layers.likelihood:
         if layers.acted.isdisjoint(variable.names):
             likelihood.append(variable)
-            continue
-        source, (name, *others) = variable.source, variable.names
-        if others or variable.simulated or not isinstance(source, Function):
+        elif (step := _step(variable, moving, example)) is None:
             return None
-        results = [own for _, own in source.traces(example, 1)]
-        noise = None if all(map(is_numeric, results)) else f"_noise of {name}"
-        if noise is not None:
-            if not all(_is_placed(result, moving) for result in results):
-                return None
-            fixed = {k: example[k][0] for k in source.names if k in moving}
-            likelihood.append(_noise(noise, source, results, fixed))
-        steps.append((name, source.call, source.names, noise))
-        names |= dict.fromkeys([*source.names, *filter(None, [noise])])
-    call = partial(_composed, utility.call, utility.names, *(x for step in steps for x in step))
+        else:
+            steps.append(step)
+            likelihood += filter(None, [step.noise])
     if not likelihood:
         return None
-    composed = Function(call, [name for name in names if name not in layers.acted], utility.role)
     quiet = replace(layers, likelihood=tuple(likelihood), acted=frozenset())
-    return problem.with_layers(quiet).with_payoff(Payoff(problem.payoff.space, composed))
+    return _through(problem.with_layers(quiet), steps)
+
+
+def in_signals(problem: Problem, example: Mapping[str, Array]) -> Problem | None:
+    """The problem with a utility that takes the signals and noise in place of the variables that
+    follow from those, if there are any. Its doubts would mean something else, but not its ruin."""
+    layers, moving, steps = problem.layers, frozenset(problem.observed), []
+    for variable in (*layers.prior, *layers.likelihood):
+        follows = moving.isdisjoint(variable.names) and not moving.isdisjoint(variable.parents)
+        if follows and not variable.evidence and (step := _step(variable, moving, example)):
+            steps.append(step)
+            moving |= {step.name}
+    if {step.name for step in steps}.isdisjoint(problem.payoff.names):
+        return None
+    noises = filter(None, (step.noise for step in steps))
+    layers = replace(layers, likelihood=(*layers.likelihood, *noises))
+    return _through(problem.with_layers(layers), steps)
+
+
+class _Step(NamedTuple):
+    """A variable as a function of earlier names and, unless it is sure, of some noise."""
+
+    name: str
+    source: Function
+    noise: Variable | None
+
+
+def _step(variable: Variable, moving: frozenset[str], example: Mapping[str, Array]) -> _Step | None:
+    source, (name, *others) = variable.source, variable.names
+    if others or variable.simulated or not isinstance(source, Function):
+        return None
+    results = [own for _, own in source.traces(example, 1)]
+    if all(map(is_numeric, results)):
+        return _Step(name, source, None)
+    if not all(_is_placed(result, moving) for result in results):
+        return None
+    fixed = {k: example[k][0] for k in source.names if k in moving}
+    return _Step(name, source, _noise(f"_noise of {name}", source, results, fixed))
+
+
+def _through(problem: Problem, steps: Sequence[_Step]) -> Problem:
+    """With a utility that works these variables out for itself."""
+    utility, flat = problem.payoff.utility, list[Any]()
+    names = dict.fromkeys(utility.names)
+    for name, source, noise in steps:
+        flat += name, source.call, source.names, noise and noise.names[0]
+        names |= dict.fromkeys([*source.names, *(noise.names if noise else ())])
+    call = partial(_composed, utility.call, utility.names, *flat)
+    taken = [name for name in names if all(name != step.name for step in steps)]
+    return problem.with_payoff(Payoff(problem.payoff.space, Function(call, taken, utility.role)))
 
 
 def _is_placed(result: Any, moving: frozenset[str]) -> bool:
-    """Whether it is a continuous distribution that the actions only shift and stretch."""
+    """Whether it is a continuous distribution that the moving names only shift and stretch."""
     if not isinstance(result, Frozen) or hasattr(result.dist, "pmf"):
         return False
     try:

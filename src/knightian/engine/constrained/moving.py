@@ -60,7 +60,7 @@ def _solved(
     """A failure is left for the other routes to report, in terms of the user's own actions."""
     rest = [own for own, is_held in zip(job.problem.limits, held, strict=True) if not is_held]
     with suppress(KnightianError):
-        if (shelters := shelters_of(job, job.hazards, partial(_margins, checks))) is not None:
+        if (shelters := shelters_of(job, limits=partial(_margins, checks))) is not None:
             return sheltered(job, shelters, search, rest)
     return None
 
