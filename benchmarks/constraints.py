@@ -1,9 +1,11 @@
 """Limits on risk, and two stages, against CVXPY with Clarabel."""
 
+from contextlib import suppress
+
 import numpy as np
 
 import knightian as kn
-from benchmarks.measure import Row, once, timed, versus
+from benchmarks.measure import Row, apart, once, timed, versus
 
 CLARABEL = "CVXPY + Clarabel"
 TURNOVER, TAIL, FLOOR = 0.6, 0.05, -0.062
@@ -91,14 +93,20 @@ def _extensive_form(demand):
     return problem.value if problem.status == cp.OPTIMAL else None
 
 
-def stages(small):
-    """At 10,000 scenarios, and if CVXPY fails there, also at the largest size that it finishes."""
+def _timed_extensive_form(scenarios):
     _extensive_form(_demand(10))
+    return once(lambda: _extensive_form(_demand(scenarios)))
+
+
+def stages(small):
+    """At 10,000 scenarios, and if CVXPY fails there, also at the largest size that it finishes. It
+    has a process of its own, since it can run out of time or memory."""
     for scenarios in (200,) if small else (10_000, 7000, 5000, 3000, 2000, 1000):
         demand, work = _demand(scenarios), f"two stages under KL, {scenarios:,} scenarios"
-        ours = timed(lambda demand=demand: _two_stages(demand), warm=True)
-        theirs = once(lambda demand=demand: _extensive_form(demand))
-        if theirs.value is not None:
+        ours, theirs = timed(lambda demand=demand: _two_stages(demand), warm=True), None
+        with suppress(RuntimeError):
+            theirs = apart(_timed_extensive_form, scenarios)
+        if theirs is not None and theirs.value is not None:
             yield versus(work, "CVXPY's extensive form", ours, theirs, 1e-3, at_least=10)
             return
         yield Row(work, "CVXPY's extensive form", ours.seconds, note="CVXPY did not finish")

@@ -236,13 +236,13 @@ def test_a_budget_with_a_price_that_can_vanish():
 @pytest.mark.parametrize(
     "later",
     [
-        lambda y, z: y * (1.2 + 3 * z),
-        lambda y: stats.lognorm(0.5, loc=1.2 * y, scale=3 * y),
+        {"z": LATER, "later": lambda y, z: y * (1.2 + 3 * z)},
+        {"later": lambda y: stats.lognorm(0.5, loc=1.2 * y, scale=3 * y)},
     ],
 )
 def test_an_edge_is_followed_through_a_variable_that_the_signal_moves(later):
     borrower = kn.Problem(
-        likelihood={"y": INCOME, "z": LATER, "later": later},
+        likelihood={"y": INCOME} | later,
         observed=["y"],
         actions={"c": kn.Interval(0, np.inf)},
         utility=lambda c, later: np.log(c) + 0.9 * np.log(later - c),
