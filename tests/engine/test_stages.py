@@ -294,3 +294,50 @@ def test_observed_must_name_actions():
 @pytest.mark.parametrize("seed", range(7))
 def test_generated_problems_match_cvxpy(seed):
     assert constrained.faults(constrained.two_stages(seed)) == []
+
+
+@pytest.mark.parametrize("unit", [1e-4, 10, 1e4, 1e7])
+def test_birge_and_louveauxs_farmer_at_any_scale(unit):
+    """Introduction to Stochastic Programming, section 1.1."""
+    farm = kn.Problem(
+        likelihood={"y": kn.Finite([[3, 3.6, 24], [2.5, 3, 20], [2, 2.4, 16]])},
+        actions={
+            "x": kn.Interval(np.zeros(3), np.inf),
+            "buy": kn.Interval(np.zeros(2), np.inf),
+            "sell": kn.Interval(np.zeros(4), [np.inf, np.inf, 6000 * unit, np.inf]),
+        },
+        observed={"buy": ["y"], "sell": ["y"]},
+        utility=lambda x, buy, sell: (
+            sell @ [170, 150, 36, 10] - buy @ [238, 210] - x @ [150, 230, 260]
+        ),
+        constraints=[
+            kn.Always(lambda x: x.sum(), high=500 * unit),
+            kn.Always(
+                lambda x, y, buy, sell: y[:2] * x[:2] + buy - sell[:2],
+                low=[200 * unit, 240 * unit],
+            ),
+            kn.Always(lambda x, y, sell: y[2] * x[2] - sell[2] - sell[3], low=0),
+        ],
+    )
+    solution = kn.solve(farm)
+    assert solution.value / unit == approx(108_390, rel=1e-6)
+    assert solution.decide()["x"] / unit == approx([170, 80, 250], rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_simple_recourse_in_large_units_matches_the_extensive_form(seed):
+    rng, unit = np.random.default_rng(seed), 10.0 ** (5 + seed % 3)
+    yields, demand = rng.uniform(0.5, 3, (5, 2, 3)), rng.uniform(50, 300, (5, 2))
+    dear, cheap = rng.uniform(4, 9, 2), rng.uniform(0, 1, 2)
+    costs, some = cheap @ yields.mean(0) + rng.uniform(0.5, 6, 3), kn.Interval([0, 0], np.inf)
+    problem = kn.Problem(
+        likelihood={("y", "d"): kn.Finite({"y": yields, "d": unit * demand})},
+        actions={"x": kn.Interval(np.zeros(3), np.inf), "buy": some, "sell": some},
+        observed={"buy": ["y", "d"], "sell": ["y", "d"]},
+        utility=lambda x, buy, sell: cheap @ sell - dear @ buy - costs @ x,
+        constraints=kn.Always(lambda x, buy, sell, y, d: y @ x + buy - sell - d, low=0, high=0),
+    )
+    rows = np.hstack([yields.reshape(10, 3), np.eye(10), -np.eye(10)])
+    prices = np.r_[costs, np.tile(dear, 5) / 5, -np.tile(cheap, 5) / 5]
+    best = -optimize.linprog(prices, A_eq=rows, b_eq=demand.ravel()).fun
+    assert kn.solve(problem).value / unit == approx(best, rel=1e-6)

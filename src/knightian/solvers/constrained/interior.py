@@ -148,6 +148,8 @@ class Path:
         program = self.program
         least = np.maximum(self.lengths / _SHRINKING, _SHORTEST * self.longest)
         self.lengths = np.maximum(program.magnitudes(z), least if self.unit else self.lengths)
+        if self.unit:
+            self.lengths = np.maximum(self.lengths, program.least_lengths(z, self.lengths))
         self.longest, self.centre = np.maximum(self.longest, self.lengths), z
         if (self.lengths > _RUNAWAY * self.first_lengths).any():
             raise unbounded()

@@ -6,10 +6,10 @@ decomposition). So the earlier actions are solved as if there were no recourse, 
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.solvers.constrained.interior import MET
 from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
-from knightian.solvers.constrained.terms import Local, Term
+from knightian.solvers.constrained.terms import Local, Term, felt
 
 # The share of the barrier's weight that a scenario's last step may promise. The outcome allows for
 # that step, so its own error is of a higher order.
@@ -41,8 +41,16 @@ class AfterRecourse(Term):
         lengths = evened(recourse.space, lengths)
         recourse.centre = recourse.actions[own]
         recourse.scale[:] = 1
+        sizes, self._reach = recourse.calibrate(lengths), recourse.reach()
+        least = felt(self._reach, recourse.space.high - recourse.space.low)[own]
+        if (least > _SHRINKING * lengths[own]).any():
+            lengths[own] = np.maximum(lengths[own], least)
+            sizes = recourse.calibrate(lengths)
         recourse.rescaled()
-        return np.atleast_2d(recourse.calibrate(lengths))
+        return np.atleast_2d(sizes)
+
+    def reach(self, lengths: Array, slack: Numbers = 0.0) -> Array:
+        return self._reach
 
     def _move(self, actions: Array) -> None:
         """Take the earlier actions there, and the recourse along as the last outcome foresees."""

@@ -11,7 +11,7 @@ from knightian.backend import EMPTY, Array, Numbers
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.measures import Measure, Quantile
 from knightian.solvers.constrained.system import System, dense
-from knightian.solvers.constrained.terms import Term
+from knightian.solvers.constrained.terms import Term, felt
 from knightian.trace.jacobians import finite
 
 
@@ -80,6 +80,10 @@ class Part:
         self.sizes = np.where(sizes > 0, sizes, self.sizes if self.sizes.size else 1.0)
         if isinstance(self.measure, Quantile):
             self.measure.calibrate(self.values(z)[0], self.sizes[0])
+
+    def reach(self, z: Array, lengths: Array) -> Array:
+        slack = np.abs(self.values(z) - self.bound).mean(1) if self.measure is None else 0.0
+        return self.term.reach(lengths[self.index[0]], slack)
 
     def flat(self, array: Numbers) -> Array:
         """A number for each row."""
@@ -227,6 +231,11 @@ class Program:
         """With the whole numbers at these values."""
         low, high = (np.where(self.whole, z, end) for end in (self.low, self.high))
         return replace(self, low=low, high=high, whole=np.zeros_like(self.whole))
+
+    def least_lengths(self, z: Array, lengths: Array) -> Array:
+        """Those at which the utility or a limit feels each entry, once they are calibrated."""
+        reach = np.min([part.reach(z, lengths) for part in (self.utility, *self.limits)], 0)
+        return felt(reach[self.coordinate], self.high - self.low)
 
     def magnitudes(self, z: Array) -> Array:
         """For each entry, the mean size of its coordinate over the cells."""

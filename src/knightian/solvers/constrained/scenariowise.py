@@ -142,6 +142,15 @@ class Scenariowise:
         self.sizes = np.where(rows > 0, rows, 1.0)
         return sizes
 
+    def reach(self) -> Array:
+        """How far each action could move before the utility or a limit, but no bound, felt it."""
+        levels = np.abs(self.plain(self.actions)[2]).mean(1)
+        slacks = np.split(levels, np.cumsum([len(own.rates) for own in self.limits])[:-1])
+        each = zip(self.limits, slacks, strict=True)
+        rows = np.vstack([term.each_reach(self.lengths, slack) for term, slack in each])
+        rows = np.vstack([rows[self.give[:, 0] > 0], self.utility[0][0].reach(self.lengths)])
+        return rows.min(0)
+
     def take(self, rows: Array) -> "Scenariowise":
         other = copy.copy(self)
         other.utility = [

@@ -31,6 +31,9 @@ PICK = "_pick"
 _ASIDE, _ASIDE_WEIGHT = 0.1, 1e-2
 # Differences take no shorter steps than this share of the lengths, which balances their errors.
 _LEAST_STEP = 1e-5
+# An action's length is at least this share of its reach. One that was shorter would be lost in the
+# rounding of the others, and never find out how far it should go.
+_FELT = 1e-3
 _ONE = np.ones((1, 1))
 
 
@@ -53,12 +56,19 @@ def some(array: Array, rows: Array) -> Array:
     return array if array.shape[1] == 1 else array[:, rows]
 
 
+def felt(reach: Array, widths: Array) -> Array:
+    """The least lengths for actions with this reach, between bounds so far apart."""
+    return np.where(reach < np.inf, _FELT * np.minimum(reach, widths), 0.0)
+
+
 class Term:
     """`smooth` says that the derivatives are exact, and `jumps` that the function is known to be
     discontinuous. One that is `nested` solves a program of its own."""
 
     concave = affine = jumps = nested = False
     smooth = True
+    # Each element's mean rate of change in each action, as it was last calibrated.
+    rates: Array
 
     def at(self, actions: Array, rounding: float) -> Local:
         """With corners rounded by this share of the function's size."""
@@ -75,6 +85,15 @@ class Term:
         """How much the values change when each action moves by its length. Corners are from now on
         rounded in proportion to that."""
         raise NotImplementedError
+
+    def reach(self, lengths: Array, slack: Numbers = 0.0) -> Array:
+        """How far each action could move alone before it had changed an element by that one's size
+        and `slack`. It goes by the last calibration."""
+        return np.min(self.each_reach(lengths, slack), 0, initial=np.inf)
+
+    def each_reach(self, lengths: Array, slack: Numbers) -> Array:
+        room = (self.rates @ lengths + slack)[:, None]
+        return np.where(self.rates > 0, room / self.rates, np.inf)
 
     def _changed(self, **attributes: object) -> Self:
         other = copy.copy(self)
@@ -99,11 +118,9 @@ class _Curved(Term):
         turns = 1 + np.arange(len(lengths)) * GOLDEN % 1
         toward = np.where(space.high - actions > actions - space.low, space.high, space.low)
         step = np.clip((toward - actions) / 2, -_ASIDE * turns * lengths, _ASIDE * turns * lengths)
-        here, aside = (
-            np.abs(finite(self.at(own, 0.0).slopes())) @ lengths
-            for own in (actions, actions + step)
-        )
-        return np.maximum(here, _ASIDE_WEIGHT * aside)
+        here, aside = (np.abs(finite(self.at(x, 0.0).slopes())) for x in (actions, actions + step))
+        self.rates = np.maximum(here.mean(1), _ASIDE_WEIGHT * aside.mean(1))
+        return np.maximum(here @ lengths, _ASIDE_WEIGHT * (aside @ lengths))
 
 
 class _Traced(_Curved):
@@ -219,6 +236,10 @@ class Affine(Term):
     @cached_property
     def _sizes(self) -> Array:
         return np.abs(self.matrix)
+
+    @cached_property
+    def rates(self) -> Array:  # type: ignore[override]
+        return self._sizes.mean(1)
 
     def calibrate(self, actions: Array, lengths: Array) -> Array:
         return self._sizes @ lengths
