@@ -151,3 +151,40 @@ def test_the_sweeps_densities_are_scipys(name):
 def test_sweep(case):
     verdict, details = tail_cases.verdict(case)
     assert verdict in ("right", "right exception"), details
+
+
+@pytest.mark.parametrize("spread", [0.003, 0.02, 0.03])
+def test_an_overflow_of_exponential_utility_is_no_ruin(spread):
+    problem = kn.Problem(
+        prior={"mu": stats.norm(0.06, spread)},
+        likelihood={"r": lambda mu: stats.norm(mu, 0.2)},
+        actions={"x": kn.Interval(0, 1)},
+        utility=lambda x, r: -np.exp(-2 * x * r),
+    )
+    assert kn.solve(problem).decide()["x"] == pytest.approx(0.03 / (0.04 + spread**2), rel=1e-5)
+
+
+@pytest.mark.parametrize("rule", [None, kn.Linear()])
+@pytest.mark.parametrize(("noise", "most"), [(5, 1e9), (10, np.inf)])
+def test_grossmans_informed_trader(noise, most, rule):
+    problem = kn.Problem(
+        prior={"v": stats.norm(100, 10)},
+        likelihood={"z": lambda v: stats.norm(v, noise)},
+        observed=["z"],
+        actions={"x": kn.Interval(-most, most)},
+        utility=lambda x, v: -np.exp(-0.01 * x * (v - 100)),
+        rule=rule,
+    )
+    solution = kn.solve(problem)
+    assert solution.value == pytest.approx(-noise / np.hypot(noise, 10), rel=1e-6)
+    assert solution.decide(z=110)["x"] == pytest.approx(1000 / noise**2, rel=1e-3)
+
+
+@pytest.mark.parametrize("aversion", [1e-3, 3e-3])
+def test_coinsurance_where_too_little_cover_breaks_down(aversion):
+    problem = kn.Problem(
+        likelihood={"loss": stats.gamma(2, scale=3000)},
+        actions={"k": kn.Interval(0, 1)},
+        utility=lambda k, loss: -np.exp(aversion * (7200 * k + (1 - k) * loss)),
+    )
+    assert kn.solve(problem).decide()["k"] == pytest.approx(1 - 1 / (18_000 * aversion), rel=1e-6)

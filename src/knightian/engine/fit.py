@@ -1,5 +1,6 @@
 """The best rule on one plan's points."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,6 +49,9 @@ class Fit:
     def value(self) -> float:
         known = self.found.value
         return self.objective.value(self.found.params) if known is None else known
+
+    def shortened(self) -> Iterable[Policy]:
+        return () if self.tabulation is None else self.tabulation.shortened()
 
     def as_returned(self) -> "Fit":
         """With the value of the rule itself, as `evaluate` finds it, and not that of the form which

@@ -1,6 +1,6 @@
 """The cells on which a rule in one or two continuous signals is tabulated."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ _BULK, _EVEN = np.array([0.16, 0.5, 0.84]), 0.75
 # Tails of this mass are trimmed, if that leaves more than so many cells for the spline. A cell
 # below the last share of the heaviest is lost in V's rounding, so its action was never fitted.
 _TAIL, _FEWEST_KEPT, _UNREACHED = 1e-10, 3, 1e-14
+_LONGER_TAILS = 1e-6, 1e-4, 1e-2
 # A cell is split if its need is this share of the greatest, and more than rounding.
 _MARKED, _LEAST_NEED = 0.02, 1e-12
 # A few marked cells suggest a jump, so they are cut in more parts, if that adds only so many.
@@ -97,14 +98,14 @@ class Tabulation:
     def _along(self, array: Array, number: int) -> Array:
         return array.sum(tuple(i for i in range(self.mass.ndim) if i != number))
 
-    def trimmed(self) -> Curve:
+    def trimmed(self, tail: float = _TAIL) -> Curve:
         """The rule without its farthest cells, whose actions the edge of the prior's grid bends."""
         from scipy.ndimage import distance_transform_edt
 
         cells, table, mass, axes = self.curve.cells, self.table, self.mass, []
         for number, axis in enumerate(cells.axes, start=1):
             own = self._along(self.mass, number)
-            kept = np.flatnonzero((np.cumsum(own) > _TAIL) & (np.cumsum(own[::-1])[::-1] > _TAIL))
+            kept = np.flatnonzero((np.cumsum(own) > tail) & (np.cumsum(own[::-1])[::-1] > tail))
             kept = kept if len(kept) > _FEWEST_KEPT else np.arange(len(own))
             table, mass = table.take(kept, number), mass.take(kept, number)
             axes.append(replace(axis, edges=axis.edges[kept[0] : kept[-1] + 2]))
@@ -117,6 +118,11 @@ class Tabulation:
         return Curve(
             self.curve.space, replace(cells, axes=tuple(axes)), table.reshape(-1, table.shape[-1])
         )
+
+    def shortened(self) -> Iterator[Curve]:
+        """With ever more of the tails left to straight lines. Where the utility is all but level, a
+        cell's action is arbitrary, and may send the rule beyond it into a breakdown."""
+        return map(self.trimmed, _LONGER_TAILS)
 
     def refined(self) -> tuple[Axis, ...]:
         """The grid, cut finer where the rule jumps or bends and the signal is likely."""

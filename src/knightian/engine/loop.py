@@ -221,6 +221,7 @@ class _Loop:
 
         def candidates() -> Iterable[Policy]:
             if job.problem.observed and fit is not None:
+                yield from fit.shortened()
                 yield fit_rule(
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
@@ -230,8 +231,9 @@ class _Loop:
 
         return best_of(job, candidates(), failure), None
 
-    def _steer(self, policy: Policy, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
+    def _steer(self, fit: Fit, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value or, if that is −∞, that of one on the way to it from a safe one."""
+        policy = fit.policy
         try:
             return self.job.value(policy, recipe, grow)
         except BreakdownError:
@@ -240,7 +242,7 @@ class _Loop:
             # Often only none at all of something is safe, and the solver has come near that.
             backs = (policy.toward(safe.policy, back) for back in _BACKS)
             edge = _at_edge(self.job, policy, safe.policy)
-            for other in filter(None, [edge, policy.snapped(), *backs]):
+            for other in filter(None, chain([edge], fit.shortened(), [policy.snapped()], backs)):
                 with suppress(BreakdownError):
                     return self.job.value(other, recipe, grow)
         return safe
@@ -250,7 +252,7 @@ class _Loop:
         job, enlargements = self.job, _ENLARGEMENTS
         if fit is not None and follows_jumps(job, fit):
             fresh = replace(job.recipe, seed=(job.seed, 1))
-            return self._steer(polish(job, best, fit).policy, best, fresh), fit
+            return self._steer(replace(fit, policy=polish(job, best, fit).policy), best, fresh), fit
         enough = best.assessment.numerical <= job.allowed(best) or job.spent(best.plan.recipe)
         arrivals = int(fit is not None and enough and not self.near)
         for number in range(1, _MOST_ROUNDS):
@@ -274,7 +276,7 @@ class _Loop:
                 done = job.spent(best.plan.recipe)
             # A fit on cells has no use for all the points that valuing its rule takes.
             grow = done or (arrivals > 0 and not self.continuous)
-            best = self._steer(fit.policy, best, replace(recipe, seed=(job.seed, number)), grow)
+            best = self._steer(fit, best, replace(recipe, seed=(job.seed, number)), grow)
             # A decision with no risk has no worst case to lay points at, so none could do better
             # than those on which it was found.
             if done or (arrivals and best.policy is fit.policy and _riskless(best)):
@@ -289,7 +291,7 @@ class _Loop:
         for _ in range(_MOST_ROUNDS):
             recipe = replace(best.plan.recipe, anchors=(best.policy, *others))
             fit = fit_rule(job, self._plan(recipe, best.plan), fit, best.policy)
-            valued = self._steer(fit.policy, best, best.plan.recipe)
+            valued = self._steer(fit, best, best.plan.recipe)
             noise = best.assessment.numerical + valued.assessment.numerical
             # Noise cannot rank two close rules, so the later one stands.
             best, worse = (valued, best) if valued.value >= best.value - noise else (best, valued)
@@ -332,7 +334,7 @@ class _Loop:
                 return best, fit
             if (tied := self._tied(fit, best)) is not None:
                 return tied
-            valued = self._steer(fit.policy, best, self.interim)
+            valued = self._steer(fit, best, self.interim)
             gain = valued.value - best.value
             if gain > -_TIE * allowed and valued.policy is fit.policy:
                 others += [best.policy] * bool(others or job.reaches_worst)

@@ -154,7 +154,9 @@ def _refuse_memorising(job: Job, signals: Sequence[Signal], counts: pd.Series) -
         if entry.kind == "continuous" and len(counts) > _MOST_STEPS:
             raise InputError(
                 f"{shown} is continuous but has no density of its own, so the best of all rules "
-                f"cannot be found. Give it a distribution. Or else: {_REMEDY}"
+                "cannot be found. Write it as a distribution, such as "
+                "lambda mean: stats.norm(mean, 1) for a mean plus noise, or give the rule a form: "
+                "rule=kn.Linear() or rule=kn.Spline()."
             )
         draws = entry.width if entry.kind == "draws" and not variable.parents else counts.sum()
         seen = counts * (draws / counts.sum())

@@ -21,11 +21,13 @@ from knightian.model.scenarios import Scenarios
 from knightian.model.variables import Variable
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Policy
+from knightian.trace.arrays import Opaque
+from knightian.trace.edges import Edges
 from knightian.trace.evaluation import Program
 from knightian.trace.families import Frozen
 from knightian.trace.gaps import Sharpness, centres, gaps, hides, is_straight, rounding_tests
 from knightian.trace.graph import Node, ordered
-from knightian.trace.paths import Fork, Unfollowed, leaves
+from knightian.trace.paths import Fork, Unfollowed, is_numeric, leaves
 
 # Finding where each gap is zero computes all the others too, so the cost is this number squared.
 _MOST_GAPS, _MOST_CENTRES = 256, 16
@@ -160,6 +162,7 @@ class Features:
 
     Attributes:
         opaque: the roles of the functions that may have features which no gap shows.
+        ruinless: whether the utility is known to be −∞ only where it overflows.
         memo: for what integration works out from them once.
     """
 
@@ -189,6 +192,7 @@ class Features:
         results = {function: self._results(function) for function in functions}
         for function in sorted(functions, key=lambda f: f is not problem.payoff.utility):
             self._read(function, results[function])
+        self.ruinless = not any(map(_may_ruin, results[problem.payoff.utility]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.problem, self.pilot, self.widths, self.counts, self.policy)
@@ -333,6 +337,15 @@ def _support_tests(result: Any, seen: Any) -> list[Node]:
     if isinstance(result, Node):
         return rounding_tests(result, seen)
     return result.support_tests(seen) if isinstance(result, Frozen) else []
+
+
+def _may_ruin(part: Any) -> bool:
+    if not isinstance(part, Node):
+        return not is_numeric(part) or not np.isfinite(part).all()
+    nodes = ordered([part])
+    fixed = (node.value for node in nodes if node.value is not None and node.kind == "f")
+    endless = any(not np.isfinite(values).all() for values in fixed)
+    return endless or any(isinstance(n.op, Opaque) for n in nodes) or bool(Edges(part).every)
 
 
 def _parts(result: Any) -> Iterator[Any]:

@@ -223,6 +223,7 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
     usable = np.isfinite(u) & np.isfinite(logp)
     # An overflow is preceded by huge values, and ruin is not.
     modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < _HUGE
+    modest &= inner is not None or not is_ruinless(task)
     possible = logp > (-np.inf if inner else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
     broken, needed, foreseen = _diverges(task, u, logp, usable)
@@ -335,9 +336,17 @@ def _endless(logp: Array, inner: Ruin | None) -> Array | bool:
     return True if inner else (logp > _PLAUSIBLE) | np.isfinite(logp[..., _FAR_PROBE, None])
 
 
-def certain_ruin(task: Task) -> Ruin:
+def is_ruinless(task: Task) -> bool:
+    return task.features is not None and task.features.ruinless
+
+
+def certain_ruin(task: Task) -> Ruin | None:
+    """Why the utility is −∞ at some of the task's points. An overflow in a probe says nothing."""
     names = ", ".join(variable.title for variable in task.variables)
-    return Ruin(task.layer, f"{CERTAIN_RUIN}, for some values of {names}")
+    if not is_ruinless(task):
+        return Ruin(task.layer, f"{CERTAIN_RUIN}, for some values of {names}")
+    cause = f"the loss is too large for floating point at some values of {names}"
+    return None if task.lenient else Ruin(task.layer, cause)
 
 
 def blame(task: Task, direction: Array) -> str:
@@ -360,8 +369,11 @@ def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, 
         return unbounded, never, none
     if doubt.moment < np.inf:
         above = loss - loss[..., :1] + np.abs(loss[..., :1])
-        burden = doubt.moment * np.log(above[..., 3] / above[..., 2])
-        return unbounded & (burden >= thinning[..., 2] * (1 - _BORDERLINE)), never, none
+        burden = doubt.moment * np.diff(np.log(above)) / thinning
+        # An exponential loss can overflow before a normal's tail, which is gaining, overtakes it.
+        overtaken = (u == -np.inf).any(-1) & (burden[..., 1] > _GROWTH * burden[..., 2])
+        outgrown = (burden[..., 2] >= 1 - _BORDERLINE) | (thinning[..., 2] <= 0)
+        return unbounded & outgrown & ~overtaken, never, none
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
     growing = (needed[..., 2] > _GROWTH * needed[..., 1]) & (

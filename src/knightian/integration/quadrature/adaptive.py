@@ -11,7 +11,7 @@ import numpy as np
 
 from knightian.backend import Array, Numbers
 from knightian.integration import tails
-from knightian.integration.points import Points, Task
+from knightian.integration.points import IMPOSSIBLE, Points, Task
 from knightian.integration.quadrature.breaks import BrokenTree
 from knightian.integration.quadrature.leaves import Leaves
 from knightian.integration.quadrature.panel_errors import PanelErrors
@@ -124,7 +124,10 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     negligible = np.minimum(
         _NEGLIGIBLE / np.reshape(task.importance + 1e-300, (-1, 1)), _NEVER_NEGLIGIBLE
     )
-    points = state.points(0.0 if wide or len(state.leaves) < _LARGE else negligible)
+    # Under a doubt that is a power, a weight that underflows could matter only by an overflow.
+    powered = task.doubt.moment < np.inf and not state.operator.kernel.reaches_worst
+    least = np.exp(IMPOSSIBLE) if powered and tails.is_ruinless(task) else 0.0
+    points = state.points(least if wide or len(state.leaves) < _LARGE else negligible)
     points.error = error * state.scale + _unsearched(tree, state) + beyond
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
