@@ -94,7 +94,7 @@ def test_a_chance_of_one_is_the_end_of_the_support():
 def test_a_chance_that_an_adversary_always_spoils_is_refused():
     doubt = kn.TotalVariation(radius=0.1)
     event = kn.Expected(lambda s, d: d <= s, low=0.95, misspecification=doubt)
-    with pytest.raises(kn.InputError, match=r"nearest that it comes is 0\.9\b"):
+    with pytest.raises(kn.InputError, match=r"holds any other chance to 0\.9\b"):
         kn.solve(certain(stats.norm(100, 20)).replace(constraints=event))
 
 
@@ -113,3 +113,28 @@ def test_a_curve_follows_a_limit_that_changes_with_its_signal():
     # A corner is rounded over a cell or two.
     assert missed.max() < 0.1
     assert np.median(missed) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("lows", "level", "doubt", "stock"),
+    [
+        ([50], 0.9, kn.KL(xi=0), 150),
+        ([50], 0.9, kn.TotalVariation(radius=0.2), 150),
+        ([30, 40, 50], 0.6, kn.KL(xi=0), 140),
+        ([30, 40, 50], 0.88, kn.TotalVariation(radius=0.2), 140),
+    ],
+)
+def test_a_chance_that_jumps_at_the_end_of_a_support(lows, level, doubt, stock):
+    layers = {"likelihood": {"d": stats.uniform(50, 100)}}
+    if lows[1:]:
+        layers = {
+            "prior": {"low": kn.Finite(lows)},
+            "likelihood": {"d": lambda low: stats.uniform(low, 100)},
+        }
+    problem = kn.Problem(
+        **layers,
+        actions={"q": kn.Interval(0, np.inf)},
+        utility=lambda q: -q,
+        constraints=kn.Expected(lambda q, d: q >= d, low=level, misspecification=doubt),
+    )
+    assert kn.solve(problem).decide()["q"] == approx(stock, abs=1e-4)

@@ -204,3 +204,43 @@ def test_thresholds_are_saved(tmp_path):
     solution = kn.solve(guessing(normal(0.3), kn.Choice([0, 1]), lambda a, t: a * t))
     solution.save(tmp_path / "rule.json")
     assert_steps(kn.load(tmp_path / "rule.json"), [-0.3], [0, 1], 1e-6)
+
+
+def test_the_neyman_pearson_test():
+    problem = kn.Problem(
+        prior={"h": kn.Finite([0, 1])},
+        likelihood={"x": lambda h: stats.norm(2 * h, 1)},
+        observed=["x"],
+        actions={"reject": kn.Choice([False, True])},
+        utility=lambda reject, h: 2.0 * (reject and h == 1),
+        constraints=kn.Expected(lambda reject, h: reject and h == 0, high=0.025),
+    )
+    solution, critical = kn.solve(problem), stats.norm.isf(0.05)
+    assert solution.value == approx(stats.norm.sf(critical - 2), abs=1e-6)
+    x = np.linspace(-4, 7, 1101)
+    assert (solution.decide(x=x)["reject"] == (x > critical)).all()
+
+
+@pytest.mark.parametrize("action", [kn.Choice([1, 2]), kn.Interval(1, 2, integer=True)])
+def test_a_quota_goes_to_the_best_customers(action):
+    problem = kn.Problem(
+        likelihood={"v": stats.uniform()},
+        observed=["v"],
+        actions={"x": action},
+        utility=lambda x, v: x * v,
+        constraints=kn.Expected(lambda x: x, high=1.3),
+    )
+    solution = kn.solve(problem)
+    assert solution.value == approx(0.5 + 0.3 * 0.85, abs=1e-6)
+    assert solution.constraints.shadow_price.item() == approx(0.7, abs=0.01)
+
+
+def test_evaluate_fills_a_given_quota():
+    problem = kn.Problem(
+        likelihood={"v": stats.uniform()},
+        observed={"x": "v"},
+        actions={"quota": kn.Interval(0, 1), "x": kn.Choice([0, 1])},
+        utility=lambda x, v: x * v,
+        constraints=kn.Expected(lambda x, quota: quota - x, low=0),
+    )
+    assert kn.evaluate(problem, {"quota": 0.2}).value == approx(0.2 * 0.9, abs=1e-6)

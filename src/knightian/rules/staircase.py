@@ -28,6 +28,21 @@ class Staircase:
         starts = np.r_[-np.inf, cells.axes[0].edges[1:-1]]
         return cls(np.arange(groups).repeat(count), np.tile(starts, groups), table)._joined()
 
+    @classmethod
+    def dividing(cls, cells: Cells, options: Array, shares: Array) -> "Staircase":
+        """Each cell is divided among the options by its `shares`, of shape (groups, cells,
+        options), with a neighbour's main option on that neighbour's side. A cell with no shares
+        goes to the run before it."""
+        edges, main = cells.axes[0].edges, np.pad(shares.argmax(-1), [(0, 0), (1, 1)], "edge")
+        each = np.arange(len(options))
+        side = 1 * (each == main[:, 2:, None]) - (each == main[:, :-2, None])
+        order = np.argsort(side, -1, kind="stable")
+        shares = np.take_along_axis(shares, order, -1)
+        starts = edges[:-1, None] + np.diff(edges)[:, None] * (shares.cumsum(-1) - shares)
+        runs = np.nonzero(shares)
+        starts = np.where(np.diff(runs[0], prepend=-1) > 0, -np.inf, starts[runs])
+        return cls(runs[0], starts, options[order[runs]])._joined()
+
     @property
     def steps(self) -> Array:
         """The runs that start at a threshold."""

@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine.constrained.checks import Check, Everywhere
+from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
 from knightian.engine.job import Job
 from knightian.model.actions import Action, Choice
 from knightian.model.space import Space
 from knightian.model.variables import Variable
+
+# Each option is a number in every cell, so only an action with up to this many is divided.
+_MOST_DIVIDED = 32
 
 
 class Group(NamedTuple):
@@ -39,6 +42,8 @@ def relaxed(space: Space, lotteries: Sequence[str] = ()) -> Space:
     def loosened(name: str, action: Action) -> Action:
         if isinstance(action, Choice):
             return Choice(action.options, True) if name in lotteries else action
+        if name in lotteries:
+            return Choice(range(int(action.low[0]), int(action.high[0]) + 1), True)
         return action.relaxed()
 
     if not lotteries and (space.integer == space.unordered).all():
@@ -50,6 +55,9 @@ class Arrangement:
     """Attributes:
     groups: the actions that see the same names, but for the `recourse`.
     recourse: those that see all that matters to them, and so are solved scenario by scenario.
+    divided: the lone actions with few options that see a trusted continuous signal and are
+        limited on average. A cell can be divided among the options, so a lottery in it is no
+        relaxation.
     derived: the variables that follow from what the recourse sees, in order.
     """
 
@@ -60,7 +68,9 @@ class Arrangement:
         for name in self.space.actions:
             sights.setdefault(frozenset(problem.sees(name)), []).append(name)
         groups = [Group(tuple(own), problem.sees(own[0])) for own in sights.values()]
+        self.divided = [group.actions[0] for group in groups if self._is_divisible(group)]
         last = [group for group in groups if group.sees and self._sees_all(group)]
+        last = [group for group in last if group.actions[0] not in self.divided]
         # A form that the user asks for is for these actions, if there is no other rule to take it.
         if problem.rule is not None and len(last) == sum(bool(group.sees) for group in groups):
             last = []
@@ -68,6 +78,24 @@ class Arrangement:
         names = tuple(k for k in self.space.actions if any(k in own.actions for own in last))
         self.recourse = Group(names, problem.observed) if last else None
         self.derived = self._following(problem.observed)
+
+    def _is_divisible(self, group: Group) -> bool:
+        (name, *others), pilot_run = group.actions, self.job.recipe.pilot_run
+        action, limits = self.space.actions[name], [c for c in self.checks if name in c.actions]
+        if others or self.job.problem.rule is not None or len(action.low) > 1:
+            return False
+        few = action.whole[0] and action.high[0] - action.low[0] < _MOST_DIVIDED
+        smooth = [k for k in group.sees if pilot_run.kind(k) == "continuous"]
+        if not few or not limits or sum(pilot_run.sample[k][:1].size for k in smooth) != 1:
+            return False
+        if not all(isinstance(check, OnAverage) for check in limits):
+            return False
+        # An adversary who bends the signal can tell a cell's parts apart, but not a lottery's.
+        first = int(
+            self.job.problem.layers.variable(smooth[0]) in self.job.problem.layers.likelihood
+        )
+        jobs = self.job, *(cast(OnAverage, check).row_job(0) for check in limits)
+        return all(doubt.trusting for job in jobs for doubt in job.doubts[first:])
 
     def _following(self, seen: Sequence[str]) -> list[Variable]:
         known, found = set(seen), []
@@ -107,10 +135,10 @@ class Arrangement:
 
     @cached_property
     def lotteries(self) -> list[str]:
-        """The other choices, which a solver takes as lotteries whose chances are whole."""
-        return [
-            k for k, own in self.space.actions.items() if is_choice(own) and k not in self.choices
-        ]
+        """The other choices, which a solver takes as lotteries whose chances are whole, and the
+        actions that are divided."""
+        chosen = [k for k, own in self.space.actions.items() if is_choice(own)]
+        return [k for k in dict.fromkeys([*chosen, *self.divided]) if k not in self.choices]
 
     @cached_property
     def working(self) -> Space:
@@ -119,7 +147,7 @@ class Arrangement:
     @cached_property
     def whole(self) -> Array:
         each = (
-            np.full(len(self.working.actions[name].low), True)
+            np.full(len(self.working.actions[name].low), name not in self.divided)
             if name in self.lotteries
             else own.whole
             for name, own in self.space.actions.items()
@@ -128,7 +156,11 @@ class Arrangement:
 
     def to_working(self, actions: Array) -> Array:
         parts = [
-            1.0 * (actions[..., own] == np.arange(len(self.working.actions[name].low)))
+            1.0
+            * (
+                actions[..., own] - self.space.low[own]
+                == np.arange(len(self.working.actions[name].low))
+            )
             if name in self.lotteries
             else actions[..., own]
             for name, own in self.space.slices.items()
@@ -137,7 +169,7 @@ class Arrangement:
 
     def from_working(self, vectors: Array) -> Array:
         parts = [
-            vectors[..., own].argmax(-1, keepdims=True)
+            vectors[..., own].argmax(-1, keepdims=True) + self.space.actions[name].low
             if name in self.lotteries
             else vectors[..., own]
             for name, own in self.working.slices.items()

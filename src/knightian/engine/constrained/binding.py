@@ -84,11 +84,12 @@ def _refuse_unusable(check: OnAverage) -> None:
 
 
 def _with_certainties(check: Check) -> Iterator[Check]:
-    """Under a distribution, a chance of 1 asks for its event on the whole support. No quantile
-    stands for that."""
+    """Under a distribution, a chance of 1 asks for its event on the whole support, and so does any
+    that an adversary denies to all but a certainty. No quantile stands for that."""
     sure = np.zeros(len(check.bound), bool)
     if isinstance(check, OnAverage) and len(sure) and check.is_chance:
-        sure = (check.bound + (check.sign < 0) == 1) & (not check.row_job(0).recipe.exact)
+        level, job = check.bound + (check.sign < 0), check.row_job(0)
+        sure = ((level == 1) | (level > check.nearly_certain)) & (not job.recipe.exact)
         for row in map(int, np.flatnonzero(sure)):
             if (margin := check.margin(row)) is None:
                 sure[row] = False

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import KL
+from knightian.doubts import KL, Nested
 from knightian.engine.constrained import derived, scenarios
 from knightian.engine.constrained.ends import Ends
 from knightian.engine.job import Job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
+from knightian.integration.points import IMPOSSIBLE
 from knightian.integration.support import FAR, Support
 from knightian.memo import Memo, Slot
 from knightian.model.constraints import Expected, Limit
@@ -80,8 +81,8 @@ class Check:
     sign: Array
     bound: Array
     equal: Array
-    # The chance of 1 whose event has this function as its margin.
-    stands_for: "Check | None" = None
+    # The chance that asks for certainty, and whose event has this function as its margin.
+    stands_for: "OnAverage | None" = None
     # What has been worked out, which copies with other bounds share.
     memo: Memo = field(default_factory=Memo)
 
@@ -118,7 +119,7 @@ class Check:
     def eased(self, row: int, amount: float) -> "Check":
         return replace(self, bound=self.bound - amount * (np.arange(len(self.bound)) == row))
 
-    def part(self, rows: Array) -> "Check":
+    def part(self, rows: Array) -> Self:
         """Only these rows."""
         each = {name: getattr(self, name)[rows] for name in ("element", "sign", "bound", "equal")}
         return replace(self, memo=Memo(), **each)
@@ -325,6 +326,20 @@ class OnAverage(Check):
         if self._graph is not None:
             return is_truth(self._graph)
         return np.asarray(plainly(self.job, self.function)).dtype == bool
+
+    @cached_property
+    def nearly_certain(self) -> float:
+        """The worst chance of an event that fails only with a chance too small to count."""
+        job = self.row_job(0)
+        (outer, inner), layers, chance = job.doubts, job.problem.layers, 0.0
+        taken = any(name in self.variables for own in layers.likelihood for name in own.names)
+        for doubt in [inner] * taken + [outer] * bool(layers.prior):
+            if isinstance(doubt, Nested) or not doubt.operator().kernel.reaches_worst:
+                chance = 1.0
+            else:
+                rows = doubt.operator().rows(np.array([1.0, chance]), np.array([0.0, IMPOSSIBLE]))
+                chance = float(rows.value[0])
+        return chance if taken or layers.prior else 1.0
 
     @property
     def draws(self) -> int:

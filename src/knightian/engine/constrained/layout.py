@@ -19,6 +19,7 @@ from knightian.model.stages import part_of, places
 from knightian.rules.policies import Constant, Curve, Lookup, Policy
 from knightian.rules.signals import Cells
 from knightian.rules.staged import Recourse, Stage, Staged
+from knightian.rules.staircase import Staircase
 from knightian.solvers.constrained.program import LinearPart, one_sided
 from knightian.solvers.constrained.system import MOST_DENSE
 
@@ -26,6 +27,8 @@ from knightian.solvers.constrained.system import MOST_DENSE
 _LEAST_MASS = 1e-4
 # A continuous signal's outer cells with less chance than this have no action worth keeping.
 _UNFELT = 1e-9
+# A smaller share of a cell is only what the barrier leaves to an option that is not wanted.
+_LEAST_SHARE = 1e-4
 # Up to this many actions the rows are kept dense, to spare a sparse matrix's overhead.
 _FEW = MOST_DENSE // 4
 
@@ -180,12 +183,22 @@ class Layout:
             table = np.where(space.feasible(table)[:, None], table, space.repair(table))
             if cells is None:
                 policy: Policy = Constant(space, table[0])
+            elif group.actions[0] in self.arrangement.divided:
+                policy = _divided(space, cells, z[self.slots[number]], self.chances[number])
             elif cells.axes:
                 policy = _trimmed(Curve(space, cells, table), self.chances[number])
             else:
                 policy = Lookup(space, cells, table)
             found.append(Stage(group.sees, policy))
         return found
+
+
+def _divided(space: Space, cells: Cells, shares: Array, chances: Array) -> Curve:
+    shares, chances = shares.reshape(*cells.shape, -1), chances.reshape(*cells.shape, 1)
+    felt = chances >= np.minimum(_UNFELT, chances.max(1, keepdims=True))
+    options = space.low + np.arange(shares.shape[-1])[:, None]
+    stairs = Staircase.dividing(cells, options, shares * (felt & (shares > _LEAST_SHARE)))
+    return stairs.curve(space, cells)
 
 
 def _trimmed(curve: Curve, chances: Array) -> Curve:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from knightian.backend import Array
+from knightian.engine.constrained.arrangement import Arrangement
 from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
 from knightian.engine.constrained.demands import Demand
 from knightian.engine.constrained.fitting import Fitted, Fitting
@@ -48,14 +49,15 @@ def least_prices(fitting: Fitting, fit: Fitted) -> list[Array]:
 
 
 def prices_by_check(
-    checks: Sequence[Check], demands: Sequence[Demand], prices: list[Array]
+    arrangement: Arrangement, demands: Sequence[Demand], prices: list[Array]
 ) -> list[Array]:
     found = []
-    for check in checks:
+    for check in arrangement.checks:
         own = np.concatenate([p for d, p in zip(demands, prices, strict=True) if d.check is check])
         space = check.job.problem.payoff.space
         # Whole numbers move in steps, and a lottery's outcomes are in or out.
         moving = ~space.integer[places(space, check.actions or space.actions)]
+        moving |= not check.actions.isdisjoint(arrangement.divided)
         played = isinstance(check, Everywhere) and any(
             space.lottery[space.slices[k]].any() for k in check.actions
         )

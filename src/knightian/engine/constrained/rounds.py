@@ -24,6 +24,7 @@ from knightian.engine.constrained.layout import seeing
 from knightian.engine.constrained.prices import least_prices, prices_by_check
 from knightian.engine.constrained.recourse import Solved, filled
 from knightian.engine.constrained.scenarios import Flat
+from knightian.engine.constrained.shifts import Shift
 from knightian.engine.constrained.standings import endless, unmet
 from knightian.engine.job import Job, Valued
 from knightian.engine.loop import WIDTHS, Answer, refuges
@@ -40,7 +41,6 @@ from knightian.rules.signals import Axis
 from knightian.rules.staged import Stage, Staged
 from knightian.solvers.constrained.deadline import Deadline
 from knightian.solvers.constrained.interior import MET
-from knightian.solvers.constrained.measures import Quantile
 
 # The points follow the decision for this many rounds at most: with quadrature, and with samples,
 # whose noise would otherwise never let it settle. Then only the shifts change.
@@ -55,14 +55,6 @@ _SAMPLED_BLUR, _DRAWN_BLUR = 0.1, 0.15
 _CORRECTED = 2
 # A recourse must come this much nearer to its bounds than a check asks, as `decide` is stricter.
 _CLOSER = 0.05
-# The rounds give up on a mean that stays this many errors short, and has not halved that in these
-# many rounds.
-_CLEARLY, _PATIENCE = 100.0, 4
-# A row that is missed by up to so many errors is tightened by the miss and one such part of an
-# error, so that noise does not break it again.
-_NEAR_MISS, _CUSHION_PARTS = 3, 4
-# A chance may be slack by this share of its tolerance, which leaves the rest for its integral.
-_CHANCE_SLACK = 0.1
 # A fit has seen its own worst point if that takes less than this share of the tolerance from it.
 _SEEN = 1e-3
 
@@ -86,12 +78,12 @@ class Rounds:
         self.extra: dict[Check, list[Columns]] = {}
         self.cuts: list[Columns] = []
         self.corrections: dict[Check, Correction] = {}
-        # By how much each round has clearly missed each row of a constraint on a mean.
-        self.misses: dict[Check, list[Array]] = {check: [] for check in self.checks}
-        # For each row of a check: its shift, its margin of safety, and a chance's bandwidth.
-        self.shifts, self.cushions, self.widths = (
-            {check: np.zeros(len(check.bound)) for check in self.checks} for _ in range(3)
-        )
+        self.shifts: dict[tuple[Check, int], Shift] = {
+            (check, row): Shift(check, row)
+            for check in self.checks
+            if isinstance(check, OnAverage)
+            for row in range(len(check.bound))
+        }
 
     def _plan(self, job: Job) -> Plan:
         if not self.moves or job.recipe.exact:
@@ -159,7 +151,7 @@ class Rounds:
             atoms = not job.sampled and "continuous" not in kinds
             blur = max(_BLURS[min(self.moves, len(_BLURS) - 1)], _SAMPLED_BLUR * job.sampled)
             blur, job = _DRAWN_BLUR if atoms else blur, check.job_with(margin)
-            if not atoms and (width := blur * self.widths[check][row]):
+            if not atoms and (width := blur * self.shifts[check, row].spread):
                 placing = check.job_with(derived.blurred(margin, width))
         if self.arrangement.takes_recourse(check) and not placing.recipe.exact:
             if any(isinstance(doubt, Nested) for doubt in job.doubts):
@@ -192,48 +184,27 @@ class Rounds:
         return fitting
 
     def _fit(self, fitting: Fitting, hint: Policy | None) -> Fitted:
-        fitting.demands = [
-            self._always(own.check, fitting.utility)
-            if isinstance(own.check, Everywhere) and own.check in self.extra | self.corrections
-            else own._replace(
-                shift=self.shifts[own.check][own.row] + self.cushions[own.check][own.row]
-            )
-            for own in fitting.demands
-        ]
+        def updated(own: Demand) -> Demand:
+            if not isinstance(own.check, Everywhere):
+                return own._replace(shift=self.shifts[own.check, own.row].total)
+            changed = own.check in self.extra | self.corrections
+            return self._always(own.check, fitting.utility) if changed else own
+
+        fitting.demands = list(map(updated, fitting.demands))
         return fitting.best(hint)
 
-    def _corrected(
+    def _is_settled(
         self, demand: Demand, fit: Fitted, number: int, reading: Reading, frozen: bool
     ) -> bool:
-        """Carry what the points missed into the next fit. It returns whether the row is settled."""
         check, row, part = demand.check, demand.row, fit.parts[number]
-        assert isinstance(check, OnAverage)
+        shift = self.shifts[check, row]
         assert part is not None
-        assert part.measure is not None
-        true, slack = reading.levels[row], reading.levels[row] - check.bound[row]
-        if demand.atoms or check.row_job(row).recipe.exact or true == -np.inf:
+        # Until the points are frozen, only a chance's bound is shifted by what they miss.
+        shift.note(reading, frozen or is_smoothed(check, self.arrangement))
+        if demand.atoms or shift.check.row_job(row).recipe.exact or reading.levels[row] == -np.inf:
             return not check.broken(reading)[row]
-        values, rate = part.values(fit.reached.z)[0], 1.0
-        if isinstance(quantile := part.measure, Quantile):
-            self.widths[check][row] = quantile.spread(values)
-            if 0 < (level := check.level(row, true)) < 1 and quantile.bandwidth:
-                self.shifts[check][row], rate = quantile.reached(values, level, 0.0)
-            frozen = frozen or self.moves >= len(_BLURS)
-        elif frozen:
-            self.shifts[check][row] = part.measure.at(values, 0.0).value - true
-        noise = reading.errors[row] + reading.allowed[row]
-        if check.broken(reading)[row]:
-            if frozen and -slack <= _NEAR_MISS * noise and not check.equal[row]:
-                self.cushions[check][row] += (noise / _CUSHION_PARTS - slack) / rate
-            return False
-        slack -= self.cushions[check][row] * rate
-        return not fit.prices[number].any() or slack <= 2 * noise + self._allowed(check, row)
-
-    def _allowed(self, check: OnAverage, row: int) -> float:
-        """The slack that is within the tolerance."""
-        return float(
-            check.row_job(row).recipe.tolerance * (_CHANCE_SLACK if check.is_chance else 0.0)
-        )
+        binding, sharp = bool(fit.prices[number].any()), self.moves >= len(_BLURS)
+        return shift.carry(part, fit.reached.z, reading, binding, frozen, sharp)
 
     def _is_met(self, fitting: Fitting, fit: Fitted, frozen: bool) -> tuple[bool, bool]:
         """Whether the constraints hold, and whether they are also as tight as they should be."""
@@ -244,23 +215,14 @@ class Rounds:
                 continue
             reading = check.read(fit.policy)
             met &= not check.broken(reading).any()
-            short = check.shortfalls(reading)
-            clear = (short > _CLEARLY * (reading.errors + reading.allowed)) & (short < np.inf)
-            # Until the points are frozen, only a chance's bound is shifted by what they miss.
-            shifted = frozen or is_smoothed(check, self.arrangement)
-            self.misses[check].append(np.where(clear & shifted, short, 0))
             for number, demand in enumerate(fitting.demands):
                 if demand.check is check:
-                    settled &= self._corrected(demand, fit, number, reading, frozen)
+                    settled &= self._is_settled(demand, fit, number, reading, frozen)
         return met, met and settled
 
     @property
     def _stuck(self) -> bool:
-        """Whether an adversary keeps a mean from its bound, wherever the points are moved."""
-        recent = (
-            np.array(own[-_PATIENCE:]) for own in self.misses.values() if len(own) > _PATIENCE
-        )
-        return any((own.min(0) > own.max(0) / 2).any() for own in recent)
+        return any(own.stuck for own in self.shifts.values())
 
     def _refuse_endless(self, check: Everywhere, reading: Reading) -> None:
         if (check.shortfalls(reading) > ENDLESS * (1 + reading.allowed / MET)).any():
@@ -403,8 +365,10 @@ class Rounds:
         return unmet(self.checks, fit.policy, fit.convex and not fit.reached.stalled, fit.nearest)
 
     def _answer(self, valued: Valued, fitting: Fitting, fit: Fitted) -> Answer:
+        jumps = [key for key, own in self.shifts.items() if own.bracket]
+
         def gap() -> float | None:
-            bound = None if self.axes else fit.bound()
+            bound = None if self.axes or jumps else fit.bound()
             value = valued.value if self.job.recipe.exact else fit.reached.value
             return None if bound is None else max(bound - value, 0.0) + self._unseen(fit, valued)
 
@@ -413,6 +377,9 @@ class Rounds:
         )
 
         def prices() -> list[Array]:
-            return prices_by_check(self.checks, fitting.demands, least_prices(fitting, fit))
+            # At a jump, a little easing gains nothing.
+            each = zip(fitting.demands, least_prices(fitting, fit), strict=True)
+            own = [price * ((d.check, d.row) not in jumps) for d, price in each]
+            return prices_by_check(self.arrangement, fitting.demands, own)
 
         return Answer(fit.policy, None, self.job.accepted(valued), gap, ending, prices=prices)

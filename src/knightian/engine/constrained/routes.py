@@ -293,12 +293,13 @@ def completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
 
 def _completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
     arrangement = Arrangement(job, checks_for(job))
-    if (last := arrangement.recourse) is None:
+    divided = (own for own in arrangement.groups if own.actions[0] in arrangement.divided)
+    if (last := arrangement.recourse or next(divided, None)) is None:
         return None
     space = arrangement.space
     earlier = part_of(space, [name for name in space.actions if name not in last.actions])
     if isinstance(decision, Staged):
-        if isinstance(decision.recourse, Solved | None):
+        if isinstance(decision.recourse, Solved | None) or arrangement.recourse is None:
             return None
         stages = list(decision.within(space).stages)  # type: ignore[attr-defined]
     elif (
@@ -310,13 +311,13 @@ def _completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
     else:
         given = earlier.vector(decision) if earlier.size else np.zeros(0)
         stages = [Stage((), Constant(earlier, earlier.admit(given)))] * bool(earlier.size)
-    if arrangement.priced and not any(stage.sees for stage in stages):
+    if (arrangement.priced or not arrangement.recourse) and not any(stage.sees for stage in stages):
         low, high, own = space.low.copy(), space.high.copy(), places(space, earlier.actions)
         low[own] = high[own] = Staged(space, tuple(stages)).actions({}, 1)[0, own]
         problem = job.problem.with_payoff(
             replace(job.problem.payoff, space=space.within(low, high))
         )
-        tied = [check for check in checks_for(job) if arrangement.takes_recourse(check)]
+        tied = [check for check in checks_for(job) if not check.actions.isdisjoint(last.actions)]
         # If no recourse meets them, the one that is best for the utility shows by how much.
         with suppress(InputError):
             found = (
@@ -324,5 +325,9 @@ def _completed(job: Job, decision: Any, plain: Unconstrained) -> Policy | None:
                 .answer(None, None)
                 .policy
             )
+            if arrangement.recourse is None:
+                return replace(found, space=space)
             return Staged(space, tuple(stages), getattr(found, "recourse", None))
+    if arrangement.recourse is None:
+        return None
     return Staged(space, tuple(stages), sized_recourse(arrangement, stages))

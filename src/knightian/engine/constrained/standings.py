@@ -109,12 +109,15 @@ def _missed(check: Check, reading: Reading) -> str:
         name, sign = check.titles[check.element[row]], check.sign[row]
         bound, level = _told_apart(sign * check.bound[row], sign * reading.levels[row])
         wanted = f"{name!r} must be {_SIDES[_side(check, row)]} {bound}"
+        if check.stands_for:
+            most = check.stands_for.nearly_certain
+            why = f", since its adversary holds any other chance to {most:.{_DIGITS}g}" * (most < 1)
+            wanted = f"{name!r} must be certain{why}"
         if short[row] > ENDLESS:
             how = "the variables' supports let it miss that by any amount"
-            wanted = f"{name!r} must be certain" if check.stands_for else wanted
             texts.append(f"{wanted}, but {how}")
         elif check.stands_for:
-            texts.append(f"{name!r} must be certain, but it fails")
+            texts.append(f"{wanted}, but it fails")
         else:
             texts.append(f"{wanted}, and the nearest that it comes is {level}")
         solved = reading.levels[row] == -np.inf or short[row] <= ENDLESS
@@ -133,7 +136,9 @@ def endless(check: Everywhere, reading: Reading, recourse: Sequence[str]) -> Inp
             f"{recourse[0]!r} is only meant to be generous, make it np.inf."
         )
     else:
-        remedy += "ask for a chance below 1 with kn.Expected."
+        most = check.stands_for.nearly_certain if check.stands_for else 1
+        remedy += f"ask for a chance below {most or 1:.{_DIGITS}g} with kn.Expected"
+        remedy += "." if most else ", and with a milder doubt."
     return InputError(
         f"The constraints are infeasible. {_missed(check, reading)}. A constraint holds in every "
         f"scenario that the distributions allow, however rare. {remedy}"
