@@ -94,7 +94,7 @@ def first_stage(surface: Surface, x: Array, typical: Array, head_start: float = 
 
 def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Stage]:
     """The top of each rounded objective in turn, down to one that is as good as the true one."""
-    first, before, reduction = stage.unit, None, _REDUCTION
+    first, least, before, reduction = stage.unit, stage.unit, None, _REDUCTION
     while True:
         floor, rounded = stage.rounding.kinks, bool(surface.widths) or stage.point.rounded
         last = not rounded or floor <= max(
@@ -125,10 +125,10 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
         spread = surface.pilot.spread(x[len(x) // 2])
         unit = stage.unit
         grown = before is None and spread > _OUTGROWN * unit
-        shrunk = rounded and 0 < _OUTGROWN * spread < first and _has_flattened(surface, stage)
+        shrunk = rounded and 0 < _OUTGROWN * spread < least and _has_flattened(surface, stage)
         if (grown or shrunk) and not surface.objective.strayed(x):
             stage = first_stage(surface, x, x[len(x) // 2])
-            first = stage.unit
+            first, least = stage.unit, min(least, spread)
             continue
         stage = replace(stage, unit=max(spread, _LEAST_UNIT * first) if spread else unit)
         if last and stage.unit < unit / _REDUCTION:
@@ -154,9 +154,9 @@ def follow(surface: Surface, stage: Stage, precision: Precision) -> Iterator[Sta
 
 def _has_flattened(surface: Surface, stage: Stage) -> bool:
     """Whether the utility is far less steep than it was. One that has only lost its risk is not."""
-    x = stage.following
-    steepness = surface.pilot.scales(x[len(x) // 2], stage.unit)[0]
-    return bool((_OUTGROWN * steepness < stage.sensitivity).any())
+    x = stage.following[len(stage.following) // 2]
+    steepness = surface.pilot.scales(x, stage.unit)[0]
+    return bool(_OUTGROWN * steepness @ np.abs(x) < stage.sensitivity @ np.abs(x))
 
 
 def _is_settling(surface: Surface, stage: Stage, before: Stage | None) -> bool:
