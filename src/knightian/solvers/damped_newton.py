@@ -26,6 +26,9 @@ _WALL, _BLAMED = 1e-3, 1e-3
 _MOST_TRIED = 64
 # Steps in all, and steps in a row that gain nothing, after which a search has stalled.
 _MOST_STEPS, _MOST_IDLE = 200, 8
+# A pattern move follows every so many steps, which most searches never need, and is doubled at most
+# that often.
+_PATTERN, _MOST_DOUBLINGS = 8, 12
 # A step is taken for the last if the next would promise this share of the tolerance.
 _SURE = 0.5
 # An action that has grown this many times over, and is still growing, has no best value.
@@ -151,7 +154,7 @@ def _corrected(space: Space, x: Array) -> Array:
 def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False) -> Stage:
     """Until no step promises `tolerance`. It may be `hasty` if nothing is rounded and a pass is
     dear, and then values its last step without a slope."""
-    idle, origin, earlier = 0, stage.point.x, np.inf
+    idle, origin, passed, earlier = 0, stage.point.x, None, np.inf
     stage = replace(stage, value=None, onward=np.inf)
     for count in range(_MOST_STEPS):
         point, step = stage.point, newton_step(surface, stage)
@@ -174,6 +177,8 @@ def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False)
         before, stage = stage, replace(stage, radius=_resized(surface, stage, step, full, share))
         if len(stage.radius) > 1:
             stage = _bracketed(before, stage, step, found, share)
+        if count % _PATTERN == _PATTERN - 1:
+            found, passed = _extrapolated(surface, stage, found, passed), found.x
         stage = replace(stage, point=found)
         check_bounded(surface.objective, found.x)
         if surface.objective.strayed(found.x):
@@ -184,6 +189,20 @@ def climb(surface: Surface, stage: Stage, tolerance: float, hasty: bool = False)
         tolerance, _MOST_STEPS * stage.noise, surface.resolution * stage.unit
     )
     return replace(stage, following=stage.point.x, steps=_MOST_STEPS, stalled=stalled)
+
+
+def _extrapolated(surface: Surface, stage: Stage, point: Point, passed: Array | None) -> Point:
+    """Short steps zigzag along a narrow ridge, and their sum points up it. So it is doubled for as
+    long as that gains, which is Hooke and Jeeves's pattern move."""
+    for _ in range(_MOST_DOUBLINGS if passed is not None else 0):
+        x = np.clip(2 * point.x - passed, surface.space.low, surface.space.high)
+        if not surface.space.feasible(x, _DRIFT).all() or surface.objective.beyond_reach(x):
+            break
+        further = surface.at(x, stage.rounding, near=point)
+        if not is_usable(further) or further.value <= point.value + stage.noise:
+            break
+        point = further
+    return point
 
 
 def _is_last(stage: Stage, step: Step, tolerance: float) -> bool:

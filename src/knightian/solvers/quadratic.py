@@ -17,8 +17,8 @@ _MET = 1e-10
 _LEAST_SIZE = 1e-6
 # A lighter cell would keep few digits in a program shared with the rest.
 _RARE = 1e-9
-# Shares of the diagonal and of slope over range that make the program strictly concave. A flat
-# direction still runs to its bound.
+# Shares of the diagonal and of gain over range squared that make the program strictly concave. A
+# flat direction still runs to its bound.
 _RIDGE, _PULL = 1e-11, 1e-7
 # What is added to a unit diagonal until it factorises, and how many more of it keep it clear of
 # singular.
@@ -120,8 +120,9 @@ def best_step(
     if not len(free):
         return step.reshape(x.shape)
     hessian, g = dense(blocks, across)[np.ix_(free, free)], slope.ravel()[free]
+    gain = (np.abs(slope) * (high - low)).max(-1).repeat(space.size)[free]
     low, high = low.ravel()[free], high.ravel()[free]
-    pull = np.abs(slope).max(-1).repeat(space.size)[free] / (high - low)
+    pull = gain / (high - low) / (high - low)
     diagonal = np.maximum(np.diag(hessian), 0)
     hessian[np.diag_indices(len(g))] = diagonal * (1 + _RIDGE) + _PULL * pull + 1e-290
     unit = np.diag(hessian) ** -0.5

@@ -29,7 +29,6 @@ from knightian.solvers.constrained.interior import FINE, MET, Precision, Reached
 from knightian.solvers.constrained.measures import Expectation, Quantile
 from knightian.solvers.constrained.nested import AfterRecourse
 from knightian.solvers.constrained.program import Part, Program
-from knightian.solvers.constrained.scenariowise import evened
 from knightian.solvers.constrained.search import ROUGH, search
 from knightian.solvers.constrained.terms import Affine, Term
 
@@ -336,9 +335,7 @@ class Fitting:
                 weights, sizes = reached.rows[0].weights, after.recourse.lengths
                 for i, own in zip(inner, after.prices(weights), strict=True):
                     prices[i] = own.sum(1) + (prices[i] if i in posed else 0)
-            rule = replace(
-                rule, lengths=None if self.arrangement.lotteries else evened(self.space, sizes)
-            )
+            rule = replace(rule, lengths=None if self.arrangement.lotteries else sizes)
             if self.arrangement.priced:
                 rule = replace(
                     rule,

@@ -30,7 +30,7 @@ from knightian.rules.signals import is_label
 from knightian.rules.staged import Recourse
 from knightian.solvers.constrained import integers
 from knightian.solvers.constrained.interior import MET
-from knightian.solvers.constrained.scenariowise import Floor, Pull, Scenariowise, evened
+from knightian.solvers.constrained.scenariowise import Floor, Pull, Scenariowise
 from knightian.solvers.constrained.terms import PICK, Term
 
 # Up to this many whole-number actions are each tried: alone, and beside continuous ones.
@@ -44,6 +44,8 @@ _PULL = 1e-6
 # A relaxed answer within this of whole numbers is whole.
 _WHOLE = 1e-6
 _REMEMBERED = 4
+# Actions of very unlike sizes show the smaller ones only once the larger are known.
+_SIZINGS = 2
 # Labels lie so far apart that a neighbour shares them if any does. The tree squares distances,
 # which must not overflow.
 _LABELS_APART, _FURTHEST = 1e6, 1e100
@@ -218,7 +220,9 @@ class Solved(Recourse):
             for term, source in zip(terms[count:], self.limits, strict=True)
         ]
         utility = list(zip(terms, prices, strict=False))
-        return Scenariowise(utility, floors, self._loose, own, actions.T, lengths, pull)
+        found = Scenariowise(utility, floors, self._loose, own, actions.T, lengths, pull)
+        found.suited(lengths)
+        return found
 
     def completed(self, columns: Columns, actions: Array, strict: bool) -> Array:
         key = *map(_key, columns.values()), actions.tobytes()
@@ -260,9 +264,12 @@ class Solved(Recourse):
 
     def sized(self, columns: Columns, actions: Array) -> "Solved":
         """With lengths from what it does in a few scenarios."""
-        found = np.abs(self.completed(columns, actions, False)).mean(0)
-        least = found[self.own].max() / _SIZE_RATIO or first_guess(self._loose)[1]
-        return replace(self, lengths=evened(self.space, np.maximum(found, least)))
+        rule = self
+        for _ in range(_SIZINGS):
+            found = np.abs(rule._completed(columns, actions)[0]).mean(0)
+            known = first_guess(self._loose)[1] if rule.lengths is None else rule.lengths
+            rule = replace(rule, lengths=np.maximum(found, known / _SIZE_RATIO))
+        return rule
 
     @property
     def is_exact(self) -> bool:

@@ -300,6 +300,7 @@ class Path:
                     return own
             if self._outgrown(z):
                 self._measure(z)
+                self.expected, self.bias = 0 * self.expected, 0 * self.bias
                 if self.unit > _OUTGROWN * sized:
                     self.rounding, sized = self.first, self.unit
                 point, before = self._restarted(z), None

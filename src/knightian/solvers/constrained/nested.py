@@ -8,8 +8,8 @@ import numpy as np
 
 from knightian.backend import Array, Numbers
 from knightian.solvers.constrained.interior import MET
-from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise, evened
-from knightian.solvers.constrained.terms import Local, Term, felt
+from knightian.solvers.constrained.scenariowise import FIRST_ROUNDING, Outcome, Scenariowise
+from knightian.solvers.constrained.terms import Local, Term
 
 # The share of the barrier's weight that a scenario's last step may promise. The outcome allows for
 # that step, so its own error is of a higher order.
@@ -38,19 +38,14 @@ class AfterRecourse(Term):
         recourse, own = self.recourse, self.recourse.own
         lengths, reached = lengths.copy(), np.abs(recourse.actions[own]) @ self.chances
         lengths[own] = np.maximum(reached, recourse.lengths[own] / _SHRINKING)
-        lengths = evened(recourse.space, lengths)
         recourse.centre = recourse.actions[own]
         recourse.scale[:] = 1
-        sizes, self._reach = recourse.calibrate(lengths), recourse.reach()
-        least = felt(self._reach, recourse.space.high - recourse.space.low)[own]
-        if (least > _SHRINKING * lengths[own]).any():
-            lengths[own] = np.maximum(lengths[own], least)
-            sizes = recourse.calibrate(lengths)
+        sizes = recourse.suited(lengths)
         recourse.rescaled()
         return np.atleast_2d(sizes)
 
-    def reach(self, lengths: Array, slack: Numbers = 0.0) -> Array:
-        return self._reach
+    def reach(self, lengths: Array, actions: Array, bound: Numbers | None = None) -> Array:
+        return self.recourse.reach()[None]
 
     def _move(self, actions: Array) -> None:
         """Take the earlier actions there, and the recourse along as the last outcome foresees."""

@@ -82,8 +82,8 @@ class Part:
             self.measure.calibrate(self.values(z)[0], self.sizes[0])
 
     def reach(self, z: Array, lengths: Array) -> Array:
-        slack = np.abs(self.values(z) - self.bound).mean(1) if self.measure is None else 0.0
-        return self.term.reach(lengths[self.index[0]], slack)
+        bound = self.bound if self.measure is None else None
+        return self.term.reach(lengths[self.index[0]], z[self.index], bound).min(0, initial=np.inf)
 
     def flat(self, array: Numbers) -> Array:
         """A number for each row."""

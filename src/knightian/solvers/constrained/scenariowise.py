@@ -16,7 +16,7 @@ from knightian.solvers.constrained.barrier import SOFTNESS, Barrier, Felt
 from knightian.solvers.constrained.interior import NOISE
 from knightian.solvers.constrained.program import one_sided
 from knightian.solvers.constrained.stacked import eliminated, pulled, squares, substituted
-from knightian.solvers.constrained.terms import Affine, Local, Term
+from knightian.solvers.constrained.terms import Affine, Local, Term, felt
 from knightian.trace.jacobians import finite
 
 # All of a scenario's barriers together are worth at most this many times the rounding.
@@ -144,12 +144,22 @@ class Scenariowise:
 
     def reach(self) -> Array:
         """How far each action could move before the utility or a limit, but no bound, felt it."""
-        levels = np.abs(self.plain(self.actions)[2]).mean(1)
-        slacks = np.split(levels, np.cumsum([len(own.rates) for own in self.limits])[:-1])
-        each = zip(self.limits, slacks, strict=True)
-        rows = np.vstack([term.each_reach(self.lengths, slack) for term, slack in each])
-        rows = np.vstack([rows[self.give[:, 0] > 0], self.utility[0][0].reach(self.lengths)])
-        return rows.min(0)
+        at, ends = (self.lengths, self.actions.T), np.cumsum([len(t.rates) for t in self.limits])
+        each = zip(self.limits, np.split(self.bound, ends), strict=False)
+        rows = np.vstack([term.reach(*at, bound) for term, bound in each])
+        return np.vstack([rows[self.give[:, 0] > 0], self.utility[0][0].reach(*at)]).min(0)
+
+    def suited(self, lengths: Array) -> Array:
+        """Calibrate for actions of about these sizes. One that is small here may elsewhere be as
+        large as its neighbours, if that is within its reach."""
+        sizes, own, reach = self.calibrate(lengths), self.own, self.reach()
+        even = np.minimum(evened(self.space, lengths), reach)
+        least = np.maximum(even, felt(reach, self.space.high - self.space.low))[own]
+        if (least > lengths[own]).any():
+            lengths = lengths.copy()
+            lengths[own] = np.maximum(lengths[own], least)
+            sizes = self.calibrate(lengths)
+        return sizes
 
     def take(self, rows: Array) -> "Scenariowise":
         other = copy.copy(self)

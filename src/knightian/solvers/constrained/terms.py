@@ -86,14 +86,16 @@ class Term:
         rounded in proportion to that."""
         raise NotImplementedError
 
-    def reach(self, lengths: Array, slack: Numbers = 0.0) -> Array:
-        """How far each action could move alone before it had changed an element by that one's size
-        and `slack`. It goes by the last calibration."""
-        return np.min(self.each_reach(lengths, slack), 0, initial=np.inf)
-
-    def each_reach(self, lengths: Array, slack: Numbers) -> Array:
-        room = (self.rates @ lengths + slack)[:, None]
-        return np.where(self.rates > 0, room / self.rates, np.inf)
+    def reach(self, lengths: Array, actions: Array, bound: Numbers | None = None) -> Array:
+        """How far each action could move alone before it had changed each element by that one's
+        size, and by its distance from a `bound`. It goes by the last calibration."""
+        room = self.rates @ lengths
+        if bound is not None:
+            room = room + np.abs(self.at(actions, 0.0).values - bound).mean(1)
+        if bound is not None and isinstance(self, Affine):
+            # A row that only compares actions with each other holds at any scale.
+            room[(self.offset == bound).all(1)] = np.inf
+        return np.where(self.rates > 0, room[:, None] / self.rates, np.inf)
 
     def _changed(self, **attributes: object) -> Self:
         other = copy.copy(self)
