@@ -188,3 +188,37 @@ def test_coinsurance_where_too_little_cover_breaks_down(aversion):
         utility=lambda k, loss: -np.exp(aversion * (7200 * k + (1 - k) * loss)),
     )
     assert kn.solve(problem).decide()["k"] == pytest.approx(1 - 1 / (18_000 * aversion), rel=1e-6)
+
+
+def test_a_scale_that_underflows_far_out_is_no_ruin():
+    problem = kn.Problem(
+        prior={"m": stats.norm(10, 0.3)},
+        likelihood={"y": lambda m: stats.lognorm(0.5, scale=np.exp(m))},
+        utility=lambda y: np.log(y),
+    )
+    assert kn.evaluate(problem).value == pytest.approx(10)
+
+
+def test_a_count_under_a_gamma_rate_is_not_followed_further_than_it_matters():
+    problem = kn.Problem(
+        prior={"rate": stats.gamma(3)},
+        likelihood={"n": lambda rate: stats.poisson(rate)},
+        utility=lambda n: -n,
+    )
+    solution = kn.evaluate(problem, None, kn.KL(xi=20), kn.KL(xi=20))
+    assert solution.value == pytest.approx(60 * np.log(1 - np.expm1(0.05)))
+
+
+def test_a_rule_in_two_signals_that_breaks_down_beyond_its_grid_gives_way_to_a_line():
+    problem = kn.Problem(
+        prior={"t": stats.norm()},
+        likelihood={"z": lambda t: stats.norm(t), "w": lambda t: stats.norm(t)},
+        observed=["z", "w"],
+        actions={"a": kn.Interval(-np.inf, np.inf)},
+        utility=lambda a, t: -((a - t) ** 2),
+    )
+    slopes = np.linspace(0.01, 0.99, 981)
+    left = 1 - slopes**2 / 4
+    values = 2 * np.log(left) + 3 * np.log(1 - (1 - slopes) ** 2 / left / 3)
+    solution = kn.solve(problem, kn.KL(xi=6), kn.KL(xi=4), max_draws=2**17)
+    assert solution.decide(z=1, w=1)["a"] == pytest.approx(slopes[values.argmax()], abs=0.02)

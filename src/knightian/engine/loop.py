@@ -13,10 +13,10 @@ from knightian.engine import grids, keeping, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import follows_jumps, polish
-from knightian.errors import BreakdownError, ConvergenceError
+from knightian.errors import BreakdownError, ConvergenceError, KnightianError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
-from knightian.model.rules import Rule
+from knightian.model.rules import Linear, Rule
 from knightian.model.space import Space
 from knightian.results.method import Ending
 from knightian.rules.coded import Coded
@@ -222,6 +222,7 @@ class _Loop:
         def candidates() -> Iterable[Policy]:
             if job.problem.observed and fit is not None:
                 yield from fit.shortened()
+                yield from self._straight()
                 yield fit_rule(
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
@@ -230,6 +231,14 @@ class _Loop:
             yield from refuges(job.problem.payoff.space)
 
         return best_of(job, candidates(), failure), None
+
+    def _straight(self) -> Iterable[Policy]:
+        """The best `Linear` rule. Beyond its grid a table can only guess, and in a tail the guess
+        decides whether the value is finite."""
+        if self.continuous:
+            with suppress(KnightianError):
+                linear = replace(self.job, problem=self.job.problem.with_rule(Linear()))
+                yield best_rule(linear).policy
 
     def _steer(self, fit: Fit, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value or, if that is −∞, that of one on the way to it from a safe one."""
@@ -276,7 +285,12 @@ class _Loop:
                 done = job.spent(best.plan.recipe)
             # A fit on cells has no use for all the points that valuing its rule takes.
             grow = done or (arrivals > 0 and not self.continuous)
-            best = self._steer(fit, best, replace(recipe, seed=(job.seed, number)), grow)
+            safe, best = (
+                best,
+                self._steer(fit, best, replace(recipe, seed=(job.seed, number)), grow),
+            )
+            if best is safe and (done or self.continuous):
+                return job.value(best.policy, recipe), fit
             # A decision with no risk has no worst case to lay points at, so none could do better
             # than those on which it was found.
             if done or (arrivals and best.policy is fit.policy and _riskless(best)):

@@ -224,7 +224,9 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
     # An overflow is preceded by huge values, and ruin is not.
     modest = np.where(usable, np.abs(u), 0).max(-1, keepdims=True) < _HUGE
     modest &= inner is not None or not is_ruinless(task)
-    possible = logp > (-np.inf if inner else IMPOSSIBLE)
+    # A tail within may break down however far out it lies. A plain −∞ there may be an underflow.
+    diverged = inner is not None and not inner.cause.startswith(CERTAIN_RUIN)
+    possible = logp > (-np.inf if diverged else IMPOSSIBLE)
     ruinous = ((u == -np.inf) & modest & possible & _endless(logp, inner)).any(-1)
     broken, needed, foreseen = _diverges(task, u, logp, usable)
     loss, blurs = _last(usable, -u, rays.by_ray(noise))

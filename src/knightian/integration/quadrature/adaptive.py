@@ -35,8 +35,8 @@ _RIDGE_ROUNDS, _RIDGE_DISTANCE = 4, 15
 # A tree is large from this many leaves. However slight its row, no point above this is left out.
 _LARGE, _NEVER_NEGLIGIBLE = 2e4, 1e-7
 # Up to this distance each probe is twice as far as the last, so a smooth loss of up to second order
-# rises 4 times as much in each step. One that rises this many times as much is sudden.
-_DOUBLING, _SUDDEN = 1024, 6
+# rises so many times as much in each step. One that rises that many times as much is sudden.
+_DOUBLING, _SMOOTH, _SUDDEN = 1024, 4, 6
 # A probe matters from this share of the tolerance, since it stands for a whole stretch of tail.
 _MATTERS = 0.1
 
@@ -161,6 +161,9 @@ def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
     count, rise = len(probes.u), -np.diff(probes.u)
     # A sudden loss may begin anywhere after the probe before, where the density is higher.
     sudden = (rise > _SUDDEN * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= _DOUBLING)
+    # On a scale of logarithms a straight line rises as fast, but so does the rarity.
+    need = rise / -np.diff(probes.logp)
+    sudden &= ~(np.abs(need) <= _SUDDEN / _SMOOTH * np.abs(np.roll(need, 1, -1)))
     logp = np.where(sudden, probes.logp[..., :-1], probes.logp[..., 1:])
     logp = (logp - state.log_mass[:, None, None]).reshape(count, -1)
     u = probes.u[..., 1:].reshape(count, -1)
