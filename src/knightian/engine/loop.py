@@ -13,14 +13,14 @@ from knightian.engine import grids, keeping, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import follows_jumps, polish
-from knightian.errors import BreakdownError, ConvergenceError, KnightianError
+from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
 from knightian.model.rules import Linear, Rule
 from knightian.model.space import Space
 from knightian.results.method import Ending
 from knightian.rules.coded import Coded
-from knightian.rules.policies import Constant, Policy
+from knightian.rules.policies import Additive, Constant, Policy
 from knightian.rules.signals import Axis
 
 _MOST_ROUNDS = 30
@@ -104,8 +104,15 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     if job.seeks_worst and (last is None or not follows_jumps(job, last)):
         return loop.exchange(best, last)
     best, last = (loop.sample if job.sampled else loop.refine)(best, last)
+    if loop.continuous and isinstance(best.policy, Additive):
+        # No table has held in the tails, and the line was only a first guess.
+        return replace(best_rule(_linear(job), best.policy), fit=None, gap=lambda: None)
     gap = (lambda: None) if last is None or loop.continuous else last.gap
     return Answer(best.policy, last, job.accepted(best), gap, last.ending if last else "finished")
+
+
+def _linear(job: Job) -> Job:
+    return replace(job, problem=job.problem.with_rule(Linear()))
 
 
 def best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = None) -> Valued:
@@ -221,8 +228,8 @@ class _Loop:
 
         def candidates() -> Iterable[Policy]:
             if job.problem.observed and fit is not None:
+                yield from self._straight(rough)
                 yield from fit.shortened()
-                yield from self._straight()
                 yield fit_rule(
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
@@ -232,13 +239,14 @@ class _Loop:
 
         return best_of(job, candidates(), failure), None
 
-    def _straight(self) -> Iterable[Policy]:
-        """The best `Linear` rule. Beyond its grid a table can only guess, and in a tail the guess
+    def _straight(self, rough: Recipe) -> Iterable[Policy]:
+        """A `Linear` rule on these points. Beyond its grid a table can only guess, and in a tail the guess
         decides whether the value is finite."""
         if self.continuous:
-            with suppress(KnightianError):
-                linear = replace(self.job, problem=self.job.problem.with_rule(Linear()))
-                yield best_rule(linear).policy
+            job = _linear(self.job)
+            with suppress(ConvergenceError):
+                plan = job.plan(replace(rough, problem=job.problem))
+                yield fit_rule(job, plan, None, None).policy
 
     def _steer(self, fit: Fit, safe: Valued, recipe: Recipe, grow: bool = True) -> Valued:
         """The decision's value or, if that is −∞, that of one on the way to it from a safe one."""
