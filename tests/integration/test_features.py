@@ -328,7 +328,7 @@ def test_rounding_in_a_far_variable_is_not_refined():
     assert peak < 5e7
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), 90032])  # In the last, a band crosses a spike.
 def test_a_generated_integral_is_right(seed):
     one = integral(seed)
     solution = kn.evaluate(one.problem, **one.doubts, max_draws=2**16)

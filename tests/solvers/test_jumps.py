@@ -201,3 +201,13 @@ def test_a_choice_of_supplier_with_a_fee_for_each_product(seed):
     each = (sales - prices[:, None] * demand).max(1) - fees[:, None]
     assert solution.value == approx(np.maximum(each, 0).sum(1).max(), abs=1e-6)
     assert solution.gap < 1e-5
+
+
+@pytest.mark.parametrize("least", [2.08, 2.07, 2.11, 1.93])
+def test_a_discount_is_reached_though_its_threshold_is_rounded(least):
+    def utility(a):
+        millions = a / 1e6
+        return 3 * min(millions, 1.8) - millions + (0.3 * millions if millions >= least else 0)
+
+    problem = kn.Problem(actions={"a": kn.Interval(0, 1e9)}, utility=utility)
+    assert kn.solve(problem).value == pytest.approx(5.4 - 0.7 * least)

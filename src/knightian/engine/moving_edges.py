@@ -29,12 +29,11 @@ from knightian.trace.calls import where
 from knightian.trace.evaluation import Program
 from knightian.trace.gaps import is_straight
 from knightian.trace.graph import Input, Node, constant, make, ordered, substituted
+from knightian.trace.jumps import STEP
 from knightian.trace.operations import ZERO, Call, add, divide, scaled, subtract
 
 # Edges are sought with the actions at their bounds, or this far out where they have none.
 FAR_ACTION = 1e12
-# A slope is measured over a step that no margin's own size can swamp.
-_STEP = 2.0**400
 # Each combination of options has edges of its own, and up to this many are given them.
 _MOST_OPTIONS = 64
 # Up to this many numbers are also put at one bound while the rest are at the other.
@@ -199,8 +198,8 @@ class _Reader:
         if not is_straight([margin], x.inputs):
             edge = self._without_idle(root(margin, x, safe, far))
             return None if (_at(edge, self._extreme) == far).all() else edge
-        level, moved = (substituted(margin, {x: at}) for at in (ZERO, constant(_STEP)))
-        fall = scaled(subtract(level, moved), 1 / _STEP)
+        level, moved = (substituted(margin, {x: at}) for at in (ZERO, constant(STEP)))
+        fall = scaled(subtract(level, moved), 1 / STEP)
         falls = side * _at(fall, self._usual)
         if not (falls > 0).any():
             return None

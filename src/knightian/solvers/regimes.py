@@ -94,7 +94,16 @@ class Regimes:
             return Top(self.objective.value(space.centre[None]), space.centre[None])
         start = space.repair(space.centre[None] if near is None else near)
         x = summit(surface, start, near is not None, _ROUGH, head_start=1.0).params
+        x = self._inside(x, space)
         return Top(self.objective.value(x), x, surface)
+
+    def _inside(self, x: Array, regime: Space) -> Array:
+        """The user's own arithmetic may round a point on a jump to the jump's other side."""
+        space = self.objective.space
+        side = 1 * ((x == regime.low) & (x > space.low)) - ((x == regime.high) & (x < space.high))
+        moved = x + side * _HAIR * np.abs(x)
+        usable = (moved != x).any() and space.feasible(moved).all()
+        return max(x, moved, key=self.objective.value) if usable else x
 
     def _between(self, ends: Array) -> Space:
         single, space = np.count_nonzero(self.rows, axis=1) == 1, self.objective.space
@@ -147,7 +156,8 @@ class Regimes:
     def _sharp(self, top: Top) -> Found:
         if top.surface is None:
             return Found(top.params, lambda: top.value)
-        return summit(top.surface, top.params)
+        found = summit(top.surface, top.params)
+        return found._replace(params=self._inside(found.params, top.surface.space))
 
     def _walk(self, pattern: Pattern) -> None:
         """From one regime to a better one beside it, until there is none."""

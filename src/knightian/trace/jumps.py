@@ -15,6 +15,8 @@ from knightian.trace.utility import Utility
 
 # Each staircase has a step where its argument, less this, is a whole number.
 _STAIRS = {"floor": 0.0, "ceil": 0.0, "trunc": 0.0, "_whole": 0.0, "rint": 0.5, "floor_divide": 0.0}
+# A slope is measured over a step that no constant beside it can swamp.
+STEP = 2.0**400
 
 
 class Jump(NamedTuple):
@@ -52,7 +54,7 @@ def jumps(utility: Utility) -> Iterator[Jump]:
     """Each row has a first entry of 1. There are none if any jump moves with the data."""
     if any(_is_jump(node) and node.inputs != {ACTION} for node in utility.steps):
         return
-    corners = np.vstack([np.zeros(utility.size), np.eye(utility.size)])[None]
+    corners = np.vstack([np.zeros(utility.size), STEP * np.eye(utility.size)])[None]
     for node in _flat(utility):
         sides = operands(node, Program(list(node.args))({ACTION: corners}, 2))
         if node.op in COMPARISONS:
@@ -60,7 +62,7 @@ def jumps(utility: Utility) -> Iterator[Jump]:
         else:
             values = (sides[0] if len(sides) == 1 else np.divide(*sides)) - _STAIRS[_name(node)]
         zero, *ones = values[0].reshape(utility.size + 1, -1)
-        for offset, row in zip(zero, np.transpose(ones - zero), strict=True):
+        for offset, row in zip(zero, np.transpose(ones - zero) / STEP, strict=True):
             if not row.any() or not np.isfinite(offset):
                 continue
             slope = row[np.flatnonzero(row)[0]]

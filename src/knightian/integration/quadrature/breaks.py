@@ -28,6 +28,8 @@ _FURTHER, _FAINT = np.sinh(np.linspace(5.5, 37, 22)), -32.0
 _NEAR, _SAME = 0.2, 1e-9
 # The corners of up to this many gaps are sought.
 _MOST_PAIRED = 8
+# A spike has a kink at its tip and one at each foot.
+_SPIKE = 3
 # Every break is cut at up to this many points of later tables. At the rest, only narrow bands are.
 _FEW_VARIANTS = 8
 # Each such band adds a panel with all the later points under it, up to this many scenarios in all.
@@ -110,13 +112,17 @@ class _Search:
         # The first point on each side that is not likely bounds those that are.
         self.likely[:, 1:] |= self.likely[:, :-1].copy()
         self.likely[:, :-1] |= self.likely[:, 1:].copy()
-        sharp = np.flatnonzero(gaps.sharpness > Sharpness.KINK)
         self.turning = np.flatnonzero((gaps.sharpness == Sharpness.JUMP) & later & gaps.bent)
-        sharp = sharp[: _MOST_PAIRED * later]
+        # Kinks meet in a narrow place only if there are enough for a spike and what crosses it.
+        paired = (gaps.sharpness > Sharpness.KINK) | (len(gaps.sharpness) > _SPIKE)
+        sharp = np.argsort(-gaps.sharpness, kind="stable")[
+            : min(paired.sum(), _MOST_PAIRED * later)
+        ]
         self.pairs: Array = sharp[np.array(np.triu_indices(len(sharp), 1))]
         # A solver moves a kink that follows the action, and needs the panels that crowd round it.
         cut = (gaps.sharpness > Sharpness.KINK) | gaps.still
-        self.cut = np.r_[cut, np.ones(self.pairs.shape[1] + len(self.turning), bool)]
+        corners = (gaps.sharpness[self.pairs] > Sharpness.KINK).all(0)
+        self.cut = np.r_[cut, corners, np.ones(len(self.turning), bool)]
         self.peaks = np.flatnonzero(gaps.sharpness == Sharpness.PEAK)
 
     def _gaps(self, lines: Array, x: Array, score: float) -> Array:
