@@ -240,8 +240,8 @@ class _Loop:
         return best_of(job, candidates(), failure), None
 
     def _straight(self, rough: Recipe) -> Iterable[Policy]:
-        """A `Linear` rule on these points. Beyond its grid a table can only guess, and in a tail the
-        guess decides whether the value is finite."""
+        """A `Linear` rule on these points. Beyond its grid a table can only guess, and in a tail
+        the guess decides whether the value is finite."""
         if self.continuous:
             job = _linear(self.job)
             with suppress(ConvergenceError):

@@ -74,7 +74,7 @@ class Space:
         """The pseudo-inverse of the equalities."""
         return np.linalg.pinv(self.matrix[self.lower == self.upper])
 
-    @cached_property
+    @property
     def budgets(self) -> list[tuple[Array, float, float]]:
         """The constraints that weigh no coordinate below 0, as weights and the sum's limits."""
         rows = list(zip(self.matrix, self.lower, self.upper, strict=True))
@@ -84,13 +84,16 @@ class Space:
     @cached_property
     def implied(self) -> tuple[Array, Array]:
         """The bounds, with each upper one lowered to what the budgets can pay for."""
+        return self.low, self._paid_for()
+
+    def _paid_for(self) -> Array:
         high = self.high.copy()
         for row, _, most in self.budgets:
             paid = row > 0
             spare = most - row[paid] @ self.low[paid]
             if np.isfinite(spare):
                 high[paid] = np.minimum(high[paid], self.low[paid] + spare / row[paid])
-        return self.low, np.where(self.integer, np.floor(high + _SLACK), high)
+        return np.where(self.integer, np.floor(high + _SLACK), high)
 
     def _find_centre(self) -> Array:
         """A feasible point, well inside if there is room."""
@@ -103,7 +106,10 @@ class Space:
             return self.repair(middle)
         # Maximise the share of each inequality's range that is kept free on both sides.
         matrix = np.vstack([self.matrix, np.eye(self.size)])
-        lower, upper = np.r_[self.lower, low], np.r_[self.upper, high]
+        # Neither a generous bound nor one that is a hair from 0 may set the scale.
+        origin, high = np.clip(0, low, high), np.maximum(self._paid_for(), low)
+        low, high, level = low - origin, high - origin, self.matrix @ origin
+        lower, upper = np.r_[self.lower - level, low], np.r_[self.upper - level, high]
         reach = np.abs(matrix) @ np.where(np.isfinite(high - low), high - low, 1.0)
         room = np.minimum(upper - lower, reach)[:, None]
         endless = np.full(len(matrix), np.inf)
@@ -124,7 +130,7 @@ class Space:
                 f"No action that meets the constraints was found ({found.message}). Tighten the "
                 "bounds, or let fewer of the actions be whole numbers."
             )
-        return found.x[:-1]
+        return origin + found.x[:-1]
 
     def within(self, low: Array, high: Array) -> "Space":
         """The actions that also lie between these bounds."""
