@@ -9,33 +9,25 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.doubts import TRUST
-from knightian.engine import grids, keeping, safety, signals, thresholds
+from knightian.engine import grids, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
 from knightian.engine.polish import follows_jumps, polish
+from knightian.engine.refuges import FEW_OPTIONS, at_edge, is_ruined, own_starts, refuges
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Recipe
 from knightian.model.rules import Linear, Rule
-from knightian.model.space import Space
 from knightian.results.method import Ending
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Additive, Constant, Policy
 from knightian.rules.signals import Axis
 
 _MOST_ROUNDS = 30
-# Up to this many options are each valued on their own points.
-_FEW_OPTIONS = 24
 # After a breakdown, the points are carried out this many spreads, so that the solver sees it too.
 WIDTHS = (4096.0, 1e7, 1e60)
 # A scale is never less than about this share of the value, even if the utility is constant.
 _ROUNDING_SCALE = 2e-8
-# Where no constant is safe, a `Rule` is tried with these shares of its starting parameters.
-_SHRINKING = 1, 0.5, 0.1, 0.01
-# Its edge of ruin is found in this many halvings, and kept at this share of the way.
-_BISECTIONS, _SHORT_OF_EDGE = 24, 1e-7
-# Each refuge may cost an integral, so only so many single assets and random points are tried.
-_SINGLE_ASSETS, _SCATTERED_REFUGES = 30, 6
 # Each finer grid costs as much as all before it and adds a quarter as much, so a rule in a
 # continuous signal is sought this many times less finely than it is valued.
 _CELLS_SLACK = 15
@@ -90,14 +82,14 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
                 safety.check(job, policy, tables=True)
             best_of(job, [fit.policy])
         return Answer(fit.policy, fit, None, fit.gap, fit.ending)
-    options = space.options(_FEW_OPTIONS)
+    options = space.options(FEW_OPTIONS)
     if options is not None and not problem.observed and not problem.rule and not recipe.simulates:
         best = best_of(job, (Constant(space, option) for option in options))
         return Answer(best.policy, None, job.accepted(best), lambda: 0.0)
     # No points can be laid for a decision that is ruined.
     safe = next(filter(job.hazards.spare, chain([anchor], refuges(space))), None)
     if safe is None or (isinstance(problem.rule, Rule) and is_ruined(job, safe)):
-        safe = hint = next(filter(job.hazards.spare, _own_starts(job)), None) or hint
+        safe = hint = next(filter(job.hazards.spare, own_starts(job)), None) or hint
     anchor = safe or anchor
     loop = _Loop(job)
     best, last = loop.begin(anchor, hint)
@@ -129,56 +121,6 @@ def best_of(job: Job, policies: Iterable[Policy], failure: Exception | None = No
     if not valued:
         raise BreakdownError(f"Every decision that was tried breaks down. {failure}") from None
     return max(valued, key=lambda each: each.value)
-
-
-def refuges(space: Space) -> Iterable[Policy]:
-    """Constant decisions that may be safe: doing nothing, the ends, and one asset at a time."""
-    if (options := space.options(_FEW_OPTIONS)) is not None:
-        points = list(options)
-    else:
-        ends = np.array([space.low, space.high])
-        points = [
-            np.zeros(space.size),
-            space.centre,
-            *np.where(np.isfinite(ends), ends, space.centre),
-        ]
-        points += list(np.diag(space.width)[: _SINGLE_ASSETS * bool(len(space.matrix))])
-        points += list(
-            space.scatter(np.random.default_rng(0).random((_SCATTERED_REFUGES, space.size)))
-        )
-    for point in dict.fromkeys(map(tuple, space.repair(np.array(points)))):
-        yield Constant(space, np.array(point))
-
-
-def is_ruined(job: Job, policy: Policy) -> bool:
-    """Whether it is on an edge at which the utility is −∞ in an ordinary scenario."""
-    if job.problem.layers.acted:
-        return False
-    columns = {name: values[None] for name, values in job.recipe.pilot_run.sample.items()}
-    return bool((job.problem.payoff(policy.actions(columns, 2)[None], columns) == -np.inf).any())
-
-
-def _own_starts(job: Job) -> Iterable[Policy]:
-    """The user's `Rule` at its start, and then with ever smaller parameters."""
-    problem = job.problem
-    if isinstance(rule := problem.rule, Rule):
-        for share in _SHRINKING:
-            yield Coded(problem.payoff.space, keeping.bound_rule(problem, rule), share * rule.start)
-
-
-def _at_edge(job: Job, policy: Policy, safe: Policy) -> Policy | None:
-    """The last safe rule on the way from a safe `Rule` to a ruinous one, by bisection."""
-    if not isinstance(policy, Coded) or not isinstance(safe, Coded) or safe.params is None:
-        return None
-    if policy.params is None or job.hazards.spare(policy):
-        return None
-    good, bad = safe.params, policy.params
-    for _ in range(_BISECTIONS):
-        middle = good / 2 + bad / 2
-        spare = job.hazards.spare(replace(policy, params=middle))
-        good, bad = (middle, bad) if spare else (good, middle)
-    # The search for ruin forgives rounding, and the integral does not.
-    return replace(policy, params=good + _SHORT_OF_EDGE * (safe.params - good))
 
 
 class _Loop:
@@ -234,7 +176,7 @@ class _Loop:
                     job, self._plan(replace(rough, anchors=(fit.policy,))), fit, fit.policy
                 ).policy
             if isinstance(anchor, Coded) and isinstance(job.problem.rule, Rule):
-                yield from filter(None, [fit and _at_edge(job, fit.policy, anchor), anchor])
+                yield from filter(None, [fit and at_edge(job, fit.policy, anchor), anchor])
             yield from refuges(job.problem.payoff.space)
 
         return best_of(job, candidates(), failure), None
@@ -258,7 +200,7 @@ class _Loop:
         if not self.job.problem.payoff.space.unordered.all():
             # Often only none at all of something is safe, and the solver has come near that.
             backs = (policy.toward(safe.policy, back) for back in _BACKS)
-            edge = _at_edge(self.job, policy, safe.policy)
+            edge = at_edge(self.job, policy, safe.policy)
             for other in filter(None, chain([edge], fit.shortened(), [policy.snapped()], backs)):
                 with suppress(BreakdownError):
                     return self.job.value(other, recipe, grow)

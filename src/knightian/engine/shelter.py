@@ -15,8 +15,9 @@ import numpy as np
 
 from knightian.engine import signals
 from knightian.engine.job import Job
-from knightian.engine.loop import Answer, is_ruined, refuges
+from knightian.engine.loop import Answer
 from knightian.engine.moving_edges import IS_SHELTERED, extreme_signals, shelters_of
+from knightian.engine.refuges import is_ruined, refuges
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.model.actions import Choice, Interval
 from knightian.model.constraints import Limit

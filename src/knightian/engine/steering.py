@@ -8,7 +8,8 @@ from itertools import chain
 from knightian.engine.barrier import along_edges
 from knightian.engine.constrained import routes
 from knightian.engine.job import Job, Valued
-from knightian.engine.loop import Answer, best_of, best_rule, refuges
+from knightian.engine.loop import Answer, best_of, best_rule
+from knightian.engine.refuges import refuges
 from knightian.engine.safety import safely, touches
 from knightian.engine.shelter import within_moving_edges
 from knightian.errors import BreakdownError

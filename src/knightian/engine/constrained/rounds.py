@@ -27,7 +27,8 @@ from knightian.engine.constrained.scenarios import Flat
 from knightian.engine.constrained.shifts import Shift
 from knightian.engine.constrained.standings import endless, unmet
 from knightian.engine.job import Job, Valued
-from knightian.engine.loop import WIDTHS, Answer, refuges
+from knightian.engine.loop import WIDTHS, Answer
+from knightian.engine.refuges import refuges
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.integration.plan import Plan
 from knightian.integration.support import Support
