@@ -115,6 +115,9 @@ def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: 
     rows = sparse.kron(sparse.eye_array(len(x)), space.matrix) @ sparse.diags_array(lengths.ravel())
     product = x @ space.matrix.T
     lower, upper = np.minimum(space.lower - product, 0), np.maximum(space.upper - product, 0)
+    # Room that is only the rounding in x would set the linear program's scale.
+    touching = _CANCELLED * np.abs(x) @ np.abs(space.matrix.T)
+    below, above = (np.where(np.abs(room) > touching, room, 0).ravel() for room in (lower, upper))
     found = linear.minimise(
         np.r_[np.zeros(x.size), -1],
         sparse.block_array(
@@ -123,8 +126,8 @@ def _highest(space: Space, planes: list[Point], x: Array, lengths: Array, unit: 
                 [rows, None],
             ]
         ),
-        np.r_[np.full(len(planes), -np.inf), lower.ravel()],
-        np.r_[(heights - heights[0]) / unit, upper.ravel()],
+        np.r_[np.full(len(planes), -np.inf), below],
+        np.r_[(heights - heights[0]) / unit, above],
         np.r_[(low / lengths).ravel(), -np.inf],
         np.r_[(high / lengths).ravel(), np.inf],
     )
