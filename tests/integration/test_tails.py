@@ -222,3 +222,13 @@ def test_a_rule_in_two_signals_that_breaks_down_beyond_its_grid_gives_way_to_a_l
     values = 2 * np.log(left) + 3 * np.log(1 - (1 - slopes) ** 2 / left / 3)
     solution = kn.solve(problem, kn.KL(xi=6), kn.KL(xi=4), max_draws=2**17)
     assert solution.decide(z=1, w=1)["a"] == pytest.approx(slopes[values.argmax()], abs=0.02)
+
+
+@pytest.mark.parametrize(("spread", "aversion"), [(0.5, 1e-7), (0.5, 1e-5), (0.1, 2e-3)])
+def test_a_lognormal_loss_has_no_exponential_moment_however_mild(spread, aversion):
+    problem = kn.Problem(
+        likelihood={"loss": stats.lognorm(spread, scale=1e3)},
+        utility=lambda loss: -np.exp(aversion * loss),
+    )
+    with pytest.raises(kn.BreakdownError, match="upper tail of 'loss'"):
+        kn.evaluate(problem)

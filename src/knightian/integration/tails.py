@@ -360,6 +360,18 @@ def blame(task: Task, direction: Array) -> str:
     return f"losses in the {side}tail of {names} grow faster than that tail thins"
 
 
+def _burden(u: Array, logp: Array, usable: Array) -> Array:
+    """How fast the loss's logarithm rises with the rarity, between each ray's last probes."""
+    loss, rarity = _last(usable, -u, -logp)
+    burden: Array = np.diff(np.log(loss - loss[..., :1] + np.abs(loss[..., :1]))) / np.diff(rarity)
+    return burden
+
+
+def _keeps_growing(steps: Array) -> Array:
+    growing: Array = (steps[..., 1:] > _GROWTH * steps[..., :-1]).all(-1) & (steps[..., 0] > 0)
+    return growing
+
+
 def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, Array, Array]:
     """Which rays have an infinite integral, judged by their last probes; the ξ each needs; and
     which of them would overtake the doubt's ξ only beyond the probes."""
@@ -370,18 +382,20 @@ def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, 
     if doubt.operator().kernel.reaches_worst:
         return unbounded, never, none
     if doubt.moment < np.inf:
-        above = loss - loss[..., :1] + np.abs(loss[..., :1])
-        burden = doubt.moment * np.diff(np.log(above)) / thinning
+        burden = doubt.moment * _burden(u, logp, usable)
         # An exponential loss can overflow before a normal's tail, which is gaining, overtakes it.
-        overtaken = (u == -np.inf).any(-1) & (burden[..., 1] > _GROWTH * burden[..., 2])
+        overflows = (u == -np.inf).any(-1)
+        overtaken = overflows & (burden[..., 1] > _GROWTH * burden[..., 2])
         outgrown = (burden[..., 2] >= 1 - _BORDERLINE) | (thinning[..., 2] <= 0)
+        # It can also overflow before it overtakes a lognormal's, on which it keeps gaining.
+        first = (u == -np.inf) & np.roll(usable, 1, -1) & np.isfinite(logp)
+        onward = _burden(np.maximum(u, -np.finfo(float).max), logp, usable | first)
+        gaining = _keeps_growing(burden) | _keeps_growing(onward)
+        outgrown |= overflows & gaining & (not task.lenient)
         return unbounded & outgrown & ~overtaken, never, none
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.
-    growing = (needed[..., 2] > _GROWTH * needed[..., 1]) & (
-        needed[..., 1] > _GROWTH * needed[..., 0]
-    )
-    growing &= needed[..., 0] > 0
+    growing = _keeps_growing(needed)
     limit, reached = np.inf if doubt.xi is None else doubt.xi * (1 - _TIED), needed[..., 2]
     needed = np.where(growing | (reached > _LEAP * needed[..., 1]), np.inf, reached)
     broken = unbounded & (needed >= limit)
