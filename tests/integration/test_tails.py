@@ -232,3 +232,34 @@ def test_a_lognormal_loss_has_no_exponential_moment_however_mild(spread, aversio
     )
     with pytest.raises(kn.BreakdownError, match="upper tail of 'loss'"):
         kn.evaluate(problem)
+
+
+@pytest.mark.parametrize("aversion", [1e-9, 1e-7, 1e-5, 1e-4])
+@pytest.mark.parametrize("shape", [0.5, 0.7, 0.9])
+def test_a_weibull_loss_with_a_shape_below_1_has_no_exponential_moment(shape, aversion):
+    problem = kn.Problem(
+        likelihood={"loss": stats.weibull_min(shape, scale=1e3)},
+        utility=lambda loss: -np.exp(aversion * loss),
+    )
+    with pytest.raises(kn.BreakdownError, match="upper tail of 'loss'"):
+        kn.evaluate(problem)
+
+
+@pytest.mark.parametrize("rate", [1e-6, 0.01, 0.6, 0.8])
+@pytest.mark.parametrize("shape", [0.2, 1, 4, 30])
+def test_a_gamma_loss_keeps_the_exponential_moments_that_it_has(shape, rate):
+    problem = kn.Problem(
+        likelihood={"loss": stats.gamma(shape)}, utility=lambda loss: -np.exp(rate * loss)
+    )
+    assert kn.evaluate(problem).value == pytest.approx(-((1 - rate) ** -shape), rel=1e-5)
+
+
+def test_no_forecast_escapes_a_breakdown_by_moving_it_between_the_probes():
+    # Chi-square needs the loss's second moment, and E exp(1.2 t) is infinite.
+    problem = kn.Problem(
+        likelihood={"t": stats.gamma(4)},
+        actions={"a": kn.Interval(-np.inf, np.inf)},
+        utility=lambda a, t: -(np.exp(0.6 * (t - a)) - 0.6 * (t - a) - 1),
+    )
+    with pytest.raises(kn.BreakdownError, match="upper tail of 't'"):
+        kn.solve(problem, misspecification=kn.ChiSquare(xi=10))

@@ -1,19 +1,14 @@
 """Probes far along rays, for a breakdown or a danger that lies beyond any grid."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.points import IMPOSSIBLE, Points, Ruin, Task
-from knightian.integration.product import multiply, slots
-from knightian.integration.transforms import transform
-from knightian.model.functions import Columns
-from knightian.model.marginals import Marginal
+from knightian.integration.points import IMPOSSIBLE, Ruin, Task
+from knightian.integration.product import slots
+from knightian.integration.rays import DISTANCES, Parked, Rays, Unstretched, along, read
 
-# In spreads from the centre. The first is the reference from which losses are measured.
-DISTANCES = np.r_[0, 2.0 ** np.r_[1:11, 12, 15, 20, 26, 33, 40], 1e25, 1e50, 1e90]
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
 # A need for ξ that still grows by this factor between the last probes has no limit.
 _GROWTH = 1.5
@@ -22,18 +17,17 @@ _CLOSE = np.linspace(0.8, 1, 5)
 # A ray that ends is scanned at so many places round its last probe. Its loss has a limit if the
 # last two steps there add less than this share of the largest.
 _END_SCAN, _LEVELLED = 32, 0.02
-# Of many rows, so many are probed in full. They are chosen by a look at this one distance.
-_PROBED_ROWS, _SCREENED = 4, 2.0**26
+# The scan closes in on an overflow at most so many times, 16-fold each. A burden whose elasticity
+# there is within the second number of 0 is steady: a power beside an exponential tail, as in a
+# gamma's, adds only about 1/700 for each degree.
+_ZOOMS, _STEADY = 5, 0.02
+# Of many rows, so many are probed in full.
+_PROBED_ROWS = 4
 # Rows that are points of a density stand for each other, and only so many of them get that look.
 _MOST_ALIKE = 256
 # Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that
 # it needs by the second number. What lies further is estimated, and multiplied by the third.
 _NEAR_END, _BLURRED, _CAUTION = 2.0**12, 1e-4, 2
-# Beside a ray along an axis, the other coordinates are this many spreads off centre: an ordinary
-# value. That is tried with both signs, unless over so many coordinates each cost an inner layer.
-_ASIDE, _BOTH_SIDES = 0.7, 4
-# The look that chooses rows stays this many times short of the furthest that a count may go.
-_SHORT_OF_REACH = 1e3
 # No utility that is meant is as large as this, so −∞ on a ray that passes it is an overflow.
 _HUGE = 1e30
 # Needs for ξ that differ by less than this share are equal but for rounding.
@@ -67,114 +61,6 @@ class Probes(NamedTuple):
     beyond: Array | float = 0.0
 
 
-class _Rays:
-    normal = False
-
-    def __init__(
-        self, task: Task, extra: Array | None, brief: bool = False, distances: Array = DISTANCES
-    ) -> None:
-        """If `brief`, each ray is taken once, and has only one point. `distances` may have a row
-        for each ray."""
-        first = slots(task.sizes)
-        free = [first[i] + j for i, size in enumerate(task.sizes) for j in range(size)]
-        axes = np.eye(first[-1])[free]
-        if extra is not None:
-            # A table's score moves nothing, so it must not set the pace of the others.
-            extra = extra[free] @ axes / (np.abs(extra[free]).max(initial=0) or 1)
-        self.directions = np.vstack([axes, -axes] if extra is None else [extra, -extra])
-        offsets = np.zeros_like(self.directions)
-        if len(free) > 1 and extra is None:
-            # A product of variables vanishes along an axis unless the others are off centre.
-            even, odd = axes.sum(0), (-1.0) ** np.arange(len(free)) @ axes
-            slanted = np.array([even, odd, -even, -odd])
-            aside = _ASIDE * odd * (self.directions == 0)
-            sides = [aside, -aside][
-                : 1 if brief or (task.nested and len(free) > _BOTH_SIDES) else 2
-            ]
-            self.directions = np.vstack([*[self.directions] * len(sides), slanted])
-            offsets = np.vstack([*sides, 0 * slanted])
-        distances = (
-            np.array([min(_SCREENED, task.reach[1] / _SHORT_OF_REACH)]) if brief else distances
-        )
-        self.scores = (self.directions[:, None] * distances[..., None] + offsets[:, None]).reshape(
-            -1, first[-1]
-        )
-        self.reach, self.before = task.reach, 1
-
-    def open(self, rows: int, before: int) -> tuple[Array, Array]:
-        self.before = before
-        return np.zeros((1, 1, len(self.scores))), self.scores[None, None]
-
-    def by_ray(self, array: Array) -> Array:
-        """Values at the points, in the shape (rows, rays, distances)."""
-        each = len(self.scores) // len(self.directions)
-        split = array.reshape(len(array), self.before, len(self.directions), each, -1)
-        return np.moveaxis(split, -1, 1).reshape(len(array), -1, each)
-
-    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
-        x, log_density = transform(marginal, len(scores), self.reach).probe(scores)
-        return x, np.where(log_density < np.inf, log_density, -np.inf)
-
-    def weigh(self, scores: Array) -> Array:
-        """As `place` has it, on the transform."""
-        squares = scores * scores
-        logs = (np.log1p(squares) - squares - np.log(2 * np.pi)).sum(-1) / 2
-        return np.where(squares.max(-1) < np.exp(1) * self.reach[0] ** 2, logs, -np.inf)
-
-
-class _Unstretched(_Rays):
-    """With densities in the number of spreads. The transform's own hold a factor that grows with
-    the distance, which biases an exponential rate that has to be read near by."""
-
-    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
-        x, log_density = super().place(marginal, scores)
-        return x, log_density - transform(marginal, len(scores), self.reach).log_stretch(scores)
-
-    def weigh(self, scores: Array) -> Array:
-        logs: Array = super().weigh(scores) - np.log1p(scores * scores).sum(-1) / 2
-        return logs
-
-
-class _Parked(_Rays):
-    """A coordinate that comes to the end of its support stays there, and the others go on."""
-
-    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
-        own = transform(marginal, len(scores), self.reach)
-        x, log_density = super().place(marginal, scores)
-        ended = np.where(scores < 0, own.bounded[:, :1], own.bounded[:, 1:])
-        return x, np.where(ended & np.isfinite(x), 0.0, log_density)
-
-
-class _Along(NamedTuple):
-    """The rays' points, with u, the log-density and u's sampling noise at each, the scenarios that
-    can happen, and any ruin in the next layer."""
-
-    points: Points
-    u: Array
-    logp: Array
-    noise: Array
-    scenarios: Columns
-    ruin: Ruin | None
-
-
-def _along(task: Task, rays: _Rays) -> _Along:
-    points = multiply(replace(task, lenient=True), rays)
-    logp = np.broadcast_to(
-        points.logp + points.log_mass[:, None], (task.count, points.logp.shape[1])
-    )
-    row, place = np.nonzero(logp > -np.inf)
-    columns = {name: values[:, None] for name, values in task.context.items()} | points.columns
-    at = {k: columns[k][row % len(columns[k]), place % columns[k].shape[1]] for k in task.needs}
-    u, logp, inner = np.full(logp.shape, np.nan), logp.copy(), None
-    noise = np.zeros(logp.shape)
-    if len(row):
-        outcome = task.outcome(at, True)
-        noise[row, place] = task.blur * outcome.scale
-        u[row, place], inner = outcome.u[0], outcome.ruin
-        logp[row, place] += outcome.log_mass
-    return _Along(points, u, logp, noise, at, inner)
-
-
 def steepest_rows(task: Task) -> Array:
     """The few rows in which a far loss is largest beside its rarity. If any row breaks down, so do
     these."""
@@ -189,7 +75,7 @@ def steepest_rows(task: Task) -> Array:
     ):
         rows = np.unique(np.linspace(0, task.count - 1, _MOST_ALIKE).astype(np.intp))
     own = task.rows(rows)
-    u, logp = _along(own, _Rays(own, None, brief=True))[1:3]
+    u, logp = along(own, Rays(own, None, brief=True))[1:3]
     loss = np.maximum(-u, 0)
     if task.doubt.operator().kernel.reaches_worst:
         steepness = loss
@@ -202,8 +88,8 @@ def steepest_rows(task: Task) -> Array:
 def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf) -> Probes:
     """Probe the first decision along every coordinate and some diagonals, or along `direction`.
     The integral's own points go no further than the log-density `faintest`."""
-    rays = _Rays(task, direction)
-    points, u, logp, noise, at, inner = _along(task, rays)
+    rays = Rays(task, direction)
+    points, u, logp, noise, at, inner = along(task, rays)
     if inner is not None and inner.least_xi and points.replicate is not None:
         possible = points.logp + points.log_mass[:, None] > -np.inf
         place = np.nonzero(np.broadcast_to(possible, logp.shape))[1]
@@ -241,10 +127,12 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
             broken &= ~slanted | _goes_on(task, direction)
     if foreseen.any():
         broken &= ~(foreseen & _eases(task, direction, _soonest(rays, last, foreseen)))
+    overflows = ((u == -np.inf) & np.roll(usable, 1, -1) & np.isfinite(logp)).any(-1) & (last > 0)
+    if task.doubt.moment < np.inf and not task.lenient and (overflows := overflows & ~broken).any():
+        broken |= overflows & _overtakes(task, direction, _soonest(rays, last, overflows))
     beyond, xi = np.zeros(task.count), task.doubt.xi
     if xi and task.doubt.moment == np.inf and (cut := _cut_short(u, usable) & ~foreseen).any():
-        rays = _Unstretched(task, direction)
-        plain = rays.by_ray(_along(task, rays)[2])
+        plain = read(task, Unstretched(task, direction))[1]
         rate, share = _past_the_end(u, plain, usable & (plain > faintest), xi)
         broken &= ~cut | (rate >= xi * (1 - _BLURRED))
         needed = np.where(cut & (needed < np.inf), rate, needed)
@@ -296,18 +184,44 @@ def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> tuple[Arra
     return (np.diff(loss) / np.diff(rarity))[..., -1], share
 
 
-def _soonest(rays: _Rays, last: Array, among: Array) -> Array:
+def _soonest(rays: Rays, last: Array, among: Array) -> Array:
     """For each ray, the earliest of the `last` probes that it has in the rows `among`."""
     steps = np.where(among, last, len(DISTANCES) - 1).reshape(-1, len(rays.directions)).min(0)
     return np.where(among.reshape(-1, len(rays.directions)).any(0), steps, 2)
 
 
+def _around(last: Array) -> Array:
+    """Distances between the neighbours of each ray's `last` probe."""
+    return np.geomspace(np.maximum(DISTANCES[last - 1], 1), DISTANCES[last + 1], _END_SCAN, axis=-1)
+
+
+def _overtakes(task: Task, direction: Array | None, last: Array) -> Array:
+    """Which rays' loss outgrows their tail, judged just short of where it overflows. The probes
+    can be so far apart that none sees an exponential loss take hold."""
+    around = _around(last)
+    for _ in range(_ZOOMS):
+        u, logp = read(task, Rays(task, direction, distances=around))
+        usable = np.isfinite(u + logp)
+        loss, rarity, enough = _last(usable, -u, -logp, usable)
+        overflows = (u == -np.inf).any(-1) & enough.all(-1)
+        if not (overflows & (loss[..., 1] <= _HUGE)).any():
+            break
+        first = np.where(overflows, (u == -np.inf).argmax(-1), _END_SCAN - 1)
+        first = first.reshape(-1, len(around)).min(0)[:, None]
+        ends = np.take_along_axis(around, np.maximum(first + np.array([-2, 0]), 0), -1)
+        around = np.geomspace(*ends.T, _END_SCAN, axis=-1)
+    burden = task.doubt.moment * _burden(u, logp, usable)
+    # 0 under an exponential tail, −1/2 under a normal one, and above 0 under any heavier.
+    elasticity = np.log(burden[..., 2] / burden[..., 1]) / np.diff(np.log(rarity))[..., 2]
+    outgrown = np.where(np.abs(elasticity) < _STEADY, burden[..., 2] >= 1, elasticity > 0)
+    seen = overflows & (loss[..., 1] > _HUGE) & (np.diff(rarity) > 0).all(-1)
+    return np.asarray(seen & outgrown)
+
+
 def _at_the_end(task: Task, direction: Array | None, last: Array) -> tuple[Array, Array]:
     """Which rays' loss comes to a limit where they end, and which soars as at a pole. A kink just
     short of the end of a support looks like growth from one far probe to the next."""
-    around = np.geomspace(DISTANCES[last - 1], DISTANCES[last + 1], _END_SCAN, axis=-1)
-    rays = _Rays(task, direction, distances=around)
-    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    u, logp = read(task, Rays(task, direction, distances=_around(last)))
     # Probes that are past the end stay at it.
     usable = np.isfinite(u + logp) & (np.diff(logp, prepend=np.inf) != 0)
     largest = np.where(usable[..., 1:] & usable[..., :-1], np.abs(np.diff(u)), 0).max(-1)
@@ -320,16 +234,14 @@ def _at_the_end(task: Task, direction: Array | None, last: Array) -> tuple[Array
 
 def _goes_on(task: Task, direction: Array | None) -> Array:
     """Which rays' loss keeps growing in their unbounded coordinates."""
-    rays = _Parked(task, direction)
-    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    u, logp = read(task, Parked(task, direction))
     return _unbounded(u, np.isfinite(u + logp))
 
 
 def _eases(task: Task, direction: Array | None, last: Array) -> Array:
     """Which rays' need for ξ does not keep growing just short of their `last` probes. A kink
     between two far probes looks like growth, but raises the need only once."""
-    rays = _Rays(task, direction, distances=DISTANCES[last, None] * _CLOSE)
-    u, logp = map(rays.by_ray, _along(task, rays)[1:3])
+    u, logp = read(task, Rays(task, direction, distances=DISTANCES[last, None] * _CLOSE))
     return np.asarray((np.diff(np.diff(u) / np.diff(logp)) <= 0).any(-1))
 
 
@@ -387,11 +299,6 @@ def _diverges(task: Task, u: Array, logp: Array, usable: Array) -> tuple[Array, 
         overflows = (u == -np.inf).any(-1)
         overtaken = overflows & (burden[..., 1] > _GROWTH * burden[..., 2])
         outgrown = (burden[..., 2] >= 1 - _BORDERLINE) | (thinning[..., 2] <= 0)
-        # It can also overflow before it overtakes a lognormal's, on which it keeps gaining.
-        first = (u == -np.inf) & np.roll(usable, 1, -1) & np.isfinite(logp)
-        onward = _burden(np.maximum(u, -np.finfo(float).max), logp, usable | first)
-        gaining = _keeps_growing(burden) | _keeps_growing(onward)
-        outgrown |= overflows & gaining & (not task.lenient)
         return unbounded & outgrown & ~overtaken, never, none
     needed = np.where(thinning > 0, rise / thinning, np.inf)
     # A need that keeps growing will overtake any ξ, even if only beyond the last probe.

@@ -16,6 +16,7 @@ from knightian.integration.quadrature.breaks import BrokenTree
 from knightian.integration.quadrature.leaves import Leaves
 from knightian.integration.quadrature.panel_errors import PanelErrors
 from knightian.integration.quadrature.tree import Tree
+from knightian.integration.rays import DISTANCES
 from knightian.integration.transforms import NODES
 from knightian.model.variables import Variable
 
@@ -160,7 +161,7 @@ def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
     matter."""
     count, rise = len(probes.u), -np.diff(probes.u)
     # A sudden loss may begin anywhere after the probe before, where the density is higher.
-    sudden = (rise > _SUDDEN * np.abs(np.roll(rise, 1, -1))) & (tails.DISTANCES[1:] <= _DOUBLING)
+    sudden = (rise > _SUDDEN * np.abs(np.roll(rise, 1, -1))) & (DISTANCES[1:] <= _DOUBLING)
     # On a scale of logarithms a straight line rises as fast, but so does the rarity.
     need = rise / -np.diff(probes.logp)
     sudden &= ~(np.abs(need) <= _SUDDEN / _SMOOTH * np.abs(np.roll(need, 1, -1)))
@@ -175,7 +176,7 @@ def _reach(state: Leaves, probes: tails.Probes, tolerance: float) -> Array:
         own = state.rows.at(0)
         matters = np.abs(state.operator.influence(own, u, logp)) > least
     matters = (matters & np.isfinite(u)).reshape(rise.shape)
-    furthest = (matters * tails.DISTANCES[1:]).max(-1, initial=0)
+    furthest = (matters * DISTANCES[1:]).max(-1, initial=0)
     axial = probes.directions * (np.abs(probes.directions).sum(-1, keepdims=True) == 1)
     along = axial.T[:, None] * furthest
     return np.stack([-along.min(-1, initial=0), along.max(-1, initial=0)], -1)
