@@ -255,3 +255,22 @@ def test_a_users_phi_is_used_as_given(phi, same):
 def test_a_users_phi_must_be_a_divergence(phi, cause):
     with pytest.raises(kn.InputError, match=cause):
         kn.Divergence(phi, xi=1).tilt(U, P)
+
+
+@pytest.mark.parametrize("rare", [1e-25, 1e-40, 1e-90])
+@pytest.mark.parametrize("moved", [0.01, 0.3, 0.9])
+@pytest.mark.parametrize("power", [1.5, 2, 3])
+def test_a_vast_radius_moves_mass_to_a_point_that_is_as_rare(rare, moved, power):
+    # The rare point takes the whole radius, and the rest of the mass goes to the next worst.
+    radius = moved**power * rare ** (1 - power) / (power * (power - 1))
+    tilt = kn.CressieRead(power, radius=radius).tilt([0.0, 1.0, 2.0], weights=[rare, 0.5, 0.5])
+    assert tilt.value == approx(1 - moved, rel=1e-7)
+    assert tilt.weights == approx([moved, 1 - moved, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("rare", [1e-20, 1e-40, 1e-90])
+def test_a_tiny_xi_moves_mass_to_a_point_that_is_as_rare(rare):
+    # Moving q there gains q and costs xi q² / (2 rare), which is least at q = 1/4.
+    tilt = kn.ChiSquare(xi=4 * rare).tilt([0.0, 1.0, 2.0], weights=[rare, 0.5, 0.5])
+    assert tilt.value == approx(1 - 1 / 8, rel=1e-9)
+    assert tilt.weights == approx([0.25, 0.75, 0], abs=1e-9)

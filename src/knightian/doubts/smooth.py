@@ -40,10 +40,14 @@ _INSIDE = 0.9
 # Tolerances for the mass and for the log of the divergence. The value is stationary in the
 # multiplier and in ξ, so its error is about their square.
 _MASS_TOLERANCE, _RADIUS_TOLERANCE = 1e-8, 1e-9
+# A mass that is still this far from 1 was stopped by the multiplier's rounding. The root then
+# lies within this share of the multiplier.
+_UNBALANCED, _NEXT = 1e-6, 1e-15
 # Below this excess the influence is taken from its series, because the closed form cancels.
 _SLIGHT = 1e-5
-# The bracket for ξ runs from this share of the spread, which is 0 to rounding, to this many times a
-# bound from the range. The spread is at least this share of the range, so that ξ is above 0.
+# The bracket for ξ runs from this share of the spread over any radius above 1, which is 0 to
+# rounding, to this many times a bound from the range. The spread is at least this share of the
+# range, so that ξ is above 0.
 _LEAST_XI, _MOST_XI, _LEAST_SPREAD = 1e-18, 1e3, 1e-160
 # A mass within the first of these of 1 is all of it, and within the second if it is a product.
 _ALL_MASS, _ALL_HELD = 1e-15, 1e-12
@@ -198,9 +202,25 @@ def _balance(
         0
     ]
     r = ratios(offset)
+
+    def between() -> Array:
+        """The mass leaps past 1 between neighbouring floats, so the ratios are interpolated."""
+        below, above = (ratios(offset + side * xp.abs(offset)) for side in (-_NEXT, _NEXT))
+        short, leap = 1 - total(s.p * below), total(s.p * (above - below))
+        crossed = (short > 0) & (short < leap)
+        return xp.where(crossed, below + short / xp.where(crossed, leap, 1) * (above - below), r)
+
+    left = 1 - total(s.p * r)
+    if not family.capped:
+        r, left = when(
+            xp,
+            (xp.abs(left) > _UNBALANCED).any(),
+            lambda: (mixed := between(), 1 - total(s.p * mixed)),
+            (r, left),
+        )
     h = _mobility(xp, family, r, s.p, s.worst)
     # What is left over goes where weight moves most readily: at a cap, to the worst point.
-    left, mobile = 1 - total(s.p * r), total(h)
+    mobile = total(h)
     share = h * (1 / xp.where(mobile > 0, mobile, 1))
     drift = total(share * w)
     divergence = total(s.p * xp.where(s.p > 0, family.phi(xp, r), 0.0))
@@ -287,7 +307,7 @@ class Ball(Penalty):
         # The radius is slack if the ball holds the baseline conditioned on the worst points.
         mass = s.worst_mass
         slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | flat
-        low = xp.maximum(floor, _LEAST_XI * sd)
+        low = xp.maximum(floor, _LEAST_XI * sd / xp.maximum(level, 1))
         high = xp.where(slack, low, xp.maximum(low, _MOST_XI * span * xp.sqrt(1 + bend / level)))
 
         def predict(xi: Array, notes: Any) -> Array:
