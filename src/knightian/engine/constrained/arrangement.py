@@ -9,7 +9,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
+from knightian.engine.constrained.always import Everywhere
+from knightian.engine.constrained.checks import Check
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.job import Job
 from knightian.model.actions import Action, Choice
 from knightian.model.space import Space

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from knightian.engine.constrained import derived
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, example_of, plainly
+from knightian.engine.constrained.always import Everywhere
+from knightian.engine.constrained.checks import Check, example_of, plainly
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.labels import arranged, as_labelled, numbers_rows

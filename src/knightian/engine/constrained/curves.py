@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from knightian.backend import Array, Selection
-from knightian.engine.constrained.checks import Everywhere
+from knightian.engine.constrained.always import Everywhere
 from knightian.model.functions import Columns
 from knightian.rules.policies import Curve, Lookup, Policy
 from knightian.rules.signals import Axis

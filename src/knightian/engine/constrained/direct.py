@@ -14,7 +14,8 @@ from knightian.backend import Array
 from knightian.engine import signals
 from knightian.engine.constrained import scenarios
 from knightian.engine.constrained.arrangement import Arrangement, Group, first_guess
-from knightian.engine.constrained.checks import Check, OnAverage, Reading, meets
+from knightian.engine.constrained.checks import Check, Reading, meets
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.constrained.layout import cells_of, seeing, staged
 from knightian.engine.constrained.recourse import Solved
 from knightian.engine.constrained.standings import unmet

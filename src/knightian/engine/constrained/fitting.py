@@ -10,9 +10,11 @@ import numpy as np
 
 from knightian.backend import Array, Numbers
 from knightian.engine.constrained import scenarios
+from knightian.engine.constrained.always import Everywhere
 from knightian.engine.constrained.arrangement import Arrangement, combinations, first_guess
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
+from knightian.engine.constrained.checks import Check
 from knightian.engine.constrained.demands import Averaged, Demand
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.constrained.guiding import guide_of
 from knightian.engine.constrained.layout import Layout, staged
 from knightian.engine.constrained.multipliers import prices_of

@@ -13,8 +13,9 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.engine.constrained import derived
+from knightian.engine.constrained.always import Everywhere
 from knightian.engine.constrained.arrangement import Arrangement
-from knightian.engine.constrained.checks import Check, Everywhere, meets
+from knightian.engine.constrained.checks import Check, meets
 from knightian.engine.constrained.prices import by_differences
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer

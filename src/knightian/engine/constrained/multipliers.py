@@ -3,8 +3,8 @@
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine.constrained.checks import OnAverage
 from knightian.engine.constrained.demands import Demand
+from knightian.engine.constrained.expected import OnAverage
 from knightian.solvers.constrained import chances
 from knightian.solvers.constrained.measures import Quantile
 from knightian.solvers.constrained.program import Part, Program

@@ -6,9 +6,11 @@ from contextlib import suppress
 import numpy as np
 
 from knightian.backend import Array
+from knightian.engine.constrained.always import Everywhere
 from knightian.engine.constrained.arrangement import Arrangement
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage
+from knightian.engine.constrained.checks import Check
 from knightian.engine.constrained.demands import Demand
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.constrained.fitting import Fitted, Fitting
 from knightian.engine.job import Job
 from knightian.engine.loop import Answer

@@ -10,6 +10,7 @@ import numpy as np
 
 from knightian.backend import EMPTY, Array, Selection
 from knightian.engine.constrained import derived, scenarios
+from knightian.engine.constrained.always import Everywhere
 from knightian.engine.constrained.arrangement import (
     Arrangement,
     combinations,
@@ -17,7 +18,6 @@ from knightian.engine.constrained.arrangement import (
     is_choice,
     relaxed,
 )
-from knightian.engine.constrained.checks import Everywhere
 from knightian.errors import InputError
 from knightian.model.functions import Columns, Function, describe
 from knightian.model.keeping import fingerprint

@@ -14,11 +14,13 @@ from knightian.backend import Array
 from knightian.doubts import Nested
 from knightian.engine import grids, safety, signals
 from knightian.engine.constrained import derived, scenarios
+from knightian.engine.constrained.always import Everywhere
 from knightian.engine.constrained.arrangement import Arrangement, first_guess, relaxed
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
+from knightian.engine.constrained.checks import Check, Reading
 from knightian.engine.constrained.curves import Correction
 from knightian.engine.constrained.demands import Averaged, Demand
 from knightian.engine.constrained.ends import ENDLESS
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.constrained.fitting import Fitted, Fitting
 from knightian.engine.constrained.layout import seeing
 from knightian.engine.constrained.prices import least_prices, prices_by_check

@@ -13,8 +13,9 @@ from knightian.engine import keeping, safety
 from knightian.engine.constrained import relaxing, standings
 from knightian.engine.constrained.arrangement import Arrangement
 from knightian.engine.constrained.binding import checks_of
-from knightian.engine.constrained.checks import Check, OnAverage, meets
+from knightian.engine.constrained.checks import Check, meets
 from knightian.engine.constrained.direct import Direct, sized_recourse
+from knightian.engine.constrained.expected import OnAverage
 from knightian.engine.constrained.fences import fenced_space
 from knightian.engine.constrained.moving import within_moving_limits
 from knightian.engine.constrained.prices import by_differences
@@ -40,6 +41,8 @@ _FEW_OPTIONS, _MOST_OPTIONS, _MOST_BRANCHES = 32, (256, 8192), 256
 Unconstrained = Callable[[Job, Policy | None, Policy | None], Answer]
 
 _CHECKS = Slot[tuple[int, float | None, int | None], list[Check]]()
+# A gap below this share of the value leaves nothing for a search of whole numbers to find.
+_PROVED = 1e-6
 
 
 def checks_for(job: Job) -> list[Check]:
@@ -228,7 +231,7 @@ class _Router:
             return False
         whole = space.integer[places(space, arrangement.recourse.actions)].any()
         gap = answer.gap()
-        return bool(whole) and (gap is None or gap > 1e-6 * abs(answer.value))
+        return bool(whole) and (gap is None or gap > _PROVED * abs(answer.value))
 
     def _polished(self, answer: Answer) -> Answer:
         own = Direct(self.arrangement, answer.policy, self.deadline).answer(

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from knightian.backend import Array
-from knightian.engine.constrained.checks import OnAverage, Reading
+from knightian.engine.constrained.checks import Reading
+from knightian.engine.constrained.expected import OnAverage
 from knightian.solvers.constrained.measures import Quantile
 from knightian.solvers.constrained.program import Part
 

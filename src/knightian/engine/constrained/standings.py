@@ -6,8 +6,10 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.engine.constrained import scenarios
-from knightian.engine.constrained.checks import Check, Everywhere, OnAverage, Reading
+from knightian.engine.constrained.always import Everywhere
+from knightian.engine.constrained.checks import Check, Reading
 from knightian.engine.constrained.ends import ENDLESS
+from knightian.engine.constrained.expected import OnAverage
 from knightian.errors import InputError
 from knightian.results.standings import Standing
 from knightian.rules.policies import Policy
