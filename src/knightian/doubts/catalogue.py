@@ -19,6 +19,11 @@ from knightian.errors import BreakdownError, InputError
 from knightian.labels import arranged, weights_for
 
 Keep = Callable[..., Any] | str | Sequence[str] | None
+# Within this share of its baseline a weight's term cancels, and the quadratic is taken if that is
+# no more than this rounding above it.
+_NEAR_BASELINE, _ROUNDING = 1e-6, 1e-15
+# So near a power of 0 or 1, the limit is more accurate than the formula.
+_NEAR_LIMIT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,8 @@ class Doubt:
             r = np.where(weights > 0, np.minimum(weights / p, family.largest), 0.0)
             far = np.where(r > 1, weights / r, p) * family.phi(np, r)
         near = (weights - p) ** 2 / (2 * p * family.bend(np, np.asarray(1.0)))
-        terms = np.where(np.abs(weights - p) < 1e-6 * p, np.minimum(near, far + 1e-15 * p), far)
+        close = np.abs(weights - p) < _NEAR_BASELINE * p
+        terms = np.where(close, np.minimum(near, far + _ROUNDING * p), far)
         return np.where((p > 0) | (weights > 0), terms, 0.0).sum(axis=-1)
 
     def tilt(self, values: Any, weights: Any = None, axis: int = -1) -> Tilt:
@@ -237,9 +243,8 @@ class CressieRead(Doubt):
         self.power = _number("power", power)
         if not math.isfinite(self.power):
             raise InputError(f"power must be finite, not {power}.")
-        # So near a limit, the limit is more accurate than the formula.
-        k = 0.0 if abs(self.power) < 1e-8 else self.power
-        self.family = Entropy() if abs(k - 1) < 1e-8 else Power(k)
+        k = 0.0 if abs(self.power) < _NEAR_LIMIT else self.power
+        self.family = Entropy() if abs(k - 1) < _NEAR_LIMIT else Power(k)
 
     def arguments(self) -> dict[str, Any]:
         return {"power": self.power, **super().arguments()}

@@ -59,5 +59,10 @@ def find_root(
     low, high = (xp.broadcast_to(end, start.shape) for end in bracket)
     no = xp.zeros(start.shape, dtype=bool)
     state: tuple[Any, ...] = (start, low, high, no, no, high - low, no, xp.asarray(0), notes)
-    state = loop(xp, lambda s: ~s[6].all() & (s[7] < _MOST_STEPS), step, state)
+
+    def goes_on(state: tuple[Any, ...]) -> Any:
+        *_, done, count, _ = state
+        return ~done.all() & (count < _MOST_STEPS)
+
+    state = loop(xp, goes_on, step, state)
     return state[0], state[-1]

@@ -34,6 +34,8 @@ _SIMULATION_CHUNKS = 16
 _EVEN_SHARE = 0.05
 # A uniform number stays this far below 1, so that it falls short of a rounded total.
 _BELOW_ONE = 1e-12
+# A Student's radius is held to that of this share, so that its square stays finite.
+_LEAST_SHARE = 1e-200
 
 
 class NotFiniteError(Exception):
@@ -106,7 +108,7 @@ def _along_radii(law: Elliptical, scores: Array) -> Array:
 
     size, squares = scores.shape[-1], np.vecdot(scores, scores)[:, None] + 1e-300
     share = betaincinv(law.freedom / 2, size / 2, np.maximum(chdtrc(size, squares), 1e-300))
-    stretch = np.sqrt(law.freedom * (1 / np.maximum(share, 1e-200) - 1) / squares)
+    stretch = np.sqrt(law.freedom * (1 / np.maximum(share, _LEAST_SHARE) - 1) / squares)
     values = replace(law, freedom=np.inf).from_scores(scores * stretch)
     assert values is not None
     return values

@@ -209,7 +209,7 @@ def _overtakes(task: Task, direction: Array | None, last: Array) -> Array:
         first = np.where(overflows, (u == -np.inf).argmax(-1), _END_SCAN - 1)
         first = first.reshape(-1, len(around)).min(0)[:, None]
         ends = np.take_along_axis(around, np.maximum(first + np.array([-2, 0]), 0), -1)
-        around = np.geomspace(*ends.T, _END_SCAN, axis=-1)
+        around = np.geomspace(ends[:, 0], ends[:, 1], _END_SCAN, axis=-1)
     burden = task.doubt.moment * _burden(u, logp, usable)
     # 0 under an exponential tail, −1/2 under a normal one, and above 0 under any heavier.
     elasticity = np.log(burden[..., 2] / burden[..., 1]) / np.diff(np.log(rarity))[..., 2]

@@ -63,6 +63,8 @@ MOST_PANELS = 128
 _LEAST_ONWARD, _MOST_ONWARD = 3, 7
 # A table is whole if its chances sum to 1 within this, which allows for rounding in each of them.
 _WHOLE_MASS = 1e-9
+# A panel's error is read from so many of its highest Legendre coefficients.
+_HIGHEST = 6
 
 
 class Panels(NamedTuple):
@@ -88,7 +90,7 @@ class Nodes(NamedTuple):
 @lru_cache(_KEPT_RULES)
 def rule(count: float) -> tuple[Array, Array, Array]:
     """Nodes in [−1, 1], weights that sum to 1, and the matrix that takes a panel's terms to its
-    six highest Legendre coefficients. `count` is how many whole numbers it spans, or ∞."""
+    highest Legendre coefficients. `count` is how many whole numbers it spans, or ∞."""
     nodes, moments = LOBATTO, np.eye(NODES)[0]
     if count < _AS_CONTINUOUS:
         nodes = np.round((LOBATTO + 1) / 2 * (count - 1)) / (count - 1) * 2 - 1
@@ -101,7 +103,7 @@ def rule(count: float) -> tuple[Array, Array, Array]:
         moments = sums / count
     inverse = np.linalg.inv(legendre.legvander(nodes, NODES - 1))
     weights = moments @ inverse
-    return nodes, weights, inverse[-6:] / weights
+    return nodes, weights, inverse[-_HIGHEST:] / weights
 
 
 def divide(panels: Panels, parts: Array) -> Panels:

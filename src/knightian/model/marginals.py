@@ -258,7 +258,7 @@ class _Normal:
         return -np.inf, np.inf
 
     def logpdf(self, z: Array) -> Array:
-        return -0.5 * z * z - 0.9189385332046727
+        return -0.5 * z * z - np.log(2 * np.pi) / 2
 
     def cdf(self, z: Array) -> Array:
         from scipy.special import ndtr

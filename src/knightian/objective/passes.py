@@ -33,6 +33,8 @@ _KEPT_SLOPES = 3e7
 
 # A block's last few tilts, and the slope of a utility that is affine.
 _TILTS, _SLOPE = Slot[None, list[tuple[object, Array, Rows]]](), Slot[UUID, Array]()
+# A size that no chunk holds twice. A candidate that moves the points needs points of its own.
+_ONE_BY_ONE = 2**30
 
 
 class Steps(NamedTuple):
@@ -73,7 +75,7 @@ def _utility(
 def utilities(block: Block, form: Form, candidates: Array) -> Iterator[tuple[Block, Array]]:
     """u for some of the candidates at a time, and the block whose points it is at."""
     acted = block.recipe.problem.layers.acted
-    for own in chunks(len(candidates), 2**30 if acted else int(np.prod(block.shape))):
+    for own in chunks(len(candidates), _ONE_BY_ONE if acted else int(np.prod(block.shape))):
         here = block
         if acted and (policy := form.policy(candidates[own][0])) is not block.recipe.anchors[0]:
             here = block.following(policy)

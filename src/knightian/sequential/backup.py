@@ -35,6 +35,11 @@ _FEW_OUTCOMES = 2**13
 _HELD = 2**22
 # A given policy may be a solver's answer, which meets its constraints only to about this.
 _FEASIBLE = 1e-7
+# The most discrete actions, and the most pairs of a state and an action that are listed with their
+# coordinates or only scored. Each keeps its array under a gigabyte.
+_MOST_LISTED, _MOST_SCORED = 2**22, 2**26
+# A value beyond this, at the furthest action tried, has grown with the action and has no limit.
+_UNBOUNDED = FURTHEST**0.2
 
 
 class Chosen(NamedTuple):
@@ -62,7 +67,7 @@ def options_of(space: Space) -> tuple[Array, list[int]]:
         if widths.max() <= 2**4:
             break
         free[widths.argmax()] = True
-    refuse_too_large(math.prod(counts[~free]), "discrete actions", 2**22)
+    refuse_too_large(math.prod(counts[~free]), "discrete actions", _MOST_LISTED)
     if free.sum() > _MOST_SEARCHED:
         raise InputError(
             f"A Sequential searches at most {_MOST_SEARCHED} continuous actions, and this has "
@@ -118,7 +123,7 @@ class Listed(Backup):
     ) -> None:
         super().__init__(model, situations, period, placing)
         self.options, self._shape = options, (len(situations), len(options))
-        refuse_too_large(math.prod(self._shape), "pairs of a state and an action", 2**26)
+        refuse_too_large(math.prod(self._shape), "pairs of a state and an action", _MOST_SCORED)
         allowed = np.ones(self._shape, bool)
         if model.problem.limits or len(model.problem.space.matrix):
             step = max(BLOCK // len(options), 1)
@@ -260,7 +265,9 @@ class Searched(Backup):
         free: list[int],
     ) -> None:
         super().__init__(model, situations, period, placing)
-        refuse_too_large(len(situations) * len(options), "pairs of a state and an action", 2**22)
+        refuse_too_large(
+            len(situations) * len(options), "pairs of a state and an action", _MOST_LISTED
+        )
         pairs = situations.repeat(len(options), 0), np.tile(options, (len(situations), 1))
         self._search = Search(model, *pairs, free, period)
         self._last: Array | None = None
@@ -296,7 +303,7 @@ def refuse_unbounded(model: Period, situations: Array, chosen: Chosen, period: i
     """An action with no bound has been searched only so far."""
     space = model.problem.space
     far = (np.abs(chosen.actions) == FURTHEST) & (space.low < chosen.actions)
-    far = (far & (chosen.actions < space.high)).any(-1) & (np.abs(chosen.values) > FURTHEST**0.2)
+    far = (far & (chosen.actions < space.high)).any(-1) & (np.abs(chosen.values) > _UNBOUNDED)
     if far.any():
         where = model.describe(situations[far.argmax()], chosen.actions[far.argmax()], period)
         raise ConvergenceError(

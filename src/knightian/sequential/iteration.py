@@ -39,6 +39,8 @@ _SEARCH_PARTS = 4
 _MOST_TIGHTENINGS, _LEAST_TARGET = 12, 0.3
 # A residual this many times below its target needs no correction.
 _WELL_WITHIN = 10
+# The most values kept over all periods, which is half a gigabyte of them.
+_MOST_VALUES = 2**26
 
 
 class Solved(NamedTuple):
@@ -67,7 +69,7 @@ def placing_on(grid: Grid) -> Placing:
 def backward(backups: Backups, grid: Grid, tolerance: float, viable: Sequence[Viable]) -> Solved:
     """`tolerance` is that of each period's search for an action."""
     horizon = backups.model.problem.horizon or 0
-    refuse_too_large(grid.size * horizon, "pairs of a state and a period", 2**26)
+    refuse_too_large(grid.size * horizon, "pairs of a state and a period", _MOST_VALUES)
     backup = None
     periods: list[Chosen] = []
     for period in reversed(range(horizon)):

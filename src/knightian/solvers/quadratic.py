@@ -27,6 +27,8 @@ _LIFTS, _LIFT_MARGIN = 10.0 ** np.arange(-12, 5), 3
 _EQUALITY, _INFINITE = 5, 1e30
 # If DAQP fails, it tries again with proximal steps, which suit a program that is nearly singular.
 _ATTEMPTS = ({"primal_tol": 1e-10}, {"primal_tol": 1e-8, "eps_prox": 1e-4})
+# A mass or a curvature below this is none, and the second is the least diagonal that can be scaled.
+_NOTHING, _LEAST_DIAGONAL = 1e-200, 1e-290
 
 
 def concave_model(model: Model, reflect: bool = False) -> Model:
@@ -35,7 +37,7 @@ def concave_model(model: Model, reflect: bool = False) -> Model:
     down = np.abs if reflect else partial(np.maximum, 0)
     if model.bend.shape[-1] == 1:
         return model._replace(bend=down(model.bend))
-    largest = np.sqrt(np.abs(model.bend).max((1, 2)) + 1e-200)[:, None]
+    largest = np.sqrt(np.abs(model.bend).max((1, 2)) + _NOTHING)[:, None]
     size = np.maximum(
         np.sqrt(np.abs(np.diagonal(model.bend, axis1=1, axis2=2))), _LEAST_SIZE * largest
     )
@@ -49,7 +51,7 @@ def concave_model(model: Model, reflect: bool = False) -> Model:
 def model_step(space: Space, x: Array, model: Model, box: Array, lottery: bool = False) -> Array:
     """The step to the top of the model, within the box and the actions."""
     low, high = np.maximum(space.low - x, -box), np.minimum(space.high - x, box)
-    idle = model.mass[:, None] < 1e-200
+    idle = model.mass[:, None] < _NOTHING
     if lottery and len(x) > 1:
         # Only the options in use and the best one can change, and in most cells they coincide.
         playing = (x > 0) | (model.slope == model.slope.max(-1, keepdims=True))
@@ -124,7 +126,7 @@ def best_step(
     low, high = low.ravel()[free], high.ravel()[free]
     pull = gain / (high - low) / (high - low)
     diagonal = np.maximum(np.diag(hessian), 0)
-    hessian[np.diag_indices(len(g))] = diagonal * (1 + _RIDGE) + _PULL * pull + 1e-290
+    hessian[np.diag_indices(len(g))] = diagonal * (1 + _RIDGE) + _PULL * pull + _LEAST_DIAGONAL
     unit = np.diag(hessian) ** -0.5
     hessian = _positive(hessian * unit * unit[:, None])
     # Scaled so that a typical step is about 1, because the solver's tolerances are absolute.

@@ -34,6 +34,11 @@ from knightian.storage.values import (
 from knightian.trace.graph import Node
 
 Shapes = Mapping[str, tuple[int, ...]]
+# A function is the saved one if it decides alike to this share of each action, or to the second of
+# the largest: another machine may round otherwise.
+_ALIKE, _ALIKE_AT_ZERO = 1e-6, 1e-9
+# A saved action may miss its limits by this much, which is looser than any solver leaves it.
+_FEASIBLE = 1e-4
 
 
 class FunctionError(Exception):
@@ -311,7 +316,7 @@ def _read_function(
             again = policy.actions(examples, 1)
     except InputError as error:
         raise FunctionError(str(error)) from error
-    if not np.allclose(again, decided, rtol=1e-6, atol=1e-9 * np.abs(decided).max()):
+    if not np.allclose(again, decided, rtol=_ALIKE, atol=_ALIKE_AT_ZERO * np.abs(decided).max()):
         raise FunctionError(
             "this function decides otherwise than the one that was saved. Give the same "
             "function, or solve again with the new one."
@@ -328,7 +333,7 @@ def _read_place(stored: Any, observed: Shapes) -> tuple[str, int]:
 def _feasible(stored: Any, space: Space, *rows: int) -> Array:
     vectors = _finite(stored, *rows, space.size)
     # The slack is wide, so that no solver's rounding can pass for damage.
-    require(space.feasible(vectors, 1e-4).all(), "the rule has an action that is not feasible")
+    require(space.feasible(vectors, _FEASIBLE).all(), "the rule has an action that is not feasible")
     return vectors
 
 

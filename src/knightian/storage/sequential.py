@@ -28,6 +28,9 @@ from knightian.storage.values import (
     write_number,
 )
 
+# A saved action may miss its limits by this much, which allows for a search's rounding.
+_FEASIBLE = 1e-6
+
 
 def write_sequential(solution: SequentialSolution) -> dict[str, Any]:
     # The options are first, so that one that cannot be saved is refused before any long work.
@@ -124,7 +127,8 @@ def read_sequential(stored: Any) -> SequentialSolution:
     ]
     if stored["optimised"]:
         require(
-            all(space.feasible(own.actions, 1e-6).all() for own in periods), "an action is not one"
+            all(space.feasible(own.actions, _FEASIBLE).all() for own in periods),
+            "an action is not one",
         )
     bayes = stored["bayes"] and read_sequential(stored["bayes"])
 
