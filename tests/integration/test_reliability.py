@@ -67,3 +67,11 @@ def test_rare_evidence_that_no_graph_leads_to_is_refused_as_such():
     )
     with pytest.raises(kn.InputError, match="too rare for the points to meet"):
         kn.evaluate(problem.given(failed=True), max_draws=256)
+
+
+def test_a_rare_loss_of_a_fixed_size_among_draws_is_no_heavy_tail():
+    rng = np.random.default_rng(5)
+    u = -10.0 * (rng.random(4000) < 0.025) + rng.normal(0, 0.1, 4000)
+    found = kn.evaluate(kn.Problem(prior={"x": kn.Draws(u)}, utility=lambda x: x), {}, kn.KL(xi=3))
+    true = -3 * np.log(0.975 + 0.025 * np.exp(10 / 3)) - 0.01 / 6
+    assert abs(found.value - true) < found.error < 0.5

@@ -27,6 +27,8 @@ _TIED, _REPEATS = 1e-9, 3
 # The fit's grid has this many points and √size more, and its prior's scale is so many times the
 # first quartile. More points would only refine a mean that is already smooth.
 _GRID, _PRIOR = 30, 3
+# A step between extremes is a gap if the fitted law gives one so long with less than this chance.
+_CHANCE_STEP = 1e-4
 # Pareto shapes above which there is no variance, an average settles too slowly to use, and there is
 # all but no mean. The last is judged only from so many draws, since the fit is noisy.
 _NO_VARIANCE, _UNSETTLED, _NO_MEAN, _FEWEST_NO_MEAN = 0.5, 0.7, 0.9, 500
@@ -79,7 +81,14 @@ def pareto_k(values: Array, size: int | None = None) -> float:
     shapes = np.log1p(-rates[:, None] * excess).mean(-1)
     fit = size * (np.log(-rates / shapes) - shapes - 1)
     rate = np.average(rates, weights=np.nan_to_num(np.exp(fit - np.nanmax(fit))))
-    return float(np.log1p(-rate * excess).mean())
+    logs = np.log1p(-rate * excess)
+    # If the law fits, these are standard exponentials (Rényi). One vast step sets apart a rare
+    # loss, whose own spread is then the tail.
+    steps = np.diff(logs) / logs.mean() * np.arange(size - 1, 0, -1)
+    beyond = size - 2 - int(steps.argmax())
+    if steps.max() > np.log(size / _CHANCE_STEP) and beyond >= _FEWEST_FITTED:
+        return pareto_k(values, beyond)
+    return float(logs.mean())
 
 
 def has_no_mean(losses: Array) -> bool:
