@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import knightian as kn
 from knightian.model.marginals import Marginal
@@ -154,3 +154,22 @@ def test_a_sphere_counts_outside_a_spike_too():
     true = -np.log1p(spike) - np.log1p(stats.chi2(4).sf(35) * np.expm1(10.5))
     problem = kn.Problem(prior={"x": stats.norm(np.zeros(5))}, utility=utility)
     check(problem, true, 0.01, ambiguity=kn.KL(xi=1))
+
+
+@pytest.mark.parametrize(
+    ("event", "chance"),
+    [
+        (lambda x: x.max() > 4.5, 1 - normal.cdf(4.5) ** 4),
+        (lambda x: x.sum() > 9, normal.sf(4.5)),
+    ],
+    ids=["any", "sum"],
+)
+def test_a_radius_finds_an_event_that_no_first_point_meets(event, chance):
+    """With two outcomes, the worst case is the largest chance within the radius."""
+    problem = kn.Problem(prior={"x": FOUR}, utility=lambda x: -1000.0 * event(x))
+    worst = optimize.brentq(
+        lambda q: special.rel_entr([q, 1 - q], [chance, 1 - chance]).sum() - 0.1, chance, 0.5
+    )
+    check(problem, -1000 * worst, 0.02, ambiguity=kn.KL(radius=0.1))
+    worst = chance + np.sqrt(0.2 * chance * (1 - chance))
+    check(problem, -1000 * worst, 0.02, ambiguity=kn.ChiSquare(radius=0.1))

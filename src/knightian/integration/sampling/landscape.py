@@ -10,7 +10,7 @@ from knightian.doubts import Rows, normalise
 from knightian.integration.points import Points, Task
 from knightian.integration.product import multiply, outcomes, slots
 from knightian.integration.sampling.mixture import STEEPEST, Component
-from knightian.integration.sampling.tail_search import At
+from knightian.integration.sampling.tail_search import At, sway
 from knightian.model.marginals import pick
 from knightian.trace.gaps import Sharpness
 
@@ -108,8 +108,7 @@ class Landscape:
         u, logp = self._usable(u, logp)
         flat = u.reshape(len(u), -1)
         if (xi := self.xi) is None:
-            own = self.task.doubt.operator().influence(rows, flat, np.zeros(flat.shape))
-            logs = np.log(np.abs(np.nan_to_num(own)))
+            logs = np.log(np.nan_to_num(sway(self.task, rows, flat, np.zeros(flat.shape))))
         else:  # In logarithms, since the tilt can overflow.
             excess = (rows.value - flat) / xi
             logs = np.log(-xi * np.expm1(-np.abs(excess))) + np.maximum(excess, 0)

@@ -134,6 +134,17 @@ def _compass(task: Task, start: Array, edge: float) -> Array:
     return best
 
 
+def sway(task: Task, rows: Rows, u: Array, logp: Array) -> Array:
+    """The size of each point's influence on a tilt that was found without it."""
+    operator = task.doubt.operator()
+    own = np.abs(operator.influence(rows, u, logp))
+    if task.doubt.radius is None or operator.kernel.reaches_worst:
+        return own
+    # A radius with room to spare would spend it all on any point below those that it has met.
+    unmet = np.where(u < rows.value, np.finfo(float).max, (u - rows.value) * np.exp(logp))
+    return np.where(rows.xi == 0, unmet, own)
+
+
 def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | None:
     """The scores of a rare, sudden loss or gain that would matter to a task of one row.
 
@@ -157,8 +168,8 @@ def hazard(task: Task, rows: Rows, scale: float, dimensions: int) -> Array | Non
     )
     ways /= np.linalg.norm(ways, axis=-1, keepdims=True) + 1e-300
     u = utilities(task, (ways[:, None] * _RADII[:, None]).reshape(1, -1, dimensions))
-    effect = task.doubt.operator().influence(rows, u, np.tile(-(_RADII**2) / 2, 2))
-    effect = np.where(u < np.inf, np.abs(effect), 0).reshape(2, -1)
+    effect = sway(task, rows, u, np.tile(-(_RADII**2) / 2, 2))
+    effect = np.where(u < np.inf, effect, 0).reshape(2, -1)
     # Against several radii before, because a smooth effect also rises just after it passes zero.
     before = np.max([np.roll(effect, back, -1) for back in _LOOK_BACK], 0)
     sudden = (effect > _JUMP * before) & (effect > _MATTERS * scale) & (_RADII > _COVERED)
