@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import integrate, optimize, stats
 
 import knightian as kn
 from tests import tail_cases
@@ -263,3 +263,25 @@ def test_no_forecast_escapes_a_breakdown_by_moving_it_between_the_probes():
     )
     with pytest.raises(kn.BreakdownError, match="upper tail of 't'"):
         kn.solve(problem, misspecification=kn.ChiSquare(xi=10))
+
+
+@pytest.mark.parametrize("shape", [2.1, 2.2, 2.5])
+def test_a_radius_on_a_loss_that_only_just_has_a_variance(shape):
+    found = evaluate(stats.weibull_min(shape), lambda x: -1 / x, kn.ChiSquare(radius=0.1))
+    loss = stats.invweibull(shape)
+    assert found.value == approx(-loss.mean() - np.sqrt(0.2 * loss.var()), rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [1.4, 1.5])
+def test_a_radius_on_a_loss_with_no_variance(shape):
+    """Duchi and Namkoong's (2021) dual, for a power of 4."""
+
+    def bound(eta):
+        moment = integrate.quad(
+            lambda t: shape * (1 - eta * t) ** (4 / 3), 0, 1, weight="alg", wvar=(shape - 7 / 3, 0)
+        )[0]
+        return 2.2 ** (1 / 4) * moment ** (3 / 4) + eta
+
+    least = optimize.minimize_scalar(bound, bounds=(-300, 1), method="bounded").fun
+    found = evaluate(stats.pareto(shape), lambda x: -x, kn.CressieRead(4, radius=0.1))
+    assert found.value == approx(-least, rel=1e-6)

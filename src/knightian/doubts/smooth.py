@@ -45,10 +45,9 @@ _MASS_TOLERANCE, _RADIUS_TOLERANCE = 1e-8, 1e-9
 _UNBALANCED, _NEXT = 1e-6, 1e-15
 # Below this excess the influence is taken from its series, because the closed form cancels.
 _SLIGHT = 1e-5
-# The bracket for ξ runs from this share of the spread over any radius above 1, which is 0 to
-# rounding, to this many times a bound from the range. The spread is at least this share of the
-# range, so that ξ is above 0.
-_LEAST_XI, _MOST_XI, _LEAST_SPREAD = 1e-18, 1e3, 1e-160
+# The bracket for ξ runs from this share of the mean deviation over any radius above 1, which is 0
+# to rounding, to this many times a bound from the range. u/ξ is kept this far short of overflow.
+_LEAST_XI, _MOST_XI, _WIDEST = 1e-18, 1e3, 1e300
 # A mass within the first of these of 1 is all of it, and within the second if it is a product.
 _ALL_MASS, _ALL_HELD = 1e-15, 1e-12
 
@@ -303,11 +302,14 @@ class Ball(Penalty):
         mean = total(s.p * s.u)
         flat = s.high - s.low < _NARROWEST
         span = xp.where(flat, 1.0, s.high - s.low)
-        sd = span * xp.maximum(xp.sqrt(total(s.p * ((s.u - mean) / span) ** 2)), _LEAST_SPREAD)
+        apart = xp.abs(s.u - mean)
+        sd = span * xp.sqrt(total(s.p * (apart / span) ** 2))
         # The radius is slack if the ball holds the baseline conditioned on the worst points.
         mass = s.worst_mass
         slack = (corner_divergence(xp, family, xp.log(mass)) <= level) | flat
-        low = xp.maximum(floor, _LEAST_XI * sd / xp.maximum(level, 1))
+        # A heavy tail can make the standard deviation vast beside ξ, but not the mean deviation.
+        least_xi = _LEAST_XI * xp.where(flat, 1.0, total(s.p * apart)) / xp.maximum(level, 1)
+        low = xp.maximum(floor, xp.maximum(least_xi, xp.maximum(span, 1) / _WIDEST))
         high = xp.where(slack, low, xp.maximum(low, _MOST_XI * span * xp.sqrt(1 + bend / level)))
 
         def predict(xi: Array, notes: Any) -> Array:
