@@ -293,3 +293,55 @@ def test_an_order_fitted_to_the_worst_draw_has_no_error():
     solution = kn.solve(newsvendor(kn.Draws(demand)), None, KL(xi=0))
     assert solution.value == approx(2 * demand.min())
     assert solution.error == np.inf
+
+
+def test_a_mean_under_a_level_may_overflow_far_out():
+    # The worst case of x is exponential with rate 1/2.
+    layer = {"x": stats.expon(), "n": stats.poisson(3)}
+    found = kn.evaluate(
+        kn.Problem(likelihood=layer, utility=lambda x, n: -x - n), None, None, {"x": KL(xi=2)}
+    )
+    assert found.worst_case.expect(lambda x: np.exp(0.4 * x)).value == approx(5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "coarsened", [lambda a: a.round(1), lambda a: stats.poisson(30).ppf(normal.cdf(a))]
+)
+def test_rare_values_of_a_column_do_not_pass_on_the_noise_of_the_others(coarsened, seed):
+    a, b = np.random.default_rng(seed).normal(size=(2, 2000))
+    draws = pd.DataFrame({"a": coarsened(a), "b": b - b.mean()})
+    found = kn.evaluate(kn.Problem(prior=draws, utility=lambda b: 1 + 5 * b), None, {"a": KL(xi=1)})
+    assert 0.7 < found.value <= 1
+    assert 1 - found.value < found.error
+
+
+@pytest.mark.parametrize("looked_up", [False, True])
+def test_numbered_groups_of_uneven_size_keep_their_own_means(looked_up):
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=60)
+    site = np.repeat(np.arange(60), rng.integers(5, 120, 60))
+    draws = pd.DataFrame({"site": site, "e": rng.normal(size=len(site))})
+    draws["y"] = effects[site] + draws.e
+    utility = (lambda site, e: effects[site] + e) if looked_up else (lambda y: y)
+    found = kn.evaluate(kn.Problem(prior=draws, utility=utility), None, {"site": KL(xi=1)})
+    assert found.value == approx(-np.log(np.exp(-effects[site]).mean()), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda wall, a: 20.0 * (a > 2.3),
+        lambda wall, a: 20 * np.clip(a - 2, 0, 1),
+        lambda wall, a: 20.0 if a > wall else 0.0,
+    ],
+)
+def test_a_threshold_in_a_doubted_column_is_not_smoothed_away(loss):
+    draws = pd.DataFrame(np.random.default_rng(0).normal(size=(4000, 2)), columns=["a", "b"])
+    problem = kn.Problem(
+        prior=draws,
+        actions={"wall": kn.Choice([1.5, 2.4])},
+        utility=lambda wall, a, b: b - loss(wall, a),
+    )
+    value = -5 * np.log(np.exp([loss(2.4, a) / 5 for a in draws.a]).mean())
+    assert kn.evaluate(problem, {"wall": 2.4}, {"a": KL(xi=5)}).value == approx(value, abs=0.15)

@@ -202,7 +202,7 @@ class Features:
         if "rng" in function.names:
             return [Unfollowed("it draws")]
         traces = list(function.traces(self._examples(function.names), 1))
-        results = [part for _, result in traces for part in _parts(result)]
+        results = [part for _, result in traces for part in parts_of(result)]
         own = [variable for variable in self.variables if variable.source is function]
         for seen in (value for variable in own for value in variable.evidence.values()):
             # The evidence's density jumps where an end of its support passes it.
@@ -348,8 +348,8 @@ def _may_ruin(part: Any) -> bool:
     return endless or any(isinstance(n.op, Opaque) for n in nodes) or bool(Edges(part).every)
 
 
-def _parts(result: Any) -> Iterator[Any]:
+def parts_of(result: Any) -> Iterator[Any]:
     if isinstance(result, Fork):
-        yield from (result.condition, *_parts(result.yes), *_parts(result.no))
+        yield from (result.condition, *parts_of(result.yes), *parts_of(result.no))
     else:
         yield from leaves(result)

@@ -9,27 +9,41 @@ bins.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from knightian.backend import Array
 from knightian.doubts import Nesting, Tier
+from knightian.doubts.regression import Regression
 from knightian.errors import InputError
 from knightian.integration import splines
 from knightian.integration.pilot_run import PilotRun
+from knightian.integration.sharp_terms import sharp_terms
 from knightian.integration.steps import place_name
 from knightian.model.functions import Columns, Function, describe
-from knightian.model.levels import Stage, is_hidden
+from knightian.model.levels import Stage, is_hidden, used_names
+from knightian.model.problem import Problem
 from knightian.rules.signals import is_label
 
 # A value repeats if it has this many draws on average. Metropolis's repeats come to fewer.
 _REPEATS = 20
+# So few values are never put on a spline, which has as many terms.
+_FEW_VALUES = 3
+# Groups differ if their spread is so many standard errors above what chance gives (the F test), and
+# above the rounding of a rank.
+_SIGNIFICANT, _TINY = 5, 1e-6
 _TIMES = "datetime", "datetime64", "date", "timedelta", "timedelta64"
 
 
 def nesting(
-    stages: Sequence[Stage], pilot_run: PilotRun, columns: Columns, logp: Array, fineness: int = 1
+    problem: Problem,
+    stages: Sequence[Stage],
+    pilot_run: PilotRun,
+    columns: Columns,
+    logp: Array,
+    fineness: int = 1,
 ) -> Nesting:
     """Arrays start with (rows, points). A greater `fineness` takes more bins and knots."""
     width, tiers = logp.shape[1], list[Tier]()
@@ -52,11 +66,19 @@ def nesting(
                 scalars = [_measured(own, live, names) for own in scalars]
             each = live / (members.max() + 1)
             listed = counted or _are_listed(stages[: number + 1], pilot_run, scalars, members, live)
+            sharp = partial(sharp_terms, problem, pilot_run.sample, names)
+            if listed and not counted and number == last:
+                others = used_names(problem, ()).intersection(columns).difference(names)
+                rest = [own for name in sorted(others) for own in _scalars(columns[name], width)]
+                listed = _need_own_means(members, scalars, rest, logp) or not sharp().whole
             if listed or number != last:
                 parts = scalars if listed else _binned(scalars, logp, each, fineness)
                 members = _joined([members, *parts])
             else:
-                members, basis = place, splines.basis(scalars, logp, each, fineness)
+                known = sharp().at(
+                    columns, np.broadcast_shapes(logp.shape, *map(np.shape, scalars))
+                )
+                members, basis = place, splines.basis(scalars, logp, each, fineness, known)
         tiers.append(Tier(members, kept_values(stage.level.doubt.keep, columns, logp), *basis))
     return Nesting(tiers)
 
@@ -144,6 +166,40 @@ def _are_listed(
     ):
         return False
     return labels or _REPEATS * _joined([members, *scalars]).max() < live
+
+
+def _need_own_means(
+    members: Array, scalars: Sequence[Array], others: Sequence[Array], logp: Array
+) -> bool:
+    """Whether values that repeat are better each with its own mean than on a spline.
+
+    The adversary leans on the noise in a mean of few draws, as at the ends of a rounded measurement
+    or a count. So those go on the spline, unless the `others` differ among them in a way that it
+    misses, as they do among hospitals that are known by number.
+    """
+    if any(map(is_label, scalars)):
+        return True
+    live = logp[0] > -np.inf
+    first = [own[:1, live] for own in (members, *scalars)]
+    codes = _joined(first)[0]
+    counts, count = np.bincount(codes), len(codes)
+    whole = not any((own % 1).any() for own in first[1:] if own.dtype.kind == "f")
+    filled = counts.min() >= _REPEATS and (whole or len(counts) ** 2 <= count)
+    if filled or len(counts) <= _FEW_VALUES * (members.max() + 1):
+        return True
+    outer, chances = _joined(first[:1])[0], np.full(count, 1 / count)
+    terms, places = splines.basis(first[1:], np.log(chances)[None], count / (outer.max() + 1), 1)
+    regression = Regression(outer, chances, terms[0], places[0])
+    freedom = len(counts) - regression.count * regression.size
+    for own in others if freedom > 0 else ():
+        # Ranks keep one wild draw from looking like a group that differs.
+        ranks = pd.Series(_codes(own[0, live]) if is_label(own) else own[0, live]).rank().to_numpy()
+        residuals = ranks - regression.projected(chances * ranks[None])[0]
+        between = (np.bincount(codes, residuals) ** 2 / counts).sum()
+        within = (residuals @ residuals - between) / (count - len(counts))
+        if between > within * (freedom + _SIGNIFICANT * math.sqrt(2 * freedom)) + count * _TINY:
+            return True
+    return False
 
 
 def _shares(values: Array, logp: Array) -> Array:

@@ -46,7 +46,9 @@ class Guide(NamedTuple):
 
     def __call__(self, u: Array, columns: Columns) -> Array:
         relative = (columns[self.name] / self.size).reshape(columns[self.name].shape[1], -1)
-        lead = -self.xi * np.log1p(np.hypot(1, np.hypot.reduce(relative, -1)))
+        # Where the variable overflows, the utility is still no ruin.
+        length = np.minimum(np.hypot.reduce(relative, -1), np.finfo(float).max)
+        lead = -self.xi * np.log1p(np.hypot(1, length))
         return lead + (u if self.utility else np.zeros(u.shape))
 
 
@@ -133,7 +135,8 @@ class Recipe:
         """How a layer's points fall into its levels' groups, if it has any."""
         if not isinstance(self.levels[layer], Nested):
             return None
-        return grouping.nesting(self.stages[layer], self.pilot_run, columns, logp, fineness)
+        stages = self.stages[layer]
+        return grouping.nesting(self.problem, stages, self.pilot_run, columns, logp, fineness)
 
     @property
     def exact(self) -> bool:

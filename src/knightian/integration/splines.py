@@ -38,9 +38,12 @@ class Terms(NamedTuple):
     size: int
 
 
-def basis(scalars: Sequence[Array], logp: Array, draws: float, fineness: int) -> tuple[Array, ...]:
+def basis(
+    scalars: Sequence[Array], logp: Array, draws: float, fineness: int, known: Sequence[Array] = ()
+) -> tuple[Array, ...]:
     """A `Tier`'s terms and places. A few columns get the product of their B-splines. More get the
-    sum, and if the `draws` allow it the products of pairs. A finer basis is also to be tested."""
+    sum, and if the `draws` allow it the products of pairs. `known` terms are added as they are. A
+    finer basis is also to be tested."""
     scalars = np.broadcast_arrays(*scalars, logp)[:-1]
     standard = [_standard(own, logp) for own in scalars]
     share, most = _ONE if len(scalars) == 1 else _SEVERAL
@@ -57,6 +60,8 @@ def basis(scalars: Sequence[Array], logp: Array, draws: float, fineness: int) ->
         lines = [_spline(own, logp, 1) for own in standard]
         parts += [_product(*two) for two in itertools.combinations(lines * bool(pairs), 2)]
         found = _sum([_line(np.ones(standard[0].shape)), *parts])
+    if known:
+        found = _sum([found, *(_line(_standard(own, logp)) for own in known)])
     if fineness == 1:
         return found.values, found.places
     # Neighbours share their labels.
