@@ -129,14 +129,32 @@ def weights_for(values: Any, weights: Any) -> Any:
             _refuse_either_way(given.index, points)
         elif isinstance(weights, Mapping) or points.isin(given.index).any():
             index = points
+    elif points is not None and index is not None and numbers_rows(index):
+        _refuse_rows_or_values(given, index, points)
     if index is None:
         return given.to_numpy()
     return given.to_numpy()[positions(given.index, index, "the weights")]
 
 
+def _is_untouched(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and index.is_monotonic_increasing
+
+
+def _refuse_rows_or_values(weights: pd.Series, rows: pd.Index, points: pd.Index) -> None:
+    """The weights' labels match the values' row numbers, and may match the values as well."""
+    by_row, by_value = (permutation(weights.index, own) for own in (rows, points))
+    if by_value is None or by_row is None or _is_untouched(weights.index):
+        return
+    if not np.array_equal(weights.to_numpy()[by_row], weights.to_numpy()[by_value]):
+        raise InputError(
+            f"The labels of the weights, {shown(weights.index)}, could be the values' row numbers "
+            "or the values themselves. Pass weights.loc[values.index].to_numpy() for the one, or "
+            "values.to_list() with a dictionary of weights for the other."
+        )
+
+
 def _refuse_either_way(index: pd.Index, points: pd.Index) -> None:
-    untouched = isinstance(index, pd.RangeIndex) and index.is_monotonic_increasing
-    if not (untouched or index.equals(points) or permutation(index, points) is None):
+    if not (_is_untouched(index) or index.equals(points) or permutation(index, points) is None):
         raise InputError(
             f"The index of the weights, {shown(index)}, could be row numbers or the values "
             "themselves. Pass weights.to_numpy() for the one, or weights.to_dict() for the other."

@@ -173,3 +173,21 @@ def test_the_draws_to_hold_out_must_be_plain():
         kn.frontier(two, [None]).validate()
     found = kn.frontier(two, [None]).validate(name="y")
     assert found[COLUMNS].to_numpy()[0] == approx(figures(u[:, 1] + u[:, 0].mean()))
+
+
+def test_folds_count_the_rows_as_they_were_given():
+    draws = pd.DataFrame({"chain": [0, 1] * 20, "draw": np.repeat(range(20), 2), "x": range(40)})
+    for prior in (draws, {"x": kn.Draws(draws)}):
+        problem = kn.Problem(
+            prior=prior, actions={"a": kn.Choice([0, 1])}, utility=lambda a, x: a * x
+        )
+        scores = kn.frontier(problem, [None]).validate([(np.arange(30), np.arange(30, 40))])
+        assert scores["mean"][0] == approx(34.5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_of_no_weight_raise_no_warning():
+    table = pd.DataFrame({"m": ["u", "v"] * 20, "w": [0, 0] + [1] * 38, "A": range(40), "B": -1})
+    problem = kn.Problem.from_table(table, model="m", weight="w")
+    scores = kn.frontier(problem, [None]).validate([(np.arange(30), np.arange(30, 40))])
+    assert scores["mean"][0] == approx(34.5)

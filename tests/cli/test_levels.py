@@ -83,3 +83,12 @@ def test_a_parameter_of_a_sensitivity_analysis(capsys):
 def test_a_slip_is_named(line, message, capsys):
     assert main(["solve", *line.split()]) == 2
     assert message in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_column_that_is_no_action_can_be_doubted(capsys):
+    table = pd.DataFrame({"price": [2, 2, 4, 4], "plant": [-1, 3, 1, 9], "rest": 1.5})
+    table.to_csv("field.csv", index=False)
+    line = "solve field.csv --exact --actions plant,rest --on1 price=1 --json"
+    assert main(line.split()) == 0
+    value = -np.log(np.exp([-1, -5]).mean())
+    assert json.loads(capsys.readouterr().out)["value"] == approx(value)

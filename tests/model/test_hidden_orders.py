@@ -71,3 +71,38 @@ def test_a_series_that_a_variables_function_closes_over():
     )
     with pytest.raises(kn.InputError, match="pair wrongly"):
         kn.evaluate(problem)
+
+
+RETURNS = pd.DataFrame({"bonds": [1.0, 3, 2], "stocks": [10.0, 30, 5]})
+FUND = kn.Problem(
+    prior={"r": kn.Finite(RETURNS)},
+    actions={"w": kn.Simplex(list(RETURNS))},
+    utility=lambda w, r: w @ r,
+)
+USES = {
+    "Always": (
+        lambda s: kn.solve(FUND.replace(constraints=[kn.Always(lambda w: s @ w, high=0.3)])).value,
+        5.9,
+    ),
+    "Expected": (
+        lambda s: (
+            kn.solve(
+                FUND.replace(constraints=[kn.Expected(lambda w, r: s @ (w * r), high=4.5)])
+            ).value
+        ),
+        5.9,
+    ),
+    "expect": (lambda s: kn.solve(FUND).worst_case.expect(lambda r: s @ r).value, 15),
+    "keep": (
+        lambda s: kn.evaluate(FUND, {"w": [0, 1]}, kn.KL(xi=1, keep=lambda r: s @ r)).value,
+        15,
+    ),
+}
+
+
+@pytest.mark.parametrize(("use", "value"), USES.values(), ids=USES)
+def test_every_kind_of_function_is_checked_for_a_series_in_another_order(use, value):
+    stocks = pd.Series({"bonds": 0.0, "stocks": 1.0})
+    assert use(stocks) == approx(value, abs=1e-5)
+    with pytest.raises(kn.InputError, match="pair wrongly"):
+        use(stocks[::-1])

@@ -283,3 +283,13 @@ def test_letter_case_does_not_hide_two_orders():
     with pytest.raises(kn.InputError, match="pair wrongly"):
         best_mix(kn.Simplex(["Web", "Radio", "TV"]))
     assert best_mix(kn.Simplex(["TV", "Radio", "Web"])) == approx(3)
+
+
+def test_weights_that_fit_both_the_row_numbers_and_the_values_are_refused():
+    counts = pd.Series([2, 1, 0, 0, 0])
+    shares = counts.value_counts(normalize=True)
+    for weights in (shares, shares.to_dict()):
+        with pytest.raises(kn.InputError, match="row numbers or the values"):
+            kn.Finite(counts.drop_duplicates(), weights)
+    listed = kn.Finite(counts.drop_duplicates().to_list(), shares.to_dict())
+    assert kn.evaluate(kn.Problem(prior={"k": listed}, utility=lambda k: k)).value == approx(0.6)

@@ -190,3 +190,25 @@ def test_random_numbers_with_no_header_are_data(read):
         values = rng.normal(size=(rng.integers(3, 20), rng.integers(1, 5))).round(6)
         table = read(pd.DataFrame(values).to_csv(index=False, header=False))
         np.testing.assert_array_equal(np.transpose(list(table.payoffs.values())), values)
+
+
+STATES = pd.DataFrame({"state": ["boom", "flat", "slump"], "grow": [16, 4, -4], "hold": [4, 3, 2]})
+
+
+@pytest.mark.parametrize("label", ["Mean", "Average", "Expected value", "EMV"])
+def test_a_few_states_may_not_end_in_their_mean(label):
+    table = STATES.copy().astype({"grow": float})
+    table.loc[3] = [label, 5.33, 3]
+    with pytest.raises(kn.InputError, match="summary of the other rows"):
+        payoff_table(table)
+    table.loc[3] = [label, 7, 3]
+    assert len(payoff_table(table).payoffs["grow"]) == 4
+
+
+@pytest.mark.parametrize(("name", "statistic"), [("Total", "sum"), ("Max", "max"), ("avg", "mean")])
+def test_a_column_that_sums_up_the_others_is_no_action(name, statistic):
+    table = STATES.assign(**{name: STATES[["grow", "hold"]].agg(statistic, axis=1)})
+    with pytest.raises(kn.InputError, match="summary of the other columns"):
+        payoff_table(table)
+    assert name in payoff_table(table, actions=["grow", name]).payoffs
+    assert name in payoff_table(STATES.assign(**{name: [30, 0, -20]})).payoffs

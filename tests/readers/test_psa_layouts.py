@@ -205,3 +205,23 @@ def test_health_lost_is_not_maximised(name):
             kn.Problem.from_psa(*tables, 100)
     averted = kn.Problem.from_psa(costs.assign(dalys_averted=-lost), wtp=100)
     assert kn.solve(averted).value == approx(-150 - 20)
+
+
+def test_a_strategy_with_the_letter_of_the_prefix_is_not_crossed():
+    costs = COSTS.set_axis(["c_A", "c_B", "c_C"], axis=1)
+    with pytest.raises(kn.InputError, match="would cross them"):
+        kn.Problem.from_psa(costs, EFFECTS.set_axis(["e_C", "e_A", "e_B"], axis=1), 20_000)
+
+
+@pytest.mark.parametrize(
+    ("cost", "effect", "message"),
+    [("cost_", "qaly_decrement_", "health lost"), ("cost_savings_", "qaly_", "money saved")],
+)
+def test_a_measure_that_is_named_with_the_other_sign_is_refused(cost, effect, message):
+    with pytest.raises(kn.InputError, match=message):
+        kn.Problem.from_psa(COSTS.add_prefix(cost).join(EFFECTS.add_prefix(effect)), wtp=20_000)
+
+
+def test_two_rows_of_headings_name_the_strategies():
+    problem = kn.Problem.from_psa(pd.concat({"cost": COSTS, "qaly": EFFECTS}, axis=1), wtp=20_000)
+    assert kn.solve(problem).decide() == {"action": (20_000 * EFFECTS - COSTS).mean().idxmax()}

@@ -44,7 +44,10 @@ class Holdout:
         self.job, self.variable = job, _held_out(job, name)
         assert isinstance(self.variable.source, FiniteLaw | Joined)
         self.groups, self.chains = groups_of(self.variable), self.variable.source.chains
-        self.splits = [self._checked(split) for split in self._splits(folds)]
+        # The user's folds count the rows as they were given.
+        places = None if isinstance(folds, int | np.integer) else self.variable.places
+        order = np.arange(len(self.groups)) if places is None else np.argsort(places)
+        self.splits = [self._checked(split, order) for split in self._splits(folds)]
         if not self.splits:
             raise InputError("folds gave no splits. A generator can be used only once.")
         rows = np.arange(len(self.groups))
@@ -76,7 +79,7 @@ class Holdout:
         else:
             yield from folds
 
-    def _checked(self, split: Any) -> tuple[Array, Array]:
+    def _checked(self, split: Any, order: Array) -> tuple[Array, Array]:
         rows = np.arange(len(self.groups))
         try:
             fitted, scored = (rows[np.asarray(part).ravel()] for part in split)
@@ -89,6 +92,7 @@ class Holdout:
             )
         if len(shared := np.intersect1d(fitted, scored)):
             raise InputError(f"A fold both fits on and scores the row at position {shared[0]}.")
+        fitted, scored = order[fitted], order[scored]
         source = self.variable.source
         weights = np.exp(source.logw[0]) if isinstance(source, FiniteLaw) else source.weights  # type: ignore[union-attr]
         live = fitted if weights is None else fitted[weights[fitted] > 0]

@@ -11,6 +11,7 @@ from knightian.cli import output, sequential, terminal
 from knightian.cli.doubts import doubt
 from knightian.cli.files import check_paths, run_problem
 from knightian.cli.margins import margins_of
+from knightian.doubts import Nested
 from knightian.errors import InputError
 from knightian.extras import require
 
@@ -26,7 +27,7 @@ def run(options: Namespace) -> None:
     check_paths(inputs, {"--save": options.save, "--report": options.report})
     # Whatever the user's own code prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
-        problem = _problem(options)
+        problem = _problem(options, doubts)
         if isinstance(problem, kn.Sequential):
             text = sequential.solve(problem, doubts, options)
         else:
@@ -65,7 +66,7 @@ def _is_code(options: Namespace) -> bool:
     return options.file is not None and options.file.lower().endswith(".py")
 
 
-def _problem(options: Namespace) -> kn.Problem | kn.Sequential:
+def _problem(options: Namespace, doubts: tuple[Any, Any]) -> kn.Problem | kn.Sequential:
     if _is_code(options):
         _refuse(options, [*_TABLE, *_PSA, "relative_to"], "a .py file, which defines its problem")
         return run_problem(options.file)
@@ -73,7 +74,11 @@ def _problem(options: Namespace) -> kn.Problem | kn.Sequential:
     if options.file is not None:
         if options.wtp is None:
             _refuse(options, _PSA, "a table of payoffs")
-            return kn.Problem.from_table(options.file, **_given(options, [*_TABLE, "relative_to"]))
+            levels = [level for own in doubts if isinstance(own, Nested) for level in own.levels]
+            named = [name for level in levels for name in level.names]
+            named += [*(options.keep1 or ()), *(options.keep2 or ())]
+            given = _given(options, [*_TABLE, "relative_to"])
+            return kn.Problem.from_table(options.file, parameters=named, **given)
         _refuse(options, ["costs", "effects"], "a FILE that holds both costs and effects")
         tables = options.file, None
     else:

@@ -68,6 +68,8 @@ class Finite:
         self.arguments = (values, weights)
         self.sample: Any = None
         self.axes: Axes = ()
+        # Where each row was given, if they have been put in another order.
+        self.places: Array | None = None
         if is_symbolic(self.arguments):  # Inside a traced function the numbers come later.
             return
         if isinstance(values, list | tuple) and values and isinstance(values[0], pd.Series):
@@ -89,8 +91,7 @@ class Finite:
         if weights is not None:
             weights = _row_weights(sample, values, weights)
             sample = replace(sample, logw=log_weights(weights, len(sample)))
-        # Where each row was given. Errors are worked out along a chain, so its draws go in order.
-        self.places: Array | None = None
+        # Errors are worked out along a chain, so its draws go in order.
         if sample.counters and not (index := sample.index()).is_monotonic_increasing:
             self.places = np.lexsort(index.codes[::-1])
             sample = sample.take(self.places)

@@ -10,6 +10,7 @@ import numpy as np
 
 from knightian.backend import Array, forced, precisely
 from knightian.errors import InputError, KnightianError
+from knightian.model.negation import recast, stand_ins
 from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
 from knightian.trace import Batch
@@ -18,7 +19,6 @@ from knightian.trace.evaluation import Program
 from knightian.trace.faults import is_domain_error
 from knightian.trace.graph import Node, kind_of
 from knightian.trace.paths import Fork, Unfollowed, agree, leaves, mapped, trace
-from knightian.trace.scope import inverts
 from knightian.trace.symbol import Unfollowable
 
 # A trace costs about as much as this many plain calls, so smaller groups are run in a loop.
@@ -70,8 +70,7 @@ class Function:
     ) -> None:
         """`parts` are the user's own functions, if `call` only composes them."""
         self.call, self.names, self.role, self._parts = call, tuple(names), role, parts
-        # `~` negates NumPy's booleans, but turns Python's into −1 and −2.
-        self._inverts = any(map(inverts, parts or [call]))
+        self._stand_ins = max(map(stand_ins, parts or [call]), key=len)
         self.given: frozenset[str] = frozenset()
         self.slow: str | None = None
         self.tried, self._reason = False, "its arguments are labels"
@@ -133,16 +132,14 @@ class Function:
 
     def _attempt(self, arguments: Mapping[str, Any]) -> Any:
         """Python's numbers first, and NumPy's for code that needs their methods or their ∞."""
-        if not self._inverts:
+        if not self._stand_ins:
             try:
                 result = self.call(**arguments)
                 if not isinstance(result, complex):
                     return result
             except (ArithmeticError, AttributeError):
                 pass
-        return self.call(
-            **{k: np.float64(v) if type(v) is float else v for k, v in arguments.items()}
-        )
+        return self.call(**recast(arguments, self._stand_ins or {float: np.float64}))
 
     def numbers(self, columns: Mapping[str, Array], depth: int) -> Array:
         """The results as one array, whose scenario axes broadcast against the columns'.
@@ -263,7 +260,8 @@ class Function:
                 self._graphs, self._programs = {}, {}
             if "rng" in example:
                 example["rng"] = np.array([np.random.default_rng(0)])
-            graph = self._graphs[key] = _Graph(precisely(trace, self.call, example, given), given)
+            traced = precisely(trace, self.call, example, recast(given, self._stand_ins))
+            graph = self._graphs[key] = _Graph(traced, given)
         if isinstance(result := graph.result, Unfollowed) and example:
             raise Unfollowable(result.reason)
         if "rng" in example and isinstance(result, Fork):

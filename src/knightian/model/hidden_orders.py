@@ -26,8 +26,9 @@ _ROUNDING = 1e-9
 _Rows: TypeAlias = Callable[[Function], Iterator[dict[str, Any]]]
 
 
-def refuse_hidden_crossings(problem: Problem, pilot: Columns) -> None:
-    """As `refuse_crossed`, with what the functions do in the `pilot` scenarios."""
+def refuse_hidden_crossings(problem: Problem, pilot: Columns, *others: Function) -> None:
+    """As `refuse_crossed`, with what the problem's functions, and any `others` of its names, do in
+    the `pilot` scenarios."""
     actions, space = problem.actions, problem.payoff.space
     orders = declared(problem.layers.axes, actions)
 
@@ -53,7 +54,8 @@ def refuse_hidden_crossings(problem: Problem, pilot: Columns) -> None:
             vectors = any(pilot[name].ndim > 1 for name in variable.names)
             made = _made(variable, function, rows(function)) if vectors else {}
             orders |= {name: made.get(name) or inherited for name in variable.names}
-    checked(problem.payoff.utility)
+    for own in (problem.payoff.utility, *(limit.function for limit in problem.limits), *others):
+        checked(own)
 
 
 def _made(

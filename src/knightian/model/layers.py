@@ -122,6 +122,8 @@ def build_layers(prior: Any, likelihood: Any, actions: Sequence[str]) -> Layers:
                 variable = value
             elif key is _TABLE:
                 variable = _from_table(table, known, faults, samples)
+                if len(value.sample) == len(table):
+                    variable = replace(variable, places=value.places)
                 samples.append(table)
                 axes = table.axes | axes
                 faults |= {k: v for k, v in table.faults.items() if k not in [*known, *actions]}

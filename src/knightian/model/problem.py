@@ -285,6 +285,7 @@ class Problem:
         mixed: bool = False,
         exact: bool = False,
         relative_to: str | None = None,
+        parameters: Sequence[str] = (),
     ) -> "Problem":
         """A problem from a frame or a file with a row for each scenario and a column of payoffs
         for each action. Its action is called "action".
@@ -299,13 +300,13 @@ class Problem:
             exact: the rows are the whole distribution, not draws from one. Otherwise 20 or more
                 models without a `prior` count as draws too.
             relative_to: an action to measure payoffs against, or "best" for regret.
+            parameters: further columns to keep as variables, so that a doubt can name them.
         """
-        read = payoff_table(
-            table, actions=actions, model=model, signal=signal, weight=weight, prior=prior
-        )
+        roles = {"model": model, "signal": signal, "weight": weight, "prior": prior}
+        read = payoff_table(table, actions=actions, parameters=parameters, **roles)
         arguments, origin = tables.from_payoffs(read, minimize, mixed, exact, relative_to)
         options = actions, model, signal, weight, prior, minimize, mixed, exact, relative_to
-        source = _Source.of(partial(cls.from_table, table, *options), table)
+        source = _Source.of(partial(cls.from_table, table, *options, parameters), table)
         return cls(**arguments)._with(origin=origin, _source=source)
 
     @classmethod

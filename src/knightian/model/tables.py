@@ -46,7 +46,7 @@ class Origin:
 def from_payoffs(
     table: Any, minimize: bool, mixed: bool, exact: bool, relative_to: str | None
 ) -> tuple[dict[str, Any], Origin]:
-    columns = dict(table.payoffs)
+    columns = table.payoffs | {name: as_array(own) for name, own in table.parameters.items()}
     if table.signal is not None:
         columns[table.signal[0]] = as_array(table.signal[1])
     sign = -1.0 if minimize else 1.0

@@ -67,11 +67,17 @@ def law_of(value: Any, names: Sequence[str]) -> Law:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """One entry of a layer. `evidence` holds the values that `Problem.given` has fixed."""
+    """One entry of a layer.
+
+    Attributes:
+        evidence: the values that `Problem.given` has fixed.
+        places: where each row of a table was given, if they have been put in another order.
+    """
 
     names: tuple[str, ...]
     source: Law | Function | Joined
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    places: Array | None = field(default=None, kw_only=True)
 
     @property
     def parents(self) -> tuple[str, ...]:
@@ -126,7 +132,8 @@ def define(key: Any, value: Any, known: Sequence[str]) -> Variable:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"A variable's name must be a string or a tuple of them, not {key!r}.")
     if isinstance(value, Finite) or is_distribution(value) or np.isscalar(value):
-        return Variable(names, law_of(value, names))
+        places = value.places if isinstance(value, Finite) else None
+        return Variable(names, law_of(value, names), places=places)
     if isinstance(value, Callable):  # type: ignore[arg-type]
         return Variable(names, Function.bind(value, [*known, "rng"], f"The function for {key!r}"))
     raise InputError(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from knightian.errors import InputError
 from knightian.readers.ids import (
+    LOG_CHANCE,
     LOG_WEIGHT,
     MANY_ROWS,
     counts_rows,
@@ -30,7 +31,6 @@ _NO_CHANCE = re.compile(
 _MAYBE_CHANCE = re.compile(r"(p|pr|w|wt|%|pct|percent|share|anteil) ?(\(.*\))?")
 # Chances that were rounded to two places, such as three of 0.33, miss 1 by no more than this.
 _ROUNDING = 0.0201
-_LOG_CHANCE = re.compile(r"log[ _.]?(weights?|w)")
 # A spreadsheet's accounting format shows zero so, and saves it so in a CSV.
 _DASH = re.compile(r"[$€£¥₹]? *[-–] *[$€£¥₹]?")
 
@@ -68,7 +68,7 @@ def refuse_chances(
     table: Table, columns: dict[str, Floats], remedy: str, models: Array | None = None
 ) -> None:
     """Refuse a column that stands out as probabilities, by its name or by adding up to 1."""
-    if logs := [name for name in columns if _LOG_CHANCE.fullmatch(fold(name))]:
+    if logs := [name for name in columns if LOG_CHANCE.fullmatch(fold(name))]:
         raise InputError(
             f"{table.name}, column {quoted(logs[0])} looks like log-weights, and not payoffs. "
             f"Call it {quoted(LOG_WEIGHT)} to weight the rows by it, or list the actions."

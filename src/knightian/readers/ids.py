@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from knightian.errors import InputError
-from knightian.readers.numbers import possible_marks, quoted
+from knightian.readers.numbers import possible_marks
 from knightian.readers.table import Array, Table, cell_text, fold
 
 _ROW = r"row|sim|simulation|iter|iteration|scenario|replicate|replication|obs|observation"
@@ -24,6 +24,7 @@ _COUNTER = re.compile(r"\.?(chain|draw|sample|iter|iteration)(__|[ _.]?(id|idx|i
 _ROLES = {"sample": "draw", "iter": "iteration"}
 YEARS = range(1900, 2101)
 LOG_WEIGHT = ".log_weight"
+LOG_CHANCE = re.compile(r"log[ _.]?(weights?|w)")
 # Fewer distinct values than this run from 1 upward by chance, as small payoffs do.
 _SURELY_COUNTS = 5
 # So many rows do not count up from 0 or 1 by chance, whatever the column is called.
@@ -32,19 +33,10 @@ _YEAR = re.compile(r"((fiscal|calendar)[ _.]?)?(year|yr|fy|jahr|année|año|anno
 _DATE = re.compile(r"date|datum|month|period|yyyymm(dd)?")
 # The most that each part of a year counts to.
 _WITHIN_YEAR = {"quarter": 4, "quartal": 4, "month": 12, "monat": 12, "week": 53, "day": 366}
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|mean|average|avg|mittelwert|moyenne"
-    r"|median|sd|std|stdev|min|max|expected value)\W*"
-)
 # So many cells are enough to tell whether a column of text holds numbers.
 _CELLS_TRIED = 100
 # More whole numbers than this seldom rise by chance.
 _RISE_BY_CHANCE = 9
-# A total may differ from the sum by this share, since it is often rounded for print.
-_TOTAL_ROUNDING = 1e-4
-# Summaries are sought in this many last rows. In a table of up to the second number, such a word
-# may name a state, and up to the third number of values other than 0 may add up by chance.
-_LAST_ROWS, _FEW_STATES, _SUM_BY_CHANCE = 4, 7, 5
 
 
 def is_id_name(name: str) -> bool:
@@ -184,41 +176,3 @@ def counts_rows(values: Array) -> bool:
     if first not in (0, 1) or values.max() != first + len(values) - 1:
         return False
     return np.array_equal(np.sort(values), first + np.arange(len(values)))
-
-
-def refuse_totals(table: Table, columns: dict[str, Array]) -> None:
-    """Refuse a last row that summarises the numeric `columns` above it."""
-    rows = len(table)
-    sums = [
-        rows > 2 and values[-1] != 0 and abs(values[:-1].sum() / values[-1] - 1) < _TOTAL_ROUNDING
-        for values in columns.values()
-    ]
-    for name in table.names:
-        if name in columns or table.frame[name].dtype.kind in "biuf":
-            continue
-        for position in range(max(rows - _LAST_ROWS, 0), rows):
-            cell = table.frame[name].iloc[position]
-            # "Average" or "total" may well be one of a few states of the world.
-            if (
-                isinstance(cell, str)
-                and _SUMMARY.fullmatch(fold(cell))
-                and (rows > _FEW_STATES or (position == rows - 1 and any(sums)))
-                and (table.frame[name] == cell).sum() == 1
-            ):
-                raise table.error(
-                    position,
-                    name,
-                    f"{quoted(cell)} looks like a summary of the other rows. Delete the row, "
-                    "or give it another label if it is a scenario.",
-                )
-    if not all(sums) or table.typed:
-        return
-    # Few rows, or a column of zeros and one other value, add up by chance.
-    if (
-        table.frame.iloc[-1].hasnans
-        or max(map(np.count_nonzero, columns.values())) > _SUM_BY_CHANCE
-    ):
-        raise InputError(
-            f"{table.name}, row {table.frame.index[-1]} is the total of the rows above it. "
-            "Delete it, or move it up if it is a scenario."
-        )

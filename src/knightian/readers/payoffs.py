@@ -14,11 +14,12 @@ from knightian.readers.columns import (
     refuse_row_of_chances,
     value_columns,
 )
-from knightian.readers.ids import LOG_WEIGHT, id_columns, place_columns, refuse_totals
+from knightian.readers.ids import LOG_WEIGHT, id_columns, place_columns
 from knightian.readers.numbers import quoted
-from knightian.readers.sample import log_weights_in
+from knightian.readers.sample import column_of, log_weights_in
 from knightian.readers.sources import load
 from knightian.readers.strategies import holds_both
+from knightian.readers.summaries import refuse_summary_columns, refuse_totals
 from knightian.readers.table import Array, Floats, Table, counted, listed
 
 _NOT_A_PAYOFF = (
@@ -38,6 +39,7 @@ class PayoffTable:
     signal: tuple[str, Array] | None
     weight: Floats | None
     prior: Floats | None
+    parameters: dict[str, Array]
     notes: tuple[str, ...]
 
 
@@ -49,6 +51,7 @@ def payoff_table(
     signal: str | None = None,
     weight: str | None = None,
     prior: str | None = None,
+    parameters: Iterable[str] = (),
 ) -> PayoffTable:
     """Read and check a payoff table from a frame, a path, or "-" for standard input.
 
@@ -62,10 +65,11 @@ def payoff_table(
     options = {role: str(name) for role, name in given.items() if name is not None}
     if actions is not None:
         actions = [actions] if isinstance(actions, str) else list(map(str, actions))
+    parameters = [parameters] if isinstance(parameters, str) else list(map(str, parameters))
     table = load(
         source,
         labels=[options[role] for role in ("model", "signal") if role in options],
-        wanted=[*options.values(), *(actions or ())],
+        wanted=[*options.values(), *(actions or ()), *parameters],
     )
     roles = {role: table.find(name) for role, name in options.items()}
     chosen = _actions(table, actions, roles)
@@ -75,6 +79,7 @@ def payoff_table(
     labels = {r: (roles[r], _labels(table, roles[r])) for r in ("model", "signal") if r in roles}
     if actions is None:
         refuse_counter(table, payoffs)
+        refuse_summary_columns(table, payoffs)
         if holds_both(chosen):
             raise InputError(
                 f"{table.name} holds costs and effects, {listed(chosen)}, and not payoffs. Give a "
@@ -96,7 +101,8 @@ def payoff_table(
     if roles.get("weight") == LOG_WEIGHT:
         notes.append(f"The rows are weighted by {quoted(LOG_WEIGHT)}.")
     used = {*chosen, *roles.values()}
-    if left_out := [name for name in table.names if name not in used]:
+    further = {n: column_of(table, n) for n in map(table.find, parameters) if n not in used}
+    if left_out := [name for name in table.names if name not in used and name not in further]:
         notes.append(f"Columns left out: {listed(left_out, whole=True)}.")
     return PayoffTable(
         payoffs,
@@ -104,6 +110,7 @@ def payoff_table(
         labels.get("signal"),
         weights.get("weight"),
         weights.get("prior"),
+        further,
         tuple(notes),
     )
 

@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -133,8 +136,8 @@ def _match(costs: Sheet, effects: Sheet) -> tuple[list[str], list[str]]:
 
 def _stems(names: list[str]) -> list[frozenset[str]]:
     """Each name's words, less those that all the names have."""
-    words = [frozenset(re.findall(r"[^\W\d_]+|\d+", fold(name))) for name in names]
-    return [own - frozenset.intersection(*words) for own in words]
+    words = [Counter(re.findall(r"[^\W\d_]+|\d+", fold(name))) for name in names]
+    return [frozenset(own - reduce(and_, words)) for own in words]
 
 
 def _same_index_shuffled(first: Table, second: Table) -> bool:

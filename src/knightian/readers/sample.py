@@ -14,7 +14,7 @@ from knightian.labels import Axes
 from knightian.readers import ids
 from knightian.readers.header import HEAD_ROWS
 from knightian.readers.numbers import is_code, possible_marks, quoted
-from knightian.readers.table import MISSING, Array, Floats, Table, counted, listed
+from knightian.readers.table import MISSING, Array, Floats, Table, counted, fold, listed
 
 DICTIONARY = "the dictionary"
 _MOSTLY = 0.8
@@ -102,6 +102,9 @@ def collected(
     note = f"Read {counted(min(lengths), kind)}{within} of {listed(columns, whole=True)}"
     note += f" from {source}" * (source != DICTIONARY) + "."
     note += f" They are weighted by {quoted(ids.LOG_WEIGHT)}." * (logw is not None)
+    for name in columns:
+        if logw is None and ids.LOG_CHANCE.fullmatch(fold(name)):
+            note += f" {quoted(name)} is no weight unless called {quoted(ids.LOG_WEIGHT)}."
     note += f" Left out, as unused and not readable: {listed(faults)}." * bool(faults)
     return Sample(columns, chains, posterior, {}, (note,), counters, logw=logw, faults=faults)
 

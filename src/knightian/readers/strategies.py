@@ -10,8 +10,9 @@ import pandas as pd
 from knightian.errors import InputError
 from knightian.labels import lookalikes
 from knightian.readers.columns import value_columns
-from knightian.readers.ids import LOG_WEIGHT, counters, id_columns, may_be_id_name, refuse_totals
+from knightian.readers.ids import LOG_WEIGHT, counters, id_columns, may_be_id_name
 from knightian.readers.numbers import quoted
+from knightian.readers.summaries import refuse_totals
 from knightian.readers.table import Floats, Table, cell_text, fold, listed
 
 
@@ -47,7 +48,9 @@ _INCREMENT = re.compile(
 # Figures that are worked out from both measures, and are neither.
 _RATIO = re.compile(r"(?i)costs?[\W_]*((per|/)[\W_]*(qaly|daly|eff|l[iy])|effective|utility)")
 # Measures of which less is better.
-_BURDEN = _word(r"dalys?|(qalys?|lys?|life[ _.]?years?)[ _.]?(lost|loss)")
+_BURDEN = _word(r"dalys?|(qalys?|lys?|life[ _.]?years?)[ _.]?(lost|loss|decrements?)")
+# And one of which more is.
+_SAVING = _word(r"costs?[ _.]?(savings?|saved|averted|avoided)")
 _RELIEF = re.compile(r"(?i)avert|avoid|saved|prevent")
 _STRATEGY = re.compile(
     r"(?P<sure>strateg(y|ies|ie)|stratégie|arm)?(?(sure)|(treatment|intervention|comparator|option"
@@ -182,6 +185,11 @@ def _refuse_burdens(table: Table, names: list[str]) -> None:
                 f"{table.name}, column {quoted(name)} is named as health lost, but more of an "
                 "effect must be better. Change its sign, and call it 'effect' or 'dalys_averted'."
             )
+        if _SAVING.search(name):
+            raise InputError(
+                f"{table.name}, column {quoted(name)} is named as money saved, but more of a cost "
+                "must be worse. Change its sign, and call it 'cost' or 'inc_cost'."
+            )
 
 
 def _named(names: list[str], measure: Measure) -> list[str]:
@@ -201,7 +209,7 @@ def _stem(name: str, measure: Measure) -> str:
     name = _INCREMENT.sub("", name)
     word = next((word for word in measure.words if word.search(name)), None)
     name = name if word is None else word.sub("", name, count=1)
-    return re.sub(r"\([^\w()]*\)", "", name).strip(" _.-:()[]") or _INTERVENTION
+    return re.sub(r"\([^\w()]*\)", "", name).strip(" _.-:()[]',") or _INTERVENTION
 
 
 def _keeping(sheet: Sheet, titles: dict[str, str]) -> Sheet:

@@ -14,6 +14,7 @@ from knightian.integration.pilot_run import take_pilot_run
 from knightian.integration.plan import Plan
 from knightian.integration.recipe import Guide, Recipe
 from knightian.model.functions import Function
+from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.variables import Variable
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective
@@ -50,6 +51,7 @@ def with_function(recipe: Recipe, policy: Policy, function: Any) -> Recipe:
         *outer, last = second.levels
         second = Nested([*outer, Level((*last.names, NAME), last.doubt)])
     pilot_run = take_pilot_run(problem)
+    refuse_hidden_crossings(problem, pilot_run.sample)
     return replace(
         recipe,
         problem=problem,

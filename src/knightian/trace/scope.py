@@ -58,11 +58,6 @@ def _steps(code: CodeType) -> tuple[str, ...]:
     return tuple(step.opname for own in nested(code) for step in dis.get_instructions(own))
 
 
-def inverts(function: Any) -> bool:
-    """Whether a function's own code uses `~`."""
-    return hasattr(function, "__code__") and "UNARY_INVERT" in _steps(function.__code__)
-
-
 def _catches(code: CodeType) -> bool:
     """A `with`, such as `np.errstate`, has a handler too, but one that passes exceptions on."""
     return _steps(code).count("PUSH_EXC_INFO") > _steps(code).count("WITH_EXCEPT_START")
