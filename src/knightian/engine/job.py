@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from knightian.backend import Path, forced
+from knightian.backend import Path, arithmetic, forced
 from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine import draws
-from knightian.engine.poles import with_poles_walled
+from knightian.engine.poles import with_poles_mended
 from knightian.engine.ruin import Hazards
 from knightian.errors import ConvergenceError, InputError
 from knightian.integration.pilot_run import PilotRun, take_pilot_run
@@ -20,6 +20,7 @@ from knightian.integration.recipe import Recipe
 from knightian.integration.simulators import with_rare_events_exposed
 from knightian.integration.steps import REPLICATES
 from knightian.memo import Slot
+from knightian.model.functions import Function
 from knightian.model.hidden_orders import refuse_hidden_crossings
 from knightian.model.levels import TITLES, resolved
 from knightian.model.problem import Problem
@@ -98,9 +99,10 @@ class Job:
         if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
             raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
         problem = problem.fresh()
-        if any(variable.simulated for layer in problem.layers.both for variable in layer):
-            problem = with_rare_events_exposed(problem, _pilot_run(problem))
-        problem = with_poles_walled(problem, _pilot_run)
+        with arithmetic():
+            if any(variable.simulated for layer in problem.layers.both for variable in layer):
+                problem = with_rare_events_exposed(problem, _pilot_run(problem))
+            problem = with_poles_mended(problem, _pilot_run)
         return cls(
             problem,
             ambiguity,
@@ -145,7 +147,11 @@ class Job:
             doubt.keep is None or not self.problem.layers.both[layer]
         ):
             return doubt
-        return resolved(self.problem, layer, doubt, title, self.fixed)
+        found = resolved(self.problem, layer, doubt, title, self.fixed)
+        levels = found.levels if isinstance(found, Nested) else ()
+        if kept := [own.keep for _, own in levels if isinstance(own.keep, Function)]:
+            refuse_hidden_crossings(self.problem, _pilot_run(self.problem).sample, *kept)
+        return found
 
     def with_noise(self, plain: Problem) -> "Job | None":
         """The job for the problem in terms of fixed noise, unless a kept mean needs the variables

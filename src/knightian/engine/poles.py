@@ -4,7 +4,7 @@ The formula has numbers there, and often huge gains. So the utility is given the
 user would write, `np.where(c > 0, u, -np.inf)`, which every later step already understands.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,13 +12,22 @@ from typing import Any
 import numpy as np
 
 from knightian.backend import Array
+from knightian.engine.removable import (
+    Graphs,
+    Labels,
+    has_labels,
+    held,
+    labels_of,
+    suspects,
+    with_limits_taken,
+)
 from knightian.errors import KnightianError
 from knightian.integration.pilot_run import PilotRun
 from knightian.integration.support import Support
 from knightian.model.functions import Columns, Function
 from knightian.model.keeping import original
 from knightian.model.problem import Problem
-from knightian.model.scenarios import Scenarios, item
+from knightian.model.scenarios import Scenarios
 from knightian.model.unfolding import Replay
 from knightian.rules.policies import Constant
 from knightian.trace.edges import Edges, Pole
@@ -33,22 +42,27 @@ _ROWS = 64
 # within about that many numbers.
 _FEWEST_ROWS, _MOST_ROWS, _NUMBERS = 8, 1024, 200_000
 
-Walls = list[tuple[Mapping[str, Any], list[Replay]]]
+Walls = list[tuple[Labels, list[Replay]]]
 
 
-def with_poles_walled(problem: Problem, counted: Callable[[Problem], PilotRun]) -> Problem:
-    """The problem with ruin beyond each pole that a decision can cross and the utility falls at."""
-    payoff = problem.payoff
-    utility = payoff.utility
-    if not payoff.space.size or original(getattr(utility.call, "func", None)) is _walled:
+def with_poles_mended(problem: Problem, counted: Callable[[Problem], PilotRun]) -> Problem:
+    """The problem with a limit for each 0/0, and with ruin beyond each
+    pole that a decision can cross and the utility falls at."""
+    if original(getattr(problem.payoff.utility.call, "func", None)) in (_walled, held):
         return problem
     pilot_run = counted(problem)
+    if not problem.payoff.space.size and not any(own.size for own in pilot_run.entries.values()):
+        return problem
     with np.errstate(all="ignore"):
-        if not _has_poles(problem, pilot_run):
+        graphs = _graphs(problem, pilot_run)
+        if holds := suspects(problem, pilot_run, graphs):
+            problem = with_limits_taken(problem, holds, _graphs(problem, pilot_run, varied=True))
+        if not problem.payoff.space.size or not any(_moving(problem, own) for _, own in graphs):
             return problem
         walls = list(_walls(problem, pilot_run))
     if not walls:
         return problem
+    payoff, utility = problem.payoff, problem.payoff.utility
     call = partial(_walled, utility.call, walls)
     function = Function(call, utility.names, utility.role, parts=[utility.call])
     return problem.with_payoff(replace(payoff, utility=function))
@@ -58,7 +72,7 @@ def _walled(utility: Callable[..., Any], walls: Walls, /, **values: Any) -> Any:
     """Each set of labels has its own graph, and so its own margins."""
     u = utility(**values)
     for labels, margins in walls:
-        if all(values[name] is own or values[name] == own for name, own in labels.items()):
+        if has_labels(values, labels):
             for margin in margins:
                 beyond = margin(**{name: values[name] for name in margin.inputs}) <= 0
                 u = np.where(np.any(beyond) if np.ndim(beyond) else beyond, -np.inf, u)
@@ -91,14 +105,15 @@ def _ordinary(problem: Problem, pilot_run: PilotRun) -> Columns:
     }
 
 
-def _has_poles(problem: Problem, pilot_run: PilotRun) -> bool:
+def _graphs(problem: Problem, pilot_run: PilotRun, varied: bool = False) -> Graphs:
+    """The graphs with edges that ordinary scenarios meet, under each option or `varied` actions."""
     space = problem.payoff.space
     actions = np.tile(space.centre, (_SCENARIOS, 1))
-    if space.unordered.any() or space.lottery.any():
+    if (varied and space.size) or space.unordered.any() or space.lottery.any():
         actions[1:] = space.scatter(np.random.default_rng(0).random(actions[1:].shape))
     arguments = _arguments(problem, _ordinary(problem, pilot_run), actions)
     scenarios = Scenarios(arguments, (_SCENARIOS,)).part(np.arange(_SCENARIOS))
-    return any(_moving(problem, edges) for _, edges in problem.payoff.edges(scenarios))
+    return list(problem.payoff.edges(scenarios))
 
 
 def _settings(support: Support) -> Array:
@@ -172,13 +187,10 @@ def _telling(columns: Columns, names: list[str], possible: Array) -> Array:
     return np.r_[rows, rows + half]
 
 
-def _walls(
-    problem: Problem, pilot_run: PilotRun
-) -> Iterator[tuple[Mapping[str, Any], list[Replay]]]:
+def _walls(problem: Problem, pilot_run: PilotRun) -> Iterator[tuple[Labels, list[Replay]]]:
     payoff, paths = problem.payoff, _paths(problem, pilot_run)
     count = len(next(iter(paths.columns.values())))
     for group, edges in payoff.edges(Scenarios(paths.columns, (count,)).part(np.arange(count))):
-        plain = next(payoff.utility.traces(group.first(payoff.utility.names), 1))[0]
         place = np.full(count, -1)
         place[group.where] = np.arange(len(group))
         starts, ends = place[paths.starts], place[paths.ends]
@@ -187,4 +199,4 @@ def _walls(
         own = Paths(columns, starts[within], ends[within])
         margins = dict.fromkeys(far_side(edges, pole, own) for pole in _moving(problem, edges))
         if found := [Replay(margin) for margin in margins if margin is not None]:
-            yield {name: item(a[0]) for name, a in plain.items()}, found
+            yield labels_of(payoff.utility, group), found

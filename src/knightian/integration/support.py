@@ -58,10 +58,10 @@ class Support:
         """Whether these variables can take the same values whatever is observed."""
         if not self.problem.observed:
             return True
-        loose = [variable for variable in self.variables if self._has_fixed_ends(variable)]
+        loose = [variable for variable in self.variables if self.has_fixed_ends(variable)]
         return not self.ancestors(names, loose) & self.ancestors(self.problem.observed, loose)
 
-    def _has_fixed_ends(self, variable: Variable) -> bool:
+    def has_fixed_ends(self, variable: Variable) -> bool:
         pilot = self.pilot_run.sample
         count = len(pilot[variable.names[0]])
         ends = []

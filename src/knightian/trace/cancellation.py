@@ -1,0 +1,92 @@
+"""How near a graph can go to a 0/0, as in (1 − e⁻ˣ)/x, before rounding is all that is left.
+
+The rounding is measured as in Vignes's CESTAC: each operation's last digits are changed at random,
+and the results are compared.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from knightian.backend import Array
+from knightian.trace.evaluation import Program
+from knightian.trace.graph import Node, constant, make, ordered, substituted
+from knightian.trace.operations import (
+    ADD,
+    CURVES,
+    MULTIPLY,
+    POWER,
+    SUBTRACT,
+    curve,
+    is_number,
+    multiply,
+    scaled,
+)
+
+# The approach, as shares of an ordinary step, down to the last digit.
+SHARES = 10.0 ** -np.arange(16)
+# Each result is changed by up to this share, a few roundings, in so many runs.
+_JITTER, _RUNS = 1e-15, 3
+# Digits are being cancelled if the rounding grows this many times more than the result does.
+_AMPLIFIED = 1e4
+# A result has a limit if each step moves it by less than this share of the last. A logarithm's
+# steps are equal.
+_SHRINKING = 0.9
+
+
+class Approach(NamedTuple):
+    """Whether rounding takes over on the way, and the one of `SHARES` at which the result is then
+    closest to its limit. That is `None` if it has none."""
+
+    cancels: bool = False
+    sound: int | None = None
+
+
+def approach(output: Node, columns: Mapping[str, Array]) -> Approach:
+    """The columns' axes are the `SHARES`, and then some scenarios."""
+    rng = np.random.default_rng(0)
+    program = Program([output, *(_jittered(output, rng) for _ in range(_RUNS))])
+    u, *others = (a.reshape(len(SHARES), -1) for a in program(columns, 2))
+    noise = np.nan_to_num(np.abs(np.array(others) - u).max(0), nan=np.inf)
+    change = np.nan_to_num(np.abs(np.diff(u, axis=0)), nan=np.inf)
+    best, rows = (change + noise[:-1]).argmin(0), np.arange(u.shape[1])
+    settles = (best >= 2) & (change[best - 1, rows] < _SHRINKING * change[best - 2, rows])
+    ordinary = noise[0] + _JITTER * np.abs(u)
+    cancels = (noise > _AMPLIFIED * ordinary).any(0)
+    if not cancels.any() or not settles[cancels].all():
+        return Approach(bool(cancels.any()))
+    return Approach(True, int(np.median(best[cancels])))
+
+
+def with_expm1(output: Node) -> Node:
+    """The same expression, in which 1 − eˣ and 1 − (1 + r)ⁿ keep their digits."""
+    exact = {}
+    for node in ordered([output]):
+        for sign in (1, -1) if node.op == SUBTRACT else ():
+            power, one = node.args[::sign]
+            if is_number(one, 1) and not one.shape and (log := _logarithm(power)) is not None:
+                exact[node] = scaled(curve("expm1", log), sign)
+    return substituted(output, exact)
+
+
+def _logarithm(node: Node) -> Node | None:
+    if node.op == CURVES["exp"]:
+        return node.args[0]
+    fixed = getattr(node.op, "exponent", None)
+    if (fixed is None and node.op != POWER) or (base := node.args[0]).op not in (ADD, SUBTRACT):
+        return None
+    exponent = node.args[1] if fixed is None else constant(fixed)
+    for one, rest in (base.args, base.args[::-1]) if base.op == ADD else (base.args,):
+        if is_number(one, 1) and not one.shape:
+            return multiply(exponent, curve("log1p", scaled(rest, 1 if base.op == ADD else -1)))
+    return None
+
+
+def _jittered(output: Node, rng: np.random.Generator) -> Node:
+    new: dict[Node, Node] = {}
+    for node in ordered([output]):
+        new[node] = make(node.op, *(new[arg] for arg in node.args)) if node.args else node
+        if node.args and node.kind == "f":
+            new[node] = make(MULTIPLY, new[node], constant(1 + _JITTER * rng.uniform(-1, 1)))
+    return new[output]

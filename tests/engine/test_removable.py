@@ -1,0 +1,72 @@
+"""Formulas that are 0/0 somewhere in the support, where a worst case could feed on rounding."""
+
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import integrate, special, stats
+
+import knightian as kn
+
+
+@pytest.mark.parametrize(
+    ("law", "utility", "limit"),
+    [
+        (stats.expon(), lambda x: -12 * (1 - np.exp(-x)) / x, -12),
+        (stats.uniform(0, 0.1), lambda x: -(1 - (1 + x) ** -100) / x, -100),
+        (stats.uniform(0, 0.1), lambda x: x / (1 - (1 + x) ** -30), 1 / 30),
+        (stats.beta(2, 9), lambda x: -1 / x + 1 / x / math.pow(1 + x, 30), -30),
+        (stats.uniform(1, 3), lambda x: -(5 ** (1 - x) - 1) / (1 - x), -np.log(5)),
+        (stats.uniform(0, 3), lambda x: -np.log(1 + x) / x, -1),
+        (stats.uniform(-3, 3), lambda x: (np.sqrt(4 - x) - 2) / x, -0.25),
+        (stats.gamma(2), lambda x: -x / (np.exp(x) - 1), -1),
+        (stats.norm(), lambda x: -(1 - np.cos(x)) / x**2, -0.5),
+    ],
+)
+def test_the_worst_point_is_the_limit(law, utility, limit):
+    found = kn.evaluate(kn.Problem(prior={"x": law}, utility=utility), {}, kn.KL(xi=0))
+    assert found.value == approx(limit, rel=1e-6)
+
+
+def test_a_density_that_is_piled_on_the_limit():
+    law = stats.beta(0.1, 1)
+    problem = kn.Problem(prior={"x": law}, utility=lambda x: -12 * (1 - np.exp(-x)) / x)
+    mean = integrate.quad(lambda q: np.exp(-12 * np.expm1(-(q**10)) / q**10 - 12), 0, 1)[0]
+    assert kn.evaluate(problem, {}, kn.KL(xi=1)).value == approx(-12 - np.log(mean), rel=1e-6)
+
+
+def test_a_growing_annuity_whose_rates_can_be_equal():
+    rates = {"r": stats.uniform(0.02, 0.04), "g": stats.uniform(0.02, 0.04)}
+    problem = kn.Problem(
+        prior=rates,
+        actions={"pay": kn.Interval(0, 50)},
+        utility=lambda pay, r, g: (
+            60 * np.log1p(pay) - pay * (1 - ((1 + g) / (1 + r)) ** 30) / (r - g)
+        ),
+    )
+    years = np.arange(30)
+    cost = integrate.dblquad(
+        lambda r, g: ((1 + g) ** years / (1 + r) ** (years + 1)).sum(), 0.02, 0.06, 0.02, 0.06
+    )[0]
+    assert kn.solve(problem).decide()["pay"] == approx(60 * 0.04**2 / cost - 1, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "utility", [lambda x: -1 / (1 - np.exp(-x)), lambda x: -(1 - np.exp(-x)) / x**2]
+)
+def test_a_true_pole_is_not_smoothed_over(utility):
+    with pytest.raises(kn.BreakdownError):
+        kn.evaluate(kn.Problem(prior={"x": stats.uniform(0, 3)}, utility=utility))
+
+
+@pytest.mark.parametrize("shape", [1.5, 4])
+def test_a_pole_whose_divisor_rounds_to_zero_is_no_ruin(shape):
+    """The mean wait, in periods, at a hazard that has a gamma distribution."""
+    problem = kn.Problem(prior={"x": stats.gamma(shape)}, utility=lambda x: -1 / (1 - np.exp(-x)))
+    assert kn.evaluate(problem).value == approx(-special.zeta(shape), rel=1e-6)
+
+
+def test_the_same_for_a_chance_in_each_of_several_tries():
+    problem = kn.Problem(prior={"p": stats.beta(3, 1)}, utility=lambda p: -1 / (1 - (1 - p) ** 2))
+    assert kn.evaluate(problem).value == approx(3 - 6 * np.log(2), rel=1e-6)
