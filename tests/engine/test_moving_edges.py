@@ -38,8 +38,7 @@ def best_at(y, utility, margins, size):
     found = optimize.minimize(
         loss,
         np.full(size, y / 20),
-        bounds=[(1e-6, None)] * size,
-        constraints={"type": "ineq", "fun": lambda x: margins(x, y)},
+        constraints={"type": "ineq", "fun": lambda x: np.r_[margins(x, y), x - 1e-6]},
         method="SLSQP",
         tol=1e-12,
     )
@@ -184,7 +183,7 @@ def test_a_damaged_edge_is_refused(step, tmp_path):
         kn.load(path)
 
 
-@pytest.mark.parametrize("gamma", [2, 3, 5])
+@pytest.mark.parametrize("gamma", [2, 3, 5, 6, 10])
 def test_a_saver_with_a_whole_risk_aversion_spends_the_textbook_share(gamma):
     def u(c):
         return c ** (1 - gamma) / (1 - gamma)

@@ -89,6 +89,16 @@ class Unstretched(Rays):
         return logs
 
 
+class Unbent(Rays):
+    """A ray stops as soon as one coordinate can go no further, so that its rates do not jump."""
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        x, log_density = super().place(marginal, scores)
+        own = transform(marginal, len(scores), self.reach)
+        ends = own.distance(np.arange(len(scores)), own.limits)
+        return x, np.where((scores >= ends[:, :1]) & (scores <= ends[:, 1:]), log_density, -np.inf)
+
+
 class Parked(Rays):
     """A coordinate that comes to the end of its support stays there, and the others go on."""
 

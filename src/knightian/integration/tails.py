@@ -7,7 +7,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.integration.points import IMPOSSIBLE, Ruin, Task
 from knightian.integration.product import slots
-from knightian.integration.rays import DISTANCES, Parked, Rays, Unstretched, along, read
+from knightian.integration.rays import DISTANCES, Parked, Rays, Unbent, Unstretched, along, read
 
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
 # A need for ξ that still grows by this factor between the last probes has no limit.
@@ -200,7 +200,7 @@ def _overtakes(task: Task, direction: Array | None, last: Array) -> Array:
     can be so far apart that none sees an exponential loss take hold."""
     around = _around(last)
     for _ in range(_ZOOMS):
-        u, logp = read(task, Rays(task, direction, distances=around))
+        u, logp = read(task, Unbent(task, direction, distances=around))
         usable = np.isfinite(u + logp)
         loss, rarity, enough = _last(usable, -u, -logp, usable)
         overflows = (u == -np.inf).any(-1) & enough.all(-1)
