@@ -12,7 +12,7 @@ from knightian.doubts import TRUST
 from knightian.engine import grids, safety, signals, thresholds
 from knightian.engine.fit import Fit, fit_rule
 from knightian.engine.job import Job, Valued
-from knightian.engine.polish import follows_jumps, polish
+from knightian.engine.polish import follows_jumps, is_sawtooth, polish
 from knightian.engine.refuges import FEW_OPTIONS, at_edge, is_ruined, own_starts, refuges
 from knightian.errors import BreakdownError, ConvergenceError
 from knightian.integration.plan import Plan
@@ -99,7 +99,7 @@ def best_rule(job: Job, hint: Policy | None = None) -> Answer:
     if loop.continuous and isinstance(best.policy, Additive):
         # No table has held in the tails, and the line was only a first guess.
         return replace(best_rule(_linear(job), best.policy), fit=None, gap=lambda: None)
-    gap = (lambda: None) if last is None or loop.continuous else last.gap
+    gap = (lambda: None) if last is None or loop.continuous or is_sawtooth(job, last) else last.gap
     return Answer(best.policy, last, job.accepted(best), gap, last.ending if last else "finished")
 
 

@@ -1,6 +1,9 @@
 """The last step for a kinked or jumping utility under a continuous distribution."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import permutations
 
 import numpy as np
 
@@ -32,6 +35,11 @@ _PARABOLAS, _FURTHEST_VERTEX = (_REACH, _REACH / 2, _REACH / 20), 3
 # Close actions differ by less than the tolerance, so they are valued this many times more finely.
 # Each trial lays new points, so there are only so many for each coordinate.
 _FINER, _TRIALS_EACH = 100, 60
+# Up to so many whole numbers are stepped, first by one part in so many of the reach: about a tooth.
+_MOST_WHOLE, _FIRST_PARTS = 6, 8
+# Of a list of up to so many options, at least so many are valued on their own points. The next may
+# be misjudged by this many times the most that those were.
+_MOST_OPTIONS, _FEWEST_TRIED, _MISS_CAUTION = 100_000, 3, 3
 # A step of this share of the reach was held back by it.
 _AT_EDGE = 0.95
 
@@ -39,8 +47,14 @@ _AT_EDGE = 0.95
 def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     """Fixed points turn a jump into a sawtooth and a kink into a polygon, so the last steps are
     taken on points that suit each action tried."""
+    if is_sawtooth(job, fit) and isinstance(best.policy, Constant):
+        best = _whole_steps(job, best, fit.objective)
     objective, space, policy = fit.objective, fit.objective.space, best.policy
+    if space.unordered.all() and isinstance(policy, Constant):
+        return _among_options(job, best, fit)
     free = np.flatnonzero(~space.integer & (space.high > space.low))
+    if isinstance(policy, Lookup) and is_sawtooth(job, fit):
+        free = np.flatnonzero(~space.unordered & (space.high > space.low))
     if not objective.proof.kinks or job.problem.layers.acted or not 0 < len(free) <= _MOST_FREE:
         return best
     if isinstance(policy, Constant | Coded) and objective.scenarios < (
@@ -55,6 +69,66 @@ def polish(job: Job, best: Valued, fit: Fit) -> Valued:
     continuous = any(entry.kind == "continuous" for entry in job.recipe.pilot_run.entries.values())
     if isinstance(policy, Lookup) and objective.proof.jumps and continuous:
         return _each_cell(job, best, fit, free)
+    return best
+
+
+def is_sawtooth(job: Job, fit: Fit) -> bool:
+    """Whether a numeric action moves a jump across the nodes of a quadrature. They give its value
+    only where they were laid, so the fit proves nothing."""
+    objective = fit.objective
+    if "quadrature" not in job.recipe.methods or objective.acted or not objective.proof.jumps:
+        return False
+    if (utility := objective.reading().utility) is None:
+        return not objective.space.unordered.all()
+    entries = job.recipe.pilot_run.entries.items()
+    dense = [name for variable, entry in entries if entry.size for name in variable.names]
+    return any(not node.inputs.isdisjoint(dense) for node in utility.leaps)
+
+
+def _whole_steps(job: Job, best: Valued, objective: Objective) -> Valued:
+    """A compass search among the whole numbers, in steps that halve down to 1."""
+    assert isinstance(best.policy, Constant)
+    space, x = objective.space, best.policy.action.ravel()
+    whole = space.integer & ~space.unordered & (space.high > space.low)
+    if not 0 < whole.sum() <= _MOST_WHOLE or objective.scenarios >= _MOST_JUMPY:
+        return best
+    recipe = replace(job.recipe, tolerance=job.recipe.tolerance / _FINER, checked=False)
+
+    @cache
+    def value(*action: float) -> float:
+        try:
+            return job.value(Constant(space, np.array(action)), recipe, not job.sampled).value
+        except BreakdownError:
+            return -np.inf
+
+    axes = np.eye(space.size)[whole]
+    # A limit on their total is followed by trading one for another.
+    trades = [one - other for one, other in permutations(axes, 2)] if len(space.matrix) else []
+    ways, start = np.vstack([axes, -axes, *trades]), x
+    length = _length(_window(objective, x), x)[whole].max()
+    step = 2.0 ** np.floor(np.log2(max(_REACH * length / _FIRST_PARTS, 1)))
+    while step >= 1:
+        trials = (own for own in x + step * ways if space.feasible(own))
+        better = next((own for own in trials if value(*own) > value(*x)), None)
+        x, step = (x, step / 2) if better is None else (better, step)
+    return best if x is start else _better(job, best, Constant(space, x))
+
+
+def _among_options(job: Job, best: Valued, fit: Fit) -> Valued:
+    """The best of a long list, which the fit has ranked on points laid for one of them. Those at
+    the top are valued on their own, until the fit's errors so far could not hide a better one."""
+    space, misses = fit.objective.space, [0.0]
+    if (options := space.options(_MOST_OPTIONS)) is None:
+        return best
+    values = fit.objective.values(options[:, None])
+    for place in np.argsort(-values, kind="stable")[:_TRIALS_EACH]:
+        hope = values[place] + _MISS_CAUTION * max(misses)
+        if len(misses) > _FEWEST_TRIED and not hope > best.value + job.allowed(best):
+            break
+        with suppress(BreakdownError):
+            own = job.value(Constant(space, options[place]), job.recipe)
+            misses.append(abs(own.value - values[place]))
+            best = own if own.value > best.value else best
     return best
 
 
@@ -88,6 +162,7 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     for reach in _PARABOLAS:
         for j in free:
             step = reach * _length(window, x) * (np.arange(space.size) == j)
+            step = np.where(space.integer, np.ceil(step), step)
             sides = space.repair(np.array([x - step, x + step]))
             anchors = tuple(Lookup(space, form.cells, own) for own in (x, *sides))
             recipe = replace(job.recipe, anchors=anchors, axes=form.cells.axes, checked=False)

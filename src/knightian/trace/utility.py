@@ -53,14 +53,24 @@ class Utility:
         return all(map(_has_derivatives, self.steps))
 
     @cached_property
+    def _abrupt(self) -> list[Node]:
+        return [
+            node
+            for node in self.steps
+            if not _has_derivatives(node)
+            and node.op not in _CONTINUOUS
+            and not isinstance(getattr(node.op, "function", None), Interpolation)
+        ]
+
+    @property
     def jumps(self) -> bool:
         """Whether it may be discontinuous in the action."""
-        return not all(
-            _has_derivatives(node)
-            or node.op in _CONTINUOUS
-            or isinstance(getattr(node.op, "function", None), Interpolation)
-            for node in self.steps
-        )
+        return bool(self._abrupt)
+
+    @property
+    def leaps(self) -> list[Node]:
+        """The steps that say where."""
+        return [node.args[0] if node.op is WHERE else node for node in self._abrupt]
 
     @cached_property
     def columns(self) -> Mapping[Node, Array | None]:
