@@ -1,4 +1,4 @@
-"""Formulas that are 0/0 somewhere in the support, where a worst case could feed on rounding."""
+"""Formulas whose terms cancel, where a worst case or an integral could feed on rounding."""
 
 import math
 
@@ -70,3 +70,38 @@ def test_a_pole_whose_divisor_rounds_to_zero_is_no_ruin(shape):
 def test_the_same_for_a_chance_in_each_of_several_tries():
     problem = kn.Problem(prior={"p": stats.beta(3, 1)}, utility=lambda p: -1 / (1 - (1 - p) ** 2))
     assert kn.evaluate(problem).value == approx(3 - 6 * np.log(2), rel=1e-6)
+
+
+def hedge(size):
+    return kn.Problem(
+        prior={"p": stats.lognorm(0.3, scale=np.full(size, 50))},
+        actions={"h": kn.Interval(np.zeros(size), 2000)},
+        utility=lambda p, h: 1000 * p.sum() - h @ (p - 52.3) - size * 52_300,
+    )
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_perfect_hedge_leaves_only_rounding(size):
+    found = kn.solve(hedge(size), kn.CVaR(0.1))
+    assert found.decide()["h"] == approx(np.full(size, 1000))
+    unhedged = 1000 * stats.lognorm(0.3, scale=50).std() * size**0.5
+    assert abs(found.value) + found.error < 1e-6 * unhedged
+    assert "traced" in found.method
+
+
+def test_a_fill_rate_whose_top_is_flat_but_for_rounding():
+    """Below its tail, CVaR is the mean of 100 q/d − q/2, so E[1/d; d > q] = 1/2000 at the best."""
+    problem = kn.Problem(
+        prior={"d": stats.gamma(4, scale=5)},
+        actions={"q": kn.Interval(0, 200)},
+        utility=lambda q, d: 100 * min(q, d) / d - q / 2,
+    )
+    best = stats.gamma(3, scale=5).isf(15 / 2000)
+    assert kn.solve(problem, kn.CVaR(0.1)).decide()["q"] == approx(best, rel=1e-3)
+
+
+def test_a_radius_is_not_spent_on_rounding():
+    problem = kn.Problem(
+        prior={"d": stats.gamma(4, scale=5)}, utility=lambda d: 100 * max(20, d) / d - 95
+    )
+    assert kn.evaluate(problem, {}, kn.KL(radius=3)).value == approx(5, abs=1e-9)

@@ -222,8 +222,11 @@ class Job:
         return self.tolerance or _TOLERANCES[self._kind(recipe)]
 
     def allowed(self, valued: Valued) -> float:
-        """The tolerance in units of utility."""
-        return self._tolerance(self.recipe) * valued.assessment.scale
+        """The tolerance in units of utility, which need not be below the utility's rounding."""
+        allowed, recipe = self._tolerance(self.recipe) * valued.assessment.scale, valued.plan.recipe
+        if valued.assessment.numerical <= allowed or recipe.features is None:
+            return allowed
+        return max(allowed, recipe.features.rounding)
 
     @property
     def reaches_worst(self) -> bool:

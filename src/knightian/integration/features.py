@@ -22,6 +22,7 @@ from knightian.model.variables import Variable
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Policy
 from knightian.trace.arrays import Opaque
+from knightian.trace.cancellation import with_rounding
 from knightian.trace.edges import Edges
 from knightian.trace.evaluation import Program
 from knightian.trace.families import Frozen
@@ -192,7 +193,22 @@ class Features:
         results = {function: self._results(function) for function in functions}
         for function in sorted(functions, key=lambda f: f is not problem.payoff.utility):
             self._read(function, results[function])
-        self.ruinless = not any(map(_may_ruin, results[problem.payoff.utility]))
+        self._utilities = results[problem.payoff.utility]
+        self.ruinless = not any(map(_may_ruin, self._utilities))
+
+    @cached_property
+    def rounding(self) -> float:
+        """How far rounding moves the utility in an ordinary scenario. Where its terms cancel, as
+        in a perfect hedge, that is all its spread, and no integral can be more exact."""
+        graphs = [own for own in self._utilities if isinstance(own, Node) and own.kind == "f"]
+        if not graphs or any(isinstance(node.op, Opaque) for node in ordered(graphs)):
+            return 0.0
+        columns = self.acting(self.pilot, self.problem.payoff.utility.names)
+        try:
+            found = min(np.median(with_rounding(own, columns, 1)[1]) for own in graphs)
+        except LookupError:  # An index that only another branch may take.
+            return 0.0
+        return float(np.nan_to_num(found, posinf=0.0))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.problem, self.pilot, self.widths, self.counts, self.policy)

@@ -15,6 +15,7 @@ from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
 from knightian.trace import Batch
 from knightian.trace.arrays import Opaque
+from knightian.trace.cancellation import with_rounding
 from knightian.trace.evaluation import Program
 from knightian.trace.faults import is_domain_error
 from knightian.trace.graph import Node, kind_of
@@ -27,6 +28,8 @@ _CALLS_PER_TRACE = 32
 _RECHECK = 16
 # A result of many numbers is checked in fewer scenarios, to about this many numbers in all.
 _MOST_CHECKED = 2**14
+# A graph and a plain call may differ by this many times the graph's rounding.
+_ROUNDINGS = 10
 # Graphs for particular values of an action are seldom used twice, and must not pile up.
 _MOST_GRAPHS = 4096
 
@@ -285,8 +288,14 @@ class Function:
             ]
         except InputError:
             raise Unfollowable("it raises an exception in some scenarios") from None
-        if not all(agree(p.result, own.results) for p, own in zip(pieces, plain, strict=True)):
-            raise Unfollowable("its graph gave other results than plain calls of it")
+        if all(agree(p.result, own.results) for p, own in zip(pieces, plain, strict=True)):
+            return
+        # Where terms cancel, as in a perfect hedge, the order of a sum decides all that is left.
+        if isinstance(result, Node) and result.kind == "f":
+            rounding = with_rounding(result, scenarios.take(result.inputs), scenarios.depth)[1]
+            if agree(pieces[0].result, plain[0].results, _ROUNDINGS * rounding):
+                return
+        raise Unfollowable("its graph gave other results than plain calls of it")
 
     def _run(self, scenarios: Scenarios, forgiving: bool) -> list[Piece | Looped]:
         self.tried |= len(scenarios) > 1

@@ -1,4 +1,4 @@
-"""How near a graph can go to a 0/0, as in (1 − e⁻ˣ)/x, before rounding is all that is left.
+"""The rounding in a graph, and how near it can go to a 0/0 before that is all that is left.
 
 The rounding is measured as in Vignes's CESTAC: each operation's last digits are changed at random,
 and the results are compared.
@@ -43,12 +43,16 @@ class Approach(NamedTuple):
     sound: int | None = None
 
 
+def with_rounding(output: Node, columns: Mapping[str, Array], depth: int) -> tuple[Array, Array]:
+    """The result in each scenario, and about the most that rounding has moved it."""
+    rng = np.random.default_rng(0)
+    u, *others = Program([output, *(_jittered(output, rng) for _ in range(_RUNS))])(columns, depth)
+    return u, np.nan_to_num(np.abs(np.array(others) - 1.0 * u).max(0), nan=np.inf)
+
+
 def approach(output: Node, columns: Mapping[str, Array]) -> Approach:
     """The columns' axes are the `SHARES`, and then some scenarios."""
-    rng = np.random.default_rng(0)
-    program = Program([output, *(_jittered(output, rng) for _ in range(_RUNS))])
-    u, *others = (a.reshape(len(SHARES), -1) for a in program(columns, 2))
-    noise = np.nan_to_num(np.abs(np.array(others) - u).max(0), nan=np.inf)
+    u, noise = (a.reshape(len(SHARES), -1) for a in with_rounding(output, columns, 2))
     change = np.nan_to_num(np.abs(np.diff(u, axis=0)), nan=np.inf)
     best, rows = (change + noise[:-1]).argmin(0), np.arange(u.shape[1])
     settles = (best >= 2) & (change[best - 1, rows] < _SHRINKING * change[best - 2, rows])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.trace import calls
 from knightian.trace.families import Frozen, Generator, classic_form
 from knightian.trace.faults import safeguards
@@ -242,8 +242,9 @@ class _Explorer:
         return value
 
 
-def agree(batched: Any, singles: list[Any]) -> bool:
-    """Whether a graph's result in some scenarios is what plain calls gave in each of them."""
+def agree(batched: Any, singles: list[Any], rounding: Numbers = 0.0) -> bool:
+    """Whether a graph's result in some scenarios is what plain calls gave in each of them, but for
+    any `rounding` that it is known to have."""
     ours = leaves(batched)
     if not any(isinstance(leaf, Batch) for leaf in ours) and not all(map(is_numeric, ours)):
         return True  # It is an object that was made without a symbol.
@@ -252,7 +253,7 @@ def agree(batched: Any, singles: list[Any]) -> bool:
         return False
     for leaf, own in zip(ours, zip(*theirs, strict=True), strict=True):
         many = leaf.array if isinstance(leaf, Batch) else np.asarray(leaf)[None]
-        if kind_of(many) != "O" and not _close(many, own):
+        if kind_of(many) != "O" and not _close(many, own, rounding):
             return False
     return True
 
@@ -264,7 +265,7 @@ def _numbers(single: Any, count: int) -> list[Any]:
     return leaves(list(single.arguments) if hasattr(single, "arguments") else single)
 
 
-def _close(many: Array, singles: Sequence[Any]) -> bool:
+def _close(many: Array, singles: Sequence[Any], rounding: Numbers) -> bool:
     try:
         plain = np.array(np.broadcast_arrays(*singles), float)
     except (TypeError, ValueError):
@@ -273,6 +274,6 @@ def _close(many: Array, singles: Sequence[Any]) -> bool:
         return bool(np.isnan(plain).all())
     sizes = np.abs(plain[np.isfinite(plain)])
     typical = np.median(sizes[:_TYPICAL]) if sizes.size else 0.0
-    near = np.abs(many - plain) <= _AGREEMENT * (np.abs(plain) + typical)
+    near = np.abs(many - plain) <= _AGREEMENT * (np.abs(plain) + typical) + rounding
     # Where Python has raised, NumPy may have gone on to any value.
     return bool((near & np.isfinite(plain) | (many == plain) | np.isnan(plain)).all())

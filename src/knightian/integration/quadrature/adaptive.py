@@ -117,6 +117,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             if heaviest.any() and np.abs(direction).max() > _RIDGE_DISTANCE:
                 probes = tails.probe(task, direction)
                 ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
+        busy &= ~(error * state.scale < state.rounding)
         if task.lenient:
             busy &= np.bincount(state.row, minlength=task.count) < _PROBING_LEAVES
         if not review.refine(busy):

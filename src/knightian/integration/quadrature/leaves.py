@@ -9,6 +9,8 @@ from knightian.integration.quadrature.tree import Tree
 
 # Beside its weight, a point's share of the scale counts for this much in whether it is kept.
 _FELT = 1e-3
+# Beyond this many leaves, it pays to ask whether the tree is only following rounding.
+_SUSPECT = 4000
 
 
 class Leaves:
@@ -52,6 +54,12 @@ class Leaves:
         floor = self.operator.kernel.reaches_worst
         self.scale = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)[0]
         self.scale += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
+
+    @property
+    def rounding(self) -> float:
+        """That of the utility, or 0 while the tree is small."""
+        features = self.tree.task.features
+        return features.rounding if features is not None and len(self.leaves) > _SUSPECT else 0.0
 
     def _padded(self, values: Array, fill: float) -> Array:
         padded = np.full(

@@ -93,10 +93,12 @@ class PanelErrors:
         terms = [
             *influence[at],
             _BASELINE_WEIGHT * p[at[1:]],
-            *(_TILTED_WEIGHT * state.rows.weights[at] if tilted else ()),
+            *(_TILTED_WEIGHT * _evened(state, p)[at] if tilted else ()),
         ]
-        # The last term is noise, which no split can remove. Far out, logarithms lose digits.
-        terms.append(_ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1])))
+        # The last term is noise, which no split can remove. Far out, logarithms lose digits, and
+        # beside a large value so does u.
+        offset = (np.abs(state.rows.value[0]) / unit * state.rows.weights[0])[at[1:]]
+        terms.append(_ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1]) + offset))
         lowest = None
         if self.floor:
             lowest = (state.u / unit)[at]
@@ -264,6 +266,18 @@ class PanelErrors:
                 )
             changed |= bool(wanted.any() or chosen.any())
         return changed
+
+
+def _evened(state: Leaves, p: Array) -> Array:
+    """The worst case's weights, shared evenly among the points that only rounding has ranked, as
+    it does those of d/d."""
+    rows = state.rows
+    blur = _ABOVE_NOISE * (state.rounding + _ROUNDING * np.abs(rows.value))
+    if not (sharp := rows.xi <= blur).any():
+        return rows.weights
+    tied = sharp & (np.abs(state.u - rows.centre) <= blur)
+    ratio = (rows.weights * tied).sum(-1, keepdims=True) / (p * tied).sum(-1, keepdims=True)
+    return np.where(tied & np.isfinite(ratio), p * ratio, rows.weights)
 
 
 def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
