@@ -105,3 +105,30 @@ def test_a_radius_is_not_spent_on_rounding():
         prior={"d": stats.gamma(4, scale=5)}, utility=lambda d: 100 * max(20, d) / d - 95
     )
     assert kn.evaluate(problem, {}, kn.KL(radius=3)).value == approx(5, abs=1e-9)
+
+
+REACHING = [kn.KL(xi=0), kn.KL(radius=0.1), kn.TotalVariation(radius=0.05), kn.Burg(radius=0.02)]
+PRICES = [stats.lognorm(0.25, scale=78), stats.norm(80, 15), stats.t(4, 80, 10)]
+
+
+@pytest.mark.parametrize("doubt", REACHING, ids=repr)
+@pytest.mark.parametrize("price", PRICES, ids=lambda law: law.dist.name)
+@pytest.mark.parametrize("shares", [kn.Choice([0, 0.5, 1]), kn.Interval(0, 1)])
+def test_a_forward_sale_is_safe_however_far_the_adversary_reaches(doubt, price, shares):
+    problem = kn.Problem(
+        prior={"s": price},
+        actions={"h": shares},
+        utility=lambda s, h: 1000 * s + h * 1000 * (79 - s),
+    )
+    assert kn.solve(problem, doubt).value == approx(79_000, rel=1e-9)
+
+
+@pytest.mark.parametrize("price", PRICES, ids=lambda law: law.dist.name)
+def test_a_collar_never_pays_less_than_its_floor(price):
+    problem = kn.Problem(
+        prior={"s": price}, utility=lambda s: s - max(s - 80, 0) + max(70 - s, 0) + 6
+    )
+    assert kn.evaluate(problem, {}, kn.KL(xi=0)).value == approx(76)
+    mean = 76 + integrate.quad(price.sf, 70, 80)[0]
+    found = kn.evaluate(problem, {}, kn.TotalVariation(radius=0.05))
+    assert found.value == approx(mean - 0.05 * 10, rel=1e-6)

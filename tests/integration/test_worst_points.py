@@ -173,3 +173,42 @@ def test_mass_beyond_the_last_digit_of_a_support_is_in_the_error(number, xi):
     solution = kn.evaluate(SHARES[number], ambiguity=kn.KL(xi=xi))
     value = -xi * (special.betaln(2 - 1 / xi, 12) - special.betaln(2, 12))
     assert abs(solution.value - value) <= solution.error < 2
+
+
+def vasicek(z):
+    return stats.norm.cdf((stats.norm.ppf(0.01) + 0.2**0.5 * z) / 0.8**0.5)
+
+
+@pytest.mark.parametrize(
+    "chance",
+    [stats.beta(2, 50), None],
+    ids=["beta", "Vasicek"],
+)
+def test_a_bounded_count_under_a_continuous_chance(chance):
+    """Total variation moves 5% of the mass from no default, or the fewest, to all 200."""
+    if chance is None:
+        scores, weights = np.polynomial.hermite_e.hermegauss(200)
+        model = {"z": stats.norm(), "n": lambda z: stats.binom(200, vasicek(z))}
+        pmf = (
+            stats.binom.pmf(np.arange(201)[:, None], 200, vasicek(scores)) @ weights / weights.sum()
+        )
+    else:
+        model = {"p": chance, "n": lambda p: stats.binom(200, p)}
+        pmf = stats.betabinom(200, *chance.args).pmf(np.arange(201))
+    problem = kn.Problem(likelihood=model, utility=lambda n: -n)
+    left = np.diff(np.maximum(pmf.cumsum() - 0.05, 0), prepend=0)
+    found = kn.evaluate(problem, misspecification=kn.TotalVariation(radius=0.05))
+    assert found.value == pytest.approx(-left @ np.arange(201) - 0.05 * 200, rel=1e-6)
+    assert kn.evaluate(problem, misspecification=kn.KL(xi=0)).value == pytest.approx(-200)
+
+
+def test_no_dike_is_higher_than_a_normal_tail():
+    water = stats.norm(2, 0.5)
+    problem = kn.Problem(
+        likelihood={"w": water},
+        actions={"height": kn.Interval(2, 12)},
+        utility=lambda height, w: -20 * height - 20_000 * (w > height),
+    )
+    best = 2 + 0.5 * np.sqrt(-2 * np.log(20 / 20_000 * 0.5 * np.sqrt(2 * np.pi)))
+    found = kn.solve(problem, misspecification=kn.TotalVariation(radius=0.05))
+    assert found.value == pytest.approx(-20 * best - 20_000 * (water.sf(best) + 0.05), rel=1e-7)

@@ -48,6 +48,8 @@ _SLIGHT = 1e-5
 # The bracket for ξ runs from this share of the mean deviation over any radius above 1, which is 0
 # to rounding, to this many times a bound from the range. u/ξ is kept this far short of overflow.
 _LEAST_XI, _MOST_XI, _WIDEST = 1e-18, 1e3, 1e300
+# A start assumes that at most this much mass moves to the worst point.
+_MOST_ATOM = 0.9
 # A mass within the first of these of 1 is all of it, and within the second if it is a product.
 _ALL_MASS, _ALL_HELD = 1e-15, 1e-12
 
@@ -322,7 +324,13 @@ class Ball(Penalty):
             proposal = xi * xp.exp(-residual * dual.divergence / dual.stiffness)
             return residual, proposal, (xi, dual.offset, dual.drift)
 
-        start = xp.clip(sd * xp.sqrt(bend / (2 * level)), low, high)
+        start = sd * xp.sqrt(bend / (2 * level))
+        if family.capped:
+            # Far below the ξ that spends the radius on an atom at the worst point, the divergence
+            # is flat, and Newton's steps overshoot.
+            kept = 1 - xp.minimum(level / -origin, _MOST_ATOM)
+            start = xp.maximum(start, (s.low - mean) / family.slope(xp, kept + 0 * mean))
+        start = xp.clip(start, low, high)
         notes = (start, origin + mean / start, mean / start)
         xi, notes = find_root(
             xp, probe, (low, high), start, _RADIUS_TOLERANCE, notes, u.shape[-1] >= _MANY

@@ -286,8 +286,9 @@ class _Loop:
         if fit is not None and self._confirmed(fit, best):
             return best, fit
         others: list[Policy] = []
+        wide = 0.0
         for _ in range(_MOST_ROUNDS):
-            recipe = replace(job.recipe, anchors=(best.policy, *others[-2:]))
+            recipe = replace(job.recipe, anchors=(best.policy, *others[-2:]), wide=wide)
             fit = fit_rule(job, self._plan(recipe, best.plan), best_fit or fit, best.policy)
             allowed, breakdowns = job.allowed(best) * self.slack, self.breakdowns
             if (
@@ -306,6 +307,9 @@ class _Loop:
             else:
                 others += [fit.policy] * (valued.policy is fit.policy)
                 best = max(best, valued, key=lambda each: each.value)
+            if job.reaches_worst and fit.value - valued.value > _MISLED * best.assessment.scale:
+                # The fit may have stepped just past the last point, which is no escape from a tail.
+                wide = WIDTHS[0] * fit.objective.proof.jumps
             widened = breakdowns < min(self.breakdowns, len(WIDTHS))
             idle = 0 if gain > allowed or widened else idle + 1
             if fit.tabulation is not None:

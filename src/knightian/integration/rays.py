@@ -109,6 +109,20 @@ class Parked(Rays):
         return x, np.where(ended & np.isfinite(x), 0.0, log_density)
 
 
+class Spent(Rays):
+    """A count that has an end starts there, since on its way it can look like growth."""
+
+    def place(self, marginal: Marginal, scores: Array) -> tuple[Array, Array]:
+        x, log_density = super().place(marginal, scores)
+        if not marginal.discrete:
+            return x, log_density
+        end = np.where(scores < 0, *marginal.support)
+        spent = np.isfinite(end) & (scores != 0)
+        return np.where(spent, marginal.value(np.where(spent, end, 0)), x), np.where(
+            spent, 0.0, log_density
+        )
+
+
 class Along(NamedTuple):
     """The rays' points, with u, the log-density and u's sampling noise at each, the scenarios that
     can happen, and any ruin in the next layer."""

@@ -7,7 +7,16 @@ import numpy as np
 from knightian.backend import Array
 from knightian.integration.points import IMPOSSIBLE, Ruin, Task
 from knightian.integration.product import slots
-from knightian.integration.rays import DISTANCES, Parked, Rays, Unbent, Unstretched, along, read
+from knightian.integration.rays import (
+    DISTANCES,
+    Parked,
+    Rays,
+    Spent,
+    Unbent,
+    Unstretched,
+    along,
+    read,
+)
 
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
 # A need for ξ that still grows by this factor between the last probes has no limit.
@@ -123,8 +132,9 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
         broken &= ~(ended & levels_off)
         if task.doubt.operator().kernel.reaches_worst:
             # A slanted ray ends as soon as any bounded coordinate does, perhaps with u falling.
+            soars &= _goes_on(task, Spent(task, direction))
             slanted = ended & ~soars & (np.count_nonzero(directions, -1) > 1)
-            broken &= ~slanted | _goes_on(task, direction)
+            broken &= ~slanted | _goes_on(task, Parked(task, direction))
     if foreseen.any():
         broken &= ~(foreseen & _eases(task, direction, _soonest(rays, last, foreseen)))
     overflows = ((u == -np.inf) & np.roll(usable, 1, -1) & np.isfinite(logp)).any(-1) & (last > 0)
@@ -232,9 +242,9 @@ def _at_the_end(task: Task, direction: Array | None, last: Array) -> tuple[Array
     return scanned & level, ~scanned | (rises[..., 1] > _GROWTH * rises[..., 0])
 
 
-def _goes_on(task: Task, direction: Array | None) -> Array:
-    """Which rays' loss keeps growing in their unbounded coordinates."""
-    u, logp = read(task, Parked(task, direction))
+def _goes_on(task: Task, rays: Rays) -> Array:
+    """Which of these rays' loss keeps growing."""
+    u, logp = read(task, rays)
     return _unbounded(u, np.isfinite(u + logp))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from knightian.backend import Array, Numbers, arithmetic
 from knightian.doubts import Doubt, Nested, normalise
 from knightian.errors import InputError, KnightianError
-from knightian.integration import moments
+from knightian.integration import far_points, moments
 from knightian.integration.features import Features
 from knightian.integration.joining import contexts, joined, marked
 from knightian.integration.points import COUNT_REACH, REACH, Outcome, Points, Task
@@ -69,15 +69,12 @@ class Walk:
         return [k for k in dict.fromkeys(needs) if k not in unknown and k not in problem.actions]
 
     def _utilities(self, columns: Columns, probing: bool) -> Outcome:
-        columns = {name: values[None] for name, values in columns.items()}
-        anchors = (
-            self.recipe.anchors[:1] if probing and not self.recipe.axes else self.recipe.anchors
-        )
-        u = [
-            self.recipe.problem.payoff(a.actions(columns, 2)[None], columns)[0, 0] for a in anchors
-        ]
-        found = np.array(np.broadcast_arrays(*u))
-        return Outcome(found if self.recipe.guide is None else self.recipe.guide(found, columns))
+        recipe = self.recipe
+        anchors = recipe.anchors[:1] if probing and not recipe.axes else recipe.anchors
+        found = far_points.utilities(recipe, anchors, columns)
+        if recipe.guide is None:
+            return found
+        return found._replace(u=recipe.guide(found.u, {k: a[None] for k, a in columns.items()}))
 
     def _risks(self, step: int, mapper: Mapper, theta: Columns, probing: bool) -> Outcome:
         """T from this step inward, for each row of the values that are known before it."""

@@ -15,7 +15,7 @@ from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
 from knightian.trace import Batch
 from knightian.trace.arrays import Opaque
-from knightian.trace.cancellation import with_rounding
+from knightian.trace.cancellation import jittered, with_rounding
 from knightian.trace.evaluation import Program
 from knightian.trace.faults import is_domain_error
 from knightian.trace.graph import Node, kind_of
@@ -78,7 +78,8 @@ class Function:
         self.slow: str | None = None
         self.tried, self._reason = False, "its arguments are labels"
         self._graphs: dict[Hashable, _Graph] = {}
-        self._programs: dict[tuple[Node, ...], Program] = {}
+        self._programs: dict[Hashable, Program] = {}
+        self._jitter = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.call, self.names, self.role, self._parts)
@@ -87,6 +88,12 @@ class Function:
         kind, arguments = self.__reduce__()
         function: Function = kind(*arguments)
         return function
+
+    def jittered(self, share: float) -> "Function":
+        """The same, with each step of its graphs off by up to this share."""
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | {"_jitter": share}
+        return other
 
     def keep(self, copied: Callable[[Any], Any]) -> None:
         """Go on with a copy of the code. A graph that still calls a part of the original goes."""
@@ -270,7 +277,12 @@ class Function:
         if "rng" in example and isinstance(result, Fork):
             # Each branch would draw afresh, and so forget why it was taken.
             raise Unfollowable("what it returns depends on a branch", frozenset({"rng"}))
-        if example and "rng" not in example and len(group) > _RECHECK * graph.checked:
+        if (
+            example
+            and "rng" not in example
+            and not self._jitter
+            and len(group) > _RECHECK * graph.checked
+        ):
             size = sum(x.size for x in leaves(result) if isinstance(x, Node))
             telling = group.telling(example)
             rows = np.arange(0, len(telling), 1 + len(telling) * size // _MOST_CHECKED)
@@ -319,8 +331,9 @@ class Function:
             if forks
             else tuple(x for x in leaves(result) if isinstance(x, Node))
         )
-        if (program := self._programs.get(nodes)) is None:
-            program = self._programs[nodes] = Program(nodes)
+        if (program := self._programs.get(key := (nodes, self._jitter))) is None:
+            shaken = [jittered(own, self._jitter) for own in nodes] if self._jitter else nodes
+            program = self._programs[key] = Program(shaken)
         try:
             arrays = program(scenarios.take(program.names), scenarios.depth)
         except Exception as error:

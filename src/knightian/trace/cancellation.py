@@ -45,8 +45,9 @@ class Approach(NamedTuple):
 
 def with_rounding(output: Node, columns: Mapping[str, Array], depth: int) -> tuple[Array, Array]:
     """The result in each scenario, and about the most that rounding has moved it."""
-    rng = np.random.default_rng(0)
-    u, *others = Program([output, *(_jittered(output, rng) for _ in range(_RUNS))])(columns, depth)
+    u, *others = Program([output, *(jittered(output, _JITTER, run) for run in range(_RUNS))])(
+        columns, depth
+    )
     return u, np.nan_to_num(np.abs(np.array(others) - 1.0 * u).max(0), nan=np.inf)
 
 
@@ -87,10 +88,12 @@ def _logarithm(node: Node) -> Node | None:
     return None
 
 
-def _jittered(output: Node, rng: np.random.Generator) -> Node:
+def jittered(output: Node, share: float, seed: int = 0) -> Node:
+    """The graph with each result changed by up to this share, which may be negative."""
     new: dict[Node, Node] = {}
+    rng = np.random.default_rng(seed)
     for node in ordered([output]):
         new[node] = make(node.op, *(new[arg] for arg in node.args)) if node.args else node
         if node.args and node.kind == "f":
-            new[node] = make(MULTIPLY, new[node], constant(1 + _JITTER * rng.uniform(-1, 1)))
+            new[node] = make(MULTIPLY, new[node], constant(1 + share * rng.uniform(-1, 1)))
     return new[output]

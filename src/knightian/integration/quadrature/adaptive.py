@@ -91,7 +91,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     if probed and len(state.leaves):
         probes = tails.probe(task)
         ruined, ruin, beyond = probes.ruined, probes.ruin, probes.beyond
-        reach = _reach(state, probes, tolerance)
+        reach = np.maximum(_reach(state, probes, tolerance), wide)
     rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
     for remaining in reversed(range(rounds)):
         ruined |= state.ruined

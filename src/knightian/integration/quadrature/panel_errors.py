@@ -123,7 +123,9 @@ class PanelErrors:
                 np.maximum.at(dips, found.row, found.dip)
                 first = level.panels["first"][found.panels]
                 terms[-1][first] += own
-                unsure[first] = np.maximum(unsure[first], found.dip)
+                # While a window is being widened, nothing bounds how far its least may fall.
+                widening = (found.movable & (found.beyond > self.tolerance)).any(-1)
+                unsure[first] = np.maximum(unsure[first], np.where(widening, np.inf, found.dip))
             nodes, below_dips = level.nodes["parent"], unsure
         self.error += dips
 
@@ -180,7 +182,9 @@ class PanelErrors:
         beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
         dip = np.zeros(len(panels))
         if lowest is not None:
-            dip, falling = _dips(lowest[:, nodes], self.lowest[:, row], inward)
+            dip, falling = _dips(
+                lowest[:, nodes], self.lowest[:, row], inward, discrete & (depth > 0)
+            )
             # A dip no deeper than the doubt in its own nodes may be only that doubt. Splitting it
             # would add nodes that are as unsure, without end.
             pending = unsure[nodes].max(-1)
@@ -324,13 +328,22 @@ def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Arra
     )
 
 
-def _dips(lowest: Array, least: Array, inward: Array) -> tuple[Array, Array]:
-    """How far u may fall below its least value so far: within each panel, and beyond its ends."""
+def _dips(lowest: Array, least: Array, inward: Array, followed: Array) -> tuple[Array, Array]:
+    """How far u may fall below its least value so far: within each panel, and beyond its ends.
+
+    The `followed` panels count any fall at an end. A count's first window moves with the variables
+    before it, and its edge would otherwise show them dips that are not there."""
     rise = np.nan_to_num(np.diff(lowest), posinf=0, neginf=0)
     left, right = (np.pad(r, ((0, 0), (0, 0), pad)) for r, pad in ((-rise, (1, 0)), (rise, (0, 1))))
     drop = np.where((left >= 0) & (right >= 0), np.maximum(left, right), 0)
+    # Three level nodes are a plateau, and the step up from it is no sign of a dip.
+    level = (rise[..., 1:] == 0) & (rise[..., :-1] == 0)
+    drop[..., 2:] *= ~level
+    drop[..., :-2] *= ~level
     within = np.maximum(least - (lowest - drop).min(-1), 0).max(0)
     ends = np.stack([lowest[..., 0], lowest[:, np.arange(len(inward)), inward]], -1)
     onward = np.nan_to_num(2 * ends - ends[..., ::-1], nan=np.inf, neginf=np.inf)
-    at_least = ends <= least[..., None]
-    return within, np.where(at_least, np.maximum(least[..., None] - onward, 0), 0).max(0)
+    counted = (ends <= least[..., None]) | (followed[:, None] & (ends < np.inf))
+    # A panel of one count shows no slope, so the next must be seen.
+    fall = np.where(inward[:, None] == 0, 1.0, np.maximum(ends - onward, 0))
+    return within, np.where(counted, fall, 0).max(0)
