@@ -111,6 +111,9 @@ def fit_rule(
         with job.workers.watching(Progress()):
             progress.fitted = form.policy(max([*met, start], key=objective.value))
         raise
+    if previous and objective.value(found.params) < objective.value(start):
+        # A solver that rounds corners ends near a sharp top, and the start may be nearer.
+        found = found._replace(params=start, value=None)
     progress.fitted = form.policy(found.params)
     policy, table = form.policy(found.params), None
     safety.check(job, policy)
