@@ -101,7 +101,8 @@ class Job:
         problem = problem.fresh()
         with arithmetic():
             if any(variable.simulated for layer in problem.layers.both for variable in layer):
-                problem = with_rare_events_exposed(problem, _pilot_run(problem))
+                doubts = (ambiguity or TRUST).lead, (misspecification or TRUST).lead
+                problem = with_rare_events_exposed(problem, _pilot_run(problem), doubts)
             problem = with_poles_mended(problem, _pilot_run)
         return cls(
             problem,
@@ -333,8 +334,9 @@ class Job:
             )
         raise ConvergenceError(
             f"The tolerance is out of reach: the integral's error is {found.numerical:.3g}. The "
-            "expected utility may be infinite, or its worst case may lie further out than the "
-            "density can be computed. Use a larger ξ or tolerance, or a bounded distribution."
+            "expected utility may be infinite, or may rest on values further out in a tail, or "
+            "nearer to the end of a support, than floating point can go. Use a larger ξ or "
+            "tolerance, or a distribution that thins faster."
         )
 
 

@@ -1,14 +1,17 @@
-"""Whether a problem's simulators can be left to their draws, or hold a rare event or ruin."""
+"""Whether a problem's simulators can be left to their draws, or hold what those would miss."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts import Doubt
 from knightian.errors import InputError
 from knightian.integration.pilot_run import PilotRun, take_pilot_run
 from knightian.integration.recipe import Recipe
 from knightian.integration.support import Support
+from knightian.integration.walk import Walk
 from knightian.model.functions import Columns
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
@@ -24,18 +27,38 @@ _SCENARIOS, _NARROW = 256, 0.02
 _UPPER_CHANCES = np.linspace(-0.2, 1.2, _SCENARIOS)
 # Gaps whose ratios agree to this share are one gap, but for rounding.
 _SAME = 1e-12
+# Tails are probed for so many actions, spread over their ranges, and in up to so many draws, since
+# the rays grow with the square of that number.
+_ACTIONS, _MOST_PROBED = 4, 400
 
 
-def with_rare_events_exposed(problem: Problem, pilot_run: PilotRun) -> Problem:
-    """The problem with its traced simulators' draws as variables, if they hold a rare jump, or
-    can ruin a decision."""
+def with_rare_events_exposed(
+    problem: Problem, pilot_run: PilotRun, doubts: tuple[Doubt, Doubt]
+) -> Problem:
+    """The problem with its traced simulators' draws as variables, if they hold a rare jump, can
+    ruin a decision, or have too heavy a tail."""
     if (plain := unfolded(problem, pilot_run.sample)) is None:
         return problem
     try:
         taken = take_pilot_run(plain, _SCENARIOS)
-        return plain if _has_rare_event(plain, taken) or _can_ruin(plain, taken) else problem
+        sharp = _has_rare_event(plain, taken) or _can_ruin(plain, taken)
+        return plain if sharp or _can_break_down(Recipe(plain, taken, doubts)) else problem
     except InputError:  # A branch that is not taken may draw with parameters that are not valid.
         return problem
+
+
+def _can_break_down(recipe: Recipe) -> bool:
+    """Whether the draws' tails make the value −∞ for one of a few actions."""
+    space = recipe.problem.payoff.space
+    shares = np.linspace(0, 1, 2 * _ACTIONS + 1)[1::2, None] + np.zeros(space.size)
+    actions = np.unique(space.scatter(shares), axis=0)
+    return any(
+        Walk(replace(recipe, anchors=(Constant(space, action),)), None).breaks_down(number)
+        for number, step in enumerate(recipe.steps)
+        if any(is_draw(variable.names[0]) for variable in step.variables)
+        and sum(recipe.pilot_run.sizes(step.variables)) <= _MOST_PROBED
+        for action in actions
+    )
 
 
 def _can_ruin(problem: Problem, pilot_run: PilotRun) -> bool:

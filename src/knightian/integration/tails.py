@@ -19,6 +19,7 @@ from knightian.integration.rays import (
 )
 
 CERTAIN_RUIN = "ruin can happen: the utility is −∞ or undefined in a possible scenario"
+OVERFLOW = "the loss is too large for floating point"
 # A need for ξ that still grows by this factor between the last probes has no limit.
 _GROWTH = 1.5
 # Where that growth is all that points to a breakdown, it is checked at these shares of the way.
@@ -37,6 +38,8 @@ _MOST_ALIKE = 256
 # Within this many spreads, only the end of a support stops a ray. Rounding there blurs the ξ that
 # it needs by the second number. What lies further is estimated, and multiplied by the third.
 _NEAR_END, _BLURRED, _CAUTION = 2.0**12, 1e-4, 2
+# At the last probe, the distance to a shifted end may be rounded by this share.
+_ROUNDED_END = 0.25
 # No utility that is meant is as large as this, so −∞ on a ray that passes it is an overflow.
 _HUGE = 1e30
 # Needs for ξ that differ by less than this share are equal but for rounding.
@@ -137,13 +140,24 @@ def probe(task: Task, direction: Array | None = None, faintest: float = -np.inf)
             broken &= ~slanted | _goes_on(task, Parked(task, direction))
     if foreseen.any():
         broken &= ~(foreseen & _eases(task, direction, _soonest(rays, last, foreseen)))
+        if (slanted := broken & foreseen & (np.count_nonzero(directions, -1) > 1)).any():
+            # Stopped early by one coordinate, it shows only how the others leave the bulk.
+            parked = read(task, Parked(task, direction))
+            broken &= ~slanted | _diverges(task, *parked, np.isfinite(parked[0] + parked[1]))[0]
+    cut = _cut_short(u, usable) & ~foreseen
+    powered = task.doubt.moment < np.inf and not task.doubt.operator().kernel.reaches_worst
+    if powered and (cut & broken).any():
+        plain = read(task, Unstretched(task, direction))[1]
+        slack = _ROUNDED_END / np.diff(_last(usable, -plain)[0])[..., -1]
+        broken &= ~(cut & (task.doubt.moment * _burden(u, plain, usable)[..., -1] < 1 - abs(slack)))
     overflows = ((u == -np.inf) & np.roll(usable, 1, -1) & np.isfinite(logp)).any(-1) & (last > 0)
     if task.doubt.moment < np.inf and not task.lenient and (overflows := overflows & ~broken).any():
         broken |= overflows & _overtakes(task, direction, _soonest(rays, last, overflows))
     beyond, xi = np.zeros(task.count), task.doubt.xi
-    if xi and task.doubt.moment == np.inf and (cut := _cut_short(u, usable) & ~foreseen).any():
+    if xi and task.doubt.moment == np.inf and cut.any():
         plain = read(task, Unstretched(task, direction))[1]
-        rate, share = _past_the_end(u, plain, usable & (plain > faintest), xi)
+        rate = np.divide(*np.diff(_last(usable, -u, -plain))[..., -1])
+        share = _past_the_end(u, plain, usable & (plain > faintest), xi)
         broken &= ~cut | (rate >= xi * (1 - _BLURRED))
         needed = np.where(cut & (needed < np.inf), rate, needed)
         beyond = -_CAUTION * xi * np.log1p(-np.where(cut & ~broken, share, 0.0).max(-1))
@@ -184,14 +198,13 @@ def _cut_short(u: Array, usable: Array) -> Array:
     return cut
 
 
-def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> tuple[Array, Array]:
-    """The ξ that each ray needs under KL, and the share of its tilted mass that lies beyond its
-    last probe if that goes on falling as it does there."""
+def _past_the_end(u: Array, logp: Array, usable: Array, xi: float) -> Array:
+    """The share of each ray's mass under KL's tilt that lies beyond its last probe, if that goes on
+    falling as it does there."""
     logq = np.where(usable, logp - u / xi, -np.inf)
-    loss, rarity, tilted = _last(usable, -u, -logp, logq)
     # The mass before the last probe is at least that of the same fall from the highest.
-    share = np.exp(tilted[..., -1] - logq.max(-1))
-    return (np.diff(loss) / np.diff(rarity))[..., -1], share
+    share: Array = np.exp(_last(usable, logq)[0][..., -1] - logq.max(-1))
+    return share
 
 
 def _soonest(rays: Rays, last: Array, among: Array) -> Array:
@@ -266,11 +279,10 @@ def is_ruinless(task: Task) -> bool:
 
 def certain_ruin(task: Task) -> Ruin | None:
     """Why the utility is −∞ at some of the task's points. An overflow in a probe says nothing."""
-    names = ", ".join(variable.title for variable in task.variables)
+    names = ", ".join(dict.fromkeys(variable.title for variable in task.variables))
     if not is_ruinless(task):
         return Ruin(task.layer, f"{CERTAIN_RUIN}, for some values of {names}")
-    cause = f"the loss is too large for floating point at some values of {names}"
-    return None if task.lenient else Ruin(task.layer, cause)
+    return None if task.lenient else Ruin(task.layer, f"{OVERFLOW} at some values of {names}")
 
 
 def blame(task: Task, direction: Array) -> str:
@@ -278,7 +290,7 @@ def blame(task: Task, direction: Array) -> str:
     moved = np.flatnonzero(np.abs(direction) > _BLAMED * np.abs(direction).max())
     variables = dict.fromkeys(task.variables[i] for i in np.searchsorted(first, moved, "right") - 1)
     side = "" if len(moved) > 1 else "upper " if direction[moved[0]] > 0 else "lower "
-    names = " and ".join(variable.title for variable in variables)
+    names = " and ".join(dict.fromkeys(variable.title for variable in variables))
     return f"losses in the {side}tail of {names} grow faster than that tail thins"
 
 

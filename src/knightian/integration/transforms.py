@@ -63,6 +63,9 @@ MOST_PANELS = 128
 _LEAST_ONWARD, _MOST_ONWARD = 3, 7
 # A table is whole if its chances sum to 1 within this, which allows for rounding in each of them.
 _WHOLE_MASS = 1e-9
+# A probe is kept if the transform ends within this of it. Its step is then at least as long as
+# the one before, so a steady loss does not seem to level off.
+_CLIPPED = 0.28
 # A panel's error is read from so many of its highest Legendre coefficients.
 _HIGHEST = 6
 
@@ -231,7 +234,7 @@ class Transform:
         wanted = np.arcsinh(distances)
         s = np.clip(wanted, self.limits[:, :1], self.limits[:, 1:])
         z, log_density = self.locate(s, np.arange(len(s)))
-        return self.marginal.value(z), np.where(np.abs(wanted - s) < 0.5, log_density, -np.inf)
+        return self.marginal.value(z), np.where(np.abs(wanted - s) < _CLIPPED, log_density, -np.inf)
 
     def log_stretch(self, distances: Array) -> Array:
         """What `probe`'s log-density has over that in the number of spreads."""

@@ -15,7 +15,7 @@ import numpy as np
 from knightian.backend import Array, Numbers, arithmetic
 from knightian.doubts import Doubt, Nested, normalise
 from knightian.errors import InputError, KnightianError
-from knightian.integration import far_points, moments
+from knightian.integration import far_points, moments, tails
 from knightian.integration.features import Features
 from knightian.integration.joining import contexts, joined, marked
 from knightian.integration.points import COUNT_REACH, REACH, Outcome, Points, Task
@@ -164,6 +164,14 @@ class Walk:
             most=count
             * max(_EACH_CELL * max(len(a.centres) for a in self.recipe.axes), affordable),
         )
+
+    def breaks_down(self, number: int) -> bool:
+        """Whether this step's tails show a breakdown, with the earlier steps at usual values."""
+        earlier = (
+            name for own in self.recipe.steps[:number] for v in own.variables for name in v.names
+        )
+        context = {name: self.recipe.pilot_run.sample[name][:1] for name in earlier}
+        return tails.probe(self._task(number, context, 1, ())).ruin is not None
 
     def _doubt(self, step: Step) -> Doubt:
         own = self.recipe.doubts[step.layer]

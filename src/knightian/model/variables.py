@@ -96,7 +96,9 @@ class Variable:
 
     @property
     def title(self) -> str:
-        return ", ".join(repr(name) for name in self.names if not name.startswith("_"))
+        """Its names as the user knows them. A hidden "_draw 1 of x" is known as x."""
+        known = (name.partition(" of ")[2] if name.startswith("_") else name for name in self.names)
+        return ", ".join(repr(name) for name in known if name)
 
     def fresh(self) -> "Variable":
         """A copy whose function will be read again."""

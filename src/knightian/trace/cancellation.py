@@ -33,6 +33,8 @@ _AMPLIFIED = 1e4
 # A result has a limit if each step moves it by less than this share of the last. A logarithm's
 # steps are equal.
 _SHRINKING = 0.9
+# A change is real if it is this many times the rounding that so few runs have shown.
+_ABOVE_NOISE = 100
 
 
 class Approach(NamedTuple):
@@ -57,6 +59,9 @@ def approach(output: Node, columns: Mapping[str, Array]) -> Approach:
     change = np.nan_to_num(np.abs(np.diff(u, axis=0)), nan=np.inf)
     best, rows = (change + noise[:-1]).argmin(0), np.arange(u.shape[1])
     settles = (best >= 2) & (change[best - 1, rows] < _SHRINKING * change[best - 2, rows])
+    # A slow term, such as a logarithm, may show only once the rest has settled.
+    later = np.arange(len(change))[:, None] > best
+    settles &= ~(later & (change > change[best, rows] + _ABOVE_NOISE * noise[1:])).any(0)
     ordinary = noise[0] + _JITTER * np.abs(u)
     cancels = (noise > _AMPLIFIED * ordinary).any(0)
     if not cancels.any() or not settles[cancels].all():

@@ -103,8 +103,7 @@ def rounding_tests(reading: Node, seen: object) -> list[Node]:
         return []
     found = []
     for node in ordered([reading]):
-        name = getattr(getattr(node.op, "function", None), "__name__", "")
-        for offset in _ROUNDINGS.get(name, ()):
+        for offset in _ROUNDINGS.get(_name(node), ()):
             moved = subtract(converted(node.args[0], float), constant(offset))
             smooth = substituted(reading, {node: moved})
             found.append(make(Call(np.greater), smooth, constant(np.asarray(seen, float))))
@@ -113,11 +112,7 @@ def rounding_tests(reading: Node, seen: object) -> list[Node]:
 
 def hides(outputs: Iterable[Node]) -> bool:
     """Whether the outputs can have features that no gap shows."""
-    return any(
-        isinstance(node.op, Opaque)
-        or getattr(getattr(node.op, "function", None), "__name__", "") in _STAIRS
-        for node in ordered(outputs)
-    )
+    return any(isinstance(node.op, Opaque) or _name(node) in _STAIRS for node in ordered(outputs))
 
 
 def is_straight(nodes: Iterable[Node], within: Collection[str] | None = None) -> bool:
@@ -135,6 +130,10 @@ def is_straight(nodes: Iterable[Node], within: Collection[str] | None = None) ->
         return not node.args or node.op in (ADD, SUBTRACT, JOIN) or isinstance(node.op, Gather)
 
     return all(map(straight, filter(moves, ordered(nodes))))
+
+
+def _name(node: Node) -> str:
+    return getattr(getattr(node.op, "function", None), "__name__", "")
 
 
 def _bends(node: Node) -> bool:
@@ -205,6 +204,12 @@ def _branches(gap: Node, known: dict[Node, list[Node]]) -> list[Node]:
             found = [*own[0], *(scaled(branch, -1) for branch in own[0])]
         elif node.op in _EXTREMES and not node.shape:
             found = own[0]
+        elif offsets := _ROUNDINGS.get(_name(node)):
+            # A staircase has no slope to follow, but lies between the lines through its corners.
+            found += [subtract(converted(x, float), constant(d)) for x in own[0] for d in offsets]
+        elif _name(node) == "floor_divide":
+            ratio = make(DIVIDE, *(converted(arg, float) for arg in node.args))
+            found += [subtract(ratio, constant(d)) for d in _ROUNDINGS["floor"]]
         elif isinstance(node.op, Gather) and not node.shape and node.args[0].op == Along("sort"):
             found = known[node.args[0].args[0]]
         elif node.op in _ARITHMETIC and min(map(len, own)) == 1:

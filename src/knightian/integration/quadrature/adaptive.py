@@ -86,11 +86,11 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     state = Leaves(tree)
     reach = np.full((len(tree.levels), task.count, 2), wide)
     ruined, ruin = np.zeros(task.count, bool), None
-    beyond: Array | float = 0.0
+    unreachable = np.zeros(task.count)
     probed = task.checked and not _covered(tree)
     if probed and len(state.leaves):
         probes = tails.probe(task)
-        ruined, ruin, beyond = probes.ruined, probes.ruin, probes.beyond
+        ruined, ruin = probes.ruined, probes.ruin
         reach = np.maximum(_reach(state, probes, tolerance), wide)
     rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
     for remaining in reversed(range(rounds)):
@@ -99,7 +99,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             error = np.zeros(task.count)
             break
         review = PanelErrors(tree, state, tolerance, reach)
-        error = review.error
+        error, unreachable = review.error, review.unreachable
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
         busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
@@ -130,7 +130,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     powered = task.doubt.moment < np.inf and not state.operator.kernel.reaches_worst
     least = np.exp(IMPOSSIBLE) if powered and tails.is_ruinless(task) else 0.0
     points = state.points(least if wide or len(state.leaves) < _LARGE else negligible)
-    points.error = error * state.scale + _unsearched(tree, state) + beyond
+    points.error = (error + unreachable) * state.scale + _unsearched(tree, state)
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
         points.ruin = ruin or tree.ruin or tails.certain_ruin(task)

@@ -11,6 +11,7 @@ import numpy as np
 from knightian.backend import Array, Selection
 from knightian.integration import tails
 from knightian.integration.points import Ruin
+from knightian.integration.quadrature.ends import past_the_end, past_underflow
 from knightian.integration.quadrature.leaves import Leaves
 from knightian.integration.quadrature.tree import Level, Tree
 from knightian.integration.transforms import LOBATTO, NODES, rule
@@ -75,6 +76,8 @@ class PanelErrors:
         self.tree, self.state, self.tolerance = tree, state, tolerance
         count = tree.task.count
         self.error, self.runaway = np.zeros(count), np.zeros(count, bool)
+        # What no refinement can reach.
+        self.unreachable = np.zeros(count)
         self.ruin: Ruin | None = None
         self.findings: dict[int, _Findings] = {}
         if not len(state.leaves):
@@ -86,10 +89,13 @@ class PanelErrors:
         if self.floor and not state.rows.xi.any():
             influence = 0 * influence
         influence = (influence - p * influence.sum(-1, keepdims=True)) / unit
+        if not self.floor and tree.task.doubt.moment < np.inf:
+            self.unreachable += past_underflow(influence[0], state.logp)
         # The baseline's mass and the worst case's are checked too: both are results, and an error
         # in T means little while either is still a spike.
         at = (slice(None), state.row, state.place)
         tilted = not self.floor and not tree.task.doubt.trusting
+        self.baseline = len(influence)
         terms = [
             *influence[at],
             _BASELINE_WEIGHT * p[at[1:]],
@@ -173,6 +179,13 @@ class PanelErrors:
 
         opened, distance = records["open"][panels], np.abs(records["distance"][panels])
         inward = np.where(exact, width - 1, NODES - 1).astype(np.intp)
+        if not self.floor:
+            closed = records["limited"][panels] & ~opened & ~discrete[:, None]
+            for side in np.flatnonzero(closed.any(0)):
+                last, inwards = closed[:, side], 1 - 2 * side
+                integrand, mass = values[[0, self.baseline]][:, last, ::inwards]
+                lost = past_the_end(integrand, mass, ends[last, ::inwards])
+                self.unreachable += np.bincount(row[last], lost, len(self.error))
         missed = records["missed"][panels]
         error += missed[:, 2] * splittable
         beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])

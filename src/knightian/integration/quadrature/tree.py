@@ -16,6 +16,7 @@ from knightian.integration.points import (
     is_free,
     table_step,
 )
+from knightian.integration.tails import OVERFLOW
 from knightian.integration.transforms import (
     LOBATTO,
     NODES,
@@ -152,7 +153,9 @@ class Tree:
                 log_mass=outcome.log_mass + zero,
                 scale=outcome.scale + zero,
             )
-            self.ruin = self.ruin or outcome.ruin
+            # An overflow within counts only where its point has some chance, as any other does.
+            if outcome.ruin is not None and not outcome.ruin.cause.startswith(OVERFLOW):
+                self.ruin = self.ruin or outcome.ruin
             return
         level, added = self.levels[depth], []
         for where, law, earlier in self._laws(depth, parents):
