@@ -10,7 +10,7 @@ import knightian as kn
 from benchmarks.measure import Row, timed, versus
 
 DATA = Path(__file__).parents[1] / "examples/data"
-# What this took in release 0.1.0, on two cores.
+# No peer does this, so the target is set against release 0.1.0 on two cores.
 FIRST_RELEASE_SECONDS = 14
 
 

@@ -80,7 +80,7 @@ def hedge(size):
     )
 
 
-@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("size", [1, 4, 5])
 def test_a_perfect_hedge_leaves_only_rounding(size):
     found = kn.solve(hedge(size), kn.CVaR(0.1))
     assert found.decide()["h"] == approx(np.full(size, 1000))
@@ -132,3 +132,13 @@ def test_a_collar_never_pays_less_than_its_floor(price):
     mean = 76 + integrate.quad(price.sf, 70, 80)[0]
     found = kn.evaluate(problem, {}, kn.TotalVariation(radius=0.05))
     assert found.value == approx(mean - 0.05 * 10, rel=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1, 1e-2, 1e-4])
+def test_a_limit_hides_no_logarithm_beside_it(weight):
+    problem = kn.Problem(
+        prior={"r": stats.uniform(0, 0.1)},
+        utility=lambda r: (1 - (1 + r) ** -10) / r + weight * np.log(r),
+    )
+    with pytest.raises(kn.BreakdownError):
+        kn.evaluate(problem, {}, kn.KL(xi=0))

@@ -236,7 +236,9 @@ def _overtakes(task: Task, direction: Array | None, last: Array) -> Array:
     burden = task.doubt.moment * _burden(u, logp, usable)
     # 0 under an exponential tail, −1/2 under a normal one, and above 0 under any heavier.
     elasticity = np.log(burden[..., 2] / burden[..., 1]) / np.diff(np.log(rarity))[..., 2]
-    outgrown = np.where(np.abs(elasticity) < _STEADY, burden[..., 2] >= 1, elasticity > 0)
+    # Coordinates that go at different paces make it drift, so such a ray foretells nothing.
+    steady = (np.abs(elasticity) < _STEADY) | (direction is not None)
+    outgrown = np.where(steady, burden[..., 2] >= 1, elasticity > 0)
     seen = overflows & (loss[..., 1] > _HUGE) & (np.diff(rarity) > 0).all(-1)
     return np.asarray(seen & outgrown)
 

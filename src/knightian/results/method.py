@@ -68,7 +68,7 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
             elif any(map(is_draw, variable.parents)) and not is_draw(variable.names[0]):
-                way = f"{way} over the calls of rng, since draws seldom show a rare event or ruin"
+                way = f"{way} over the calls of rng, since draws seldom show a rare event, ruin or a tail"
             elif entry.kind == "table" and entry.width == 1:
                 way = "computed from the other names"
             elif not entry.size and how == "sample":
@@ -88,14 +88,14 @@ def _unseen(recipe: Recipe) -> Iterator[str]:
     if (features := recipe.central_features) is None:
         return
     names = dict.fromkeys(role.partition(", which sees")[0] for role in features.opaque)
-    reasons = [f"{name} is opaque" for name in names]
+    reasons = [f"{name} has opaque parts" for name in names]
     reasons += [
         f"The distribution of {variable.title} can only be drawn from"
         for variable, entry in recipe.pilot_run.entries.items()
         if entry.kind == "simulated" and not variable.simulated
     ]
     if reasons and (chance := _least_seen(recipe)):
-        others = " and other parts are opaque too," * (len(reasons) > 1)
+        others = " and others are opaque too," * (len(reasons) > 1)
         yield (
             f"{reasons[0]},{others} so the points may have missed an event with a chance below "
             f"about {chance:.1g}. The error does not count such an event."
