@@ -333,3 +333,21 @@ def test_a_generated_integral_is_right(seed):
     one = integral(seed)
     solution = kn.evaluate(one.problem, **one.doubts, max_draws=2**16)
     assert verdict(one, solution) == "right", one.description
+
+
+@pytest.mark.parametrize(
+    ("event", "low", "high"),
+    [
+        (lambda x: np.round(x) == 6, 5.5, 6.5),
+        (lambda x: round(x, 1) == 5.2, 5.15, 5.25),
+        (lambda x: int(x) == 5, 5, 6),
+        (lambda x: np.floor(x) >= 5, 5, np.inf),
+        (lambda x: np.ceil(x) > 5.3, 5, np.inf),
+        (lambda x: x // 0.5 >= 10, 5, np.inf),
+    ],
+)
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_rare_event_in_a_rounded_number(event, low, high, count):
+    problem = kn.Problem(prior={"x": normals(count)}, utility=lambda x: x[0] - 100 * event(x[1]))
+    truth = tilted(normal.sf(low) - normal.sf(high), 100, 5) - 0.1
+    check(kn.evaluate(problem, ambiguity=kn.KL(xi=5)), truth, 0.01)
