@@ -77,10 +77,10 @@ def _median(runs):
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 
-def timed(function, warm=False):
+def timed(function, warm=False, repeats=REPEATS):
     if warm:
         function()
-    return _median([once(function) for _ in range(REPEATS)])
+    return _median([once(function) for _ in range(repeats)])
 
 
 def python(*arguments, env=None, stdin=None, timeout=None):

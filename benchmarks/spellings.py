@@ -10,6 +10,8 @@ from benchmarks import decisions
 from benchmarks.measure import Row, apart, once, timed, versus
 
 ROWS, SMALL_ROWS, WIDTH = 200_000, 200, 8
+# The row is the worst of 24 short times, so a median of three would mostly measure the machine.
+REPEATS = 15
 PRICES = np.linspace(2, 4, WIDTH)
 
 
@@ -106,7 +108,7 @@ def measure(name, spelling, small):
         problem = decisions.on_draws(action, spellings[spelling], x=draws)
         return kn.solve(problem, misspecification=kn.KL(xi=xi)).value
 
-    return once(solve) if small else timed(solve, warm=True)
+    return once(solve) if small else timed(solve, warm=True, repeats=REPEATS)
 
 
 def run(small, names=FUNCTIONS):
