@@ -68,7 +68,9 @@ def _integrals(recipe: Recipe) -> Iterator[str]:
             if entry.kind == "simulated":
                 way = "drawn from seeded random numbers"
             elif any(map(is_draw, variable.parents)) and not is_draw(variable.names[0]):
-                way = f"{way} over the calls of rng, since draws seldom show a rare event, ruin or a tail"
+                way += (
+                    " over the calls of rng, since draws seldom show a rare event, ruin or a tail"
+                )
             elif entry.kind == "table" and entry.width == 1:
                 way = "computed from the other names"
             elif not entry.size and how == "sample":
