@@ -18,8 +18,9 @@ from tests.generated.twin import operator
 DOUBTS = [*oracles.every_doubt(xi=0.7, radius=0.2), oracles.TRUST, oracles.MAXMIN]
 
 
-# The last three have a rounded threshold, generous bounds under a budget, and a bound beside 0.
-@pytest.mark.parametrize("seed", [*range(60), 120300, 130454, 140158])
+# The last five have a rounded threshold, generous bounds under a budget, a bound beside 0, peaks in
+# the millions, and a curvature that overflows.
+@pytest.mark.parametrize("seed", [*range(60), 120300, 130454, 140158, 220338, 220368])
 def test_the_answer_is_right(seed):
     one = case(seed)
     verdict = check(one, kn.solve(one.problem, **one.doubts))

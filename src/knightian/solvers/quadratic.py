@@ -8,6 +8,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.model.space import Space
 from knightian.objective.objective import Model
+from knightian.trace.jacobians import finite
 
 # Up to this many variables under constraints, DAQP is the quicker.
 _SMALL, _MOST_PIVOTS = 120, 25
@@ -35,6 +36,7 @@ def concave_model(model: Model, reflect: bool = False) -> Model:
     """The model without any direction in which the utility itself curves upward. It is flat
     there, or with `reflect` curves down as much."""
     down = np.abs if reflect else partial(np.maximum, 0)
+    model = model._replace(bend=finite(model.bend))
     if model.bend.shape[-1] == 1:
         return model._replace(bend=down(model.bend))
     largest = np.sqrt(np.abs(model.bend).max((1, 2)) + _NOTHING)[:, None]

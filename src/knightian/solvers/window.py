@@ -15,6 +15,11 @@ from knightian.solvers.search import allowance, rounding
 # A ladder starts this far below 1, or below the box's size if that is less. On an open side it
 # stops this far out, because the user's code may not survive more. A search can go on from there.
 _NEAREST, _FARTHEST = 1e-6, 1e6
+# A traced formula survives anything, so its ladder goes on to a large country's income in dollars.
+_FARTHEST_TRACED = 1e14
+# A peak is only rounding if a change of the action by the first share moves V by the second share
+# of its rise.
+_HAIR, _UNSTEADY = 1e-10, 1e-2
 # The effort of one ladder for each coordinate, and the fewest and most rungs to a side.
 _EFFORT, _FEWEST_RUNGS, _MOST_RUNGS = 3e6, 16, 512
 # The window reaches this many times as far as the rung past the last peak.
@@ -41,13 +46,26 @@ class Window:
         if scan and isinstance(objective.form, Free) and self.scanned.any():
             self._scan(known)
 
-    def _values(self, points: Array) -> Array:
-        """V with the same action in every cell. A tie goes to the first, which is the nearest."""
+    def _at(self, points: Array) -> Array:
+        """V with the same action in every cell."""
         shape = len(points), self.objective.form.count, self.space.size
-        values = self.objective.values(np.broadcast_to(points[:, None], shape))
+        return self.objective.values(np.broadcast_to(points[:, None], shape))
+
+    def _values(self, points: Array) -> Array:
+        return self._noted(points, self._at(points))
+
+    def _noted(self, points: Array, values: Array) -> Array:
+        """A tie goes to the first, which is the nearest."""
         if values.max() > self._value:
             self.best, self._value = points[values.argmax()], values.max()
         return values
+
+    def _sizes(self) -> tuple[float, float]:
+        """The utility's scale at the best action so far, and a rise too small to be a peak."""
+        if self._value == -np.inf:
+            return 0.0, 0.0
+        unit = self.objective.scale(np.tile(self.best, (self.objective.form.count, 1)))
+        return unit, _RIPPLE * unit + rounding(self._value)
 
     def _scan(self, known: Array | None) -> None:
         space, scanned = self.space, np.flatnonzero(self.scanned)
@@ -94,16 +112,36 @@ class Window:
         """How far from the origin these coordinates matter, with the rest at their best so far.
         It is 0 if V does not change."""
         distances, base = np.r_[0, np.geomspace(*self._range(moving), count)], self.best
+        endless = (self.room[moving] == np.inf).any() and self.objective.traced
+        if endless:
+            ratio = distances[-1] / distances[-2]
+            further = np.arange(*np.log([distances[-1] * ratio, _FARTHEST_TRACED, ratio]))
+            distances = np.r_[distances, np.exp(further)]
         ladders = []
         for side in self._sides(moving):
             rungs = np.where(moving, self.origin + side * distances[:, None], base)
             rungs = self.space.repair(rungs)
-            rungs = rungs[np.r_[True, np.diff(rungs, axis=0).any(-1)]]
-            ladders.append((np.abs(rungs - self.origin)[:, moving].max(-1), self._values(rungs)))
+            fresh = np.r_[True, np.diff(rungs, axis=0).any(-1)]
+            rungs, far = rungs[fresh], endless & (distances[fresh] > 1)
+            values = self._values(rungs[~far])
+            if far.any():
+                values = np.r_[values, self._steady_values(rungs[far], values[-1])]
+            ladders.append((np.abs(rungs - self.origin)[: len(values), moving].max(-1), values))
         if self._value == -np.inf:
             return 0.0
-        unit = self.objective.scale(np.tile(self.best, (self.objective.form.count, 1)))
-        return max(_reach(*ladder, self._value, unit) for ladder in ladders)
+        unit, ripple = self._sizes()
+        return max(_reach(*ladder, self._value, unit, ripple) for ladder in ladders)
+
+    def _steady_values(self, rungs: Array, last: float) -> Array:
+        """V up to the first peak that is only rounding, as where large terms cancel. It is less a
+        ripple, so that no smaller error can win."""
+        values, ripple = self._at(rungs), self._sizes()[1]
+        rises = np.diff(np.r_[last, values])
+        if len(peaks := _peaks(rises, ripple)):
+            beside = [self._at(rungs[peaks] * (1 + hair)) for hair in (_HAIR, -_HAIR)]
+            unsteady = np.ptp([values[peaks], *beside], axis=0) > _UNSTEADY * rises[peaks]
+            values = values[: peaks[unsteady].min(initial=len(values))]
+        return self._noted(rungs, values - ripple) if len(values) else values
 
     def narrowed(self, growth: float = 1.0) -> Space | None:
         """The window, made larger by this factor, or `None` if the box is about as small."""
@@ -114,13 +152,15 @@ class Window:
         return self.space.within(self.origin - radius, self.origin + radius)
 
 
-def _reach(distances: Array, values: Array, best: float, unit: float) -> float:
+def _peaks(rises: Array, ripple: float) -> Array:
+    return np.flatnonzero((rises > ripple) & ~(np.r_[rises[1:], 0] > ripple))
+
+
+def _reach(distances: Array, values: Array, best: float, unit: float, ripple: float) -> float:
     """The distance past the last peak that may be the highest. Where V only falls, it is the
     distance over which it falls by its own scale."""
-    rises, ripple = np.diff(values), _RIPPLE * unit + rounding(best)
-    onward = np.r_[rises[1:], 0]
-    peaks = np.flatnonzero((rises > ripple) & ~(onward > ripple))
-    if len(peaks):
+    rises = np.diff(values)
+    if len(peaks := _peaks(rises, ripple)):
         # Between its rungs a peak may rise about as much again as it did to reach one.
         heights = values[peaks + 1]
         hopeful = (heights + rises[peaks] >= best) | (heights == heights.max())
