@@ -18,9 +18,19 @@ from tests.generated.twin import operator
 DOUBTS = [*oracles.every_doubt(xi=0.7, radius=0.2), oracles.TRUST, oracles.MAXMIN]
 
 
-# The last five have a rounded threshold, generous bounds under a budget, a bound beside 0, peaks in
-# the millions, and a curvature that overflows.
-@pytest.mark.parametrize("seed", [*range(60), 120300, 130454, 140158, 220338, 220368])
+RARE_KINDS = {
+    120300: "a rounded threshold",
+    130454: "generous bounds under a budget",
+    140158: "a bound beside 0",
+    220338: "peaks in the millions",
+    220368: "a curvature that overflows",
+    507769: "a peak beside a cusp",
+    510268: "a small peak at each scenario's cusp",
+    707493: "such peaks along a ridge",
+}
+
+
+@pytest.mark.parametrize("seed", [*range(60), *RARE_KINDS])
 def test_the_answer_is_right(seed):
     one = case(seed)
     verdict = check(one, kn.solve(one.problem, **one.doubts))

@@ -159,3 +159,23 @@ def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
     for name, steps in (("_STEPS", 4), ("_STEPS_EACH", 0), ("_PATIENCE", 5)):
         monkeypatch.setattr(search, name, steps)
     assert stalled()
+
+
+S_CURVES = {
+    "hill": lambda z, r: 4 * r * z**4 / (1 + z**4) - z,
+    "logit": lambda z, r: 4 * r * special.expit(8 * (z - 1.5)) - z,
+    "two bells": lambda z, r: r * np.exp(-(z**2)) + 2 * r * np.exp(-4 * (z - 3) ** 2),
+}
+
+
+@pytest.mark.parametrize("unit", [3e6, 5e9, 2e12])
+@pytest.mark.parametrize("curve", S_CURVES.values(), ids=S_CURVES)
+def test_an_investment_that_pays_only_when_it_is_vast(curve, unit):
+    returns = np.array([0.8, 1.0, 1.3])
+    problem = kn.Problem(
+        prior={"r": kn.Finite(returns)},
+        actions={"a": kn.Interval(0, np.inf)},
+        utility=lambda a, r: unit * curve(a / unit, r),
+    )
+    best = curve(np.linspace(0, 6, 200_001)[:, None], returns).mean(1).max()
+    assert kn.solve(problem).value == approx(unit * best, rel=1e-7)

@@ -17,7 +17,7 @@ from knightian.solvers.continuation import Precision
 from knightian.solvers.found import Found
 from knightian.solvers.local import ascend
 from knightian.solvers.newton import check_bounded, climb
-from knightian.solvers.ridges import along_ridge
+from knightian.solvers.ridges import along_ridge, highest_nearby
 from knightian.solvers.search import defined
 from knightian.solvers.switches import along_switches
 from knightian.solvers.traced import summit
@@ -243,8 +243,13 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
             starts = np.vstack([start, starts])
         tries = [_polish(objective, point[None], reach) for point in starts]
         found = _best(objective, tries)
+        if (higher := highest_nearby(objective, found.params, reach)) is not None:
+            found = _polish(objective, higher, reach)._replace(rivals=found.rivals)
         sharp = objective.proof.kinks and not objective.reading().differentiable
-        if sharp and (ridge := along_ridge(objective, found.params)) is not None:
+        # Slopes that have missed a higher point so near cannot be trusted to finish.
+        if (sharp or higher is not None) and (
+            ridge := along_ridge(objective, found.params)
+        ) is not None:
             saddle = (
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )

@@ -1,7 +1,8 @@
 """Nelder and Mead's simplex, for a ridge of kinks that curves.
 
 Planes do not bound a utility that is not concave, and a pattern's directions seldom lie along a
-ridge. A simplex flattens itself onto one and follows it.
+ridge. A simplex flattens itself onto one and follows it. Each scenario's kink may also raise a
+small peak of its own, so the simplex starts from the best of a fine scatter about the summit.
 """
 
 import numpy as np
@@ -9,13 +10,37 @@ import numpy as np
 from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
-from knightian.solvers.search import Polled, allowance, improves
+from knightian.solvers.search import Polled, allowance, evenly, improves, lengths
 
 # The simplex is of little use in more coordinates, or with fewer calls for each.
 _MOST_COORDINATES, _FEWEST_CALLS, _MOST_CALLS = 6, 100, 1500
 _EFFORT = 3e7
 # The first and last size of a simplex, as shares of the action's own size.
 _FIRST, _LAST = 1e-2, 1e-9
+# The fine scatters cover these shares of what the first scatter took for one peak. Each after the
+# first surrounds so many of the best points, since a lower one may lie under a higher peak.
+_NEIGHBOURHOODS, _PARENTS = (1.0, 0.2, 0.06, 0.02), 16
+# They show little in more coordinates than these. Each has at most so many points, and visits a
+# tenth of the first scatter's scenarios.
+_MOST_SCATTERED, _MOST_NEARBY, _NEARBY_EFFORT = 3, 640, 3e6
+
+
+def highest_nearby(objective: Objective, x: Array, reach: float) -> Array | None:
+    """A better action within about `reach` of the summit x, as a share of the widths."""
+    space, proof = objective.space, objective.proof
+    # The first scatter has zoomed in on a staircase already, and a sample's peaks are noise.
+    if not proof.kinks or proof.jumps or objective.resolution:
+        return None
+    if space.size > _MOST_SCATTERED or space.integer.all():
+        return None
+    count = allowance(objective, _NEARBY_EFFORT, 1, _MOST_NEARBY)
+    moves = (2 * evenly(count, space.size) - 1) * reach * lengths(objective, x) * ~space.integer
+    parents = x
+    for share in _NEIGHBOURHOODS:
+        children = space.repair(parents[np.arange(count) % len(parents)] + share * moves)
+        points = np.unique(np.vstack([children, parents]), axis=0)
+        parents = points[np.argsort(-objective.values(points[:, None]))[:_PARENTS]]
+    return parents[:1] if improves(objective, parents[:1], x) else None
 
 
 def along_ridge(objective: Objective, x: Array) -> Polled | None:

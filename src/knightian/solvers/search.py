@@ -88,7 +88,7 @@ def scattered(objective: Objective, count: int, around: Array | None = None) -> 
     if space.size == 1:
         unit = np.linspace(0, 1, count + 1)[:, None]
     else:
-        unit = _evenly(count, space.size)
+        unit = evenly(count, space.size)
         # Optima often lie on faces, which points in the interior never touch.
         unit[::_ON_FACES] = np.clip(_STRETCH * unit[::_ON_FACES] - _OVERHANG, 0, 1)
     points = space.scatter(unit)
@@ -97,7 +97,7 @@ def scattered(objective: Objective, count: int, around: Array | None = None) -> 
     return np.unique(np.vstack([space.centre, points]), axis=0)
 
 
-def _evenly(count: int, size: int) -> Array:
+def evenly(count: int, size: int) -> Array:
     """Richtmyer's sequence in the unit cube: multiples of the roots of primes, less their whole
     parts. Sobol's would take longer to import than most searches take."""
     primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
@@ -134,7 +134,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
         for shrink in _ZOOM ** (-np.arange(_ZOOMS) / space.size):
             best = points[np.argsort(-values)[: len(first) // _PARENTS]].repeat(_CHILDREN, 0)
             moves = rng.uniform(-1, 1, best.shape) * spacing * shrink * ~space.unordered
-            children = space.repair(best + moves * _lengths(objective, best))
+            children = space.repair(best + moves * lengths(objective, best))
             points, values = (
                 np.vstack([points, children]),
                 np.r_[values, objective.values(children[:, None])],
@@ -144,7 +144,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     # A point with a better one beside it is on the slope of a peak that is already in hand.
     for place, point in enumerate(remaining[:_MOST_COMPARED]):
         better = np.vstack([chosen[0], remaining[:place]])
-        apart = np.abs(better - point) / _lengths(objective, point) > min(
+        apart = np.abs(better - point) / lengths(objective, point) > min(
             2 * spacing, FURTHEST_NEIGHBOUR
         )
         if np.where(space.unordered, better != point, apart).any(-1).all():
@@ -154,7 +154,8 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     return np.array(chosen[:count])
 
 
-def _lengths(objective: Objective, x: Array) -> Array:
+def lengths(objective: Objective, x: Array) -> Array:
+    """Each coordinate's width, or where it has no bounds a width that suits x."""
     space = objective.space
     return np.where(
         np.isfinite(space.high - space.low),
@@ -223,7 +224,7 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = FINEST) -
     history = [objective.value(x)]
     for _ in range(_STEPS + _STEPS_EACH * space.size):
         directions = _directions(objective, rng)
-        length = step[:, None] * _lengths(objective, x)
+        length = step[:, None] * lengths(objective, x)
         moves = directions[:, None] * np.where(space.integer, np.maximum(length, 1), length)
         other = (
             rng.uniform(space.low - 0.5, space.high + 0.5, moves.shape)
