@@ -10,6 +10,7 @@ import pytest
 from pytest import approx
 
 import knightian as kn
+from knightian.model import functions
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
 COSTS = pd.DataFrame({"usual": [16000, 16000], "new": [21000, 21000]})
@@ -203,3 +204,11 @@ def test_decimal_commas_with_spaces_for_thousands(tmp_path):
     rows = ["A;B", *["1 144,9554456238;1 675,1875", "1 000,5;998,8125"] * 8]
     (path := tmp_path / "t.csv").write_text("\n".join(rows))
     assert outcome(kn.Problem.from_table(path)) == ("B", 1337)
+
+
+def test_a_table_is_never_traced(monkeypatch):
+    """A graph for each action would take every column as an input."""
+    monkeypatch.setattr(functions, "trace", lambda *_: pytest.fail("The payoffs were traced."))
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 40))).add_prefix("plan ")
+    solution = kn.solve(kn.Problem.from_table(table), kn.KL(xi=2))
+    assert solution.value == approx((-2 * np.log(np.exp(-table / 2).mean())).max())

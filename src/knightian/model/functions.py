@@ -66,7 +66,10 @@ class Function:
         given: the names that the code needs as plain values, so that each value has its own graph.
         slow: why it, or a part of it, has had to be run one scenario at a time.
         tried: whether it has been run on many scenarios, so that `slow` means something.
+        computes: whether it does arithmetic that could have a pole or an edge of ruin.
     """
+
+    computes = True
 
     def __init__(
         self, call: Callable[..., Any], names: Sequence[str], role: str, parts: Sequence[Any] = ()

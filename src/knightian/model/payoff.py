@@ -70,6 +70,8 @@ class Payoff:
     def edges(self, scenarios: Scenarios) -> Iterator[tuple[Scenarios, Edges]]:
         """The groups of scenarios that share a graph with edges. Only the first scenario is shown
         to the user's code, so the others may be far out."""
+        if not self.utility.computes:
+            return
         first = scenarios.first(self.utility.names)
         plain = list(next(self.utility.traces(first, 1))[0])
         if (codes := scenarios.codes(plain)).max() >= _MOST_GRAPHS:

@@ -146,7 +146,7 @@ class _Payoffs(Function):
     """A table's utility, which takes a column for each candidate and so needs no graph. A graph for
     each of thousands of actions would take every column as an input."""
 
-    traced = True
+    traced, computes = True, False
 
     def numbers(self, columns: Mapping[str, Array], depth: int) -> Array:
         assert isinstance(self.call, _Lookup)
