@@ -27,6 +27,7 @@ RARE_KINDS = {
     507769: "a peak beside a cusp",
     510268: "a small peak at each scenario's cusp",
     707493: "such peaks along a ridge",
+    801769: "a lower one on a face",
 }
 
 

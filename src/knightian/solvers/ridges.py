@@ -20,6 +20,8 @@ _FIRST, _LAST = 1e-2, 1e-9
 # The fine scatters cover these shares of what the first scatter took for one peak. Each after the
 # first surrounds so many of the best points, since a lower one may lie under a higher peak.
 _NEIGHBOURHOODS, _PARENTS = (1.0, 0.2, 0.06, 0.02), 16
+# Those points differ by about this share of the scatter's radius, which the next one covers.
+_CELL = 0.15
 # They show little in more coordinates than these. Each has at most so many points, and visits a
 # tenth of the first scatter's scenarios.
 _MOST_SCATTERED, _MOST_NEARBY, _NEARBY_EFFORT = 3, 640, 3e6
@@ -34,12 +36,16 @@ def highest_nearby(objective: Objective, x: Array, reach: float) -> Array | None
     if space.size > _MOST_SCATTERED or space.integer.all():
         return None
     count = allowance(objective, _NEARBY_EFFORT, 1, _MOST_NEARBY)
-    moves = (2 * evenly(count, space.size) - 1) * reach * lengths(objective, x) * ~space.integer
+    radius = reach * lengths(objective, x)
+    moves = (2 * evenly(count, space.size) - 1) * radius * ~space.integer
     parents = x
     for share in _NEIGHBOURHOODS:
         children = space.repair(parents[np.arange(count) % len(parents)] + share * moves)
-        points = np.unique(np.vstack([children, parents]), axis=0)
-        parents = points[np.argsort(-objective.values(points[:, None]))[:_PARENTS]]
+        points = np.vstack([children, parents])
+        points = points[np.argsort(-objective.values(points[:, None]))]
+        # One parent from each cell of a grid, or they would all crowd onto one peak.
+        cells = np.round(points / (_CELL * share * radius))
+        parents = points[np.sort(np.unique(cells, axis=0, return_index=True)[1])[:_PARENTS]]
     return parents[:1] if improves(objective, parents[:1], x) else None
 
 
