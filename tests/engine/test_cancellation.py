@@ -134,11 +134,12 @@ def test_a_collar_never_pays_less_than_its_floor(price):
     assert found.value == approx(mean - 0.05 * 10, rel=1e-6)
 
 
-@pytest.mark.parametrize("weight", [1, 1e-2, 1e-4])
-def test_a_limit_hides_no_logarithm_beside_it(weight):
+@pytest.mark.parametrize("years", [10, 30])
+@pytest.mark.parametrize("weight", [1, 1e-2, 1e-4, 1e-7, 1e-10])
+def test_a_limit_hides_no_logarithm_beside_it(weight, years):
     problem = kn.Problem(
         prior={"r": stats.uniform(0, 0.1)},
-        utility=lambda r: (1 - (1 + r) ** -10) / r + weight * np.log(r),
+        utility=lambda r: (1 - (1 + r) ** -years) / r + weight * np.log(r),
     )
     with pytest.raises(kn.BreakdownError):
         kn.evaluate(problem, {}, kn.KL(xi=0))

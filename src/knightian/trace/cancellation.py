@@ -35,6 +35,8 @@ _AMPLIFIED = 1e4
 _SHRINKING = 0.9
 # A change is real if it is this many times the rounding that so few runs have shown.
 _ABOVE_NOISE = 100
+# At these of the `SHARES` a smooth term has settled, and the variable still has digits to spare.
+_CLOSE = slice(9, 12)
 
 
 class Approach(NamedTuple):
@@ -55,8 +57,32 @@ def with_rounding(output: Node, columns: Mapping[str, Array], depth: int) -> tup
 
 def approach(output: Node, columns: Mapping[str, Array]) -> Approach:
     """The columns' axes are the `SHARES`, and then some scenarios."""
-    u, noise = (a.reshape(len(SHARES), -1) for a in with_rounding(output, columns, 2))
-    change = np.nan_to_num(np.abs(np.diff(u, axis=0)), nan=np.inf)
+    whole = _approach(output, columns)
+    if whole.sound is None or output.op not in (ADD, SUBTRACT):
+        return whole
+    # One term's rounding can hide the slow growth of another, so the others are looked at alone.
+    nodes = ordered([output], lambda node: node.op in (ADD, SUBTRACT))
+    terms = {node: _approach(node, columns) for node in nodes if node.op not in (ADD, SUBTRACT)}
+    if any(own.cancels and own.sound is None for own in terms.values()):
+        return whole
+    zeros = {node: constant(np.zeros(node.shape)) for node, own in terms.items() if own.cancels}
+    _, noise, change = _on_the_way(substituted(output, zeros), columns)
+    steady = change[1:] >= _SHRINKING * change[:-1]
+    grows = steady & (change[1:] > _ABOVE_NOISE * noise[2:])
+    return Approach(cancels=True) if grows[_CLOSE].all(0).any() else whole
+
+
+def _on_the_way(output: Node, columns: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    """The result and its rounding at each of the `SHARES`, and the changes from one to the next."""
+    u, noise = (
+        np.broadcast_to(a.reshape(len(a), -1), (len(SHARES), a[0].size))
+        for a in with_rounding(output, columns, 2)
+    )
+    return u, noise, np.nan_to_num(np.abs(np.diff(u, axis=0)), nan=np.inf)
+
+
+def _approach(output: Node, columns: Mapping[str, Array]) -> Approach:
+    u, noise, change = _on_the_way(output, columns)
     best, rows = (change + noise[:-1]).argmin(0), np.arange(u.shape[1])
     settles = (best >= 2) & (change[best - 1, rows] < _SHRINKING * change[best - 2, rows])
     # A slow term, such as a logarithm, may show only once the rest has settled.
