@@ -179,3 +179,17 @@ def test_an_investment_that_pays_only_when_it_is_vast(curve, unit):
     )
     best = curve(np.linspace(0, 6, 200_001)[:, None], returns).mean(1).max()
     assert kn.solve(problem).value == approx(unit * best, rel=1e-7)
+
+
+@generous
+@pytest.mark.parametrize("unit", [1, 1e-6, 1e-9, 1e-12])
+@pytest.mark.parametrize("fee", [0, 1])
+def test_rounding_on_a_plateau_is_no_gain(high, unit, fee):
+    """With full salvage, an order that covers all demand earns the margin on all of it."""
+    demand = np.random.default_rng(0).gamma(5, unit, 200)
+    problem = kn.Problem(
+        prior={"d": kn.Finite(demand)},
+        actions={"a": kn.Interval(0, high)},
+        utility=lambda a, d: 5 * min(a, d) - 3 * a + 3 * max(a - d, 0) - fee * unit * (a > 0),
+    )
+    assert kn.solve(problem).value / unit == approx(2 * demand.mean() / unit - fee, rel=1e-7)

@@ -76,11 +76,13 @@ AFFINE, UNKNOWN = Proof(), Proof(False, False, True, True)
 
 @dataclass(frozen=True)
 class Reading:
-    """`utility` is the user's less a constant `offset`, or `None` if it cannot be followed."""
+    """`utility` is the user's less a constant `offset`, or `None` if it cannot be followed.
+    `written` is the graph before it was rewritten, which rounds as the user's code does."""
 
     proof: Proof
     utility: Utility | None = None
     offset: float = 0.0
+    written: Node | None = None
 
     @property
     def differentiable(self) -> bool:
@@ -142,10 +144,9 @@ class _Reader:
         self.leaves: frozenset[Node] = frozenset()
 
     def reading(self, regime: bool) -> Reading:
-        output = self._graph()
-        if output is None:
+        if (written := self._graph()) is None:
             return Reading(UNKNOWN)
-        output, rewriter = canonical(packed(output), self._ranges)
+        output, rewriter = canonical(packed(written), self._ranges)
         output = rewriter.node(frozen(output, self.space.centre)) if regime else output
         if not (shape := self._prove(output, rewriter)).concave or not self._is_differentiable(
             output
@@ -167,10 +168,10 @@ class _Reader:
             return Reading(UNKNOWN)
         shared = self.space, self.choices, utility, amount
         if not self.workers.over(self.plan, _agrees, *shared, only=[0])[0]:
-            return Reading(UNKNOWN)
+            return Reading(UNKNOWN, written=written)
         kinks = bool(utility.kinks) or not utility.differentiable
         proof = Proof(bool(shape.concave), bool(shape.convex), kinks, utility.jumps)
-        return Reading(proof, utility if moves(output) else None, amount)
+        return Reading(proof, utility if moves(output) else None, amount, written)
 
     def _is_differentiable(self, output: Node) -> bool:
         return Utility(output, self.space.size).differentiable

@@ -14,6 +14,7 @@ from knightian.solvers.discrete import lottery, pure_rule
 from knightian.solvers.found import Found
 from knightian.solvers.general import anything
 from knightian.solvers.local import concave
+from knightian.solvers.plateau import sound_part
 from knightian.solvers.regimes import regimes
 
 # The scenarios that may be visited to value every option, alone and in each cell of a rule, and the
@@ -48,14 +49,21 @@ def maximise(objective: Objective, start: Array, warm: bool = False) -> Found:
     elif branches := _branches(objective):
         return _best_branch(objective, branches, start, warm)
     else:
-        tabulable = form.count == 1 and whole.is_tabulable(objective)
-        found = (
-            (tabulable and whole.tabulated(objective, start))
-            or ((parts := regimes(objective, start)) and parts.best())
-            or anything(objective, start, warm)
-        )
+        found = _not_concave(objective, start, warm)
+        if (part := sound_part(objective, found.params)) is not None:
+            again = _not_concave(objective.narrowed(part), part.repair(found.params), warm)
+            found = again._replace(bound=found.bound)
     _check_undefined(objective, found.params)
     return found
+
+
+def _not_concave(objective: Objective, start: Array, warm: bool) -> Found:
+    tabulable = objective.form.count == 1 and whole.is_tabulable(objective)
+    return (
+        (tabulable and whole.tabulated(objective, start))
+        or ((parts := regimes(objective, start)) and parts.best())
+        or anything(objective, start, warm)
+    )
 
 
 def _numbers_are_whole(objective: Objective) -> bool:
