@@ -193,3 +193,33 @@ def test_rounding_on_a_plateau_is_no_gain(high, unit, fee):
         utility=lambda a, d: 5 * min(a, d) - 3 * a + 3 * max(a - d, 0) - fee * unit * (a > 0),
     )
     assert kn.solve(problem).value / unit == approx(2 * demand.mean() / unit - fee, rel=1e-7)
+
+
+@pytest.mark.parametrize("unit", [3e6, 5e9])
+@pytest.mark.parametrize("way", ["in a loop", "through a chance"])
+def test_a_vast_peak_that_no_graph_shows(way, unit):
+    def success(a):
+        z = float(repr(float(a))) / unit if way == "in a loop" else a / unit
+        return z**4 / (1 + z**4)
+
+    if way == "in a loop":
+        parts = {"prior": {"won": kn.Finite([0.5, 1.5])}}
+        parts["utility"] = lambda a, won: 4 * unit * won * success(a) - a
+    else:
+        parts = {"likelihood": {"won": lambda a: stats.bernoulli(success(a))}}
+        parts["utility"] = lambda a, won: 4 * unit * won - a
+    best = S_CURVES["hill"](np.linspace(0, 6, 200_001), 1).max()
+    problem = kn.Problem(actions={"a": kn.Interval(0, np.inf)}, **parts)
+    assert kn.solve(problem).value == approx(unit * best, rel=1e-7)
+
+
+def test_code_that_fails_far_beyond_the_peak():
+    def utility(a, r):
+        if float(repr(float(a))) > 1e7:
+            raise ValueError("beyond the table")
+        return r * a**0.5 - a
+
+    problem = kn.Problem(
+        prior={"r": kn.Finite([0.8, 1.2])}, actions={"a": kn.Interval(0, np.inf)}, utility=utility
+    )
+    assert kn.solve(problem).value == approx(0.25)

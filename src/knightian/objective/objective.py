@@ -120,13 +120,6 @@ class Objective:
         return bool(self.plan.recipe.problem.layers.acted)
 
     @property
-    def traced(self) -> bool:
-        """Whether a candidate runs none of the user's own code."""
-        problem = self.plan.recipe.problem
-        utility = problem.payoff.utility
-        return not (self.acted or utility.loops) and utility.given.isdisjoint(problem.actions)
-
-    @property
     def exact(self) -> bool:
         """Whether the points are the problem itself, and do not just stand for it."""
         return self.plan.recipe.exact

@@ -245,11 +245,10 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
         found = _best(objective, tries)
         if (higher := highest_nearby(objective, found.params, reach)) is not None:
             found = _polish(objective, higher, reach)._replace(rivals=found.rivals)
-        sharp = objective.proof.kinks and not objective.reading().differentiable
         # Slopes that have missed a higher point so near cannot be trusted to finish.
-        if (sharp or higher is not None) and (
-            ridge := along_ridge(objective, found.params)
-        ) is not None:
+        misled = higher is not None
+        sharp = misled or (objective.proof.kinks and not objective.reading().differentiable)
+        if sharp and (ridge := along_ridge(objective, found.params)) is not None:
             saddle = (
                 None if search.improves(objective, ridge.params, found.params) else found.saddle
             )

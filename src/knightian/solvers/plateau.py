@@ -40,7 +40,8 @@ def sound_part(objective: Objective, x: Array) -> Space | None:
     smaller = space.repair(np.where(space.scaled, x, origin + _MULTIPLES * (x - origin)))
     best = (objective.values(smaller) - rounding(smaller)[0]).argmax()
     radius = np.where(space.scaled, np.inf, _MARGIN * np.abs(smaller[best] - origin).max())
-    return space.within(origin - radius, origin + radius) if best > 1 and radius.all() else None
+    beyond = (np.abs(x - origin) > radius).any() and radius.all()
+    return space.within(origin - radius, origin + radius) if beyond else None
 
 
 def _rounding(block: Block, output: Node, actions: Array) -> tuple[Array, Array]:

@@ -7,16 +7,17 @@ action nearest to 0, and V's own rise and fall say how far a search should scatt
 import numpy as np
 
 from knightian.backend import Array
+from knightian.errors import KnightianError
 from knightian.model.space import Space
 from knightian.objective.forms import Free
 from knightian.objective.objective import Objective
 from knightian.solvers.search import allowance, rounding
 
-# A ladder starts this far below 1, or below the box's size if that is less. On an open side it
-# stops this far out, because the user's code may not survive more. A search can go on from there.
+# A ladder starts this far below 1, or below the box's size if that is less. On an open side the
+# user's code must survive this far out.
 _NEAREST, _FARTHEST = 1e-6, 1e6
-# A traced formula survives anything, so its ladder goes on to a large country's income in dollars.
-_FARTHEST_TRACED = 1e14
+# If it survives more, the ladder goes on to a large country's income in dollars.
+_UTMOST = 1e14
 # A peak is only rounding if a change of the action by the first share moves V by the second share
 # of its rise.
 _HAIR, _UNSTEADY = 1e-10, 1e-2
@@ -112,10 +113,10 @@ class Window:
         """How far from the origin these coordinates matter, with the rest at their best so far.
         It is 0 if V does not change."""
         distances, base = np.r_[0, np.geomspace(*self._range(moving), count)], self.best
-        endless = (self.room[moving] == np.inf).any() and self.objective.traced
+        endless = (self.room[moving] == np.inf).any() and not _shapes_a_density(self.objective)
         if endless:
             ratio = distances[-1] / distances[-2]
-            further = np.arange(*np.log([distances[-1] * ratio, _FARTHEST_TRACED, ratio]))
+            further = np.arange(*np.log([distances[-1] * ratio, _UTMOST, ratio]))
             distances = np.r_[distances, np.exp(further)]
         ladders = []
         for side in self._sides(moving):
@@ -132,10 +133,22 @@ class Window:
         unit, ripple = self._sizes()
         return max(_reach(*ladder, self._value, unit, ripple) for ladder in ladders)
 
+    def _survived(self, rungs: Array) -> Array:
+        """V at as many of the first rungs as can be valued, to within half. A failure is the
+        user's to hear of only where the search itself goes."""
+        undefined = self.objective.undefined
+        before = len(undefined)
+        try:
+            return self._at(rungs)
+        except KnightianError:
+            return self._survived(rungs[: len(rungs) // 2]) if len(rungs) > 1 else np.empty(0)
+        finally:
+            del undefined[before:]
+
     def _steady_values(self, rungs: Array, last: float) -> Array:
         """V up to the first peak that is only rounding, as where large terms cancel. It is less a
         ripple, so that no smaller error can win."""
-        values, ripple = self._at(rungs), self._sizes()[1]
+        values, ripple = self._survived(rungs), self._sizes()[1]
         rises = np.diff(np.r_[last, values])
         if len(peaks := _peaks(rises, ripple)):
             beside = [self._at(rungs[peaks] * (1 + hair)) for hair in (_HAIR, -_HAIR)]
@@ -150,6 +163,12 @@ class Window:
         if (radius == np.inf).all():
             return None
         return self.space.within(self.origin - radius, self.origin + radius)
+
+
+def _shapes_a_density(objective: Objective) -> bool:
+    """Such a density can take minutes to integrate for a vast action."""
+    entries = objective.plan.recipe.pilot_run.entries.items()
+    return objective.acted and any(v.parents and own.kind == "continuous" for v, own in entries)
 
 
 def _peaks(rises: Array, ripple: float) -> Array:
