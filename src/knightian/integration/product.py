@@ -9,6 +9,7 @@ import numpy as np
 from knightian.backend import EMPTY, Array, Numbers
 from knightian.doubts import normalise
 from knightian.errors import InputError
+from knightian.integration.count_tables import score_table
 from knightian.integration.points import (
     Outcome,
     Points,
@@ -20,7 +21,6 @@ from knightian.integration.points import (
     is_free,
     table_step,
 )
-from knightian.integration.transforms import score_table
 from knightian.model.finite import split
 from knightian.model.functions import Columns
 from knightian.model.laws import Density, Elliptical, FiniteLaw, Independent, Law, Laws, Sampler

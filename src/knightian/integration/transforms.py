@@ -5,14 +5,15 @@ tails where quantile functions fail. The sinh substitution, as in double-exponen
 turns a tail that falls as a power into one that falls exponentially.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from knightian.backend import Array
-from knightian.model.marginals import LOGITS, Marginal
+from knightian.integration import sharp_densities
+from knightian.model.marginals import Marginal
 
 NODES = 9
 # Lobatto's nodes include a panel's ends, so a jump cannot hide between two panels.
@@ -28,16 +29,15 @@ _LARGEST_COUNT = 4e15
 CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
 _SMALL = 4 * NODES
-# A count's quantiles are tabulated if its chances have underflowed within one of these numbers
-# of values.
-_TABULATED, _UNDERFLOW = (2**9, 2**12, 2**15), -700.0
-# Rules and tables that are kept. Each is small, and is asked for again in every round.
-_KEPT_RULES, _KEPT_TABLES = 4096, 256
+# Rules that are kept. Each is small, and is asked for again in every round.
+_KEPT_RULES = 4096
 # Over more whole numbers than this, a sum's rule is the integral's to twelve digits.
 _AS_CONTINUOUS = 1e12
 # x stays away from an end by these shares of the end and of the shift, so that their distance keeps
 # some digits. That gap is above underflow, and at most this share of the support.
 _END_BLUR, _SHIFT_BLUR, _LEAST_GAP, _MOST_GAP = 1e-11, 1e-15, 1e-290, 1e-6
+# A bulk that crowds against an end is followed to this share of its distance, while digits last.
+_CROWDED = 1e-3
 # The first panels of a bounded variable stop a tenth past this normal score, beyond which lies 2e-8
 # of the mass.
 _FAR_SCORE, _PAST_FAR = 5.5, 1.1
@@ -61,8 +61,6 @@ MOST_PANELS = 128
 # Past the summed values, a count's extension adds between these multiples of the distance so far.
 # Growth by a factor crosses a heavy tail in few rounds, and the cap keeps panels from being vast.
 _LEAST_ONWARD, _MOST_ONWARD = 3, 7
-# A table is whole if its chances sum to 1 within this, which allows for rounding in each of them.
-_WHOLE_MASS = 1e-9
 # A probe is kept if the transform ends within this of it. Its step is then at least as long as
 # the one before, so a steady loss does not seem to level off.
 _CLIPPED = 0.28
@@ -141,13 +139,11 @@ class Transform:
         span = np.where(self.bounded.all(-1, keepdims=True), high - low, 1.0)
         shift = np.abs(self.marginal.loc / np.maximum(self.marginal.scale, 1e-300))[:, None]
         # How near an end x can come before rounding blurs the distance.
-        near = [
-            np.log(
-                np.clip(_END_BLUR * np.abs(end) + _SHIFT_BLUR * shift, _LEAST_GAP, _MOST_GAP * span)
-                / span
-            )
-            for end in (low, high)
-        ]
+        near = []
+        for end, far in (low, quantiles[2]), (high, quantiles[0]):
+            blur = np.fmin(_END_BLUR * np.abs(end), _CROWDED * np.abs(end - far))
+            gap = np.maximum(blur, _SHIFT_BLUR * np.abs(end)) + _SHIFT_BLUR * shift
+            near.append(np.log(np.clip(gap, _LEAST_GAP, _MOST_GAP * span) / span))
         below, above = self.bounded.T[..., None]
         least = np.where(below, near[0], np.where(above, -np.log(reach), -reach))
         most = np.where(above, -near[1], np.where(below, np.log(reach), reach))
@@ -222,9 +218,26 @@ class Transform:
         return np.sinh(ends)
 
     def grain(self, rows: Array) -> Array:
-        """The share of its scale to which a far `loc` rounds x."""
+        """The share of its scale to which a far `loc` rounds x, and of the density that is only
+        rounding."""
         own = self.marginal.take(rows)
-        return np.where(own.scale > 0, np.spacing(np.abs(own.loc)) / own.scale, 0.0) + 0 * rows
+        shifted = np.where(own.scale > 0, np.spacing(np.abs(own.loc)) / own.scale, 0.0)
+        return shifted + self._noise[rows]
+
+    @cached_property
+    def _noise(self) -> Array:
+        noise = np.zeros(len(self.spread))
+        if not self.bounded.any():
+            return noise
+        # A bulk that crowds against an end other than 0 has few digits of its distance from it.
+        z, stretch = self._unlinked(np.zeros((1, 1)), np.arange(len(noise)))
+        noise = np.nan_to_num(np.spacing(np.abs(z)) / stretch, posinf=0)[:, 0]
+        sharp = self.bounded.any(-1) & (self.spread[:, 0] < sharp_densities.SHARP)
+        if len(rows := np.flatnonzero(sharp)):
+            logs = self.locate(sharp_densities.PLACES, rows)[1]
+            centre, spread = self.centre[rows, 0], self.spread[rows, 0]
+            noise[rows] += sharp_densities.rounding(logs, centre, spread)
+        return noise
 
     def mass_below(self, rows: Array, ends: Array) -> Array:
         return self.marginal.take(rows).mass_below(self.locate(ends, rows)[0])
@@ -358,43 +371,3 @@ def transform(marginal: Marginal, count: int, reach: tuple[float, float]) -> Tra
     if marginal.discrete:
         return CountTransform(marginal, count, reach[1])
     return Transform(marginal, count, reach[0])
-
-
-def outcomes_of(marginal: Marginal) -> tuple[Array, Array] | None:
-    """The log-weights and values of a count with too few outcomes to fill a panel."""
-    if not marginal.discrete:
-        return None
-    low, high = marginal.support
-    if not (high - low < NODES - 1).all():
-        return None
-    z = low + np.arange((high - low).max() + 1)
-    return marginal.log_density(z), marginal.value(np.minimum(z, high))
-
-
-def score_table(marginal: Marginal) -> tuple[Array, Array] | None:
-    """The normal scores at which a count steps up, and its values, if it is the same in every row
-    and has few. SciPy's search for each quantile is far slower, the more so in the tails."""
-    arrays = marginal.loc, marginal.scale, *marginal.shapes
-    # A family of the user's own may read what changes, so its table could not be kept.
-    ours = type(marginal.family).__module__.startswith("scipy.stats._discrete_distns")
-    if not (ours or marginal.family is LOGITS) or any(len(array) > 1 for array in arrays):
-        return None
-    table = _tabulated(marginal.family, tuple(shape.item() for shape in marginal.shapes))
-    if table is None or not np.isfinite(marginal.loc).all():
-        return None
-    return table[0], marginal.value(table[1][None])[0]
-
-
-@lru_cache(_KEPT_TABLES)
-def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | None:
-    from scipy.special import ndtri_exp
-
-    low, high = family.support(*shapes)
-    for size in _TABULATED if np.isfinite(low) else ():
-        z = low + np.arange(min(high - low + 1, size), dtype=float)
-        logp = family.logpmf(z, *shapes)
-        below, above = np.logaddexp.accumulate(logp), np.logaddexp.accumulate(logp[::-1])[::-1]
-        if abs(below[-1]) < _WHOLE_MASS and (z[-1] == high or logp[-1] < _UNDERFLOW):
-            sign = np.where(below[:-1] < above[1:], 1, -1)
-            return sign * ndtri_exp(np.minimum(below[:-1], above[1:])), z
-    return None

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from knightian.backend import Array, Numbers
+from knightian.errors import ConvergenceError
 from knightian.integration import tails
 from knightian.integration.points import IMPOSSIBLE, Points, Task
 from knightian.integration.quadrature.breaks import BrokenTree
@@ -28,8 +29,11 @@ _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
 _NEGLIGIBLE = 1e-17
 # A probe needs only a rough value, so it starts with few panels and stops at so many leaves a row.
 _PROBING_PANELS, _PROBING_LEAVES = 4, 3000
-# A total mass that is this many tolerances from 1 is more than the rule's own error.
-_LOST_MASS = 3
+# A total mass that is this many tolerances from 1 is more than the rule's own error. One whose log
+# is still this far from 0 when all has been searched is not that of a density.
+_LOST_MASS, _NO_DENSITY = 3, 0.1
+# A density's constant may be off by this many times the rounding that is seen in the rest of it.
+_GRAINS = 300
 # Probes cost a pass, so a ridge is looked for only once in so many rounds, and only when the worst
 # case is this many spreads out, where the baseline has next to no mass.
 _RIDGE_ROUNDS, _RIDGE_DISTANCE = 4, 15
@@ -45,14 +49,21 @@ _MATTERS = 0.1
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
     task = _outcomes_first(task)
-    points = _integrate(
-        BrokenTree(task, _PROBING_PANELS if task.lenient else panels, False), tolerance, wide
-    )
+    tree = BrokenTree(task, _PROBING_PANELS if task.lenient else panels, False)
+    points = _integrate(tree, tolerance, wide)
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
     final = task.strict and not task.lenient and points.ruin is None
     # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
-    if normalised and final and np.abs(points.log_mass).max() > _LOST_MASS * tolerance:
-        return _integrate(BrokenTree(task, panels, True), tolerance, wide)
+    if not normalised or not final or not np.abs(points.log_mass).max() > _LOST_MASS * tolerance:
+        return points
+    if np.abs(points.log_mass).max() > _GRAINS * tree.grain():
+        points = _integrate(BrokenTree(task, panels, True), tolerance, wide)
+    if points.ruin is None and (off := np.abs(points.log_mass)).max() > _NO_DENSITY:
+        raise ConvergenceError(
+            f"The density of {' and '.join(variable.title for variable in task.variables)} adds up "
+            f"to {np.exp(points.log_mass[off.argmax()]):.3g}, not 1. SciPy cannot compute some "
+            "families at vast parameters: use the normal that such a one tends to."
+        )
     return points
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from knightian.backend import Array, Numbers
 from knightian.errors import InputError
+from knightian.integration.count_tables import outcomes_of
 from knightian.integration.points import (
     Ruin,
     Task,
@@ -22,7 +23,6 @@ from knightian.integration.transforms import (
     NODES,
     Panels,
     Transform,
-    outcomes_of,
     transform,
 )
 from knightian.model.functions import Columns
@@ -309,6 +309,10 @@ class Tree:
                     )
             node = level.nodes["parent"][node]
         return direction
+
+    def grain(self) -> float:
+        """The largest share of a weight that is only rounding."""
+        return sum(own.panels["grain"].max() for own in self.levels if own.panels.count)
 
     def living(self) -> Array:
         """The leaves that no split has replaced."""
