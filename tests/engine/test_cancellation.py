@@ -143,3 +143,28 @@ def test_a_limit_hides_no_logarithm_beside_it(weight, years):
     )
     with pytest.raises(kn.BreakdownError):
         kn.evaluate(problem, {}, kn.KL(xi=0))
+
+
+LIMITS = {
+    "a double zero": (lambda r: 1 / r - 1 / (np.exp(r) - 1) + r, 0.5),
+    "an annuity": (lambda r: -(1 - (1 + r) ** -30) / r + 3 * r, -30),
+    "beside a root": (lambda r: -(1 - np.exp(-r)) / r + np.sqrt(r), -1),
+    "beside a slow power": (lambda r: -(1 - np.exp(-r)) / r + r**0.1, -1),
+}
+
+
+@pytest.mark.parametrize("layer", ["prior", "likelihood"])
+@pytest.mark.parametrize("name", LIMITS)
+def test_the_error_counts_the_rest_of_the_way_to_a_limit(name, layer):
+    utility, limit = LIMITS[name]
+    problem = kn.Problem(**{layer: {"r": stats.uniform(0, 0.1)}}, utility=utility)
+    doubt = {"ambiguity" if layer == "prior" else "misspecification": kn.KL(xi=0)}
+    found = kn.evaluate(problem, {}, **doubt)
+    assert abs(found.value - limit) <= found.error < (0.5 if "slow" in name else 1e-3)
+
+
+def test_a_limit_that_the_worst_case_leaves_alone_adds_little_error():
+    problem = kn.Problem(prior={"r": stats.uniform(0, 0.1)}, utility=LIMITS["a double zero"][0])
+    mean = np.log(0.1 / -np.expm1(-0.1)) / 0.1 + 0.05
+    found = kn.evaluate(problem)
+    assert abs(found.value - mean) <= found.error < 1e-5

@@ -142,7 +142,7 @@ class _Game:
                 NO_PARAMETERS
             ), 0.0
         found = job.value(self.policy, job.recipe).assessment
-        return found.value, found.numerical + found.smoothing
+        return found.value, found.numerical + found.smoothing + found.held
 
     def _within(self, layer: int, level: Level, names: set[str]) -> Iterator[Level]:
         """The part of a level that these names make up. Where a trusted variable comes between two

@@ -107,7 +107,15 @@ def with_limits_taken(problem: Problem, suspected: list[Hold], graphs: Graphs) -
         return problem
     call = partial(held, utility.call, holds, list(exact.values()))
     function = Function(call, utility.names, utility.role, parts=[utility.call])
-    return problem.with_payoff(replace(problem.payoff, utility=function))
+    held_off = partial(_held_off, holds) if holds else None
+    return problem.with_payoff(replace(problem.payoff, utility=function, held_off=held_off))
+
+
+def _held_off(holds: list[Hold], columns: Columns, times: float) -> Columns:
+    for hold in holds:
+        x, root, step = columns[hold.name], hold.root(columns), times * hold.step
+        columns = {**columns, hold.name: np.where(np.abs(x - root) < np.abs(step), root + step, x)}
+    return columns
 
 
 def labels_of(utility: Function, group: Scenarios) -> Labels:

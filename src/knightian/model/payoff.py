@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,6 +26,8 @@ _MOST_GRAPHS = 256
 class Payoff:
     space: Space
     utility: Function
+    # If the utility holds variables off a 0/0: the columns, with those held so many times as far.
+    held_off: Callable[[Columns, float], Columns] | None = None
     # Names this utility on whichever machine it is.
     token: uuid.UUID = field(default_factory=uuid.uuid4)
     _edges: dict[Node, Edges] = field(default_factory=dict, repr=False)

@@ -203,7 +203,7 @@ class Problem:
             origin = replace(origin, psa=replace(origin.psa, **tables))
         return own._with(
             layers=replace(own.layers, prior=prior, likelihood=likelihood),
-            payoff=Payoff(own.payoff.space, own.payoff.utility.fresh()),
+            payoff=Payoff(own.payoff.space, own.payoff.utility.fresh(), own.payoff.held_off),
             limits=tuple(limit.fresh() for limit in own.limits),
             origin=origin,
             keeper=keeper,

@@ -32,7 +32,7 @@ _JITTER, _RUNS = 1e-15, 3
 _AMPLIFIED = 1e4
 # A result has a limit if each step moves it by less than this share of the last. A logarithm's
 # steps are equal.
-_SHRINKING = 0.9
+SHRINKING = 0.9
 # A change is real if it is this many times the rounding that so few runs have shown.
 _ABOVE_NOISE = 100
 # At these of the `SHARES` a smooth term has settled, and the variable still has digits to spare.
@@ -67,7 +67,7 @@ def approach(output: Node, columns: Mapping[str, Array]) -> Approach:
         return whole
     zeros = {node: constant(np.zeros(node.shape)) for node, own in terms.items() if own.cancels}
     _, noise, change = _on_the_way(substituted(output, zeros), columns)
-    steady = change[1:] >= _SHRINKING * change[:-1]
+    steady = change[1:] >= SHRINKING * change[:-1]
     grows = steady & (change[1:] > _ABOVE_NOISE * noise[2:])
     return Approach(cancels=True) if grows[_CLOSE].all(0).any() else whole
 
@@ -84,7 +84,7 @@ def _on_the_way(output: Node, columns: Mapping[str, Array]) -> tuple[Array, Arra
 def _approach(output: Node, columns: Mapping[str, Array]) -> Approach:
     u, noise, change = _on_the_way(output, columns)
     best, rows = (change + noise[:-1]).argmin(0), np.arange(u.shape[1])
-    settles = (best >= 2) & (change[best - 1, rows] < _SHRINKING * change[best - 2, rows])
+    settles = (best >= 2) & (change[best - 1, rows] < SHRINKING * change[best - 2, rows])
     # A slow term, such as a logarithm, may show only once the rest has settled.
     later = np.arange(len(change))[:, None] > best
     settles &= ~(later & (change > change[best, rows] + _ABOVE_NOISE * noise[1:])).any(0)
