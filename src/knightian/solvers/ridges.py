@@ -10,7 +10,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
-from knightian.solvers.search import Polled, allowance, evenly, improves, lengths
+from knightian.solvers.search import Polled, allowance, improves, zoomed
 
 # The simplex is of little use in more coordinates, or with fewer calls for each.
 _MOST_COORDINATES, _FEWEST_CALLS, _MOST_CALLS = 6, 100, 1500
@@ -20,8 +20,6 @@ _FIRST, _LAST = 1e-2, 1e-9
 # The fine scatters cover these shares of what the first scatter took for one peak. Each after the
 # first surrounds so many of the best points, since a lower one may lie under a higher peak.
 _NEIGHBOURHOODS, _PARENTS = (1.0, 0.2, 0.06, 0.02), 16
-# Those points differ by about this share of the scatter's radius, which the next one covers.
-_CELL = 0.15
 # They show little in more coordinates than these. Each has at most so many points, and visits a
 # tenth of the first scatter's scenarios.
 _MOST_SCATTERED, _MOST_NEARBY, _NEARBY_EFFORT = 3, 640, 3e6
@@ -36,17 +34,9 @@ def highest_nearby(objective: Objective, x: Array, reach: float) -> Array | None
     if space.size > _MOST_SCATTERED or space.integer.all():
         return None
     count = allowance(objective, _NEARBY_EFFORT, 1, _MOST_NEARBY)
-    radius = reach * lengths(objective, x)
-    moves = (2 * evenly(count, space.size) - 1) * radius * ~space.integer
-    parents = x
-    for share in _NEIGHBOURHOODS:
-        children = space.repair(parents[np.arange(count) % len(parents)] + share * moves)
-        points = np.vstack([children, parents])
-        points = points[np.argsort(-objective.values(points[:, None]))]
-        # One parent from each cell of a grid, or they would all crowd onto one peak.
-        cells = np.round(points / (_CELL * share * radius))
-        parents = points[np.sort(np.unique(cells, axis=0, return_index=True)[1])[:_PARENTS]]
-    return parents[:1] if improves(objective, parents[:1], x) else None
+    reaches = np.outer(_NEIGHBOURHOODS, reach * ~space.integer)
+    best = zoomed(objective, x, np.array([objective.value(x)]), reaches, count, _PARENTS)[None]
+    return best if improves(objective, best, x) else None
 
 
 def along_ridge(objective: Objective, x: Array) -> Polled | None:

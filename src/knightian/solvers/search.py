@@ -27,6 +27,8 @@ _MOST_ZOOMED, _DENSE = 3, 700
 # Each of so many rounds searches this many times less volume, around one point in so many. Their
 # children cost half as much as the first scatter.
 _ZOOMS, _ZOOM, _PARENTS, _CHILDREN = 4, 8.0, 16, 8
+# Parents differ by about this share of their round's reach, which the next round covers.
+_CELL = 0.15
 # Each point is compared with every better one, so only so many may be peaks.
 _MOST_COMPARED = 400
 # However sparse a scatter, points more than this share of the width apart are not neighbours.
@@ -120,10 +122,11 @@ def defined(objective: Objective, start: Array) -> Array:
 
 def peaks(objective: Objective, points: Array, count: int) -> Array:
     """Up to `count` promising points that lie apart, best first, for a rule of one cell."""
-    space, rng = objective.space, np.random.default_rng(0)
+    space = objective.space
     values = objective.values(points[:, None])
     spacing = len(points) ** (-1 / max((~space.unordered).sum(), 1))
-    first, first_values = points, values
+    order = np.argsort(-values)
+    chosen = [points[values.argmax()]]
     if (
         objective.proof.jumps
         and space.size <= _MOST_ZOOMED
@@ -131,16 +134,11 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
         and not objective.resolution
     ):
         # A staircase has a peak at every step, so the best region is searched ever more finely.
-        for shrink in _ZOOM ** (-np.arange(_ZOOMS) / space.size):
-            best = points[np.argsort(-values)[: len(first) // _PARENTS]].repeat(_CHILDREN, 0)
-            moves = rng.uniform(-1, 1, best.shape) * spacing * shrink * ~space.unordered
-            children = space.repair(best + moves * lengths(objective, best))
-            points, values = (
-                np.vstack([points, children]),
-                np.r_[values, objective.values(children[:, None])],
-            )
-    chosen = [points[values.argmax()]]
-    remaining = first[np.argsort(-first_values)][: (first_values > -np.inf).sum()]
+        best = order[: len(points) // _PARENTS]
+        reaches = np.outer(spacing * _ZOOM ** (-np.arange(_ZOOMS) / space.size), ~space.unordered)
+        brood = _CHILDREN * len(best)
+        chosen = [zoomed(objective, points[best], values[best], reaches, brood, len(best))]
+    remaining = points[order][: (values > -np.inf).sum()]
     # A point with a better one beside it is on the slope of a peak that is already in hand.
     for place, point in enumerate(remaining[:_MOST_COMPARED]):
         better = np.vstack([chosen[0], remaining[:place]])
@@ -152,6 +150,26 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
             if len(chosen) == count:
                 break
     return np.array(chosen[:count])
+
+
+def zoomed(
+    objective: Objective, parents: Array, values: Array, reaches: Array, count: int, kept: int
+) -> Array:
+    """The best point of a (μ + λ) evolution strategy with shrinking steps. Each round scatters
+    `count` children within its reach, as shares of the widths, and the best `kept` go on."""
+    moves = 2 * evenly(count, objective.space.size) - 1
+    for reach in reaches:
+        own = parents[np.arange(count) * len(parents) // count]
+        children = objective.space.repair(own + moves * reach * lengths(objective, own))
+        points = np.vstack([parents, children])
+        values = np.r_[values, objective.values(children[:, None])]
+        order = np.argsort(-values, kind="stable")
+        # One parent from each cell of a grid, or they would all crowd onto one peak.
+        cell = _CELL * reach * lengths(objective, parents[0])
+        cells = np.round(points[order] / np.where(cell > 0, cell, 1))
+        best = order[np.sort(np.unique(cells, axis=0, return_index=True)[1])[:kept]]
+        parents, values = points[best], values[best]
+    return parents[0]
 
 
 def lengths(objective: Objective, x: Array) -> Array:
