@@ -107,15 +107,17 @@ def test_a_peak_on_either_side_of_zero(high):
 
 
 @generous
-def test_a_price_for_each_signal(high):
+@pytest.mark.parametrize("seed", [0, 9])
+def test_a_price_for_each_signal(high, seed):
     sizes = np.array([1.0, 30, 2000])
+    values = np.random.default_rng(seed).lognormal(2, 0.5, (60, 3))[:, 0]
     problem = kn.Problem(
-        prior={"z": kn.Finite(sizes, [0.9, 0.0999, 0.0001]), "v": kn.Finite(VALUES[:, 0])},
+        prior={"z": kn.Finite(sizes, [0.9, 0.0999, 0.0001]), "v": kn.Finite(values)},
         observed=["z"],
         actions={"p": kn.Interval(0, high)},
         utility=lambda p, z, v: p * (z * v >= p),
     )
-    right = np.dot(sizes, [0.9, 0.0999, 0.0001]) * best_price(VALUES[:, 0])
+    right = np.dot(sizes, [0.9, 0.0999, 0.0001]) * best_price(values)
     assert kn.solve(problem).value == approx(right)
 
 
@@ -210,6 +212,47 @@ def test_a_vast_peak_that_no_graph_shows(way, unit):
         parts["utility"] = lambda a, won: 4 * unit * won - a
     best = S_CURVES["hill"](np.linspace(0, 6, 200_001), 1).max()
     problem = kn.Problem(actions={"a": kn.Interval(0, np.inf)}, **parts)
+    assert kn.solve(problem).value == approx(unit * best, rel=1e-7)
+
+
+def test_a_vast_peak_through_a_density():
+    def shape(a):
+        return 0.01 + 100 / (1 + (5e9 / np.maximum(a, 1)) ** 4)
+
+    problem = kn.Problem(
+        likelihood={"s": lambda a: stats.beta(shape(a), 10)},
+        actions={"a": kn.Interval(0, np.inf)},
+        utility=lambda a, s: 2e10 * s - a,
+    )
+    grid = np.linspace(0, 2e10, 200_001)
+    best = (2e10 * shape(grid) / (shape(grid) + 10) - grid).max()
+    assert kn.solve(problem).value == approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("high", [1e3, 1e11, np.inf])
+def test_a_near_peak_that_is_higher_than_a_far_plateau(high):
+    problem = kn.Problem(
+        likelihood={"s": lambda a: stats.beta(1 + a, 10)},
+        actions={"a": kn.Interval(0, high)},
+        utility=lambda a, s: a * (1 - s) + 20 * np.exp(-((a - 5) ** 2)),
+    )
+    grid = np.linspace(0, 10, 100_001)
+    best = (10 * grid / (11 + grid) + 20 * np.exp(-((grid - 5) ** 2))).max()
+    assert kn.solve(problem).value == approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("unit", 10 ** np.random.default_rng(0).uniform(-3, 13, 6))
+def test_a_steep_curve_in_a_loop_at_any_size(unit):
+    def utility(a, r):
+        return r * unit * (4 * special.expit(8 * (float(repr(float(a))) / unit - 1.5)) - a / unit)
+
+    problem = kn.Problem(
+        prior={"r": kn.Finite(np.linspace(0.5, 1.5, 200))},
+        actions={"a": kn.Interval(0, np.inf)},
+        utility=utility,
+    )
+    grid = np.linspace(0, 4, 200_001)
+    best = (4 * special.expit(8 * (grid - 1.5)) - grid).max()
     assert kn.solve(problem).value == approx(unit * best, rel=1e-7)
 
 

@@ -27,7 +27,7 @@ _HAIR = 1e-13
 def along_switches(objective: Objective, x: Array) -> Array:
     """x, or a better point from which no one coordinate gains by moving to a jump."""
     utility, space = objective.reading().utility, objective.space
-    if utility is None or len(x) > 1 or not any(n.op in COMPARISONS for n in utility.steps):
+    if utility is None or not any(n.op in COMPARISONS for n in utility.steps):
         return x
     free = np.flatnonzero(~space.integer)
     count = search.allowance(objective, _EFFORT / max(len(free), 1), _FEWEST, _MOST)
@@ -41,20 +41,24 @@ def along_switches(objective: Objective, x: Array) -> Array:
 
 
 def _on_line(objective: Objective, utility: Utility, x: Array, j: int, count: int) -> Array:
-    space, axis = objective.space, np.arange(x.size) == j
+    space, axis = objective.space, np.arange(x.shape[1]) == j
     step = np.abs(x[0, j]) or min(space.width[j], 1.0)
-    found = objective.workers.over(objective.plan, _switches, utility, x, step * axis)
+    found = objective.workers.over(objective.plan, _switches, utility, x[:1], step * axis)
     places = np.unique(x[0, j] + step * np.concatenate(found))
-    places = places[space.feasible(np.where(axis, places[:, None], x))]
-    for _ in range(_ZOOMS if len(places) else 0):
-        stride = -(-2 * len(places) // count)
-        tried = np.outer(places[::stride], [1 - _HAIR, 1 + _HAIR]).ravel()
-        candidates = np.clip(np.where(axis, tried[:, None], x), space.low, space.high)
-        x = search.adopt(objective, x, candidates[:, None])[0]
+    places = places[(space.low[j] <= places) & (places <= space.high[j])]
+    # Every cell of a rule is offered the same places, and then those around its own best.
+    first, span = np.zeros(len(x), np.intp), len(places)
+    for _ in range(_ZOOMS if span else 0):
+        stride = -(-2 * span // count)
+        tried = places.take(first + np.arange(0, span, stride)[:, None], mode="clip")
+        tried = np.vstack([tried * (1 - _HAIR), tried * (1 + _HAIR)])
+        candidates = np.clip(np.where(axis, tried[..., None], x), space.low, space.high)
+        candidates = np.where(space.feasible(candidates)[..., None], candidates, x)
+        x = search.adopt(objective, x, candidates)[0]
         if stride == 1:
             break
-        middle, reach = np.searchsorted(places, x[0, j]), stride * count // _FEWEST
-        places = places[max(middle - reach, 0) : middle + reach]
+        span = min(2 * (stride * count // _FEWEST), len(places))
+        first = np.maximum(np.searchsorted(places, x[:, j]) - span // 2, 0)
     return x
 
 

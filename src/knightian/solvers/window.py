@@ -23,6 +23,11 @@ _UTMOST = 1e14
 _HAIR, _UNSTEADY = 1e-10, 1e-2
 # The effort of one ladder for each coordinate, and the fewest and most rungs to a side.
 _EFFORT, _FEWEST_RUNGS, _MOST_RUNGS = 3e6, 16, 512
+# Whatever that effort, the first ladder's rungs are at most this ratio apart, so it meets any peak
+# that stands above its surroundings over a doubling of the action.
+_WIDEST_RATIO = 2.0
+# So many of a ladder's lesser peaks get so many points between their neighbouring rungs.
+_RIVALS, _BETWEEN = 3, 8
 # The window reaches this many times as far as the rung past the last peak.
 _MARGIN = 2.0
 # A box no more than this many times the window is searched as it is.
@@ -75,7 +80,9 @@ class Window:
         most = _MOST_RUNGS if known is None else _FEWEST_RUNGS
         count = allowance(self.objective, _EFFORT / len(scanned), _FEWEST_RUNGS, most)
         # One coordinate may pay only beside another, so they first move together.
-        together = self._ladder(self.scanned, count)
+        nearest, farthest = np.log(self._range(self.scanned)) / np.log(_WIDEST_RATIO)
+        fewest = int(farthest - nearest) + 2 if known is None else 0
+        together = self._ladder(self.scanned, max(count, fewest))
         if len(scanned) > 1:
             self._values(space.repair(self._spread(count * len(scanned))))
             for j in scanned:
@@ -113,7 +120,7 @@ class Window:
         """How far from the origin these coordinates matter, with the rest at their best so far.
         It is 0 if V does not change."""
         distances, base = np.r_[0, np.geomspace(*self._range(moving), count)], self.best
-        endless = (self.room[moving] == np.inf).any() and not _shapes_a_density(self.objective)
+        endless = (self.room[moving] == np.inf).any()
         if endless:
             ratio = distances[-1] / distances[-2]
             further = np.arange(*np.log([distances[-1] * ratio, _UTMOST, ratio]))
@@ -127,11 +134,28 @@ class Window:
             values = self._values(rungs[~far])
             if far.any():
                 values = np.r_[values, self._steady_values(rungs[far], values[-1])]
-            ladders.append((np.abs(rungs - self.origin)[: len(values), moving].max(-1), values))
+            ladders.append((rungs[: len(values)], values))
         if self._value == -np.inf:
             return 0.0
         unit, ripple = self._sizes()
-        return max(_reach(*ladder, self._value, unit, ripple) for ladder in ladders)
+        for rungs, values in ladders:
+            self._climb_rivals(rungs, values, ripple)
+        return max(
+            _reach(
+                np.abs(rungs - self.origin)[:, moving].max(-1), values, self._value, unit, ripple
+            )
+            for rungs, values in ladders
+        )
+
+    def _climb_rivals(self, rungs: Array, values: Array, ripple: float) -> None:
+        """Raise each lesser peak to the best V between its neighbours. A near one may be the
+        highest, and too narrow for a scatter that also covers a far one."""
+        tops = _peaks(np.diff(values), ripple) + 1
+        tops = tops[(tops < len(values) - 1) & (values[tops] < self._value)]
+        for top in tops[np.argsort(-values[tops])[:_RIVALS]]:
+            between = np.linspace(rungs[top - 1], rungs[top + 1], _BETWEEN + 2)[1:-1]
+            between = self.space.repair(between)
+            values[top] = max(values[top], self._noted(between, self._at(between) - ripple).max())
 
     def _survived(self, rungs: Array) -> Array:
         """V at as many of the first rungs as can be valued, to within half. A failure is the
@@ -163,12 +187,6 @@ class Window:
         if (radius == np.inf).all():
             return None
         return self.space.within(self.origin - radius, self.origin + radius)
-
-
-def _shapes_a_density(objective: Objective) -> bool:
-    """Such a density can take minutes to integrate for a vast action."""
-    entries = objective.plan.recipe.pilot_run.entries.items()
-    return objective.acted and any(v.parents and own.kind == "continuous" for v, own in entries)
 
 
 def _peaks(rises: Array, ripple: float) -> Array:
