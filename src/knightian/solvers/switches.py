@@ -42,7 +42,8 @@ def along_switches(objective: Objective, x: Array) -> Array:
 
 def _on_line(objective: Objective, utility: Utility, x: Array, j: int, count: int) -> Array:
     space, axis = objective.space, np.arange(x.shape[1]) == j
-    step = np.abs(x[0, j]) or min(space.width[j], 1.0)
+    # A step far shorter than the way to a place would find it to less than a hair.
+    step = np.abs(x[:, j]).max() or min(space.width[j], 1.0)
     found = objective.workers.over(objective.plan, _switches, utility, x[:1], step * axis)
     places = np.unique(x[0, j] + step * np.concatenate(found))
     places = places[(space.low[j] <= places) & (places <= space.high[j])]
