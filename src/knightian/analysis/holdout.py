@@ -14,8 +14,8 @@ from knightian.engine.job import Job
 from knightian.engine.validation import dealt, groups_of, on_rows
 from knightian.errors import InputError, KnightianError
 from knightian.model.finite import Joined
-from knightian.model.functions import unknown_name
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import unknown_name
 from knightian.model.variables import Variable
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given

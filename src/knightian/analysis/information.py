@@ -16,8 +16,8 @@ from knightian.engine.job import Job
 from knightian.engine.validation import cross_validated
 from knightian.errors import BreakdownError, InputError
 from knightian.model.finite import Joined
-from knightian.model.functions import unknown_name
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import unknown_name
 from knightian.model.payoff import Payoff
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule, Spline

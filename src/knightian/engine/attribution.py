@@ -14,8 +14,8 @@ from knightian.doubts import TRUST, Doubt, Level, Nested
 from knightian.engine.job import Job
 from knightian.errors import InputError
 from knightian.integration.grouping import has_means
-from knightian.model.functions import unknown_name
 from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of, used_names
+from knightian.model.messages import unknown_name
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.forms import Given
 from knightian.objective.objective import Objective

@@ -19,7 +19,8 @@ from knightian.integration.points import Ruin
 from knightian.integration.support import FAR, Support
 from knightian.integration.tails import CERTAIN_RUIN
 from knightian.memo import Slot
-from knightian.model.functions import Columns, describe
+from knightian.model.functions import Columns
+from knightian.model.messages import describe
 from knightian.model.problem import Problem
 from knightian.model.scenarios import Scenarios
 from knightian.rules.policies import Constant, Policy

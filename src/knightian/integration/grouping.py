@@ -22,8 +22,9 @@ from knightian.integration import splines
 from knightian.integration.pilot_run import PilotRun
 from knightian.integration.sharp_terms import sharp_terms
 from knightian.integration.steps import place_name
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
 from knightian.model.levels import Stage, is_hidden, used_names
+from knightian.model.messages import describe
 from knightian.model.problem import Problem
 from knightian.rules.signals import is_label
 

@@ -11,9 +11,10 @@ from knightian.doubts import Doubt, Rows
 from knightian.errors import InputError
 from knightian.integration.features import Features, Gaps
 from knightian.model.finite import split
-from knightian.model.functions import Columns, describe
+from knightian.model.functions import Columns
 from knightian.model.laws import Density, FiniteLaw, Law, Laws
 from knightian.model.marginals import Marginal
+from knightian.model.messages import describe
 from knightian.model.variables import Variable
 from knightian.rules.policies import Policy
 from knightian.rules.signals import Axis

@@ -9,7 +9,7 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Action
-from knightian.model.functions import unknown_name
+from knightian.model.messages import unknown_name
 
 
 def vector_of(actions: Mapping[str, Action], decision: Any) -> Array:

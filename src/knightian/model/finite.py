@@ -12,8 +12,9 @@ from knightian.backend import Array, arithmetic
 from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
 from knightian.labels import Axes, arranged, positions, weights_for
-from knightian.model.functions import Columns, describe
+from knightian.model.functions import Columns
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import describe
 from knightian.readers import as_pandas, as_sample, columns_among, read_draws
 from knightian.trace import is_symbolic
 

@@ -1,6 +1,5 @@
 """The only caller of the user's code: binds arguments by name and runs many scenarios at once."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 
 from knightian.backend import Array, forced, precisely
 from knightian.errors import InputError, KnightianError
+from knightian.model.messages import describe, unknown_name
 from knightian.model.negation import recast, stand_ins
 from knightian.model.scenarios import Columns as Columns
 from knightian.model.scenarios import Scenarios, item, spread
@@ -378,25 +378,3 @@ def _identity(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
     return (type(value).__name__, value) if isinstance(value, str | int | float) else id(value)
-
-
-def describe(scenario: Mapping[str, Any]) -> str:
-    """A scenario, for an error message."""
-
-    def show(value: Any) -> str:
-        if isinstance(value, np.ndarray) and value.ndim:
-            return np.array2string(value, precision=6, threshold=8, separator=", ")
-        return f"{value:.6g}" if isinstance(value, float) else repr(item(value))
-
-    return ", ".join(f"{k}={show(v)}" for k, v in scenario.items() if k != "rng") or "every call"
-
-
-def unknown_name(context: str, name: str, known: Collection[str]) -> InputError:
-    """The error for a name that nothing defines."""
-    shown = [k for k in known if not k.startswith("_")]
-    near = difflib.get_close_matches(str(name), shown, n=1)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
-    return InputError(
-        f"{context} {name!r}, which is not a known name here.{hint} "
-        f"The known names are: {', '.join(shown) or 'none'}."
-    )

@@ -19,8 +19,8 @@ from knightian.model.finite import (
     row_log_weights,
     table_among,
 )
-from knightian.model.functions import unknown_name
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import unknown_name
 from knightian.model.orders import parameter_axes
 from knightian.model.pairing import DRAW, paired
 from knightian.model.variables import Variable, define

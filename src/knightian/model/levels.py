@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from knightian.doubts import TRUST, Doubt, Level, Means, Nested
 from knightian.errors import InputError
-from knightian.model.functions import Function, unknown_name
+from knightian.model.functions import Function
+from knightian.model.messages import unknown_name
 from knightian.model.problem import Problem
 from knightian.model.variables import Variable
 

@@ -10,7 +10,8 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.actions import Choice
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
+from knightian.model.messages import describe
 from knightian.model.scenarios import Scenarios
 from knightian.model.space import Space
 from knightian.trace.edges import Edges

@@ -13,9 +13,10 @@ from knightian.memo import Memo
 from knightian.model import tables
 from knightian.model.actions import Action
 from knightian.model.constraints import Limit, bound_limits
-from knightian.model.functions import Function, unknown_name
+from knightian.model.functions import Function
 from knightian.model.keeping import Keeper
 from knightian.model.layers import Layers, build_layers
+from knightian.model.messages import unknown_name
 from knightian.model.orders import refuse_crossed
 from knightian.model.payoff import Payoff
 from knightian.model.rules import Linear, Rule

@@ -7,7 +7,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.functions import unknown_name
+from knightian.model.messages import unknown_name
 from knightian.model.space import Space
 
 Sight = dict[str, tuple[str, ...]]

@@ -9,7 +9,7 @@ from typing import Any
 
 from knightian.errors import InputError
 from knightian.model.actions import Action, Choice
-from knightian.model.functions import unknown_name
+from knightian.model.messages import unknown_name
 
 _UTILS = ("util", "utils", "utile", "utiles", "utility")
 # What may stand before a currency's symbol, as in US$, and after it, as in £k or € a day.

@@ -13,7 +13,7 @@ from knightian.doubts import Doubt
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.labels import by_label
 from knightian.model.finite import as_array
-from knightian.model.functions import unknown_name
+from knightian.model.messages import unknown_name
 from knightian.model.problem import Problem
 from knightian.model.tables import Origin
 from knightian.objective.sampling_error import Tail

@@ -12,8 +12,8 @@ import pandas as pd
 from knightian.backend import Array, arithmetic
 from knightian.doubts import Tilt
 from knightian.errors import BreakdownError, InputError
-from knightian.model.functions import unknown_name
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import unknown_name
 from knightian.objective import passes
 from knightian.objective.accuracy import NO_PARAMETERS
 from knightian.objective.objective import Objective

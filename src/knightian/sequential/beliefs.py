@@ -10,9 +10,10 @@ import pandas as pd
 from knightian.backend import Array
 from knightian.doubts import log_weights, normalise
 from knightian.errors import InputError
-from knightian.model.functions import Columns, describe
+from knightian.model.functions import Columns
 from knightian.model.laws import Density, FiniteLaw, Law
 from knightian.model.marginals import pick
+from knightian.model.messages import describe
 from knightian.model.scenarios import item
 from knightian.model.variables import Variable
 from knightian.sequential.shocks import Drawn, Shocks, distinct

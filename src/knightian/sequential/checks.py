@@ -8,7 +8,8 @@ import numpy as np
 from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.integration.points import IMPOSSIBLE
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
+from knightian.model.messages import describe
 from knightian.model.scenarios import Scenarios
 from knightian.sequential.missing import Continuous, refuse_missing
 from knightian.sequential.problem import Sequential

@@ -8,7 +8,8 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
+from knightian.model.messages import describe
 from knightian.model.scenarios import Scenarios
 from knightian.sequential.transition import branches
 from knightian.trace.arrays import Opaque

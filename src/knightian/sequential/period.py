@@ -14,8 +14,9 @@ from knightian.backend import Array
 from knightian.doubts import TRUST, Doubt, Operator, Rows
 from knightian.errors import InputError
 from knightian.integration.points import Ruin
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
 from knightian.model.marginals import pick
+from knightian.model.messages import describe
 from knightian.model.scenarios import Scenarios
 from knightian.sequential import beliefs
 from knightian.sequential.beliefs import Models

@@ -13,9 +13,10 @@ from knightian.backend import Array, arithmetic
 from knightian.errors import InputError
 from knightian.model.actions import Action
 from knightian.model.constraints import Always
-from knightian.model.functions import Function, unknown_name
+from knightian.model.functions import Function
 from knightian.model.keeping import Keeper
 from knightian.model.layers import Layers, build_layers
+from knightian.model.messages import unknown_name
 from knightian.model.sources import reread, state_of, with_own_data
 from knightian.model.space import Space
 from knightian.model.variables import Variable

@@ -13,7 +13,7 @@ import pandas as pd
 from knightian.backend import Array, arithmetic, shared_settings
 from knightian.doubts import Doubt
 from knightian.errors import BreakdownError, InputError
-from knightian.model.functions import describe
+from knightian.model.messages import describe
 from knightian.model.space import Space
 from knightian.model.words import Words
 from knightian.results import views

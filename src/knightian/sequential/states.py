@@ -12,7 +12,8 @@ from knightian.errors import InputError
 from knightian.labels import arranged
 from knightian.model.actions import Action, Choice, Interval
 from knightian.model.finite import as_array
-from knightian.model.functions import Columns, describe, unknown_name
+from knightian.model.functions import Columns
+from knightian.model.messages import describe, unknown_name
 from knightian.model.scenarios import item, spread
 from knightian.model.space import Space
 from knightian.trace import is_symbolic

@@ -10,7 +10,8 @@ from knightian.backend import Array
 from knightian.errors import InputError
 from knightian.model.distributions import is_distribution
 from knightian.model.finite import Finite
-from knightian.model.functions import Columns, Function, Looped, unknown_name
+from knightian.model.functions import Columns, Function, Looped
+from knightian.model.messages import unknown_name
 from knightian.model.scenarios import Scenarios
 from knightian.sequential.states import States
 from knightian.trace.graph import Node

@@ -8,7 +8,7 @@ import pandas as pd
 
 from knightian.doubts import Tilt
 from knightian.errors import InputError
-from knightian.model.functions import unknown_name
+from knightian.model.messages import unknown_name
 from knightian.model.problem import Problem
 from knightian.results.worst_case import WorstCase
 from knightian.storage.values import (

@@ -15,7 +15,8 @@ from knightian.engine.job import Job
 from knightian.errors import BreakdownError, ConvergenceError, InputError
 from knightian.integration.support import FAR
 from knightian.memo import Slot
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
+from knightian.model.messages import describe
 from knightian.rules.policies import Carried, Policy
 from knightian.rules.sheltered import Sheltered
 from knightian.rules.staged import Staged

@@ -19,9 +19,10 @@ from knightian.engine.constrained.arrangement import (
     relaxed,
 )
 from knightian.errors import InputError
-from knightian.model.functions import Columns, Function, describe
+from knightian.model.functions import Columns, Function
 from knightian.model.keeping import fingerprint
 from knightian.model.laws import FiniteLaw
+from knightian.model.messages import describe
 from knightian.model.payoff import Payoff
 from knightian.model.space import Space
 from knightian.model.stages import places
