@@ -337,6 +337,11 @@ class CountTransform(Transform):
     def distance(self, rows: Array, ends: Array) -> Array:
         return (ends - self.centre[rows]) / self.spread[rows]
 
+    @cached_property
+    def _noise(self) -> Array:
+        """Whole numbers are exact, and their sum has an end to its splitting."""
+        return np.zeros(len(self.spread))
+
     def mass_below(self, rows: Array, ends: Array) -> Array:
         return self.marginal.take(rows).mass_below(ends - 1)
 
