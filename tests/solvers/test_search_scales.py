@@ -1,6 +1,7 @@
 """A search by values gives the same answer whatever the bounds, against closed forms."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import optimize, special, stats
@@ -254,6 +255,34 @@ def test_a_steep_curve_in_a_loop_at_any_size(unit):
     grid = np.linspace(0, 4, 200_001)
     best = (4 * special.expit(8 * (grid - 1.5)) - grid).max()
     assert kn.solve(problem).value == approx(unit * best, rel=1e-7)
+
+
+@pytest.mark.parametrize("high", [1e4, 1e9, np.inf])
+def test_the_higher_of_two_peaks_in_a_short_loop(high):
+    def utility(x, z):
+        x = float(repr(float(x)))
+        return 3 * np.exp(-((x - 5 - z) ** 2) / 50) + 5 * np.exp(-((x - 70 - z) ** 2) / 8)
+
+    problem = kn.Problem(
+        prior={"z": kn.Finite([-1.0, 0, 1])}, actions={"x": kn.Interval(0, high)}, utility=utility
+    )
+    assert kn.solve(problem).value == approx(5 * (1 + 2 * np.exp(-1 / 8)) / 3)
+
+
+@pytest.mark.parametrize("high", [2500, 5000])
+def test_no_segment_is_priced_out_in_a_loop(high):
+    """No graph shows the teeth, so a price is known only to the search's spacing."""
+    rng = np.random.default_rng(3)
+    k = rng.integers(0, 8, 400)
+    w = np.round(rng.lognormal(2 + 0.6 * k, 0.7), 2)
+    problem = kn.Problem(
+        likelihood=pd.DataFrame({"k": k, "w": w}),
+        observed=["k"],
+        actions={"p": kn.Interval(0, high)},
+        utility=lambda p, w: p - 5 if float(repr(float(w))) >= float(repr(float(p))) else 0.0,
+    )
+    best = sum((k == j).mean() * best_price(w[k == j], 5) for j in range(8))
+    assert kn.solve(problem).value == approx(best, rel=3e-3)
 
 
 def test_code_that_fails_far_beyond_the_peak():

@@ -157,14 +157,16 @@ class Objective:
         """About what one more candidate costs, in scenarios of vectorised code."""
         problem = self.plan.recipe.problem
         rebuilding = _OVERHEAD + _REBUILDING * self.scenarios if problem.layers.acted else 0
-        # Code that needs an action's plain value is traced again for each candidate.
-        rebuilding += _OVERHEAD * (not problem.payoff.utility.given.isdisjoint(problem.actions))
+        # Code that needs an action's plain value is traced for each candidate, if a loop is dearer.
+        utility = problem.payoff.utility
+        if not utility.loops and not utility.given.isdisjoint(problem.actions):
+            rebuilding += min(_OVERHEAD, _LOOP_COST * self.scenarios)
         solving = (
             1
             if all((d.moment == np.inf and d.xi) or d.trusting for d in self.doubts)
             else _ITERATED
         )
-        loops = problem.payoff.utility.loops or (
+        loops = utility.loops or (
             isinstance(self.form, Parametric) and self.form.start.function.loops
         )
         return rebuilding + self.scenarios * (_LOOP_COST if loops else solving)
