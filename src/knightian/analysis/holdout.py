@@ -17,8 +17,7 @@ from knightian.model.finite import Joined
 from knightian.model.laws import FiniteLaw
 from knightian.model.messages import unknown_name
 from knightian.model.variables import Variable
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Given
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import variance
 from knightian.results.blocks import Scenarios

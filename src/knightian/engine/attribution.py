@@ -16,8 +16,7 @@ from knightian.errors import InputError
 from knightian.integration.grouping import has_means
 from knightian.model.levels import ancestors, bound_keep, is_hidden, names_of, used_names
 from knightian.model.messages import unknown_name
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Given
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import critical
 from knightian.rules.policies import Policy

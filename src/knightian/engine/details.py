@@ -18,8 +18,8 @@ from knightian.engine.loop import Answer
 from knightian.engine.steering import steered
 from knightian.engine.validation import cross_validated, memorable
 from knightian.errors import BreakdownError, ConvergenceError
-from knightian.objective.accuracy import NO_PARAMETERS, Assessment
-from knightian.objective.forms import Given
+from knightian.objective.accuracy import Assessment
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import Tail
 from knightian.results.method import Ending, Method, method

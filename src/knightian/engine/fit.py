@@ -11,8 +11,7 @@ from knightian.engine.job import Job
 from knightian.integration.plan import Plan
 from knightian.memo import Slot
 from knightian.model.rules import Linear, Rule
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Coefficients, Form, Free, Given, Parametric
+from knightian.objective.forms import NO_PARAMETERS, Coefficients, Form, Free, Given, Parametric
 from knightian.objective.objective import Objective
 from knightian.objective.progress import OutOfTime, Progress
 from knightian.results.method import Ending

@@ -13,8 +13,7 @@ from knightian.model.functions import Function
 from knightian.model.keeping import can_change
 from knightian.model.problem import Problem
 from knightian.model.rules import Rule
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Given
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Policy

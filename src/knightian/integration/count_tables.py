@@ -8,6 +8,7 @@ import numpy as np
 from knightian.backend import Array
 from knightian.integration.transforms import NODES
 from knightian.model.marginals import LOGITS, Marginal
+from knightian.model.saddle_points import sharpened
 
 # A count's quantiles are tabulated if its chances have underflowed within one of these numbers
 # of values.
@@ -50,7 +51,7 @@ def _tabulated(family: Any, shapes: tuple[float, ...]) -> tuple[Array, Array] | 
     low, high = family.support(*shapes)
     for size in _TABULATED if np.isfinite(low) else ():
         z = low + np.arange(min(high - low + 1, size), dtype=float)
-        logp = family.logpmf(z, *shapes)
+        logp = sharpened(family.logpmf(z, *shapes), family, z, *shapes)
         below, above = np.logaddexp.accumulate(logp), np.logaddexp.accumulate(logp[::-1])[::-1]
         if abs(below[-1]) < _WHOLE_MASS and (z[-1] == high or logp[-1] < _UNDERFLOW):
             sign = np.where(below[:-1] < above[1:], 1, -1)

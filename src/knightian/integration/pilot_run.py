@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -33,6 +34,8 @@ _USUAL = 1.5
 # A count's sum is reckoned as a transform's first window: about so many times the width of its
 # bulk, and a margin. The reckoning stops at the last number, since long sums are integrated.
 _WINDOW, _WINDOW_MARGIN, _LONGEST_SUM = 7, 12, 200
+# Points within so many floats of each other cannot show how the utility changes among them.
+FEW_FLOATS = 16
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,17 @@ class PilotRun:
         return next(
             entry.kind for variable, entry in self.entries.items() if name in variable.names
         )
+
+    @cached_property
+    def collapsed(self) -> list[str]:
+        """The continuous variables with a coordinate whose bulk fits in a few floats."""
+        return [
+            name
+            for variable, entry in self.entries.items()
+            for name in variable.names
+            if entry.kind == "continuous" and entry.free
+            if (np.ptp(x := self.sample[name], 0) < FEW_FLOATS * np.spacing(np.abs(x[0]))).any()
+        ]
 
     def sizes(self, layer: Sequence[Variable]) -> list[int]:
         return [self.entries[variable].size for variable in layer]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from knightian.backend import Array
+from knightian.backend import Array, Numbers
 from knightian.integration import sharp_densities
 from knightian.model.marginals import Marginal
 
@@ -36,7 +36,7 @@ _AS_CONTINUOUS = 1e12
 # x stays away from an end by these shares of the end and of the shift, so that their distance keeps
 # some digits. That gap is above underflow, and at most this share of the support.
 _END_BLUR, _SHIFT_BLUR, _LEAST_GAP, _MOST_GAP = 1e-11, 1e-15, 1e-290, 1e-6
-# A bulk that crowds against an end is followed to this share of its distance, while digits last.
+# Mass that all crowds against an end is followed to this share of its reach, while digits last.
 _CROWDED = 1e-3
 # The first panels of a bounded variable stop a tenth past this normal score, beyond which lies 2e-8
 # of the mass.
@@ -49,7 +49,7 @@ _STRIDE, _STRIDE_SHARE = 0.7, 0.35
 _PAST_REACH, _MOST_ADDED = 1.01, 12
 # In a very narrow panel the clearance is this share of the width, so that nodes stay in order.
 _CLEARED_SHARE = 1e-3
-# Less mass than this beyond an end may be only the rounding of 1 − F.
+# Less mass than this beyond an end may be only the rounding of 1 − F, so the density caps it.
 _LEAST_LUMP = 1e-14
 # A count may always go this many spreads out, however short the reach that was asked for.
 _LEAST_SPREADS = 100
@@ -80,12 +80,14 @@ class Panels(NamedTuple):
 class Nodes(NamedTuple):
     """Each panel's values and log-weights. `lump` is the share of a weight that stands for the
     mass beyond the transform's end; `open` marks panels' ends beyond which the transform goes
-    on."""
+    on. `grain` is the spacing of the floats there, on the transform, and the share of the weight
+    that is only rounding."""
 
     x: Array
     logw: Array
     lump: Array
     open: Array
+    grain: Numbers = 0.0
 
 
 @lru_cache(_KEPT_RULES)
@@ -118,10 +120,11 @@ def divide(panels: Panels, parts: Array) -> Panels:
 
 class Transform:
     """A continuous variable at s is link⁻¹(centre + spread·sinh s). The link is the identity, a
-    logarithm or a logit, as the support has no end, one or two."""
+    logarithm or a logit, as the support has no end, one or two. If `close`, it goes to the last
+    float before an end."""
 
-    def __init__(self, marginal: Marginal, count: int, reach: float) -> None:
-        self.marginal = marginal
+    def __init__(self, marginal: Marginal, count: int, reach: float, close: bool = False) -> None:
+        self.marginal, self.close = marginal, close
         bulk = self._bulk()
         self.low, self.high, *quantiles = (
             np.broadcast_to(column, (count, 1))
@@ -140,9 +143,13 @@ class Transform:
         shift = np.abs(self.marginal.loc / np.maximum(self.marginal.scale, 1e-300))[:, None]
         # How near an end x can come before rounding blurs the distance.
         near = []
-        for end, far in (low, quantiles[2]), (high, quantiles[0]):
+        for end, far, side in (low, quantiles[2], 1), (high, quantiles[0], -1):
+            if (_CROWDED * np.abs(end - far) < _END_BLUR * np.abs(end)).any():
+                # A pole draws the bulk to an end too, but leaves a tail of ordinary length.
+                far = self.marginal.quantile(np.array([[side * _FAR_SCORE]]))
             blur = np.fmin(_END_BLUR * np.abs(end), _CROWDED * np.abs(end - far))
             gap = np.maximum(blur, _SHIFT_BLUR * np.abs(end)) + _SHIFT_BLUR * shift
+            gap = np.spacing(np.nan_to_num(np.abs(end)) + shift) if self.close else gap
             near.append(np.log(np.clip(gap, _LEAST_GAP, _MOST_GAP * span) / span))
         below, above = self.bounded.T[..., None]
         least = np.where(below, near[0], np.where(above, -np.log(reach), -reach))
@@ -217,26 +224,22 @@ class Transform:
         """Where these places on the transform are, in the units of `probe`."""
         return np.sinh(ends)
 
-    def grain(self, rows: Array) -> Array:
-        """The share of its scale to which a far `loc` rounds x, and of the density that is only
-        rounding."""
+    def last_stretches(self, rows: Array) -> tuple[Array, Array]:
+        """The rows that stop some floats short of an end, with x there and at the last float."""
         own = self.marginal.take(rows)
-        shifted = np.where(own.scale > 0, np.spacing(np.abs(own.loc)) / own.scale, 0.0)
-        return shifted + self._noise[rows]
+        ends = own.value(np.hstack([self.low, self.high])[rows])
+        short = self.bounded[rows] & (ends != 0)
+        x = np.stack([self.at(self.limits[rows], rows), np.nextafter(ends, ends[:, ::-1])], -1)
+        return np.nonzero(short)[0], x[short]
 
     @cached_property
     def _noise(self) -> Array:
+        """The share of each row's density that is only rounding."""
         noise = np.zeros(len(self.spread))
-        if not self.bounded.any():
-            return noise
-        # A bulk that crowds against an end other than 0 has few digits of its distance from it.
-        z, stretch = self._unlinked(np.zeros((1, 1)), np.arange(len(noise)))
-        noise = np.nan_to_num(np.spacing(np.abs(z)) / stretch, posinf=0)[:, 0]
         sharp = self.bounded.any(-1) & (self.spread[:, 0] < sharp_densities.SHARP)
         if len(rows := np.flatnonzero(sharp)):
             logs = self.locate(sharp_densities.PLACES, rows)[1]
-            centre, spread = self.centre[rows, 0], self.spread[rows, 0]
-            noise[rows] += sharp_densities.rounding(logs, centre, spread)
+            noise[rows] = sharp_densities.rounding(logs, self.centre[rows, 0], self.spread[rows, 0])
         return noise
 
     def mass_below(self, rows: Array, ends: Array) -> Array:
@@ -260,18 +263,26 @@ class Transform:
         s = low + (high - low) * (nodes + 1) / 2
         clearance = np.minimum(CLEARANCE, _CLEARED_SHARE * (high - low))
         s[:, :: NODES - 1] += clearance * np.array([1, -1])
-        z, logw = self.locate(s, rows)
+        own, (z, stretch) = self.marginal.take(rows), self._unlinked(s, rows)
+        logw, x = own.log_density(z) + np.log(stretch), own.value(z)
+        spacing = np.spacing(np.abs(z)) + np.spacing(np.abs(own.loc / own.scale))[:, None]
+        grain = np.where(spacing < stretch, spacing / stretch, 1.0) + self._noise[rows, None]
         logw = np.where(logw < np.inf, logw, -np.inf) + np.log(weights * (high - low))
         at_limit = np.hstack([low <= self.limits[rows, :1], high >= self.limits[rows, 1:]])
         closed, lump = at_limit & self.bounded[rows], np.zeros(z.shape)
         for side, end in enumerate((0, -1)):
             if len(last := np.flatnonzero(closed[:, side])):
-                own = self.marginal.take(rows[last])
-                beyond = (own.mass_above if side else own.mass_below)(z[last, end, None])[:, 0]
-                beyond = np.log(np.where(beyond > _LEAST_LUMP, beyond, 0))
+                beyond = np.log(self._lump(z[last, end, None], rows[last], side))[:, 0]
                 logw[last, end] = np.logaddexp(logw[last, end], beyond)
                 lump[last, end] = np.nan_to_num(np.exp(beyond - logw[last, end]))
-        return Nodes(self.marginal.take(rows).value(z), logw, lump, ~closed)
+        return Nodes(x, logw, lump, ~closed, np.where(own.scale[:, None] > 0, grain, 0.0))
+
+    def _lump(self, z: Array, rows: Array, side: int) -> Array:
+        """The mass between z and an end."""
+        own = self.marginal.take(rows)
+        beyond = np.fmax((own.mass_above if side else own.mass_below)(z), 0)
+        level = np.exp(own.log_density(z)) * np.abs((self.high if side else self.low)[rows] - z)
+        return np.where(beyond > _LEAST_LUMP, beyond, np.fmin(beyond, level))
 
 
 class CountTransform(Transform):
@@ -337,11 +348,6 @@ class CountTransform(Transform):
     def distance(self, rows: Array, ends: Array) -> Array:
         return (ends - self.centre[rows]) / self.spread[rows]
 
-    @cached_property
-    def _noise(self) -> Array:
-        """Whole numbers are exact, and their sum has an end to its splitting."""
-        return np.zeros(len(self.spread))
-
     def mass_below(self, rows: Array, ends: Array) -> Array:
         return self.marginal.take(rows).mass_below(ends - 1)
 
@@ -372,7 +378,9 @@ class CountTransform(Transform):
         return Nodes(own.value(z), logw + own.log_density(z), np.zeros(z.shape), ~ended)
 
 
-def transform(marginal: Marginal, count: int, reach: tuple[float, float]) -> Transform:
+def transform(
+    marginal: Marginal, count: int, reach: tuple[float, float], close: bool = False
+) -> Transform:
     if marginal.discrete:
         return CountTransform(marginal, count, reach[1])
-    return Transform(marginal, count, reach[0])
+    return Transform(marginal, count, reach[0], close)

@@ -10,6 +10,7 @@ import numpy as np
 from knightian.backend import Array, Selection
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
+from knightian.model.saddle_points import sharpened
 
 # The normal score up to which SciPy's quantile functions are taken at their word.
 _TRUSTED = 5.5
@@ -73,13 +74,7 @@ class Marginal:
 
     def log_density(self, z: Array) -> Array:
         found = self._call("logpmf" if self.discrete else "logpdf", z)
-        if getattr(self.family, "name", None) == "poisson" and self.shapes[0].max() > _LARGE_RATE:
-            # SciPy's terms cancel at such rates. This is Stirling's form, as in Loader (2000).
-            rate = self.shapes[0][:, None]
-            deviance = z * np.log1p((z - rate) / rate) - (z - rate)
-            own = -deviance - np.log(2 * np.pi * z) / 2 - 1 / (12 * z)
-            found = np.where((rate > _LARGE_RATE) & (z > rate / 2) & (z == np.floor(z)), own, found)
-        return found
+        return sharpened(found, self.family, z, *(shape[:, None] for shape in self.shapes))
 
     def mass_below(self, z: Array) -> Array:
         return self._call("cdf", z)
@@ -293,7 +288,10 @@ class _Logits:
         return np.where(logits > 0, failures, getattr(stats.binom, method)(own, n, rarer))
 
     def logpmf(self, z: Array, n: Array, logits: Array) -> Array:
-        return self._either("logpmf", "logpmf", z, n - z, n, logits)
+        from scipy import special, stats
+
+        count, rarer = np.where(logits > 0, n - z, z), special.expit(-np.abs(logits))
+        return sharpened(stats.binom.logpmf(count, n, rarer), stats.binom, count, n, rarer)
 
     def cdf(self, z: Array, n: Array, logits: Array) -> Array:
         return self._either("cdf", "sf", z, n - np.floor(z) - 1, n, logits)

@@ -13,15 +13,13 @@ from knightian.integration import tails
 from knightian.integration.plan import Block, Plan, raise_ruin
 from knightian.integration.points import Points, Ruin, size_of
 from knightian.integration.steps import REPLICATES, halves_name
-from knightian.objective import passes
-from knightian.objective.forms import Form, Given
+from knightian.objective import hidden_digits, passes
+from knightian.objective.forms import NO_PARAMETERS, Form, Given
 from knightian.objective.objective import Objective
 from knightian.objective.sampling_error import Tail, critical, examine, variance
 from knightian.objective.workers import Workers
 from knightian.rules.policies import Policy
-from knightian.trace.cancellation import SHRINKING
 
-NO_PARAMETERS = np.empty((1, 0))
 _FINER = 2
 # A tail is fitted to one row of draws if it has this many, and else to rows with so many in all.
 _ENOUGH_DRAWS, _POOLED_POINTS = 100, 4000
@@ -31,8 +29,6 @@ _PRIOR_CAUTION, _LIKELIHOOD_CAUTION = 4, 10
 # No quadrature is credited with less error than this share of the value, for its long sum's
 # rounding.
 _ROUNDING = 1e-13
-# A variable that is held off a 0/0 is moved this many times as far, and then as many again.
-_FURTHER = 10.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class Assessment:
         deep_bias: the same as `bias`, for the levels that are sampled within another of their
             layer.
         smoothing: the error of the regressions and bins that stand in for means given some columns.
-        held: what is left of the way to the limit of a 0/0.
+        held: what floating point hides, at a 0/0 or within a variable's last digits.
         proposals: how many modes and rare events were sampled apart.
         tails: for fixed draws and simulators, how well they carry the worst case.
     """
@@ -336,7 +332,9 @@ class _Assessor:
             prior.proposals + int(found.proposals.max()),
             self._deep_bias(),
             self._smoothing(),
-            sum(self._over(_short_of_limit, self.inner)) if recipe.problem.payoff.held_off else 0.0,
+            sum(self._over(hidden_digits.worth, self.inner))
+            if hidden_digits.possible(recipe)
+            else 0.0,
         )
 
 
@@ -354,21 +352,6 @@ def _finer(block: Block, form: Form, operator: Operator) -> Array:
     return (
         operator.on(block.recipe.nesting(1, block.columns, logp, _FINER)).rows(u, logp).value[:, 0]
     )
-
-
-def _short_of_limit(block: Block, form: Form, operator: Operator, prior: Array) -> float:
-    """The steps toward a limit shrink geometrically, so the last two give the sum of the rest, as
-    in Aitken's extrapolation. Each scenario counts by its weight in the worst case."""
-    here, u, rows = passes.tilted(block, form, operator, NO_PARAMETERS)
-    payoff, inputs = block.recipe.problem.payoff, form.inputs(here, NO_PARAMETERS[None])
-    assert payoff.held_off
-    near, far = (
-        form.utility(payoff, inputs, payoff.held_off(here.columns, times))[0]
-        for times in (_FURTHER, _FURTHER**2)
-    )
-    last, before = np.abs(near - u), np.abs(far - near)
-    rest = last / (1 - np.fmin(last / before, SHRINKING))
-    return float(np.abs(prior) @ np.nan_to_num(np.abs(rows.weights) * rest, posinf=0).sum(-1))
 
 
 def _ruin(block: Block) -> Ruin | None:

@@ -24,6 +24,9 @@ from knightian.trace.utility import Utility
 
 _DESIGN, _TAPE = Slot[uuid.UUID, Design](), Slot[uuid.UUID, tuple[Array, Tape]]()
 
+# Those of a `Given` decision.
+NO_PARAMETERS = np.empty((1, 0))
+
 # The slope at a bound is measured over one part in this many of the overshoot, so that it is local.
 _PARTS = 1000
 

@@ -15,7 +15,7 @@ from knightian.errors import BreakdownError, InputError
 from knightian.model.laws import FiniteLaw
 from knightian.model.messages import unknown_name
 from knightian.objective import passes
-from knightian.objective.accuracy import NO_PARAMETERS
+from knightian.objective.forms import NO_PARAMETERS
 from knightian.objective.objective import Objective
 from knightian.results import precision
 from knightian.results.blocks import (

@@ -27,8 +27,7 @@ from knightian.model.actions import Action, Interval
 from knightian.model.rules import Linear, Rule, Spline
 from knightian.model.space import Space
 from knightian.model.stages import part_of, places
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Coefficients, Given
+from knightian.objective.forms import NO_PARAMETERS, Coefficients, Given
 from knightian.objective.objective import Objective
 from knightian.results.method import Ending
 from knightian.rules.coded import Coded

@@ -14,8 +14,8 @@ from knightian.integration.support import Support
 from knightian.memo import Slot
 from knightian.model.constraints import Expected
 from knightian.model.functions import Function
-from knightian.objective.accuracy import NO_PARAMETERS, Assessment
-from knightian.objective.forms import Given
+from knightian.objective.accuracy import Assessment
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 from knightian.rules.policies import Policy
 from knightian.solvers.constrained.measures import CHANCE_ROUNDING

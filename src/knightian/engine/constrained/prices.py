@@ -16,8 +16,7 @@ from knightian.engine.job import Job
 from knightian.engine.loop import Answer
 from knightian.errors import InputError
 from knightian.model.stages import places
-from knightian.objective.accuracy import NO_PARAMETERS
-from knightian.objective.forms import Given
+from knightian.objective.forms import NO_PARAMETERS, Given
 from knightian.objective.objective import Objective
 
 # A wedged bound is eased by this share of its size, far above the barrier's width. Each takes a

@@ -49,7 +49,9 @@ _MATTERS = 0.1
 def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     """The layer's points, with T for each row to within `tolerance` of that row's scale."""
     task = _outcomes_first(task)
-    tree = BrokenTree(task, _PROBING_PANELS if task.lenient else panels, False)
+    tree = BrokenTree(task, _PROBING_PANELS if task.lenient else panels)
+    if tree.short:
+        tree = BrokenTree(task, tree.first_panels, close=True)
     points = _integrate(tree, tolerance, wide)
     normalised = not any(variable.evidence for variable in task.variables) and not task.informed
     final = task.strict and not task.lenient and points.ruin is None
@@ -57,7 +59,7 @@ def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     if not normalised or not final or not np.abs(points.log_mass).max() > _LOST_MASS * tolerance:
         return points
     if np.abs(points.log_mass).max() > _GRAINS * tree.grain():
-        points = _integrate(BrokenTree(task, panels, True), tolerance, wide)
+        points = _integrate(BrokenTree(task, panels, True, tree.close), tolerance, wide)
     if points.ruin is None and (off := np.abs(points.log_mass)).max() > _NO_DENSITY:
         raise ConvergenceError(
             f"The density of {' and '.join(variable.title for variable in task.variables)} adds up "

@@ -46,11 +46,12 @@ _PAST_BREAK = 0.1
 
 class BrokenTree(Tree):
     """A tree whose first panels are cut at every break. `unsearched` is each row's chance of the
-    stretches in which a gap changed sides too often for that."""
+    stretches in which a gap changed sides too often for that. It is `short` if a jump lies between
+    the last panel and the end of a support."""
 
-    def __init__(self, task: Task, panels: int, audited: bool) -> None:
-        self.unsearched = np.zeros(task.count)
-        super().__init__(task, panels, audited)
+    def __init__(self, task: Task, panels: int, audited: bool = False, close: bool = False) -> None:
+        self.unsearched, self.short = np.zeros(task.count), False
+        super().__init__(task, panels, audited, close)
 
     def _first_panels(
         self, depth: int, parents: Array, law: Density, earlier: list[Array], mapped: Transform
@@ -81,6 +82,7 @@ class BrokenTree(Tree):
             found += [search.breaks(rows[i : i + step]) for i in range(0, len(rows), step)]
             owners, logw = self._above(depth, parents)
             np.add.at(self.unsearched, owners, np.exp(logw) * search.unsearched)
+            self.short |= search.short
         if not any(len(rows) for rows, _ in found):
             return panels
         return _cut(panels, mapped, *map(np.concatenate, zip(*found, strict=True)))
@@ -103,7 +105,7 @@ class _Search:
         self.variable, self.gaps, self.columns = tree.levels[depth].variable, gaps, columns
         self.law, self.earlier, self.mapped = law, earlier, mapped
         self.variants = gaps.variants([*columns, *self.variable.names])
-        self.unsearched = np.zeros(len(mapped.valid))
+        self.unsearched, self.short = np.zeros(len(mapped.valid)), False
         self.distances = _DISTANCES
         self.likely = mapped.probe(_DISTANCES[None])[1] > _FAINT
         if self.likely[:, [0, -1]].any():
@@ -167,6 +169,12 @@ class _Search:
             rows = lines[line] // self.variants
             chances = np.diff(mapped.mass_below(rows, ends))[:, 0]
             np.add.at(self.unsearched, rows, np.abs(np.nan_to_num(chances)) / self.variants)
+        jumps = self.gaps.sharpness == Sharpness.JUMP
+        if jumps.any() and mapped.bounded.any() and not mapped.marginal.discrete:
+            own, x = mapped.last_stretches(lines // self.variants)
+            if len(own):
+                signs = np.sign(self._gaps(lines[own].repeat(2), x.ravel(), 0.0)[:, jumps])
+                self.short |= bool((np.abs(signs[::2] - signs[1::2]) > 0).any())
         return lines[found.line], found.function, found.place
 
     def _widths(self, line: Array, place: Array) -> Array:

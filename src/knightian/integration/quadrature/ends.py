@@ -8,7 +8,7 @@ can be much of their mean. It is estimated as the tail of a geometric series, as
 import numpy as np
 
 from knightian.backend import Array
-from knightian.integration.transforms import LOBATTO, rule
+from knightian.integration.transforms import LOBATTO, NODES, rule
 
 # A series that does not converge is taken to fall at this share of the rate at which the mass does.
 _SLOWEST = 0.01
@@ -17,6 +17,8 @@ _CAUTION = 2
 # Log-weights between this and underflow, at −745, stand for those beyond. So many times their terms
 # covers a series that falls by a fifth over that stretch.
 _FAINT, _ONWARD = -650, 4
+# Less than this share of the scale is within the rounding that every quadrature is charged.
+_SLIGHT = 1e-14
 
 
 def past_the_end(terms: Array, mass: Array, ends: Array) -> Array:
@@ -32,6 +34,19 @@ def past_the_end(terms: Array, mass: Array, ends: Array) -> Array:
     growth = np.abs(np.log(np.abs(last / before))) / thinning
     lost = _CAUTION * beyond * np.abs(last) * growth / np.maximum(1 - growth, _SLOWEST)
     return np.where((thinning > 0) & np.isfinite(lost), lost, 0.0)
+
+
+def between_floats(terms: Array, grain: Array, ends: Array, parents: Array) -> tuple[Array, Array]:
+    """A jump's place is known only to a float. These panels have an edge at which that matters, by
+    these amounts. Where the integrand is smooth, its two sides cancel."""
+    edges = slice(None, None, NODES - 1)
+    blur = grain[:, edges] + np.spacing(1 + np.abs(ends)) * (grain[:, edges] > 0)
+    moved = terms[:, edges] * blur / (rule(np.inf)[1][0] * np.diff(ends))
+    panel, side = np.nonzero(np.abs(moved) > _SLIGHT)
+    if not len(panel):
+        return panel, np.empty(0)
+    _, first, edge = np.unique(parents[panel] + 1j * ends[panel, side], True, True)
+    return panel[first], np.abs(np.bincount(edge, moved[panel, side] * (2 * side - 1)))
 
 
 def past_underflow(influence: Array, logp: Array) -> Array:

@@ -11,6 +11,8 @@ from knightian.integration.quadrature.tree import Tree
 _FELT = 1e-3
 # Beyond this many leaves, it pays to ask whether the tree is only following rounding.
 _SUSPECT = 4000
+# The relative rounding of a double. An error within so many times its noise is not worth a split.
+ROUNDING, ABOVE_NOISE = 2e-16, 4
 
 
 class Leaves:

@@ -11,8 +11,9 @@ import numpy as np
 from knightian.backend import Array, Selection
 from knightian.integration import tails
 from knightian.integration.points import Ruin
-from knightian.integration.quadrature.ends import past_the_end, past_underflow
-from knightian.integration.quadrature.leaves import Leaves
+from knightian.integration.quadrature import tilts
+from knightian.integration.quadrature.ends import between_floats, past_the_end, past_underflow
+from knightian.integration.quadrature.leaves import ABOVE_NOISE, ROUNDING, Leaves
 from knightian.integration.quadrature.tree import Level, Tree
 from knightian.integration.transforms import LOBATTO, NODES, rule
 
@@ -23,11 +24,6 @@ _FINEST_GRAIN = 1e-13
 # Errors in the baseline's mass and in the worst case's count for these shares of one in T, so that
 # they catch a spike without setting the number of panels.
 _BASELINE_WEIGHT, _TILTED_WEIGHT = 0.1, 0.01
-# The relative rounding of a double. An error within so many times its noise is not worth a split.
-_ROUNDING, _ABOVE_NOISE = 2e-16, 4
-# A tilt may hide mass between two nodes only if its log varies by this much, and a panel is split
-# if a bound on that mass is as far above its nodes'. A smooth tilt seldom does either.
-_HIDING = 10
 # A panel is not split below this share of its position, where its nodes would run together, nor for
 # a dip below this width, which locates a least value well enough.
 _NARROWEST, _NARROWEST_DIP = 1e-12, 1e-10
@@ -46,12 +42,9 @@ _FEWEST_SHARING = 4
 # A panel that is smooth, or within this factor of its limit, is halved. Any other is cut into so
 # many, since a kink's error falls slowly and each round costs a pass.
 _NEARLY, _ROUGH_PARTS = 30, 4
-# Terms that do not fall at an edge are taken to go on for this far in s. A count's go on for so
-# many times the last, if it is summed and if it is integrated. These only prompt an extension.
+# Terms that do not fall at an edge are taken to go on for this far in s. A count's go on for at
+# least so many times the last, if it is summed and if it is integrated.
 _ONWARD, _ONWARD_SUMMED, _ONWARD_INTEGRATED = 3, 10, 200
-# Second differences of a log-weight above this mean a peak several times narrower than the gaps
-# between nodes: a normal's are (gap/spread)².
-_SPIKE = 40
 
 
 @dataclass
@@ -96,20 +89,25 @@ class PanelErrors:
         at = (slice(None), state.row, state.place)
         tilted = not self.floor and not tree.task.doubt.trusting
         self.baseline = len(influence)
+        # A tilt that rounding blurs has no exact mass, so that is checked only as far as it can be.
+        blur = tilts.blur(state)
+        checked = np.fmin(_TILTED_WEIGHT, tolerance / blur)
+        # Mass that is e to this power too low changes T by less than the tolerance or rounding.
+        self.harmless = np.nan_to_num(blur[0] + tolerance * unit / state.rows.xi[0])[:, 0]
         terms = [
             *influence[at],
             _BASELINE_WEIGHT * p[at[1:]],
-            *(_TILTED_WEIGHT * _evened(state, p)[at] if tilted else ()),
+            *((checked * tilts.evened(state, p))[at] if tilted else ()),
         ]
         # The last term is noise, which no split can remove. Far out, logarithms lose digits, and
         # beside a large value so does u.
         offset = (np.abs(state.rows.value[0]) / unit * state.rows.weights[0])[at[1:]]
-        terms.append(_ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1]) + offset))
+        terms.append(ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1]) + offset))
         lowest = None
         if self.floor:
             lowest = (state.u / unit)[at]
             self.lowest = np.where(state.logp > -np.inf, state.u / unit, np.inf).min(-1)
-        self.hidden = self._hidden()
+        self.hidden = tilts.logarithms(state)
         nodes, dips, below_dips = state.node, np.zeros(count), np.zeros(len(state.node))
         for depth, level in reversed(list(enumerate(tree.levels))):
             size = level.nodes.count
@@ -135,18 +133,6 @@ class PanelErrors:
             nodes, below_dips = level.nodes["parent"], unsure
         self.error += dips
 
-    def _hidden(self) -> Array | None:
-        """For KL, the log of each leaf's weight, and of the ratio that tilts it."""
-        state = self.state
-        if self.floor or self.tree.task.doubt.moment < np.inf:
-            return None
-        logs = np.full((2, self.tree.levels[-1].nodes.count), -np.inf)
-        tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
-        if len(self.tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < _HIDING:
-            return None
-        logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
-        return logs
-
     def _inspect(
         self,
         depth: int,
@@ -171,8 +157,8 @@ class PanelErrors:
             term.take(nodes, out=own)
         if level.nodes["lump"].any():
             values *= 1 - level.nodes["lump"][nodes]
-        if (grain := records["grain"][panels]).max() > _FINEST_GRAIN:
-            noise += grain * np.abs(values).sum((0, 2))
+        if (grain := level.nodes["grain"][nodes]).max() > _FINEST_GRAIN:
+            noise += np.vecdot(grain, np.abs(values).sum(0))
         exact = discrete & (width <= NODES)
         error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
         splittable = ~exact & (width > _NARROWEST * (1 + np.abs(ends).max(-1)) * ~discrete)
@@ -186,6 +172,8 @@ class PanelErrors:
                 integrand, mass = values[[0, self.baseline]][:, last, ::inwards]
                 lost = past_the_end(integrand, mass, ends[last, ::inwards])
                 self.unreachable += np.bincount(row[last], lost, len(self.error))
+            own, lost = between_floats(values[0], grain, ends, level.nodes["parent"][nodes[:, 0]])
+            self.unreachable += np.bincount(row[own], lost, len(self.error))
         missed = records["missed"][panels]
         error += missed[:, 2] * splittable
         beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])
@@ -209,13 +197,9 @@ class PanelErrors:
             beyond += np.where(opened, falling, 0.0)
         if self.hidden is not None and level is self.tree.levels[-1]:
             logp, tilt = self.hidden[:, nodes]
-            # A loss that starts between two nodes meets a density as high as the nearer one's.
-            bound = np.maximum(logp[:, 1:], logp[:, :-1]) + np.maximum(tilt[:, 1:], tilt[:, :-1])
-            unseen = bound.max(-1) > np.maximum(
-                (logp + tilt).max(-1) + _HIDING, np.log(self.tolerance)
-            )
+            unseen = tilts.hiding(logp, tilt, self.harmless[row], np.log(self.tolerance))
             if depth:
-                spiked, rising = _unresolved(
+                spiked, rising = tilts.unresolved(
                     logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
                 )
                 unseen, beyond = (
@@ -233,7 +217,7 @@ class PanelErrors:
             error,
             dip,
             decay < _SMOOTH,
-            splittable & ((error > _ABOVE_NOISE * noise) | (dip > 0)),
+            splittable & ((error > ABOVE_NOISE * noise) | (dip > 0)),
             beyond,
             movable,
             np.where(distance < reach, reach, 0),
@@ -285,18 +269,6 @@ class PanelErrors:
         return changed
 
 
-def _evened(state: Leaves, p: Array) -> Array:
-    """The worst case's weights, shared evenly among the points that only rounding has ranked, as
-    it does those of d/d."""
-    rows = state.rows
-    blur = _ABOVE_NOISE * (state.rounding + _ROUNDING * np.abs(rows.value))
-    if not (sharp := rows.xi <= blur).any():
-        return rows.weights
-    tied = sharp & (np.abs(state.u - rows.centre) <= blur)
-    ratio = (rows.weights * tied).sum(-1, keepdims=True) / (p * tied).sum(-1, keepdims=True)
-    return np.where(tied & np.isfinite(ratio), p * ratio, rows.weights)
-
-
 def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Array]:
     """Each panel's error, and the rate at which its Legendre coefficients decay."""
     pairs = np.zeros((3, *values.shape[:2]))
@@ -319,26 +291,14 @@ def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array
     """What lies past each end of a panel, if the terms go on falling as they do there."""
     every, weights = np.arange(len(terms)), rule(np.inf)[1]
     edge = np.stack([terms[:, 0], terms[every, inward]], -1)
-    inner = np.stack([terms[:, 1], terms[every, inward - 1]], -1) * (weights[0] / weights[1])
+    before = np.stack([terms[:, 1], terms[every, inward - 1]], -1)
+    inner = before * (weights[0] / weights[1])
     # In units of the panel's width.
     length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
     length = np.minimum(length, _ONWARD / np.minimum(width, _ONWARD)[:, None]) / weights[0]
-    counted = np.where(width <= NODES, _ONWARD_SUMMED, _ONWARD_INTEGRATED)
-    return edge * np.where(discrete[:, None], counted[:, None], length)
-
-
-def _unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array]:
-    """Panels whose parent's own peak is a spike between nodes, or lies past their ends.
-
-    Such a parent looks light, so no error is charged to it, but it may carry the worst case.
-    """
-    peak = np.full(parents.max() + 1, -np.inf)
-    np.maximum.at(peak, parents, logq.max(-1))
-    at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
-    steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > _SPIKE
-    return (at_peak.any(-1) & steep.all(-1)), np.stack(
-        [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
-    )
+    summed = np.fmax(edge / (before - edge) * (before > edge), _ONWARD_SUMMED)
+    counted = np.where(width[:, None] <= NODES, summed, _ONWARD_INTEGRATED)
+    return edge * np.where(discrete[:, None], counted, length)
 
 
 def _dips(lowest: Array, least: Array, inward: Array, followed: Array) -> tuple[Array, Array]:

@@ -71,9 +71,10 @@ class Level:
 
 
 class Tree:
-    def __init__(self, task: Task, panels: int, audited: bool) -> None:
-        """If `audited`, each panel's mass is checked against the distribution function."""
-        self.task, self.first_panels, self.audited = task, panels, audited
+    def __init__(self, task: Task, panels: int, audited: bool, close: bool) -> None:
+        """If `audited`, each panel's mass is checked against the distribution function. If `close`,
+        panels go to the last float before the end of a support."""
+        self.task, self.first_panels, self.audited, self.close = task, panels, audited, close
         self.levels = [
             Level(number, variable, j, j == max(size, 1) - 1)
             for number, (variable, size) in enumerate(zip(task.variables, task.sizes, strict=True))
@@ -122,7 +123,7 @@ class Tree:
     def _transform(
         self, depth: int, parents: Array, law: Density, earlier: list[Array]
     ) -> Transform:
-        own = transform(law.marginal(earlier), len(parents), self.task.reach)
+        own = transform(law.marginal(earlier), len(parents), self.task.reach, self.close)
         self._check(depth, parents, own.valid)
         return own
 
@@ -197,7 +198,13 @@ class Tree:
         )
 
     def _add(
-        self, depth: int, parents: Array, logw: Array, values: Columns, lump: Numbers = 0.0
+        self,
+        depth: int,
+        parents: Array,
+        logw: Array,
+        values: Columns,
+        lump: Numbers = 0.0,
+        grain: Numbers = 0.0,
     ) -> Array:
         level, (rows, above) = self.levels[depth], self._above(depth, parents)
         shape = len(parents), logw.shape[1]
@@ -218,6 +225,7 @@ class Tree:
             logw=np.where(np.isnan(logw), -np.inf, above[:, None] + logw).ravel(),
             place=flat(np.arange(shape[1])),
             lump=flat(lump),
+            grain=flat(grain),
             alive=np.ones(count, bool),
         )
 
@@ -233,7 +241,7 @@ class Tree:
     ) -> Array:
         level, nodes, rows = self.levels[depth], mapped.nodes(panels), panels.row
         values = self._columns(level, law, [e[rows] for e in earlier], nodes.x)
-        added = self._add(depth, parents[rows], nodes.logw, values, nodes.lump)
+        added = self._add(depth, parents[rows], nodes.logw, values, nodes.lump, nodes.grain)
         ends = np.stack([panels.low, panels.high], -1)
         missed = np.zeros((len(rows), 3))
         if self.audited:
@@ -245,7 +253,6 @@ class Tree:
         level.panels.append(
             len(rows),
             missed=missed,
-            grain=mapped.grain(rows),
             first=added[::NODES],
             ends=ends,
             open=outermost & nodes.open,
@@ -311,8 +318,12 @@ class Tree:
         return direction
 
     def grain(self) -> float:
-        """The largest share of a weight that is only rounding."""
-        return sum(own.panels["grain"].max() for own in self.levels if own.panels.count)
+        """The largest share of a row's mass that is only rounding."""
+        total = np.zeros(self.task.count)
+        for nodes in (own.nodes for own in self.levels if own.panels.count):
+            blurred = np.exp(nodes["logw"]) * nodes["grain"] * nodes["alive"]
+            total += np.bincount(nodes["row"], blurred, len(total))
+        return float(total.max())
 
     def living(self) -> Array:
         """The leaves that no split has replaced."""
