@@ -269,11 +269,10 @@ def test_the_higher_of_two_peaks_in_a_short_loop(high):
     assert kn.solve(problem).value == approx(5 * (1 + 2 * np.exp(-1 / 8)) / 3)
 
 
-@pytest.mark.parametrize("high", [2500, 5000])
+@pytest.mark.parametrize("high", [2500, 5000, 1e9])
 def test_no_segment_is_priced_out_in_a_loop(high):
-    """No graph shows the teeth, so a price is known only to the search's spacing."""
     rng = np.random.default_rng(3)
-    k = rng.integers(0, 8, 400)
+    k = rng.integers(0, 8, 150)
     w = np.round(rng.lognormal(2 + 0.6 * k, 0.7), 2)
     problem = kn.Problem(
         likelihood=pd.DataFrame({"k": k, "w": w}),
@@ -282,7 +281,37 @@ def test_no_segment_is_priced_out_in_a_loop(high):
         utility=lambda p, w: p - 5 if float(repr(float(w))) >= float(repr(float(p))) else 0.0,
     )
     best = sum((k == j).mean() * best_price(w[k == j], 5) for j in range(8))
-    assert kn.solve(problem).value == approx(best, rel=3e-3)
+    assert kn.solve(problem).value == approx(best, rel=1e-8)
+
+
+@pytest.mark.parametrize("high", [1e9, np.inf])
+@pytest.mark.parametrize("far", [300, 3e7])
+def test_a_rare_segment_whose_peak_is_far_beyond_the_rest(high, far):
+    def utility(x, m):
+        return np.exp(-((x - 5) ** 2)) + 2 * np.exp(-8 * (x / m - 1) ** 2) - 0.01 * np.log1p(x)
+
+    sizes = np.array([4, 6, far])
+    k = np.repeat([0, 1, 2], [50, 50, 1])
+    problem = kn.Problem(
+        likelihood=pd.DataFrame({"k": k, "m": sizes[k]}),
+        observed=["k"],
+        actions={"x": kn.Interval(0, high)},
+        utility=utility,
+    )
+    best = utility(np.linspace(0, 2, 200_001)[:, None] * sizes, sizes).max(0)
+    assert kn.solve(problem).value == approx(best[k].mean(), rel=1e-8)
+
+
+@pytest.mark.parametrize("high", [100, 1e9, np.inf])
+def test_effort_that_shapes_a_doubted_gamma(high):
+    problem = kn.Problem(
+        likelihood={"t": lambda h: stats.gamma(2 + h, scale=3)},
+        actions={"h": kn.Interval(0, high)},
+        utility=lambda h, t: 2 * t - 0.1 * h**2,
+    )
+    slope = 5 * np.log(2.2)
+    found = kn.solve(problem, misspecification=kn.KL(xi=5))
+    assert found.value == approx(2 * slope + slope**2 / 0.4, rel=1e-7)
 
 
 def test_code_that_fails_far_beyond_the_peak():

@@ -37,9 +37,6 @@ _LAST_STEPS = 2
 _DECADES = 3
 # Cells are swept this often. If the last sweep gained this share of the scale, more were needed.
 _MOST_SWEEPS, _STILL_GAINING = 3, 1e-4
-# Actions within this factor of a cell's own are alike. So many of them lie a third of a per cent
-# apart, which tells one tooth from the next, and the effort is that of a few scatters.
-_ALIKE, _MOST_TEETH, _TEETH_EFFORT = 2.0, 400, 1.5e8
 # Among more curves than this, a scatter finds nothing that sharing out by tables does not.
 _SCATTERABLE = 3
 # A plan from those tables is within about this share of the widths from its peak.
@@ -185,7 +182,7 @@ def _smaller(objective: Objective, window: Window, warm: bool) -> Array:
     points = search.scattered(objective, _scatter_size(objective, warm))
     shares = 10 ** np.random.default_rng(0).uniform(-_DECADES, 0, (len(points), 1))
     shrunk = window.origin + shares * (points - window.origin)
-    return space.repair(np.where(window.scanned, shrunk, points))
+    return space.repair(np.vstack([window.wanted, np.where(window.scanned, shrunk, points)]))
 
 
 def _near_a_side(x: Array, narrow: Space, space: Space) -> bool:
@@ -298,14 +295,6 @@ def _best(objective: Objective, tries: list[Found]) -> Found:
     return first._replace(rivals=tuple(found.params for found in rest))
 
 
-def _alike(objective: Objective, x: Array) -> Array:
-    """Actions of about each cell's own size, among which lie the other teeth of a sawtooth that
-    no graph shows."""
-    space, count = objective.space, search.allowance(objective, _TEETH_EFFORT, 1, _MOST_TEETH)
-    factors = _ALIKE ** (2 * search.evenly(count, space.size)[:, None] - 1)
-    return space.repair(np.where(space.unordered, x, x * factors))
-
-
 def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -> Found:
     """Search globally in each cell, polish them together, and repeat while that helps."""
     space = objective.space
@@ -334,8 +323,6 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
     )
     for _ in range(_MOST_SWEEPS):
         moved = search.sweep(objective, found.params, candidates)
-        if objective.proof.jumps and objective.exact and objective.reading().utility is None:
-            moved = search.adopt(objective, moved, _alike(objective, moved))[0]
         if not search.improves(objective, moved, found.params):
             return found
         before, found = found, _polish(objective, moved, reach)

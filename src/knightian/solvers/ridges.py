@@ -35,7 +35,7 @@ def highest_nearby(objective: Objective, x: Array, reach: float) -> Array | None
         return None
     count = allowance(objective, _NEARBY_EFFORT, 1, _MOST_NEARBY)
     reaches = np.outer(_NEIGHBOURHOODS, reach * ~space.integer)
-    best = zoomed(objective, x, np.array([objective.value(x)]), reaches, count, _PARENTS)[None]
+    best = zoomed(objective, x[None], reaches, count, _PARENTS)
     return best if improves(objective, best, x) else None
 
 

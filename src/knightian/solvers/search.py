@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +25,12 @@ _ON_FACES, _STRETCH, _OVERHANG = 4, 1.4, 0.2
 # Small actions are often the safe ones, so they are tried over twelve decades, besides a scatter.
 _TOWARD_ZERO, _TRIED_FOR_SAFETY = 0.3 ** np.arange(1, 24)[:, None], 64
 # A scatter can show the best region of a staircase only in few coordinates, and with many points.
-_MOST_ZOOMED, _DENSE = 3, 700
+MOST_ZOOMED, _DENSE = 3, 700
 # Each of so many rounds searches this many times less volume, around one point in so many. Their
 # children cost half as much as the first scatter.
 _ZOOMS, _ZOOM, _PARENTS, _CHILDREN = 4, 8.0, 16, 8
 # Parents differ by about this share of their round's reach, which the next round covers.
-_CELL = 0.15
+_BOX = 0.15
 # Each point is compared with every better one, so only so many may be peaks.
 _MOST_COMPARED = 400
 # However sparse a scatter, points more than this share of the width apart are not neighbours.
@@ -129,7 +131,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
     chosen = [points[values.argmax()]]
     if (
         objective.proof.jumps
-        and space.size <= _MOST_ZOOMED
+        and space.size <= MOST_ZOOMED
         and len(points) > _DENSE
         and not objective.resolution
     ):
@@ -137,7 +139,7 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
         best = order[: len(points) // _PARENTS]
         reaches = np.outer(spacing * _ZOOM ** (-np.arange(_ZOOMS) / space.size), ~space.unordered)
         brood = _CHILDREN * len(best)
-        chosen = [zoomed(objective, points[best], values[best], reaches, brood, len(best))]
+        chosen = [zoomed(objective, points[best, None], reaches, brood, len(best))[0]]
     remaining = points[order][: (values > -np.inf).sum()]
     # A point with a better one beside it is on the slope of a peak that is already in hand.
     for place, point in enumerate(remaining[:_MOST_COMPARED]):
@@ -153,23 +155,37 @@ def peaks(objective: Objective, points: Array, count: int) -> Array:
 
 
 def zoomed(
-    objective: Objective, parents: Array, values: Array, reaches: Array, count: int, kept: int
+    objective: Objective,
+    parents: Array,
+    reaches: Array,
+    count: int,
+    kept: int,
+    sizes: Callable[[Array], Array] | None = None,
 ) -> Array:
-    """The best point of a (μ + λ) evolution strategy with shrinking steps. Each round scatters
-    `count` children within its reach, as shares of the widths, and the best `kept` go on."""
-    moves = 2 * evenly(count, objective.space.size) - 1
+    """Each cell's best action in a (μ + λ) evolution strategy with shrinking steps. Each round
+    scatters `count` children within its reach, and the best `kept` go on. Reaches are shares of
+    the widths, or of the `sizes` that suit each parent."""
+    sizes, base = sizes or partial(lengths, objective), parents[0]
+    moves = 2 * evenly(count, objective.space.size)[:, None] - 1
+    gains = objective.gains(base, parents)
     for reach in reaches:
         own = parents[np.arange(count) * len(parents) // count]
-        children = objective.space.repair(own + moves * reach * lengths(objective, own))
+        children = objective.space.repair(own + moves * reach * sizes(own))
         points = np.vstack([parents, children])
-        values = np.r_[values, objective.values(children[:, None])]
-        order = np.argsort(-values, kind="stable")
-        # One parent from each cell of a grid, or they would all crowd onto one peak.
-        cell = _CELL * reach * lengths(objective, parents[0])
-        cells = np.round(points[order] / np.where(cell > 0, cell, 1))
-        best = order[np.sort(np.unique(cells, axis=0, return_index=True)[1])[:kept]]
-        parents, values = points[best], values[best]
+        gains = np.vstack([gains, objective.gains(base, children)])
+        # One parent from each box of a grid, or they would all crowd onto one peak.
+        box = _BOX * reach * sizes(parents[0])
+        boxes = np.round(points / np.where(box > 0, box, 1))
+        best = [_leaders(boxes[:, j], gains[:, j])[:kept] for j in range(len(base))]
+        places = np.transpose([np.resize(own, max(map(len, best))) for own in best])
+        parents, gains = (own[places, np.arange(len(base))] for own in (points, gains))
     return parents[0]
+
+
+def _leaders(boxes: Array, gains: Array) -> Array:
+    """The best point in each box, best first."""
+    order = np.argsort(-gains, kind="stable")
+    return order[np.sort(np.unique(boxes[order], axis=0, return_index=True)[1])]
 
 
 def lengths(objective: Objective, x: Array) -> Array:

@@ -1,7 +1,7 @@
 """A coordinate search over the places where the utility jumps in some scenario.
 
 On fixed data a posted price makes V a sawtooth, with a tooth for each customer. Its peaks are at
-those places, which the graph's comparisons give exactly.
+those places, which the graph's comparisons give exactly. With no graph they are sought by values.
 """
 
 import numpy as np
@@ -22,12 +22,17 @@ _ZOOMS = 3
 _MOST_ROUNDS = 8
 # A place is tried this share of its size to each side, since the jump may go with either.
 _HAIR = 1e-13
+# With no graph, other teeth are sought up to this many times an action's size from it. Each round
+# has this effort and at most so many points, and in the later ones each parent has a brood.
+_WIDEST, _UNREAD_EFFORT, _MOST_UNREAD, _BROOD, _UNREAD_ZOOMS = 1.0, 1e8, 600, 12, 2
 
 
 def along_switches(objective: Objective, x: Array) -> Array:
     """x, or a better point from which no one coordinate gains by moving to a jump."""
     utility, space = objective.reading().utility, objective.space
-    if utility is None or not any(n.op in COMPARISONS for n in utility.steps):
+    if utility is None:
+        return _among_teeth(objective, x)
+    if not any(n.op in COMPARISONS for n in utility.steps):
         return x
     free = np.flatnonzero(~space.integer)
     count = search.allowance(objective, _EFFORT / max(len(free), 1), _FEWEST, _MOST)
@@ -38,6 +43,18 @@ def along_switches(objective: Objective, x: Array) -> Array:
         if not search.improves(objective, x, before):
             break
     return x
+
+
+def _among_teeth(objective: Objective, x: Array) -> Array:
+    """Ever finer scatters about each cell's action, each reaching to the last one's neighbours."""
+    moving = ~objective.space.integer
+    if not 0 < moving.sum() <= search.MOST_ZOOMED:
+        return x
+    count = search.allowance(objective, _UNREAD_EFFORT, _BROOD, _MOST_UNREAD)
+    spacings = np.cumprod([count, *[_BROOD] * _UNREAD_ZOOMS]) ** (-1 / moving.sum())
+    reaches = np.outer(np.r_[1, spacings * 2 ** np.arange(1, len(spacings) + 1)], moving)
+    best = search.zoomed(objective, x[None], _WIDEST * reaches, count, count // _BROOD, np.abs)
+    return search.adopt(objective, x, best[None])[0]
 
 
 def _on_line(objective: Objective, utility: Utility, x: Array, j: int, count: int) -> Array:

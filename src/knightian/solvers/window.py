@@ -39,7 +39,8 @@ _RIPPLE = 1e-6
 class Window:
     """The actions within `radius` of the `origin`, and the `best` of those that were tried.
 
-    It holds any `known` answer, beside which a coarse scan will do.
+    It holds what each cell `wanted`: its best rung, or a `known` answer, beside which a coarse scan
+    will do.
     """
 
     def __init__(self, objective: Objective, known: Array | None = None, scan: bool = True) -> None:
@@ -49,6 +50,8 @@ class Window:
         self.radius, self.best, self._value = np.full(space.size, np.inf), space.centre, -np.inf
         # Shares and options have a scale of their own, as do a few whole numbers.
         self.scanned = ~space.scaled & (self.room > np.where(space.integer, _GENEROUS, 0))
+        self._rungs: list[Array] = []
+        self.wanted = np.empty((0, space.size))
         if scan and isinstance(objective.form, Free) and self.scanned.any():
             self._scan(known)
 
@@ -83,19 +86,31 @@ class Window:
         nearest, farthest = np.log(self._range(self.scanned)) / np.log(_WIDEST_RATIO)
         fewest = int(farthest - nearest) + 2 if known is None else 0
         together = self._ladder(self.scanned, max(count, fewest))
+        self.wanted = self._each_cell() if known is None else known
         if len(scanned) > 1:
             self._values(space.repair(self._spread(count * len(scanned))))
             for j in scanned:
                 self.radius[j] = self._ladder(np.arange(space.size) == j, count) or together
         else:
             self.radius[scanned] = together
-        held = np.vstack([self.best] if known is None else [self.best, known])
+        held = np.vstack([self.best, self.wanted])
         radius = np.maximum(self.radius, _MARGIN * np.abs(held - self.origin).max(0))
         self.radius = np.where(radius > 0, np.maximum(radius, space.integer * _GENEROUS), np.inf)
         # Under a budget that matters, what does not pay beside this plan may pay in place of it.
         for row, _, budget in space.budgets:
             if _GENEROUS * (row @ (self.best - self.origin)) > budget - row @ self.origin:
                 self.radius[row > 0] = np.inf
+
+    def _each_cell(self) -> Array:
+        """The rung that each cell of a rule likes best. A small cell's peak need not show in V."""
+        count = self.objective.form.count
+        if count == 1 or self._value == -np.inf:
+            return self.wanted
+        rungs, undefined = np.vstack([self.best, *self._rungs]), self.objective.undefined
+        candidates, before = np.repeat(rungs[:, None], count, 1), len(undefined)
+        gains = np.nan_to_num(self.objective.gains(candidates[0], candidates), nan=-np.inf)
+        del undefined[before:]
+        return rungs[(gains >= gains.max(0) - self._sizes()[1]).argmax(0)]
 
     def _range(self, moving: Array) -> tuple[float, float]:
         room = np.where(self.room < np.inf, self.room, _FARTHEST)[moving]
@@ -135,6 +150,7 @@ class Window:
             if far.any():
                 values = np.r_[values, self._steady_values(rungs[far], values[-1])]
             ladders.append((rungs[: len(values)], values))
+        self._rungs = [rungs for rungs, _ in ladders]
         if self._value == -np.inf:
             return 0.0
         unit, ripple = self._sizes()
