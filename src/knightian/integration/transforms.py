@@ -20,7 +20,7 @@ NODES = 9
 LOBATTO = np.r_[-1.0, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots().real), 1.0]
 # A count with no more than this many values in play is summed term by term; the second number
 # is for one that has the problem to itself.
-_SUMMED, _ALONE = 600, 2**20
+_SUMMED, _ALONE = 600, 2**16
 # The first panels cover s up to this, which is sinh(2.75), or about 8, spreads from the centre.
 _CORE = 2.75
 # Beyond this, double precision does not tell one count from the next.

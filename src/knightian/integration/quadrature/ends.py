@@ -12,6 +12,8 @@ from knightian.integration.transforms import LOBATTO, NODES, rule
 
 # A series that does not converge is taken to fall at this share of the rate at which the mass does.
 _SLOWEST = 0.01
+# A log-density that changes by less than this between two nodes has met one float twice.
+_LEVEL = 1e-12
 # The estimate rests on two nodes, so the error is this many times it.
 _CAUTION = 2
 # Log-weights between this and underflow, at −745, stand for those beyond. So many times their terms
@@ -33,7 +35,7 @@ def past_the_end(terms: Array, mass: Array, ends: Array) -> Array:
     # The integrand's rate of growth, as a share of the rate at which the mass falls.
     growth = np.abs(np.log(np.abs(last / before))) / thinning
     lost = _CAUTION * beyond * np.abs(last) * growth / np.maximum(1 - growth, _SLOWEST)
-    return np.where((thinning > 0) & np.isfinite(lost), lost, 0.0)
+    return np.where((thinning > _LEVEL) & np.isfinite(lost), lost, 0.0)
 
 
 def between_floats(terms: Array, grain: Array, ends: Array, parents: Array) -> tuple[Array, Array]:
