@@ -15,7 +15,7 @@ from knightian.integration.tails import CERTAIN_RUIN
 from knightian.integration.walk import BLOCK, Mapper, Walk, block_count
 from knightian.memo import Memo, Slot
 from knightian.model.functions import Columns
-from knightian.rules.policies import Constant, Policy
+from knightian.rules.policies import Constant, PerRow, Policy
 
 _FOLLOWED, _NESTING = Slot[bytes, "Block"](), Slot[None, Nesting | None]()
 
@@ -45,10 +45,22 @@ class Block:
     def nesting(self) -> Nesting | None:
         return self.recipe.nesting(1, self.columns, self.points.logp)
 
+    @property
+    def _theta(self) -> Columns:
+        return {k: v[:, 0] for k, v in self.columns.items() if k not in self.points.columns}
+
+    def abreast(self, policy: PerRow, actions: Array) -> "Block":
+        """The block's rows over again for each of these actions."""
+        count = self.shape[0]
+        turns = np.arange(len(actions) * count)
+        theta = {name: values[turns % count] for name, values in self._theta.items()}
+        theta[policy.reads[0]] = actions[turns // count]
+        recipe = replace(self.recipe, anchors=(policy,))
+        return _block(recipe, self.number, slice(0, len(turns)), theta)
+
     def following(self, policy: Policy) -> "Block":
         """The block under another decision, for a likelihood that names an action."""
-        theta = {k: v[:, 0] for k, v in self.columns.items() if k not in self.points.columns}
-        recipe = replace(self.recipe, anchors=(policy,))
+        theta, recipe = self._theta, replace(self.recipe, anchors=(policy,))
         if not isinstance(policy, Constant):
             return _block(recipe, self.number, self.rows, theta)
         # A search comes back to its last few actions, and a simulator may be slow.

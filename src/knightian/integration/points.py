@@ -22,7 +22,7 @@ from knightian.rules.signals import Axis
 # Below this log-weight a point's probability is zero in double precision.
 IMPOSSIBLE = -700.0
 # Quadrature stops being refined at this many leaves in all, which bounds the memory.
-_MOST_LEAVES = 6e6
+MOST_LEAVES = 6e6
 # How far a continuous variable and a count may go. The cube of the first is still finite, and the
 # second is still a whole number.
 REACH, COUNT_REACH = 1e100, 1e15
@@ -95,7 +95,7 @@ class Task:
     lenient: bool = False
     nested: bool = False
     blur: float = 0.0
-    most: float = _MOST_LEAVES
+    most: float = MOST_LEAVES
     importance: Numbers = 1.0
     informed: bool = False
     antithetic: bool = False

@@ -19,7 +19,7 @@ from knightian.memo import Slot
 from knightian.model.functions import Columns, Function
 from knightian.model.levels import Stage, stages_of
 from knightian.model.problem import Problem
-from knightian.rules.policies import Constant, Policy
+from knightian.rules.policies import Constant, PerRow, Policy
 from knightian.rules.signals import Axis
 
 _FEATURES = Slot[Hashable, Features]()
@@ -29,6 +29,8 @@ _FEATURES = Slot[Hashable, Features]()
 _CHEAP, _USUAL_PAIRS = 2e4, 5
 # With fewer panels than this, the first nodes are too sparse to show where more are needed.
 _FEWEST_PANELS = 6
+# Candidates that are integrated side by side share that cost, and start with at most so many.
+_ABREAST_PANELS = 24
 # The effort for a caller that sets none, as `Recipe` describes it. Counts are powers of two, at
 # which Sobol points are balanced, and fall with depth, since each level's multiply those outside
 # it.
@@ -125,6 +127,16 @@ class Recipe:
         return math.prod(step.size for step in self.steps if step.method != "sample" or step.deep)
 
     @property
+    def signals(self) -> list[str]:
+        """The columns that the anchors' actions depend on."""
+        return [*self.problem.observed, *(name for own in self.anchors[:1] for name in own.reads)]
+
+    @property
+    def abreast(self) -> bool:
+        """Whether each row has an action of its own."""
+        return any(isinstance(own, PerRow) for own in self.anchors)
+
+    @property
     def deep(self) -> int:
         """How many levels take `deeper` points."""
         return sum(step.deep for step in self.steps)
@@ -167,8 +179,9 @@ class Recipe:
             for step in self.steps
             if step.method == "quadrature"
         )
+        most = _ABREAST_PANELS if self.abreast else MOST_PANELS
         room = (_CHEAP / (self.size(0) * self.size(1))) ** (1 / max(free, 1))
-        return int(np.clip(2 * round(_USUAL_PAIRS * room), _FEWEST_PANELS, MOST_PANELS))
+        return int(np.clip(2 * round(_USUAL_PAIRS * room), _FEWEST_PANELS, most))
 
     @cached_property
     def features(self) -> Features | None:
@@ -178,9 +191,10 @@ class Recipe:
         entries = self.pilot_run.entries.items()
         widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
         counts = [variable for variable, entry in entries if entry.kind == "count"]
-        read = partial(
-            Features, self.problem, self.pilot_run.sample, widths, counts, self.anchors[0]
-        )
+        first, pilot = self.anchors[0], self.pilot_run.sample
+        if isinstance(first, PerRow):
+            pilot = pilot | {first.reads[0]: first.example[None]}
+        read = partial(Features, self.problem, pilot, widths, counts, first)
         if all(self.problem.layers.both) or self.guide or self.axes or len(self.steps) > 2:
             return read()
         # A lone layer's survey does not depend on its draws, so it serves as they grow.

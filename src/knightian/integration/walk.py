@@ -18,7 +18,7 @@ from knightian.errors import InputError, KnightianError
 from knightian.integration import far_points, moments, tails
 from knightian.integration.features import Features
 from knightian.integration.joining import contexts, joined, marked
-from knightian.integration.points import COUNT_REACH, REACH, Outcome, Points, Task
+from knightian.integration.points import COUNT_REACH, MOST_LEAVES, REACH, Outcome, Points, Task
 from knightian.integration.product import NotFiniteError, multiply, outcomes
 from knightian.integration.quadrature import adaptive
 from knightian.integration.recipe import Recipe
@@ -45,6 +45,8 @@ _OVER_SAMPLED, _OVER_EXACT, _OUTER_COUNT = 1e7, 1e12, 1e9
 # On cells, an outer level is refined until there are about so many scenarios, but may always have
 # this many points for each cell, so that it resolves them.
 _CELL_SCENARIOS, _EACH_CELL = 5e4, 3
+# Rows are padded to the longest, so those of several actions stop at this many leaves on average.
+_ABREAST_LEAVES = 1500
 # Slow work is cut into at least this many blocks, to keep the cores of a usual machine busy.
 _SLOW_BLOCKS = 16
 
@@ -62,7 +64,7 @@ class Walk:
         """The names that are known after this step, and that the utility or a later step takes."""
         problem, later = self.recipe.problem, self.recipe.steps[number + 1 :]
         unknown = {name for step in later for v in step.variables for name in v.names}
-        needs = [*problem.payoff.names, *problem.observed, *(self.recipe.guide or ())[:1]]
+        needs = [*problem.payoff.names, *self.recipe.signals, *(self.recipe.guide or ())[:1]]
         needs += [name for step in later for v in step.variables for name in v.parents]
         for stage in itertools.chain(*self.recipe.stages) if unknown else ():
             needs += getattr(stage.level.doubt.keep, "names", ())
@@ -133,7 +135,7 @@ class Walk:
             self._utilities,
             self._doubt(step).lead,
             (*self.recipe.seed, number, *seed),
-            self.recipe.problem.observed,
+            self.recipe.signals,
             self.recipe.axes,
             self.recipe.anchors[0] if self.recipe.anchors else None,
             self.recipe.strict,
@@ -142,6 +144,7 @@ class Walk:
             antithetic=any(isinstance(doubt, Nested) for doubt in self.recipe.levels),
             map=mapper,
             features=self.features,
+            most=count * _ABREAST_LEAVES if self.recipe.abreast else MOST_LEAVES,
             survey_seed=(self.recipe.seed[0], number, *seed),
         )
         if not (variables := [variable for own in later for variable in own.variables]):

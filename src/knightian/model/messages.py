@@ -18,7 +18,8 @@ def describe(scenario: Mapping[str, Any]) -> str:
             return np.array2string(value, precision=6, threshold=8, separator=", ")
         return f"{value:.6g}" if isinstance(value, float) else repr(item(value))
 
-    return ", ".join(f"{k}={show(v)}" for k, v in scenario.items() if k != "rng") or "every call"
+    shown = (f"{k}={show(v)}" for k, v in scenario.items() if k not in ("rng", "_action"))
+    return ", ".join(shown) or "every call"
 
 
 def unknown_name(context: str, name: str, known: Collection[str]) -> InputError:

@@ -16,7 +16,7 @@ from knightian.integration.points import size_of
 from knightian.memo import Slot
 from knightian.model.actions import Choice
 from knightian.model.space import Space
-from knightian.objective import passes
+from knightian.objective import abreast, passes
 from knightian.objective.designs import stacked
 from knightian.objective.differences import chunks
 from knightian.objective.forms import Form, Free, Parametric, Regime, Traced
@@ -120,6 +120,11 @@ class Objective:
         return bool(self.plan.recipe.problem.layers.acted)
 
     @property
+    def sharing(self) -> int:
+        """How many candidates that move the points share the cost of laying them."""
+        return abreast.count(self.plan, self.form)
+
+    @property
     def exact(self) -> bool:
         """Whether the points are the problem itself, and do not just stand for it."""
         return self.plan.recipe.exact
@@ -156,7 +161,7 @@ class Objective:
     def cost(self) -> float:
         """About what one more candidate costs, in scenarios of vectorised code."""
         problem = self.plan.recipe.problem
-        rebuilding = _OVERHEAD + _REBUILDING * self.scenarios if problem.layers.acted else 0
+        rebuilding = _OVERHEAD / self.sharing + _REBUILDING * self.scenarios if self.acted else 0
         # Code that needs an action's plain value is traced for each candidate, if a loop is dearer.
         utility = problem.payoff.utility
         if not utility.loops and not utility.given.isdisjoint(problem.actions):
@@ -232,7 +237,8 @@ class Objective:
         return self._crowding is not None and self.value(params) == -np.inf
 
     def _risks(self, candidates: Array, watch: bool) -> Array:
-        found = self._over(passes.risks, self.form, self.operators[1], candidates, watch)
+        risks = abreast.risks if self.sharing > 1 else passes.risks
+        found = self._over(risks, self.form, self.operators[1], candidates, watch)
         return found[0] if len(found) == 1 else np.concatenate(found, -1)
 
     def _tilt(self, found: Array) -> tuple[Rows, Array]:

@@ -6,6 +6,7 @@ The columns share `depth` leading axes, which broadcast against each other.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _OUTER_PARTS, _REACH = 10, 1e12
 @dataclass(frozen=True, eq=False)
 class Policy:
     space: Space
+    # The columns that it reads besides the signals.
+    reads: ClassVar[tuple[str, ...]] = ()
 
     def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
         """With `strict`, a label that the rule was not fitted on is an error, and so is an action
@@ -86,6 +89,18 @@ class Constant(Policy):
 
     def snapped(self) -> Policy | None:
         return replace(self, action=self.space.snap(self.action))
+
+
+@dataclass(frozen=True, eq=False)
+class PerRow(Policy):
+    """An action that comes with each row, so that many can be integrated side by side. The graphs
+    are read at the `example`."""
+
+    example: Array
+    reads = ("_action",)
+
+    def actions(self, columns: Mapping[str, Array], depth: int, strict: bool = False) -> Array:
+        return columns[self.reads[0]]
 
 
 def _between(space: Space, start: Array, end: Array, share: float) -> Array:

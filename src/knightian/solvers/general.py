@@ -30,6 +30,8 @@ _NEAR_SIDE, _GROWTHS = 0.05, (1, 8, 512)
 # makes each point dear, and gets a little more.
 _EFFORT, _ACTED_EFFORT = 3e7, 4.5e7
 _LEAST_SCATTER, _MOST_ON_A_LINE, _MOST_SCATTER = 16, 4096, 16384
+# A distribution that the actions move smooths V, which then has few peaks along each coordinate.
+_MOST_ACTED = 160
 _WARM_SAVING, _GUIDED_SAVING = 24, 8
 # Newton's steps after a pattern search, which are enough if the peak is smooth after all.
 _LAST_STEPS = 2
@@ -207,6 +209,7 @@ def _scatter_size(objective: Objective, warm: bool) -> int:
     space, count = objective.space, objective.form.count
     effort = _ACTED_EFFORT if objective.acted else _EFFORT
     most = _MOST_ON_A_LINE if space.size == 1 else _MOST_SCATTER
+    most = min(most, _MOST_ACTED * space.size**2) if objective.acted else most
     if resolution := objective.resolution:
         # A smooth peak is flat to within the sample's resolution over the square root of it.
         most = int(min(most, resolution ** (-min(space.size, 2) / 2)))

@@ -39,6 +39,8 @@ FURTHEST_NEIGHBOUR = 0.25
 _UNBOUNDED_WIDTH, _LEAST_WIDTH = 10, 1e-3
 # The scenarios for one step of a pattern search, and the most directions for each coordinate.
 _POLL_EFFORT, _DIRECTIONS_EACH = 3e5, 48
+# Of the candidates that can share one integral, one in so many ride along at little cost.
+_RIDING = 4
 # Shares of the step to try along a lone coordinate, the most useful first.
 _ALONG_LINE = np.array([1, 0.25, 0.5, 0.75, 0.06, 0.125])
 # Diagonals grow as the square of the coordinates, so they are listed only for so many. Whole
@@ -221,8 +223,9 @@ def _adopt(objective: Objective, x: Array, candidates: Array, gains: Array) -> t
 
 def _directions(objective: Objective, rng: np.random.Generator) -> Array:
     size = objective.space.size
+    least = max(objective.sharing // _RIDING, 2)
     count = allowance(
-        objective, _POLL_EFFORT / objective.form.count**0.5, 2, _DIRECTIONS_EACH * size
+        objective, _POLL_EFFORT / objective.form.count**0.5, least, _DIRECTIONS_EACH * size
     )
     if size == 1:
         lengths = _ALONG_LINE[: max(count // 2, 1)]

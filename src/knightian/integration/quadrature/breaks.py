@@ -70,6 +70,7 @@ class BrokenTree(Tree):
             gaps = gaps.in_full
             known = [name for above in self.levels[:depth] for name in above.variable.names]
             needed = {name for variable in gaps.variables for name in variable.names}
+            needed.update(task.policy.reads if task.policy else ())
             names = (needed - set(level.variable.names)) & {*known, *task.context}
             columns = self.gather(depth, parents, sorted(names)) if names else {}
             later = not level.last or any(
