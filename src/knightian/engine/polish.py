@@ -32,6 +32,8 @@ _SIZES, _NEAR_ZERO = 3, 0.03
 _PARAMETER_LENGTHS = 5
 # The half-widths of the parabolas in turn. A vertex is trusted out to this many of them.
 _PARABOLAS, _FURTHEST_VERTEX = (_REACH, _REACH / 2, _REACH / 20), 3
+# Cells whose vertex lay outside the three actions get up to so many more, each this much wider.
+_EXTRA_PARABOLAS, _LENGTHENING = 8, 1.5
 # Close actions differ by less than the tolerance, so they are valued this many times more finely.
 # Each trial lays new points, so there are only so many for each coordinate.
 _FINER, _TRIALS_EACH = 100, 60
@@ -158,30 +160,41 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     form, space = fit.objective.form, fit.objective.space
     assert form.cells is not None
     x = space.repair(best.policy.actions(form.cells.columns(), 1))
-    window = _window(fit.objective, x)
-    for reach in _PARABOLAS:
-        for j in free:
-            step = reach * _length(window, x) * (np.arange(space.size) == j)
-            step = np.where(space.integer, np.ceil(step), step)
-            sides = space.repair(np.array([x - step, x + step]))
-            anchors = tuple(Lookup(space, form.cells, own) for own in (x, *sides))
-            recipe = replace(job.recipe, anchors=anchors, axes=form.cells.axes, checked=False)
-            objective = Objective(job.plan(recipe), form, job.doubts, job.workers)
-            (down, up), (below, above) = objective.gains(x, sides), (sides - x)[..., j]
-            bend = (down / below - up / above) / (above - below)
-            vertex = np.clip(
-                (up / above + bend * above) / (2 * bend),
-                _FURTHEST_VERTEX * below,
-                _FURTHEST_VERTEX * above,
-            )
-            better = np.where(np.maximum(down, up) > 0, np.where(up > down, above, below), 0)
-            x = x.copy()
-            x[:, j] += np.where(bend > 0, vertex, better)
-            x = space.repair(x)
+    longest = _length(_window(fit.objective, x), x)
+    # Cells of a discrete signal may differ in size by any factor.
+    own = np.where((x != 0) & (not form.cells.axes), _SIZES * np.abs(x), np.inf)
+    length, stage = np.minimum(longest, own), np.zeros(x.shape, np.intp)
+    for _ in range(len(_PARABOLAS) + _EXTRA_PARABOLAS * (not form.cells.axes)):
+        for j in free[(stage[:, free] < len(_PARABOLAS)).any(0)]:
+            step = np.take(_PARABOLAS, stage, mode="clip") * length * (np.arange(space.size) == j)
+            x, short = _to_vertex(job, form, x, np.where(space.integer, np.ceil(step), step), j)
+            # A cell that was held back tries again, and further.
+            again = short & (not form.cells.axes)
+            length[again, j] = np.minimum(_LENGTHENING * length[again, j], longest[again, j])
+            stage[~again, j] += 1
     policy = form.policy(x)
     if isinstance(policy, Curve):
         policy = Tabulation.of(objective, x, policy).trimmed()
     return _better(job, best, policy)
+
+
+def _to_vertex(job: Job, form: Form, x: Array, step: Array, j: int) -> tuple[Array, Array]:
+    """The actions after one parabola along a coordinate, and the cells whose top lies further."""
+    space, cells = form.space, form.cells
+    assert cells is not None
+    sides = space.repair(np.array([x - step, x + step]))
+    anchors = tuple(Lookup(space, cells, own) for own in (x, *sides))
+    recipe = replace(job.recipe, anchors=anchors, axes=cells.axes, checked=False)
+    objective = Objective(job.plan(recipe), form, job.doubts, job.workers)
+    (down, up), (below, above) = objective.gains(x, sides), (sides - x)[..., j]
+    bend = (down / below - up / above) / (above - below)
+    vertex = (up / above + bend * above) / (2 * bend)
+    trusted = np.clip(vertex, _FURTHEST_VERTEX * below, _FURTHEST_VERTEX * above)
+    better = np.where(np.maximum(down, up) > 0, np.where(up > down, above, below), 0)
+    curved = (bend > 0) & np.isfinite(vertex)
+    moved = x.copy()
+    moved[:, j] += np.where(curved, trusted, better)
+    return space.repair(moved), np.where(curved, np.abs(vertex) > step[:, j], better != 0)
 
 
 def _better(job: Job, best: Valued, policy: Policy) -> Valued:

@@ -103,6 +103,8 @@ class Task:
     reach: tuple[float, float] = (REACH, COUNT_REACH)
     map: Callable[..., Iterable[Any]] = map
     features: Features | None = None
+    # Those under the other decisions that the points are to serve, for quadrature.
+    rivals: Sequence[Features] = ()
     survey_seed: tuple[int, ...] = ()
 
     # Laws that depend on the context alone, which every walk over the layer would rebuild.

@@ -188,17 +188,24 @@ class Recipe:
         """What the graphs show under the first anchor. A sum has no use for it."""
         if self.exact or not self.anchors:
             return None
-        entries = self.pilot_run.entries.items()
-        widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
-        counts = [variable for variable, entry in entries if entry.kind == "count"]
-        first, pilot = self.anchors[0], self.pilot_run.sample
-        if isinstance(first, PerRow):
-            pilot = pilot | {first.reads[0]: first.example[None]}
-        read = partial(Features, self.problem, pilot, widths, counts, first)
+        read = partial(self._features_under, self.anchors[0])
         if all(self.problem.layers.both) or self.guide or self.axes or len(self.steps) > 2:
             return read()
         # A lone layer's survey does not depend on its draws, so it serves as they grow.
         return _FEATURES.latest(self.problem.cache, (self.anchors[0], *self.doubts), read)
+
+    @cached_property
+    def rival_features(self) -> list[Features]:
+        """The same under the other anchors."""
+        return [] if self.exact else [self._features_under(own) for own in self.anchors[1:]]
+
+    def _features_under(self, policy: Policy) -> Features:
+        entries, pilot = self.pilot_run.entries.items(), self.pilot_run.sample
+        widths = {variable: 1 if entry.size else entry.width for variable, entry in entries}
+        counts = [variable for variable, entry in entries if entry.kind == "count"]
+        if isinstance(policy, PerRow):
+            pilot = pilot | {policy.reads[0]: policy.example[None]}
+        return Features(self.problem, pilot, widths, counts, policy)
 
     @property
     def central_features(self) -> Features | None:

@@ -207,6 +207,7 @@ class Walk:
                     "chances cannot be compared. Use one kind throughout."
                 ) from None
         tolerance = step.share * self.recipe.tolerance
+        task = replace(task, rivals=self.recipe.rival_features)
         return adaptive.integrate(task, tolerance, self.recipe.panels, max(wide, self.recipe.wide))
 
     def _integrate(self, task: Task, number: int, valued: bool) -> Points:

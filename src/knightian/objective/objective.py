@@ -382,6 +382,13 @@ class Objective:
         if count == 1 or (count <= _FEW_CELLS and self.cost * count < _CHEAP) or self.nested:
             alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
             return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
+        if (cells := self._cells_of_prior()) is not None:
+            return np.vstack(
+                [
+                    self._by_rows(params, candidates[own], cells)
+                    for own in chunks(len(candidates), count * len(cells))
+                ]
+            )
         outer, logp = self.survey(params).rows._replace(weights=EMPTY), self.plan.prior.logp
         found = self.workers.total(
             self.plan,
@@ -394,6 +401,30 @@ class Objective:
             each=lambda rows: (logp[rows],),
         )
         return found
+
+    def _cells_of_prior(self) -> Array | None:
+        """Each θ's cell, if it has only one and that spares a fixed multiplier in the likelihood."""
+        cells, columns = self.form.cells, self.plan.prior.columns
+        if cells is None or not columns.keys() >= set(self.plan.recipe.problem.observed):
+            return None
+        return cells.locate(columns, 1) if self.scenarios > len(self.plan) else None
+
+    def _by_rows(self, params: Array, candidates: Array, cells: Array) -> Array:
+        survey, logp, outer = self.survey(params), self.plan.prior.logp, self.operators[0]
+        risks = self._risks(candidates, False)[0]
+        risks = np.where(np.isnan(risks), -np.inf, risks)
+        inside = cells == np.arange(len(params))[:, None]
+        if inside.size <= max(self.scenarios, _CHEAP):
+            return (
+                outer.rows(np.where(inside, risks[:, None], survey.risks), logp).value[..., 0]
+                - survey.value
+            )
+        gain = outer.influence(survey.rows, risks, logp) - outer.influence(
+            survey.rows, survey.risks, logp
+        )
+        return np.array(
+            [np.bincount(cells, np.where(np.isnan(own), -np.inf, own), len(params)) for own in gain]
+        )
 
     def ceiling(self, params: Array) -> float:
         """The value of `params` against its own worst case, with the true penalties.

@@ -65,8 +65,11 @@ class BrokenTree(Tree):
             marks.append(task.policy.thresholds(*signal_of(level.variable, level.coordinate))[None])
         for places in map(mapped.position, marks):
             found.append((np.arange(len(places)).repeat(places.shape[1]), places.ravel()))
-        gaps = task.gaps([level.variable])
-        if gaps is not None and (len(gaps.sharpness) > 1 or gaps.sharpness[0] > Sharpness.KINK):
+        rivals = filter(None, (own.moved_by([level.variable]) for own in task.rivals))
+        jumping = [own for own in rivals if own.sharpness.max() > Sharpness.KINK]
+        for gaps in filter(None, [task.gaps([level.variable]), *jumping]):
+            if len(gaps.sharpness) == 1 and gaps.sharpness[0] <= Sharpness.KINK:
+                continue
             gaps = gaps.in_full
             known = [name for above in self.levels[:depth] for name in above.variable.names]
             needed = {name for variable in gaps.variables for name in variable.names}

@@ -54,8 +54,10 @@ class Leaves:
         self.logp[self.log_mass == -np.inf, 0] = 0.0
         self.rows = self.operator.rows(self.u, self.logp)
         floor = self.operator.kernel.reaches_worst
-        self.scale = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)[0]
-        self.scale += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
+        sizes = size_of(self.u, self.logp, self.rows, not floor and not task.doubt.trusting)
+        sizes += (np.exp(self.logp) * np.where(np.isfinite(inner), inner, 0)).sum(-1)
+        # The first decision may run no risk in a row where another does.
+        self.scale, self.scales = sizes[0], np.fmax(sizes[0], sizes)
 
     @property
     def rounding(self) -> float:

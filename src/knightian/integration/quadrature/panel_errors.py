@@ -76,7 +76,7 @@ class PanelErrors:
         if not len(state.leaves):
             return
         self.floor = state.operator.kernel.reaches_worst
-        unit = np.where(state.scale > 0, state.scale, 1.0)[:, None]
+        unit = np.where(state.scales > 0, state.scales, 1.0)[..., None]
         p = np.exp(state.logp)
         influence = state.operator.influence(state.rows, state.u, state.logp)
         if self.floor and not state.rows.xi.any():
@@ -93,7 +93,7 @@ class PanelErrors:
         blur = tilts.blur(state)
         checked = np.fmin(_TILTED_WEIGHT, tolerance / blur)
         # Mass that is e to this power too low changes T by less than the tolerance or rounding.
-        self.harmless = np.nan_to_num(blur[0] + tolerance * unit / state.rows.xi[0])[:, 0]
+        self.harmless = np.nan_to_num(blur[0] + tolerance * unit[0] / state.rows.xi[0])[:, 0]
         terms = [
             *influence[at],
             _BASELINE_WEIGHT * p[at[1:]],
@@ -101,7 +101,7 @@ class PanelErrors:
         ]
         # The last term is noise, which no split can remove. Far out, logarithms lose digits, and
         # beside a large value so does u.
-        offset = (np.abs(state.rows.value[0]) / unit * state.rows.weights[0])[at[1:]]
+        offset = (np.abs(state.rows.value[0]) / unit[0] * state.rows.weights[0])[at[1:]]
         terms.append(ROUNDING * np.nan_to_num(np.abs(state.logp[at[1:]] * terms[-1]) + offset))
         lowest = None
         if self.floor:
