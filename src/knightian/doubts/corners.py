@@ -119,6 +119,8 @@ class Tail(Kernel):
         return kernel.curvature(xp, rows, u, logp, level, floor)
 
     def influence(self, rows: Rows, u: Array, logp: Array, level: Numbers, floor: Numbers) -> Array:
+        if self.rounded:
+            return self._soft.influence(rows, u, logp, floor, floor)
         return np.exp(logp) * np.minimum(u - rows.centre, 0) / self.tail
 
 

@@ -13,10 +13,12 @@ from knightian.engine.grids import Tabulation
 from knightian.engine.job import Job, Valued
 from knightian.errors import BreakdownError
 from knightian.model.space import Space
-from knightian.objective.forms import Form, Free
+from knightian.objective.forms import Followed, Form, Free
+from knightian.objective.gains import cell_gains
 from knightian.objective.objective import Objective
 from knightian.rules.coded import Coded
 from knightian.rules.policies import Constant, Curve, Lookup, Policy
+from knightian.solvers import annealing
 from knightian.solvers.window import Window
 
 # The last steps stay within this share of the action's size, and are taken again if they end there.
@@ -26,6 +28,8 @@ _FINEST, _FINEST_SAMPLED = 1e-5, 1e-3
 # Each step lays new points, which pays for so many coordinates. With a jump it pays up to the first
 # number of scenarios. Beyond the second, a kink's polygon is as good as the curve.
 _MOST_FREE, _MOST_JUMPY, _MOST_KINKED = 3, 3e5, 5e3
+# At a corner of V the cells take some hundreds of such steps together, on up to so many scenarios.
+_MOST_ANNEALED = 3e4
 # An action's length is this many times its size, plus this share of its range in case it is 0.
 _SIZES, _NEAR_ZERO = 3, 0.03
 # A rule's parameters are less well sized by their bounds than actions are, and get more room.
@@ -167,26 +171,35 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     for _ in range(len(_PARABOLAS) + _EXTRA_PARABOLAS * (not form.cells.axes)):
         for j in free[(stage[:, free] < len(_PARABOLAS)).any(0)]:
             step = np.take(_PARABOLAS, stage, mode="clip") * length * (np.arange(space.size) == j)
-            x, short = _to_vertex(job, form, x, np.where(space.integer, np.ceil(step), step), j)
+            step = np.where(space.integer, np.ceil(step), step)
+            sides = space.repair(np.array([x - step, x + step]))
+            objective = _resolving(job, form, [x, *sides])
+            x, short = _to_vertex(objective, x, sides, j)
             # A cell that was held back tries again, and further.
             again = short & (not form.cells.axes)
             length[again, j] = np.minimum(_LENGTHENING * length[again, j], longest[again, j])
             stage[~again, j] += 1
+    few = not form.cells.axes and fit.objective.scenarios < _MOST_ANNEALED
+    if few and annealing.suits(fit.objective):
+        followed = _resolving(job, Followed(space, form.cells), [x])
+        ends = annealing.annealed(followed, x, _REACH * followed.scale(x))
+        x = max(x, ends, key=followed.value)
     policy = form.policy(x)
     if isinstance(policy, Curve):
         policy = Tabulation.of(objective, x, policy).trimmed()
     return _better(job, best, policy)
 
 
-def _to_vertex(job: Job, form: Form, x: Array, step: Array, j: int) -> tuple[Array, Array]:
+def _resolving(job: Job, form: Form, tables: list[Array]) -> Objective:
+    assert form.cells is not None
+    anchors = tuple(Lookup(form.space, form.cells, own) for own in tables)
+    recipe = replace(job.recipe, anchors=anchors, axes=form.cells.axes, checked=False)
+    return Objective(job.plan(recipe), form, job.doubts, job.workers)
+
+
+def _to_vertex(objective: Objective, x: Array, sides: Array, j: int) -> tuple[Array, Array]:
     """The actions after one parabola along a coordinate, and the cells whose top lies further."""
-    space, cells = form.space, form.cells
-    assert cells is not None
-    sides = space.repair(np.array([x - step, x + step]))
-    anchors = tuple(Lookup(space, cells, own) for own in (x, *sides))
-    recipe = replace(job.recipe, anchors=anchors, axes=cells.axes, checked=False)
-    objective = Objective(job.plan(recipe), form, job.doubts, job.workers)
-    (down, up), (below, above) = objective.gains(x, sides), (sides - x)[..., j]
+    (down, up), (below, above) = cell_gains(objective, x, sides), (sides - x)[..., j]
     bend = (down / below - up / above) / (above - below)
     vertex = (up / above + bend * above) / (2 * bend)
     trusted = np.clip(vertex, _FURTHEST_VERTEX * below, _FURTHEST_VERTEX * above)
@@ -194,7 +207,8 @@ def _to_vertex(job: Job, form: Form, x: Array, step: Array, j: int) -> tuple[Arr
     curved = (bend > 0) & np.isfinite(vertex)
     moved = x.copy()
     moved[:, j] += np.where(curved, trusted, better)
-    return space.repair(moved), np.where(curved, np.abs(vertex) > step[:, j], better != 0)
+    outside = (vertex < below) | (vertex > above)
+    return objective.space.repair(moved), np.where(curved, outside, better != 0)
 
 
 def _better(job: Job, best: Valued, policy: Policy) -> Valued:

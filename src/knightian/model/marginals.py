@@ -10,6 +10,7 @@ import numpy as np
 from knightian.backend import Array, Selection
 from knightian.doubts.roots import find_root
 from knightian.errors import ConvergenceError
+from knightian.model import long_sums
 from knightian.model.saddle_points import sharpened
 
 # The normal score up to which SciPy's quantile functions are taken at their word.
@@ -61,8 +62,10 @@ class Marginal:
         shapes = tuple(pick(shape, rows) for shape in self.shapes)
         return replace(self, shapes=shapes, loc=pick(self.loc, rows), scale=pick(self.scale, rows))
 
-    def _call(self, method: str, *points: Array) -> Array:
-        return getattr(self.family, method)(*points, *(s[:, None] for s in self.shapes))
+    def _call(self, method: str, points: Array) -> Array:
+        if method != "logpmf" and self.discrete and long_sums.is_long(self.family, *self.support):
+            return long_sums.summed(self.family, method, points, self.shapes)
+        return getattr(self.family, method)(points, *(s[:, None] for s in self.shapes))
 
     def value(self, z: Array) -> Array:
         if self.discrete and (self.loc == np.round(self.loc)).all():
@@ -146,6 +149,8 @@ class Marginal:
         # SciPy's binomial is quick enough unless many points share each law.
         most = _MOST_TERMS if name in _SEARCHED else _FEW_VALUES * scores.size * (name == "binom")
         if not width <= max(most, _FEW_VALUES) or not self.shapes:
+            return None
+        if long_sums.is_long(self.family, low, high):
             return None
         shapes = np.stack(np.broadcast_arrays(*self.shapes, low[:, 0])[:-1], -1)
         law: Array = np.arange(len(shapes))

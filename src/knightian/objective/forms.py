@@ -107,6 +107,10 @@ class Free(Form):
         return (Curve if self.cells.axes else Lookup)(self.space, self.cells, params)
 
 
+class Followed(Free):
+    """A free rule whose every candidate gets the likelihood's points laid for itself."""
+
+
 class Regime(Free):
     """One action in a part of its space, within which the utility is read anew."""
 

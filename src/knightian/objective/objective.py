@@ -19,7 +19,7 @@ from knightian.model.space import Space
 from knightian.objective import abreast, passes
 from knightian.objective.designs import stacked
 from knightian.objective.differences import chunks
-from knightian.objective.forms import Form, Free, Parametric, Regime, Traced
+from knightian.objective.forms import Followed, Form, Free, Parametric, Regime, Traced
 from knightian.objective.passes import Partial, Steps
 from knightian.objective.reading import AFFINE, UNKNOWN, Proof, Reading, read
 from knightian.objective.workers import Workers
@@ -30,8 +30,6 @@ _LOOP_COST = 1000
 _BATCHES = 32
 # Placing a scenario costs about this many, and a call that starts afresh this many in all.
 _REBUILDING, _OVERHEAD = 50, 3e5
-# With levels a cell's gain has no short cut. Beyond this many scenarios, its first order must do.
-_NESTED_EFFORT = 1e6
 # Of more combinations of options than this, an even spread is read for kinks and jumps.
 _MOST_READ = 24
 
@@ -44,8 +42,6 @@ _LARGE_PRIOR = 1e6
 # Scenarios × size² for a curvature by differences. Few scenarios lie at a kink, so that takes more.
 # There are at least so many scenarios in all, and in each block, for it to mean something.
 _BEND_WORK, _KINKED_BEND_WORK, _LEAST_BENT, _LEAST_BENT_EACH = 1.5e5, 4e6, 128, 64
-# Up to so many cells and so much work, valuing each cell's change in full is cheap, and is exact.
-_FEW_CELLS, _CHEAP = 16, 1e5
 
 _SHAPES = Slot[None, list[tuple[int, int]]]()
 
@@ -117,7 +113,7 @@ class Objective:
     @property
     def acted(self) -> bool:
         """Whether the actions move the points, so that each candidate needs its own."""
-        return bool(self.plan.recipe.problem.layers.acted)
+        return bool(self.plan.recipe.problem.layers.acted) or isinstance(self.form, Followed)
 
     @property
     def sharing(self) -> int:
@@ -223,7 +219,7 @@ class Objective:
 
     def trusted_near(self, params: Array) -> "Objective":
         """With whatever has a worst case that far fewer of the points reach out of bounds."""
-        crowding = self._tilt(self._risks(params[None], True))[1][:, 0]
+        crowding = self._tilt(self.risks(params[None], True))[1][:, 0]
         return self._changed(_crowding=_MOST_CROWDED * crowding)
 
     def strayed(self, params: Array) -> bool:
@@ -236,7 +232,8 @@ class Objective:
         """Whether they are past that limit."""
         return self._crowding is not None and self.value(params) == -np.inf
 
-    def _risks(self, candidates: Array, watch: bool) -> Array:
+    def risks(self, candidates: Array, watch: bool = False) -> Array:
+        """As `passes.risks`, for the whole prior."""
         risks = abreast.risks if self.sharing > 1 else passes.risks
         found = self._over(risks, self.form, self.operators[1], candidates, watch)
         return found[0] if len(found) == 1 else np.concatenate(found, -1)
@@ -272,7 +269,7 @@ class Objective:
         watch = self._crowding is not None
         return np.concatenate(
             [
-                self._judge(candidates[own], *self._tilt(self._risks(candidates[own], watch)))
+                self._judge(candidates[own], *self._tilt(self.risks(candidates[own], watch)))
                 for own in chunks(len(candidates), max(len(self.plan), int(self.cost / _BATCHES)))
             ]
         )
@@ -284,7 +281,7 @@ class Objective:
         key = params.tobytes()
         if (known := next((s for kept, s in self._surveys if kept == key), None)) is not None:
             return known
-        found = self._risks(params[None], self._crowding is not None)
+        found = self.risks(params[None], self._crowding is not None)
         rows, crowding = self._tilt(found)
         value = float(self._judge(params[None], rows, crowding)[0])
         survey = Survey(found[0, 0], rows.at(0), value, np.ravel(crowding))
@@ -372,59 +369,6 @@ class Objective:
         if np.isnan(found).any() and self.space.integer.all():
             raise self.fault(candidates[np.isnan(found).any(-1).argmax()])
         return np.where(np.isnan(found), -np.inf, found)
-
-    def gains(self, params: Array, candidates: Array) -> Array:
-        """What V gains if one cell alone takes a candidate's action: exactly, if cells are few."""
-        count, value = len(params), self.value(params)
-        acted = self.acted
-        if self.nested and self.cost * count > _NESTED_EFFORT and count > 1 and not acted:
-            return self.changes(params, candidates)
-        if count == 1 or (count <= _FEW_CELLS and self.cost * count < _CHEAP) or self.nested:
-            alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
-            return (self.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
-        if (cells := self._cells_of_prior()) is not None:
-            return np.vstack(
-                [
-                    self._by_rows(params, candidates[own], cells)
-                    for own in chunks(len(candidates), count * len(cells))
-                ]
-            )
-        outer, logp = self.survey(params).rows._replace(weights=EMPTY), self.plan.prior.logp
-        found = self.workers.total(
-            self.plan,
-            passes.gains,
-            self.form,
-            self.operators,
-            params,
-            candidates,
-            outer,
-            each=lambda rows: (logp[rows],),
-        )
-        return found
-
-    def _cells_of_prior(self) -> Array | None:
-        """Each θ's cell, if it has only one and that spares a fixed multiplier in the likelihood."""
-        cells, columns = self.form.cells, self.plan.prior.columns
-        if cells is None or not columns.keys() >= set(self.plan.recipe.problem.observed):
-            return None
-        return cells.locate(columns, 1) if self.scenarios > len(self.plan) else None
-
-    def _by_rows(self, params: Array, candidates: Array, cells: Array) -> Array:
-        survey, logp, outer = self.survey(params), self.plan.prior.logp, self.operators[0]
-        risks = self._risks(candidates, False)[0]
-        risks = np.where(np.isnan(risks), -np.inf, risks)
-        inside = cells == np.arange(len(params))[:, None]
-        if inside.size <= max(self.scenarios, _CHEAP):
-            return (
-                outer.rows(np.where(inside, risks[:, None], survey.risks), logp).value[..., 0]
-                - survey.value
-            )
-        gain = outer.influence(survey.rows, risks, logp) - outer.influence(
-            survey.rows, survey.risks, logp
-        )
-        return np.array(
-            [np.bincount(cells, np.where(np.isnan(own), -np.inf, own), len(params)) for own in gain]
-        )
 
     def ceiling(self, params: Array) -> float:
         """The value of `params` against its own worst case, with the true penalties.

@@ -15,7 +15,7 @@ from knightian.integration.points import size_of
 from knightian.memo import Slot
 from knightian.objective.designs import ByCell, Design
 from knightian.objective.differences import Stencil, chunks
-from knightian.objective.forms import Form, Given, Traced
+from knightian.objective.forms import Followed, Form, Given, Traced
 
 # Beyond this many parameters, cells are stepped as if they were independent.
 MOST_COUPLED = 2500
@@ -74,7 +74,7 @@ def _utility(
 
 def utilities(block: Block, form: Form, candidates: Array) -> Iterator[tuple[Block, Array]]:
     """u for some of the candidates at a time, and the block whose points it is at."""
-    acted = block.recipe.problem.layers.acted
+    acted = block.recipe.problem.layers.acted or isinstance(form, Followed)
     for own in chunks(len(candidates), _ONE_BY_ONE if acted else int(np.prod(block.shape))):
         here = block
         if acted and (policy := form.policy(candidates[own][0])) is not block.recipe.anchors[0]:

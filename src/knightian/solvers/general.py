@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts import TRUST
 from knightian.errors import ConvergenceError
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
 from knightian.objective.objective import Objective
 from knightian.objective.surface import surface_of
 from knightian.objective.thinning import Thinned, thinned
-from knightian.solvers import search
+from knightian.solvers import annealing, search
 from knightian.solvers.allocation import allocate, is_allocation
 from knightian.solvers.continuation import Precision
 from knightian.solvers.found import Found
@@ -229,7 +230,7 @@ def _search(objective: Objective, start: Array, warm: bool, seen: Array) -> Foun
     reach = min(2 * len(points) ** (-1 / space.size), search.FURTHEST_NEIGHBOUR)
     points = np.unique(np.vstack([points, seen]), axis=0)
     if count > 1:
-        found = _cell_by_cell(objective, defined(objective, start), points, reach)
+        found = _cell_by_cell(objective, defined(objective, start), points, reach, warm)
     elif is_allocation(objective) and space.size > _SCATTERABLE:
         first = max((start, *seen[:, None], space.centre[None]), key=objective.value)
         found = _best(objective, [_polish(objective, defined(objective, first), _ONE_LEVEL)])
@@ -298,7 +299,7 @@ def _best(objective: Objective, tries: list[Found]) -> Found:
     return first._replace(rivals=tuple(found.params for found in rest))
 
 
-def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -> Found:
+def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float, warm: bool) -> Found:
     """Search globally in each cell, polish them together, and repeat while that helps."""
     space = objective.space
     candidates = np.broadcast_to(points[:, None], (len(points), *x.shape))
@@ -316,6 +317,12 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float) -
                 ).params
             )
         candidates = np.concatenate([candidates, suited])
+    if annealing.suits(objective):
+        trusting = objective.under(TRUST)
+        mild = x if warm else search.sweep(trusting, x, candidates)
+        floor = trusting.scale(mild) + abs(trusting.value(mild) - objective.value(mild))
+        if 0 < floor < np.inf:
+            x = max(x, annealing.annealed(objective, mild, floor), key=objective.value)
     unit = objective.scale(x) or 1.0
     # Cells cannot move one at a time along a corner of V, but they can once it is rounded.
     rounded = objective.softened(_SWEEP_FLOOR * unit)

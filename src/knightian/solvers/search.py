@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knightian.backend import Array
+from knightian.objective.gains import cell_gains
 from knightian.objective.objective import Objective
 from knightian.solvers.newton import check_bounded
 
@@ -169,12 +170,12 @@ def zoomed(
     the widths, or of the `sizes` that suit each parent."""
     sizes, base = sizes or partial(lengths, objective), parents[0]
     moves = 2 * evenly(count, objective.space.size)[:, None] - 1
-    gains = objective.gains(base, parents)
+    gains = cell_gains(objective, base, parents)
     for reach in reaches:
         own = parents[np.arange(count) * len(parents) // count]
         children = objective.space.repair(own + moves * reach * sizes(own))
         points = np.vstack([parents, children])
-        gains = np.vstack([gains, objective.gains(base, children)])
+        gains = np.vstack([gains, cell_gains(objective, base, children)])
         # One parent from each box of a grid, or they would all crowd onto one peak.
         box = _BOX * reach * sizes(parents[0])
         boxes = np.round(points / np.where(box > 0, box, 1))
@@ -202,7 +203,7 @@ def lengths(objective: Objective, x: Array) -> Array:
 
 def adopt(objective: Objective, x: Array, candidates: Array) -> tuple[Array, Array]:
     """Give each cell its best candidate, as far as V agrees, and say which cells changed."""
-    return _adopt(objective, x, candidates, objective.gains(x, candidates))
+    return _adopt(objective, x, candidates, cell_gains(objective, x, candidates))
 
 
 def _adopt(objective: Objective, x: Array, candidates: Array, gains: Array) -> tuple[Array, Array]:
@@ -273,7 +274,7 @@ def poll(objective: Objective, x: Array, reach: float, finest: float = FINEST) -
                 space.unordered, x + np.round(moves) if not np.ndim(other) else other, x + moves
             )
         )
-        gains = objective.gains(x, candidates)
+        gains = cell_gains(objective, x, candidates)
         found, changed = _adopt(objective, x, candidates, gains)
         changed &= (found != x).any(-1)
         x = found

@@ -7,9 +7,11 @@ action nearest to 0, and V's own rise and fall say how far a search should scatt
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts import TRUST
 from knightian.errors import KnightianError
 from knightian.model.space import Space
 from knightian.objective.forms import Free
+from knightian.objective.gains import cell_gains
 from knightian.objective.objective import Objective
 from knightian.solvers.search import allowance, rounding
 
@@ -102,15 +104,19 @@ class Window:
                 self.radius[row > 0] = np.inf
 
     def _each_cell(self) -> Array:
-        """The rung that each cell of a rule likes best. A small cell's peak need not show in V."""
-        count = self.objective.form.count
+        """The rungs that each cell of a rule likes best. A small cell's peak need not show in V,
+        nor any one cell's gain while doubt dwells on the others, so it is also asked at trust."""
+        objective, count = self.objective, self.objective.form.count
         if count == 1 or self._value == -np.inf:
             return self.wanted
-        rungs, undefined = np.vstack([self.best, *self._rungs]), self.objective.undefined
-        candidates, before = np.repeat(rungs[:, None], count, 1), len(undefined)
-        gains = np.nan_to_num(self.objective.gains(candidates[0], candidates), nan=-np.inf)
-        del undefined[before:]
-        return rungs[(gains >= gains.max(0) - self._sizes()[1]).argmax(0)]
+        rungs, before = np.vstack([self.best, *self._rungs]), len(objective.undefined)
+        candidates, found = np.repeat(rungs[:, None], count, 1), []
+        trusting = all(doubt.trusting for doubt in objective.doubts)
+        for own in [objective] if trusting else [objective, objective.under(TRUST)]:
+            gains = np.nan_to_num(cell_gains(own, candidates[0], candidates), nan=-np.inf)
+            found.append(rungs[(gains >= gains.max(0) - self._sizes()[1]).argmax(0)])
+        del objective.undefined[before:]
+        return np.vstack(found)
 
     def _range(self, moving: Array) -> tuple[float, float]:
         room = np.where(self.room < np.inf, self.room, _FARTHEST)[moving]

@@ -58,7 +58,9 @@ def integrate(task: Task, tolerance: float, panels: int, wide: float) -> Points:
     # Mass that the nodes stepped over, such as a narrow part of a mixture, has to be found.
     if not normalised or not final or not np.abs(points.log_mass).max() > _LOST_MASS * tolerance:
         return points
-    if np.abs(points.log_mass).max() > _GRAINS * tree.grain():
+    # A tail that goes on past the largest count is in the error already.
+    lost = np.abs(points.log_mass)
+    if lost.max() > _GRAINS * tree.grain() and (lost * points.scale >= points.error).any():
         points = _integrate(BrokenTree(task, panels, True, tree.close), tolerance, wide)
     if points.ruin is None and (off := np.abs(points.log_mass)).max() > _NO_DENSITY:
         raise ConvergenceError(

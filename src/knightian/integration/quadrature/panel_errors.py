@@ -43,8 +43,8 @@ _FEWEST_SHARING = 4
 # many, since a kink's error falls slowly and each round costs a pass.
 _NEARLY, _ROUGH_PARTS = 30, 4
 # Terms that do not fall at an edge are taken to go on for this far in s. A count's go on for at
-# least so many times the last, if it is summed and if it is integrated.
-_ONWARD, _ONWARD_SUMMED, _ONWARD_INTEGRATED = 3, 10, 200
+# least so many times the last, and are taken to fall at least this much faster than 1/k.
+_ONWARD, _ONWARD_COUNTS, _LEAST_POWER = 3, 10, 0.02
 
 
 @dataclass
@@ -178,7 +178,11 @@ class PanelErrors:
         error += missed[:, 2] * splittable
         beyond, outer = np.zeros(opened.shape), np.flatnonzero(opened[:, 0] | opened[:, 1])
         past = _beyond(
-            np.abs(values[:, outer]).sum(0), inward[outer], width[outer], discrete[outer]
+            np.abs(values[:, outer]).sum(0),
+            inward[outer],
+            width[outer],
+            discrete[outer],
+            records["distance"][panels[outer]],
         )
         beyond[outer] = np.where(opened[outer], past + missed[outer, :2], 0.0)
         dip = np.zeros(len(panels))
@@ -287,7 +291,7 @@ def _panel_errors(values: Array, counts: Array, exact: Array) -> tuple[Array, Ar
     return errors.sum(0), (errors * decay).sum(0) / (errors.sum(0) + 1e-300)
 
 
-def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array:
+def _beyond(terms: Array, inward: Array, width: Array, discrete: Array, distance: Array) -> Array:
     """What lies past each end of a panel, if the terms go on falling as they do there."""
     every, weights = np.arange(len(terms)), rule(np.inf)[1]
     edge = np.stack([terms[:, 0], terms[every, inward]], -1)
@@ -296,9 +300,16 @@ def _beyond(terms: Array, inward: Array, width: Array, discrete: Array) -> Array
     # In units of the panel's width.
     length = np.where(inner > edge, (LOBATTO[1] + 1) / np.log(inner / edge), np.inf)
     length = np.minimum(length, _ONWARD / np.minimum(width, _ONWARD)[:, None]) / weights[0]
-    summed = np.fmax(edge / (before - edge) * (before > edge), _ONWARD_SUMMED)
-    counted = np.where(width[:, None] <= NODES, summed, _ONWARD_INTEGRATED)
-    return edge * np.where(discrete[:, None], counted, length)
+    if not discrete.any():
+        return edge * length
+    # A count's terms go on as a power of the distance, which is the slowest way to fall.
+    summed, width = (width <= NODES)[:, None], width[:, None]
+    step = np.where(summed, 1, width * (LOBATTO[1] + 1) / 2)
+    far = width * np.abs(distance / np.diff(distance))
+    power = np.log(np.where(summed, before, inner) / edge) * far / step
+    counts = np.where(width > 1, far / np.fmax(power - 1, _LEAST_POWER), 0)
+    counted = np.nan_to_num(counts) / np.where(summed, 1, width * weights[0])
+    return edge * np.where(discrete[:, None], np.maximum(counted, _ONWARD_COUNTS), length)
 
 
 def _dips(lowest: Array, least: Array, inward: Array, followed: Array) -> tuple[Array, Array]:
