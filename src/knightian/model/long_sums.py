@@ -38,8 +38,9 @@ class LongSum:
         top = min(high, _LARGEST)
         steps = np.r_[0, np.geomspace(1, max(top - low, 1), _POINTS)]
         mean, variance = family.stats(*shapes)
-        bulk = mean + np.sqrt(variance) * np.linspace(-_DEVIATIONS, _DEVIATIONS, _POINTS)
-        k = np.r_[low + steps, top - steps[: None if top == high else 0], bulk[np.isfinite(bulk)]]
+        scores = np.linspace(-_DEVIATIONS, _DEVIATIONS, _POINTS * bool(variance < np.inf))
+        bulk = mean + np.sqrt(variance) * scores
+        k = np.r_[low + steps, top - steps[: None if top == high else 0], bulk]
         k = self.k = np.unique(np.round(k).clip(low, top))
         p, gaps = np.exp(sharpened(family.logpmf(k, *shapes), family, k, *shapes)), np.diff(k)
         masses = np.r_[p[0], p[1:] + (gaps - 1) * (p[1:] + p[:-1]) / 2]

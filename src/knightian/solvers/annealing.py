@@ -11,11 +11,13 @@ from knightian.objective.gains import is_signalled_by_prior
 from knightian.objective.objective import Objective
 from knightian.solvers import search
 
-# The rounding falls by this factor in each step, which cells that move alone can keep up with, and
-# ends at this share of the value or after so many steps.
-_COOLING, _COLDEST, _MOST_STEPS = 0.8, 1e-7, 120
+# The rounding falls by this factor once a step gains less than this share of it. It ends at this
+# share of the value, or after so many steps.
+_COOLING, _SETTLED, _COLDEST, _MOST_STEPS = 0.4, 3e-4, 1e-7, 120
 # Each cell tries these multiples of its last step, which is at most this share of its action.
 _MULTIPLES, _LONGEST = np.array([3, 1, 1 / 3]), 0.2
+# The drift over so many steps is carried on by these multiples.
+_DRIFT, _AHEAD = 3, np.array([0, 0.5, 2, 8])
 # An action of 0 has the size of this share of the largest.
 _LEAST_SIZE = 1e-6
 
@@ -31,6 +33,7 @@ def annealed(objective: Objective, x: Array, floor: float) -> Array:
     """The end of the path from x, which is near the top of V rounded by `floor`."""
     space, step = objective.space, np.full(x.shape, _LONGEST / _MULTIPLES[0])
     multiples = np.r_[_MULTIPLES, -_MULTIPLES][:, None, None]
+    path = [x]
     for _ in range(_MOST_STEPS):
         rounded = objective.softened(floor)
         for j in np.flatnonzero(~space.unordered):
@@ -43,6 +46,12 @@ def annealed(objective: Objective, x: Array, floor: float) -> Array:
             taken = np.abs(x - before)[:, j] / size
             step[:, j] = np.where(taken > 0, taken, step[:, j] * _MULTIPLES[-1])
             step = np.minimum(step, _LONGEST / _MULTIPLES[0])
-        if (floor := floor * _COOLING) < _COLDEST * abs(rounded.value(x)):
+        # Cells that are held together creep, so their drift is carried on: Hooke and Jeeves's move.
+        ahead = space.repair(x + _AHEAD[:, None, None] * (x - path[-_DRIFT:][0]))
+        values = rounded.values(np.vstack([ahead, path[-1:]]))
+        path.append(x := ahead[values[:-1].argmax()])
+        if values.max() - values[-1] < _SETTLED * floor:
+            floor *= _COOLING
+        if floor < _COLDEST * abs(values.max()):
             break
     return x

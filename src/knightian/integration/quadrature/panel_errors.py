@@ -45,6 +45,8 @@ _NEARLY, _ROUGH_PARTS = 30, 4
 # Terms that do not fall at an edge are taken to go on for this far in s. A count's go on for at
 # least so many times the last, and are taken to fall at least this much faster than 1/k.
 _ONWARD, _ONWARD_COUNTS, _LEAST_POWER = 3, 10, 0.02
+# That estimate is near the truth for a power, so the error is this many times it.
+_ONWARD_CAUTION = 1.25
 
 
 @dataclass
@@ -203,13 +205,10 @@ class PanelErrors:
             logp, tilt = self.hidden[:, nodes]
             unseen = tilts.hiding(logp, tilt, self.harmless[row], np.log(self.tolerance))
             if depth:
-                spiked, rising = tilts.unresolved(
-                    logp + tilt, level.nodes["parent"][nodes[:, 0]], inward
-                )
-                unseen, beyond = (
-                    unseen | spiked,
-                    np.where(opened & rising, beyond + 2 * self.tolerance, beyond),
-                )
+                parents = level.nodes["parent"][nodes[:, 0]]
+                spiked, rising = tilts.unresolved(logp + tilt, parents, inward)
+                unseen |= spiked | (self.tree.task.informed and tilts.cliffs(logp, parents))
+                beyond = np.where(opened & rising, beyond + 2 * self.tolerance, beyond)
             dip = np.where(splittable & unseen, 2 * self.tolerance, dip)
         self._check_edges(
             depth, level, nodes, row, values[-1], opened & (distance > np.maximum(_RUNAWAY, reach))
@@ -308,7 +307,7 @@ def _beyond(terms: Array, inward: Array, width: Array, discrete: Array, distance
     far = width * np.abs(distance / np.diff(distance))
     power = np.log(np.where(summed, before, inner) / edge) * far / step
     counts = np.where(width > 1, far / np.fmax(power - 1, _LEAST_POWER), 0)
-    counted = np.nan_to_num(counts) / np.where(summed, 1, width * weights[0])
+    counted = _ONWARD_CAUTION * np.nan_to_num(counts) / np.where(summed, 1, width * weights[0])
     return edge * np.where(discrete[:, None], np.maximum(counted, _ONWARD_COUNTS), length)
 
 

@@ -39,12 +39,15 @@ def evened(state: Leaves, p: Array) -> Array:
 
 
 def logarithms(state: Leaves) -> Array | None:
-    """For KL, the log of each leaf's weight, and of the ratio that tilts it."""
+    """The log of each leaf's weight, and of the ratio by which KL tilts it, if either can be a
+    spike. Evidence tilts the weights themselves."""
     tree = state.tree
-    if state.operator.kernel.reaches_worst or tree.task.doubt.moment < np.inf:
+    entropic = not state.operator.kernel.reaches_worst and tree.task.doubt.moment == np.inf
+    if not entropic and not (tree.task.informed and len(tree.levels) > 1):
         return None
     logs = np.full((2, tree.levels[-1].nodes.count), -np.inf)
     tilt = state.rows.offset[0] - (state.u[0] - state.rows.centre[0]) / state.rows.xi[0]
+    tilt = tilt if entropic else np.zeros(tilt.shape)
     if len(tree.levels) == 1 and np.ptp(tilt[state.row, state.place]) < _HIDING:
         return None
     logs[:, state.node] = state.logp[state.row, state.place], tilt[state.row, state.place]
@@ -72,10 +75,23 @@ def unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array
 
     Such a parent looks light, so no error is charged to it, but it may carry the worst case.
     """
-    peak = np.full(parents.max() + 1, -np.inf)
-    np.maximum.at(peak, parents, logq.max(-1))
-    at_peak = (logq == peak[parents, None]) & (logq > -np.inf)
+    at_peak = _at_peak(logq, parents)
     steep = np.nan_to_num(np.abs(np.diff(logq, 2)), posinf=0) > _SPIKE
-    return (at_peak.any(-1) & steep.all(-1)), np.stack(
+    return np.asarray(at_peak.any(-1) & steep.all(-1)), np.stack(
         [at_peak[:, 0], at_peak[np.arange(len(logq)), inward]], -1
     )
+
+
+def cliffs(logp: Array, parents: Array) -> Array:
+    """Panels in which evidence makes the weight plunge from its parent's heaviest node. The true
+    peak may then be far higher, and the parent only looks light."""
+    at_peak = _at_peak(logp, parents)
+    drops = np.nan_to_num(np.abs(np.diff(logp)), posinf=0) > _HIDING
+    return np.asarray((drops & (at_peak[:, 1:] | at_peak[:, :-1])).any(-1))
+
+
+def _at_peak(logs: Array, parents: Array) -> Array:
+    peak = np.full(parents.max() + 1, -np.inf)
+    np.maximum.at(peak, parents, logs.max(-1))
+    found: Array = (logs == peak[parents, None]) & (logs > -np.inf)
+    return found
