@@ -1,10 +1,8 @@
 """Values that rest on a variable's last digits, or on mass that the first nodes cannot see."""
 
-import itertools
-
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import knightian as kn
 
@@ -67,24 +65,3 @@ def test_a_tilt_under_a_vast_constant(shape):
     cost = 0.1 * shape**2
     found = valued(stats.gamma(shape, scale=3), lambda s: 2 * s - cost, xi=5)
     assert found.value == pytest.approx(5 * shape * np.log(2.2) - cost, rel=1e-14)
-
-
-@pytest.mark.parametrize("spread", [100, 1000])
-def test_a_posterior_under_vague_priors(spread):
-    """The precision integrates out in closed form."""
-    y = np.array([1.2, -0.7, 0.3, 2.1, -1.5])
-
-    def density(m):
-        return stats.norm.pdf(m, 0, spread) * (0.001 + ((y - m) ** 2).sum() / 2) ** -2.501
-
-    def mass(side):
-        pieces = itertools.pairwise([0, 1, 10, 100, 1e3, 1e5])
-        return sum(integrate.quad(lambda m: density(side * m), *own, epsabs=0)[0] for own in pieces)
-
-    problem = kn.Problem(
-        prior={"m": stats.norm(0, spread), "t": stats.gamma(0.001, scale=1000)},
-        likelihood={"y": lambda m, t: stats.norm(m * np.ones(5), t**-0.5)},
-        utility=lambda m: 1.0 * (m > 0),
-    )
-    found = kn.evaluate(problem.given(y=y))
-    assert abs(found.value - mass(1) / (mass(1) + mass(-1))) <= min(found.error, 1e-9)

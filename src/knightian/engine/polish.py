@@ -38,6 +38,8 @@ _PARAMETER_LENGTHS = 5
 _PARABOLAS, _FURTHEST_VERTEX = (_REACH, _REACH / 2, _REACH / 20), 3
 # Cells whose vertex lay outside the three actions get up to so many more, each this much wider.
 _EXTRA_PARABOLAS, _LENGTHENING = 8, 1.5
+# A top is sharp if the last parabola falls by this many allowed errors.
+_SHARP = 300
 # Close actions differ by less than the tolerance, so they are valued this many times more finely.
 # Each trial lays new points, so there are only so many for each coordinate.
 _FINER, _TRIALS_EACH = 100, 60
@@ -163,7 +165,7 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
     that resolve all three."""
     form, space = fit.objective.form, fit.objective.space
     assert form.cells is not None
-    x = space.repair(best.policy.actions(form.cells.columns(), 1))
+    x = start = space.repair(best.policy.actions(form.cells.columns(), 1))
     longest = _length(_window(fit.objective, x), x)
     # Cells of a discrete signal may differ in size by any factor.
     own = np.where((x != 0) & (not form.cells.axes), _SIZES * np.abs(x), np.inf)
@@ -174,16 +176,17 @@ def _each_cell(job: Job, best: Valued, fit: Fit, free: Array) -> Valued:
             step = np.where(space.integer, np.ceil(step), step)
             sides = space.repair(np.array([x - step, x + step]))
             objective = _resolving(job, form, [x, *sides])
-            x, short = _to_vertex(objective, x, sides, j)
+            x, short, drop = _to_vertex(objective, x, sides, j)
             # A cell that was held back tries again, and further.
             again = short & (not form.cells.axes)
             length[again, j] = np.minimum(_LENGTHENING * length[again, j], longest[again, j])
             stage[~again, j] += 1
-    few = not form.cells.axes and fit.objective.scenarios < _MOST_ANNEALED
-    if few and annealing.suits(fit.objective):
+    # Strong doubt can make a top far sharper than its action's size, and no parabola then fits.
+    sharp = annealing.suits(fit.objective) or drop.max() > _SHARP * job.allowed(best)
+    if sharp and not form.cells.axes and fit.objective.scenarios < _MOST_ANNEALED:
         followed = _resolving(job, Followed(space, form.cells), [x])
-        ends = annealing.annealed(followed, x, _REACH * followed.scale(x))
-        x = max(x, ends, key=followed.value)
+        x = max(start, x, key=followed.value)
+        x = max(x, annealing.annealed(followed, x, _REACH * followed.scale(x)), key=followed.value)
     policy = form.policy(x)
     if isinstance(policy, Curve):
         policy = Tabulation.of(objective, x, policy).trimmed()
@@ -197,8 +200,9 @@ def _resolving(job: Job, form: Form, tables: list[Array]) -> Objective:
     return Objective(job.plan(recipe), form, job.doubts, job.workers)
 
 
-def _to_vertex(objective: Objective, x: Array, sides: Array, j: int) -> tuple[Array, Array]:
-    """The actions after one parabola along a coordinate, and the cells whose top lies further."""
+def _to_vertex(objective: Objective, x: Array, sides: Array, j: int) -> tuple[Array, Array, Array]:
+    """The actions after one parabola along a coordinate, the cells whose top lies further, and how
+    far each cell's V falls at its worse side."""
     (down, up), (below, above) = cell_gains(objective, x, sides), (sides - x)[..., j]
     bend = (down / below - up / above) / (above - below)
     vertex = (up / above + bend * above) / (2 * bend)
@@ -208,7 +212,8 @@ def _to_vertex(objective: Objective, x: Array, sides: Array, j: int) -> tuple[Ar
     moved = x.copy()
     moved[:, j] += np.where(curved, trusted, better)
     outside = (vertex < below) | (vertex > above)
-    return objective.space.repair(moved), np.where(curved, outside, better != 0)
+    short = np.where(curved, outside, better != 0)
+    return objective.space.repair(moved), short, -np.minimum(down, up)
 
 
 def _better(job: Job, best: Valued, policy: Policy) -> Valued:

@@ -10,7 +10,7 @@ import numpy as np
 
 from knightian.backend import Array
 from knightian.errors import InputError
-from knightian.integration.points import evidence_at, invalid
+from knightian.integration.points import REACH, evidence_at, invalid
 from knightian.integration.product import place_by_quantile
 from knightian.model.finite import split
 from knightian.model.functions import Columns
@@ -204,6 +204,9 @@ def _look(
     for j in range(law.size):
         marginal, seen = law.marginal(done), evidence_at(variable, j)
         x = place_by_quantile(marginal, rng.uniform(-_USUAL, _USUAL, (len(where), 1)))[0]
+        if not marginal.discrete:
+            # The bulk of a vague gamma underflows, and that of its inverse overflows.
+            x = np.where(x == 0, (marginal.scale[:, None] > 0) / REACH, x.clip(-REACH, REACH))
         done.append(x[:, 0] if seen is None else np.full(len(where), seen, x.dtype))
         free, discrete = free + (seen is None), marginal.discrete
         if discrete:

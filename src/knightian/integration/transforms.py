@@ -26,6 +26,7 @@ _CORE = 2.75
 # Beyond this, double precision does not tell one count from the next.
 _LARGEST_COUNT = 4e15
 # The end nodes lie this far inside their panel, so that each is on its own side of a jump there.
+# That would spoil a very narrow peak, so the edges that splitting makes have no clearance.
 CLEARANCE = 1e-12
 # So few values cost no more to sum than to integrate and check.
 _SMALL = 4 * NODES
@@ -257,12 +258,13 @@ class Transform:
         logs: Array = np.log(np.cosh(self.scan(distances, np.arange(len(self.limits)))))
         return logs
 
-    def nodes(self, panels: Panels) -> Nodes:
+    def nodes(self, panels: Panels, cleared: Array | bool = True) -> Nodes:
+        """Only the `cleared` ends may lie at a jump."""
         rows, low, high = panels.row, panels.low[:, None], panels.high[:, None]
         nodes, weights, _ = rule(np.inf)
         s = low + (high - low) * (nodes + 1) / 2
         clearance = np.minimum(CLEARANCE, _CLEARED_SHARE * (high - low))
-        s[:, :: NODES - 1] += clearance * np.array([1, -1])
+        s[:, :: NODES - 1] += clearance * cleared * np.array([1, -1])
         own, (z, stretch) = self.marginal.take(rows), self._unlinked(s, rows)
         logw, x = own.log_density(z) + np.log(stretch), own.value(z)
         spacing = np.spacing(np.abs(z)) + np.spacing(np.abs(own.loc / own.scale))[:, None]
@@ -364,7 +366,7 @@ class CountTransform(Transform):
         logs: Array = np.log(np.hypot(1, distances))
         return logs
 
-    def nodes(self, panels: Panels) -> Nodes:
+    def nodes(self, panels: Panels, cleared: Array | bool = True) -> Nodes:
         rows, low, span = panels.row, panels.low[:, None], panels.high - panels.low
         place = np.arange(NODES)
         z = low + np.minimum(place, span[:, None] - 1)

@@ -28,9 +28,12 @@ def cell_gains(objective: Objective, params: Array, candidates: Array) -> Array:
         return np.vstack([_by_rows(objective, params, candidates[own]) for own in parts])
     inner = objective.doubts[1]
     additive = len(plan) == 1 and (inner.trusting or objective.operators[1].is_exponential)
-    cheap = count <= _FEW_CELLS and work < (_SLIGHT if additive and value > -np.inf else _CHEAP)
-    cheap &= additive or work * len(candidates) < _AFFORDABLE
-    if count == 1 or cheap or objective.nested:
+    if additive:
+        cheap = work < (_SLIGHT if value > -np.inf else _CHEAP)
+    else:
+        # A fixed multiplier hides most at a corner that is not rounded.
+        cheap = work * len(candidates) < _AFFORDABLE and (work < _CHEAP or not objective.floor)
+    if count == 1 or (cheap and count <= _FEW_CELLS) or objective.nested:
         alone = np.where(np.eye(count, dtype=bool)[:, :, None], candidates[:, None], params)
         return (objective.values(alone.reshape(-1, *params.shape)) - value).reshape(-1, count)
     outer = objective.survey(params).rows._replace(weights=EMPTY)

@@ -7,6 +7,7 @@ With the corner rounded they can, so they follow the top from mild doubt as the 
 import numpy as np
 
 from knightian.backend import Array
+from knightian.doubts import TRUST
 from knightian.objective.gains import is_signalled_by_prior
 from knightian.objective.objective import Objective
 from knightian.solvers import search
@@ -18,6 +19,8 @@ _COOLING, _SETTLED, _COLDEST, _MOST_STEPS = 0.4, 3e-4, 1e-7, 120
 _MULTIPLES, _LONGEST = np.array([3, 1, 1 / 3]), 0.2
 # The drift over so many steps is carried on by these multiples.
 _DRIFT, _AHEAD = 3, np.array([0, 0.5, 2, 8])
+# There are up to so many paths. Another is taken after a gain of this share of the value.
+_PATHS, _OTHER_PEAK = 2, 1e-3
 # An action of 0 has the size of this share of the largest.
 _LEAST_SIZE = 1e-6
 
@@ -27,6 +30,21 @@ def suits(objective: Objective) -> bool:
     spanning = objective.doubts[: 1 if is_signalled_by_prior(objective) else 2]
     cornered = any(not (doubt.trusting or (doubt.smooth and doubt.xi)) for doubt in spanning)
     return cornered and objective.proof.jumps and not objective.space.unordered.all()
+
+
+def from_trust(objective: Objective, x: Array, candidates: Array, warm: bool) -> Array:
+    """The end of the path from the best candidates at trust, or from a `warm` x. A cell may then
+    do better on another peak, from which the rest have a new path."""
+    trusting = objective.under(TRUST)
+    x = x if warm else search.sweep(trusting, x, candidates)
+    for _ in range(_PATHS):
+        floor = trusting.scale(x) + abs(trusting.value(x) - objective.value(x))
+        end = annealed(objective, x, floor) if 0 < floor < np.inf else x
+        end = max(end, x, key=objective.value)
+        x = search.sweep(objective, end, candidates)
+        if not objective.value(x) - objective.value(end) > _OTHER_PEAK * abs(objective.value(x)):
+            break
+    return x
 
 
 def annealed(objective: Objective, x: Array, floor: float) -> Array:

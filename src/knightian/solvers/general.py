@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from knightian.backend import Array
-from knightian.doubts import TRUST
 from knightian.errors import ConvergenceError
 from knightian.model.space import Space
 from knightian.objective.forms import Free, Parametric
@@ -318,11 +317,7 @@ def _cell_by_cell(objective: Objective, x: Array, points: Array, reach: float, w
             )
         candidates = np.concatenate([candidates, suited])
     if annealing.suits(objective):
-        trusting = objective.under(TRUST)
-        mild = x if warm else search.sweep(trusting, x, candidates)
-        floor = trusting.scale(mild) + abs(trusting.value(mild) - objective.value(mild))
-        if 0 < floor < np.inf:
-            x = max(x, annealing.annealed(objective, mild, floor), key=objective.value)
+        x = max(x, annealing.from_trust(objective, x, candidates, warm), key=objective.value)
     unit = objective.scale(x) or 1.0
     # Cells cannot move one at a time along a corner of V, but they can once it is rounded.
     rounded = objective.softened(_SWEEP_FLOOR * unit)

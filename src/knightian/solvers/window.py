@@ -111,10 +111,19 @@ class Window:
             return self.wanted
         rungs, before = np.vstack([self.best, *self._rungs]), len(objective.undefined)
         candidates, found = np.repeat(rungs[:, None], count, 1), []
+        ripple = self._sizes()[1]
         trusting = all(doubt.trusting for doubt in objective.doubts)
         for own in [objective] if trusting else [objective, objective.under(TRUST)]:
             gains = np.nan_to_num(cell_gains(own, candidates[0], candidates), nan=-np.inf)
-            found.append(rungs[(gains >= gains.max(0) - self._sizes()[1]).argmax(0)])
+            found.append(rungs[(gains >= gains.max(0) - ripple).argmax(0)])
+            # A peak that is below the rest at its rung may be the highest between them.
+            rising = np.diff(gains[1:], axis=0) > ripple
+            peaks = np.where(rising[:-1] & ~rising[1:], gains[2:-1], -np.inf)
+            for top in np.argsort(-peaks, 0)[: min((peaks > -np.inf).sum(0).max(), _RIVALS)]:
+                between = self._between(rungs[top + 1], rungs[top + 3])
+                rises = np.nan_to_num(cell_gains(own, candidates[0], between), nan=-np.inf)
+                best = between[rises.argmax(0), np.arange(count)]
+                found.append(best[rises.max(0) > gains.max(0) + ripple])
         del objective.undefined[before:]
         return np.vstack(found)
 
@@ -175,9 +184,11 @@ class Window:
         tops = _peaks(np.diff(values), ripple) + 1
         tops = tops[(tops < len(values) - 1) & (values[tops] < self._value)]
         for top in tops[np.argsort(-values[tops])[:_RIVALS]]:
-            between = np.linspace(rungs[top - 1], rungs[top + 1], _BETWEEN + 2)[1:-1]
-            between = self.space.repair(between)
+            between = self._between(rungs[top - 1], rungs[top + 1])
             values[top] = max(values[top], self._noted(between, self._at(between) - ripple).max())
+
+    def _between(self, low: Array, high: Array) -> Array:
+        return self.space.repair(np.linspace(low, high, _BETWEEN + 2)[1:-1])
 
     def _survived(self, rungs: Array) -> Array:
         """V at as many of the first rungs as can be valued, to within half. A failure is the

@@ -12,7 +12,7 @@ import numpy as np
 from knightian.backend import Array, Numbers
 from knightian.errors import ConvergenceError
 from knightian.integration import tails
-from knightian.integration.points import IMPOSSIBLE, Points, Task
+from knightian.integration.points import IMPOSSIBLE, MOST_LEAVES, Points, Task
 from knightian.integration.quadrature.breaks import BrokenTree
 from knightian.integration.quadrature.leaves import Leaves
 from knightian.integration.quadrature.panel_errors import PanelErrors
@@ -24,6 +24,9 @@ from knightian.model.variables import Variable
 # Rounds of refinement: enough to narrow a panel down to rounding, and few where a rough value or
 # only a sign of breakdown is wanted.
 _MOST_ROUNDS, _ROUGH_ROUNDS, _PROBING_ROUNDS = 70, 10, 6
+# So many times as many rounds may go to finding a posterior's peaks in its inner coordinate. With a
+# greater error than the second number, it is not known where its mass lies.
+_PEAK_ROUNDS, _UNKNOWN_MASS = 2, 1e-3
 # A point with less weight than this, under the baseline and every worst case, is left out of a
 # large tree. In a small one it stays, in case a solver moves the worst case there.
 _NEGLIGIBLE = 1e-17
@@ -108,13 +111,21 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
         ruined, ruin = probes.ruined, probes.ruin
         reach = np.maximum(_reach(state, probes, tolerance), wide)
     rounds = _PROBING_ROUNDS if task.lenient else _MOST_ROUNDS if task.strict else _ROUGH_ROUNDS
-    for remaining in reversed(range(rounds)):
+    remaining, spare = rounds, _PEAK_ROUNDS * rounds * (not task.lenient)
+    evidence = task.informed or any(variable.evidence for variable in task.variables)
+    while True:
         ruined |= state.ruined
         if ruined.any() and not task.lenient:
-            error = np.zeros(task.count)
+            error = size = np.zeros(task.count)
             break
         review = PanelErrors(tree, state, tolerance, reach)
-        error, unreachable = review.error, review.unreachable
+        error, unreachable = np.maximum(review.error, review.unsettled), review.unreachable
+        seeking = review.unsettled.any() and spare > 0
+        remaining, spare = remaining - (not seeking), spare - seeking
+        size = state.scale
+        if evidence and (lost := error > _UNKNOWN_MASS).any():
+            # A posterior that has not been found may lie where the utility is anything.
+            size = np.where(lost, np.maximum(size, np.ptp(state.u[0], axis=-1)), size)
         if review.ruin is not None and task.strict and not task.lenient:
             ruined, ruin = ruined | review.runaway, ruin or review.ruin
         busy = ~ruined & ~tree.failed & (remaining > 0) & (len(state.leaves) < task.most)
@@ -123,6 +134,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             and not task.lenient
             and len(review.findings) > 1
             and remaining % _RIDGE_ROUNDS == 0
+            and not seeking
         ):
             # A ridge between the rays shows itself by drawing the worst case out along it.
             heaviest = state.rows.weights[0, state.row, state.place] * (
@@ -132,9 +144,10 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             if heaviest.any() and np.abs(direction).max() > _RIDGE_DISTANCE:
                 probes = tails.probe(task, direction)
                 ruined, ruin = ruined | probes.ruined, ruin or probes.ruin
-        busy &= ~(error * state.scale < state.rounding)
-        if task.lenient:
-            busy &= np.bincount(state.row, minlength=task.count) < _PROBING_LEAVES
+        busy &= ~(error * size < state.rounding)
+        # Rows are padded to the longest, so one of many must not take the memory of them all.
+        longest = _PROBING_LEAVES if task.lenient else max(MOST_LEAVES / task.count, _LARGE)
+        busy &= np.bincount(state.row, minlength=task.count) < longest
         if not review.refine(busy):
             break
         state = Leaves(tree)
@@ -145,7 +158,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
     powered = task.doubt.moment < np.inf and not state.operator.kernel.reaches_worst
     least = np.exp(IMPOSSIBLE) if powered and tails.is_ruinless(task) else 0.0
     points = state.points(least if wide or len(state.leaves) < _LARGE else negligible)
-    points.error = (error + unreachable) * state.scale + _unsearched(tree, state)
+    points.error = error * size + unreachable * state.scale + _unsearched(tree, state)
     points.values = np.where(tree.failed, np.nan, np.where(ruined, -np.inf, points.values))
     if ruined.any():
         points.ruin = ruin or tree.ruin or tails.certain_ruin(task)

@@ -11,6 +11,9 @@ from knightian.integration.quadrature.tree import Tree
 _FELT = 1e-3
 # Beyond this many leaves, it pays to ask whether the tree is only following rounding.
 _SUSPECT = 4000
+# Rounding is measured under the prior, whose scenarios may be nothing like the posterior's. So with
+# evidence it excuses at most this share of the value.
+_HALF_DIGITS = 1e-8
 # The relative rounding of a double. An error within so many times its noise is not worth a split.
 ROUNDING, ABOVE_NOISE = 2e-16, 4
 
@@ -63,7 +66,10 @@ class Leaves:
     def rounding(self) -> float:
         """That of the utility, or 0 while the tree is small."""
         features = self.tree.task.features
-        return features.rounding if features is not None and len(self.leaves) > _SUSPECT else 0.0
+        if features is None or len(self.leaves) <= _SUSPECT:
+            return 0.0
+        most = _HALF_DIGITS * np.abs(self.rows.value).min()
+        return min(features.rounding, most if features.problem.layers.evidence else np.inf)
 
     def _padded(self, values: Array, fill: float) -> Array:
         padded = np.full(

@@ -73,6 +73,8 @@ class PanelErrors:
         self.error, self.runaway = np.zeros(count), np.zeros(count, bool)
         # What no refinement can reach.
         self.unreachable = np.zeros(count)
+        # Rows in which some inner peak is still sought. Other panels' errors mean nothing yet.
+        self.unsettled = np.zeros(count, bool)
         self.ruin: Ruin | None = None
         self.findings: dict[int, _Findings] = {}
         if not len(state.leaves):
@@ -159,8 +161,11 @@ class PanelErrors:
             term.take(nodes, out=own)
         if level.nodes["lump"].any():
             values *= 1 - level.nodes["lump"][nodes]
-        if (grain := level.nodes["grain"][nodes]).max() > _FINEST_GRAIN:
-            noise += np.vecdot(grain, np.abs(values).sum(0))
+        grain = level.nodes["grain"][nodes]
+        # Evidence that is all but impossible leaves few digits of the weights beside it.
+        blur = grain + ROUNDING * np.abs(np.nan_to_num(self.state.log_mass[row, None], neginf=0))
+        if blur.max() > _FINEST_GRAIN:
+            noise += np.vecdot(blur, np.abs(values).sum(0))
         exact = discrete & (width <= NODES)
         error, decay = _panel_errors(values, np.where(discrete, width, np.inf), exact)
         splittable = ~exact & (width > _NARROWEST * (1 + np.abs(ends).max(-1)) * ~discrete)
@@ -207,7 +212,10 @@ class PanelErrors:
             if depth:
                 parents = level.nodes["parent"][nodes[:, 0]]
                 spiked, rising = tilts.unresolved(logp + tilt, parents, inward)
-                unseen |= spiked | (self.tree.task.informed and tilts.cliffs(logp, parents))
+                unseen |= spiked
+                if self.tree.task.informed:
+                    cliffs = tilts.cliffs(logp, parents) & splittable
+                    unseen, self.unsettled[row[cliffs]] = unseen | cliffs, True
                 beyond = np.where(opened & rising, beyond + 2 * self.tolerance, beyond)
             dip = np.where(splittable & unseen, 2 * self.tolerance, dip)
         self._check_edges(
@@ -263,6 +271,7 @@ class PanelErrors:
                 (found.error > limit)
                 | (failing[found.row] & (found.dip > self.tolerance / _DIP_PARTS))
             )
+            chosen &= (found.dip > 0) | ~self.unsettled[found.row]
             if chosen.any():
                 mild = (found.smooth | (found.error < _NEARLY * limit)) & (found.dip == 0)
                 self.tree.split(

@@ -15,6 +15,8 @@ _ROUGHNESS = 100
 # Second differences of a log-weight above this mean a peak several times narrower than the gaps
 # between nodes: a normal's are (gap/spread)².
 _SPIKE = 40
+# Two panels meet at one point, whose log-weights in them differ by up to this, as their widths do.
+_BESIDE_PEAK = 8
 
 
 def blur(state: Leaves) -> Array:
@@ -85,13 +87,13 @@ def unresolved(logq: Array, parents: Array, inward: Array) -> tuple[Array, Array
 def cliffs(logp: Array, parents: Array) -> Array:
     """Panels in which evidence makes the weight plunge from its parent's heaviest node. The true
     peak may then be far higher, and the parent only looks light."""
-    at_peak = _at_peak(logp, parents)
+    at_peak = _at_peak(logp, parents, _BESIDE_PEAK)
     drops = np.nan_to_num(np.abs(np.diff(logp)), posinf=0) > _HIDING
     return np.asarray((drops & (at_peak[:, 1:] | at_peak[:, :-1])).any(-1))
 
 
-def _at_peak(logs: Array, parents: Array) -> Array:
+def _at_peak(logs: Array, parents: Array, slack: float = 0.0) -> Array:
     peak = np.full(parents.max() + 1, -np.inf)
     np.maximum.at(peak, parents, logs.max(-1))
-    found: Array = (logs == peak[parents, None]) & (logs > -np.inf)
+    found: Array = (logs >= peak[parents, None] - slack) & (logs > -np.inf)
     return found

@@ -33,6 +33,9 @@ from knightian.model.variables import Variable
 # Less missed mass than this may be only the rounding in a difference of F.
 _LEAST_MISSED = 1e-13
 
+# New panels, which of their ends are outermost, and which may lie at a jump.
+Made = tuple[Panels, Array, Array | bool]
+
 
 class Records:
     """Named arrays of one length, which only grows."""
@@ -238,8 +241,9 @@ class Tree:
         mapped: Transform,
         panels: Panels,
         outermost: Array,
+        cleared: Array | bool = True,
     ) -> Array:
-        level, nodes, rows = self.levels[depth], mapped.nodes(panels), panels.row
+        level, nodes, rows = self.levels[depth], mapped.nodes(panels, cleared), panels.row
         values = self._columns(level, law, [e[rows] for e in earlier], nodes.x)
         added = self._add(depth, parents[rows], nodes.logw, values, nodes.lump, nodes.grain)
         ends = np.stack([panels.low, panels.high], -1)
@@ -255,6 +259,7 @@ class Tree:
             missed=missed,
             first=added[::NODES],
             ends=ends,
+            cleared=np.broadcast_to(cleared, ends.shape),
             open=outermost & nodes.open,
             limited=ends == mapped.limits[rows],
             distance=mapped.distance(rows, ends),
@@ -266,7 +271,7 @@ class Tree:
         self,
         depth: int,
         chosen: Array,
-        make: Callable[[Transform, Array, Array], tuple[Panels, Array]],
+        make: Callable[[Transform, Array, Array], Made],
     ) -> None:
         """Add the panels that `make` derives from the chosen ones."""
         level, added = self.levels[depth], []
@@ -274,10 +279,8 @@ class Tree:
         for where, law, earlier in self._laws(depth, parents):
             assert isinstance(law, Density)
             mapped = self._transform(depth, parents[where], law, earlier)
-            panels, outermost = make(mapped, np.arange(len(where)), where)
-            added.append(
-                self._add_panels(depth, parents[where], law, earlier, mapped, panels, outermost)
-            )
+            made = make(mapped, np.arange(len(where)), where)
+            added.append(self._add_panels(depth, parents[where], law, earlier, mapped, *made))
         self._descend(depth + 1, np.concatenate(added))
 
     def split(self, depth: int, chosen: Array, parts: Array) -> None:
@@ -285,10 +288,11 @@ class Tree:
         ends, opened = level.panels["ends"][chosen], level.panels["open"][chosen]
         level.nodes["alive"][level.panels["first"][chosen, None] + np.arange(NODES)] = False
 
-        def make(mapped: Transform, rows: Array, where: Array) -> tuple[Panels, Array]:
+        def make(mapped: Transform, rows: Array, where: Array) -> Made:
             panels = mapped.split(Panels(rows, *ends[where].T), parts[where])
             owner = where[panels.row]
-            return panels, opened[owner] & (np.stack(panels[1:], -1) == ends[owner])
+            kept = np.stack(panels[1:], -1) == ends[owner]
+            return panels, opened[owner] & kept, level.panels["cleared"][chosen[owner]] & kept
 
         self._replace(depth, chosen, make)
 
@@ -297,10 +301,10 @@ class Tree:
         ends = level.panels["ends"][chosen, side]
         level.panels["open"][chosen, side] = False
 
-        def make(mapped: Transform, rows: Array, where: Array) -> tuple[Panels, Array]:
+        def make(mapped: Transform, rows: Array, where: Array) -> Made:
             panels = mapped.extend(rows, ends[where], side, reach[where])
             outer = np.diff(panels.row, prepend=-1, append=-1) != 0
-            return panels, np.stack([outer[:-1], outer[1:]], -1) & (np.arange(2) == side)
+            return panels, np.stack([outer[:-1], outer[1:]], -1) & (np.arange(2) == side), True
 
         self._replace(depth, chosen, make)
 
