@@ -43,3 +43,13 @@ def test_the_grid_keeps_a_tail_and_its_quantiles():
     assert table.cdf(k) == pytest.approx(1 - true, rel=1e-4)
     assert table.isf(true * 1.0001) == pytest.approx(k, rel=1e-3)
     assert table.ppf((1 - true[:3]) * 0.9999) == pytest.approx(k[:3])
+
+
+def test_a_threshold_on_millions_of_events_at_an_unknown_rate():
+    problem = kn.Problem(
+        prior={"rate": stats.gamma(3, scale=1e6)},
+        likelihood={"n": lambda rate: stats.poisson(rate)},
+        utility=lambda n: -1e6 * (n > 2e7),
+    )
+    found = kn.evaluate(problem)
+    assert abs(found.value + 1e6 * stats.nbinom.sf(2e7, 3, 1 / (1 + 1e6))) <= found.error < 1e-2

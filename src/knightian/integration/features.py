@@ -37,6 +37,8 @@ _MOST_VARIANTS = 8
 # A count that is still to come takes the values within so many of the pilot's ranges, and so many
 # more, of the pilot's own.
 _COUNT_RANGES, _COUNT_MARGIN = 2, 12
+# With a margin above this, each value is worth a search only if it has a band of its own.
+_LONG_COUNT = 2000
 # The graphs of up to this many labels are read. A label is traced if it has this many scenarios.
 _MOST_LABELS, _PER_LABEL = 256, 32
 
@@ -86,7 +88,17 @@ class Gaps:
         if not self.every or variable not in self.features.counts or seen.ndim > 1:
             return None
         margin = _COUNT_RANGES * np.ptp(seen) + _COUNT_MARGIN
+        if margin > _LONG_COUNT and not self._bands_move_with(variable):
+            return None
         return np.arange(max(seen.min() - margin, min(seen.min(), 0)), seen.max() + margin)
+
+    def _bands_move_with(self, variable: Variable) -> bool:
+        """If not, the values of a long count only blur one threshold, about its median."""
+        own = {*variable.names, *self.features.problem.actions}
+        mixed = [
+            node for node in self.nodes if node.inputs - own and node.inputs & {*variable.names}
+        ]
+        return sum(node.size for node in mixed) > 1 or not is_straight(mixed)
 
     def _width(self, variable: Variable) -> int:
         counts = self._counts(variable)

@@ -120,7 +120,7 @@ def _integrate(tree: BrokenTree, tolerance: float, wide: float) -> Points:
             break
         review = PanelErrors(tree, state, tolerance, reach)
         error, unreachable = np.maximum(review.error, review.unsettled), review.unreachable
-        seeking = review.unsettled.any() and spare > 0
+        seeking = bool(review.unsettled.any()) and spare > 0
         remaining, spare = remaining - (not seeking), spare - seeking
         size = state.scale
         if evidence and (lost := error > _UNKNOWN_MASS).any():
