@@ -285,3 +285,20 @@ def test_a_radius_on_a_loss_with_no_variance(shape):
     least = optimize.minimize_scalar(bound, bounds=(-300, 1), method="bounded").fun
     found = evaluate(stats.pareto(shape), lambda x: -x, kn.CressieRead(4, radius=0.1))
     assert found.value == approx(-least, rel=1e-6)
+
+
+def test_a_loss_that_turns_back_near_an_end_is_no_pole():
+    """The ray through the worst point leaves the support just past it."""
+    shares = np.triu(np.ones((4, 4)), 1) + np.diag([0.634382, 0.451154, 0.55269, 0.331079])
+    problem = kn.Problem(
+        prior={"p": stats.uniform(), "q": stats.uniform()},
+        likelihood={"x": lambda p: stats.binom(3, p), "y": lambda q: stats.binom(3, q)},
+        observed=["x", "y"],
+        actions={"t": kn.Interval(0, 1)},
+        utility=lambda t, p, q: t * q + (1 - t) * p - np.maximum(p, q),
+    )
+    q = np.linspace(0, 1, 2001)
+    chances = stats.binom.pmf(np.arange(4), 3, q[:, None])
+    t, p = chances @ shares @ chances.T, q[:, None]
+    found = kn.evaluate(problem, lambda x, y: {"t": shares[x, y]}, ambiguity=kn.KL(xi=0))
+    assert found.value == pytest.approx((t * q + (1 - t) * p - np.maximum(p, q)).min(), abs=2e-7)

@@ -254,7 +254,7 @@ def _at_the_end(task: Task, direction: Array | None, last: Array) -> tuple[Array
     rises, scanned = np.diff(loss), np.all(enough, axis=-1)
     # The very last step may be cut short by the end.
     level = np.abs(rises[..., 1:]).max(-1) < _LEVELLED * largest
-    return scanned & level, ~scanned | (rises[..., 1] > _GROWTH * rises[..., 0])
+    return scanned & level, ~scanned | (rises[..., 1] > _GROWTH * np.abs(rises[..., 0]))
 
 
 def _goes_on(task: Task, rays: Rays) -> Array:
