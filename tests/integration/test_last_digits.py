@@ -65,3 +65,13 @@ def test_a_tilt_under_a_vast_constant(shape):
     cost = 0.1 * shape**2
     found = valued(stats.gamma(shape, scale=3), lambda s: 2 * s - cost, xi=5)
     assert found.value == pytest.approx(5 * shape * np.log(2.2) - cost, rel=1e-14)
+
+
+def test_the_error_covers_a_variable_that_fits_in_one_float_beside_its_parent():
+    problem = kn.Problem(
+        prior={"m": stats.norm(1, 0.1)},
+        likelihood={"x": lambda m: stats.norm(m, 1e-20)},
+        utility=lambda x, m: 1.0 * (x > m),
+    )
+    found = kn.evaluate(problem)
+    assert abs(found.value - 0.5) <= found.error

@@ -38,7 +38,8 @@ _PARAMETER_LENGTHS = 5
 _PARABOLAS, _FURTHEST_VERTEX = (_REACH, _REACH / 2, _REACH / 20), 3
 # Cells whose vertex lay outside the three actions get up to so many more, each this much wider.
 _EXTRA_PARABOLAS, _LENGTHENING = 8, 1.5
-# A top is sharp if the last parabola falls by this many allowed errors.
+# A top is sharp if the last parabola falls by this many allowed errors. At an ordinary top, whose
+# width is its action's size, it falls by some tens.
 _SHARP = 300
 # Close actions differ by less than the tolerance, so they are valued this many times more finely.
 # Each trial lays new points, so there are only so many for each coordinate.

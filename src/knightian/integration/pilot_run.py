@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -47,12 +46,14 @@ class Entry:
         free: how many of those are not evidence.
         width: the points that it takes if it is a table or a count.
         kind: "table", "draws", "count", "continuous" or "simulated".
+        collapsed: whether a coordinate's bulk, given those before it, fits in a few floats.
     """
 
     size: int
     free: int
     width: int
     kind: str
+    collapsed: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,9 @@ class PilotRun:
             entry.kind for variable, entry in self.entries.items() if name in variable.names
         )
 
-    @cached_property
+    @property
     def collapsed(self) -> list[str]:
-        """The continuous variables with a coordinate whose bulk fits in a few floats."""
-        return [
-            name
-            for variable, entry in self.entries.items()
-            for name in variable.names
-            if entry.kind == "continuous" and entry.free
-            if (np.ptp(x := self.sample[name], 0) < FEW_FLOATS * np.spacing(np.abs(x[0]))).any()
-        ]
+        return [name for v, entry in self.entries.items() if entry.collapsed for name in v.names]
 
     def sizes(self, layer: Sequence[Variable]) -> list[int]:
         return [self.entries[variable].size for variable in layer]
@@ -200,11 +194,17 @@ def _look(
         return Entry(0, 0, 1, "simulated"), split(law.draw(rng, len(where)), variable.names, 1)
     assert isinstance(law, Density)
     done: list[Array] = []
-    free, widths, discrete = 0, [], False
+    free, widths, discrete, collapsed = 0, [], False, False
     for j in range(law.size):
         marginal, seen = law.marginal(done), evidence_at(variable, j)
-        x = place_by_quantile(marginal, rng.uniform(-_USUAL, _USUAL, (len(where), 1)))[0]
+        scores = rng.uniform(-_USUAL, _USUAL, (len(where), 1))
         if not marginal.discrete:
+            # A second value, on the other side of the median, shows the spread.
+            scores = np.hstack([scores, scores - np.copysign(_USUAL, scores)])
+        x = place_by_quantile(marginal, scores)[0]
+        if not marginal.discrete:
+            close = np.ptp(x, axis=1) < FEW_FLOATS * np.spacing(np.abs(x[:, 0]))
+            collapsed |= seen is None and bool((close & (marginal.scale > 0)).any())
             # The bulk of a vague gamma underflows, and that of its inverse overflows.
             x = np.where(x == 0, (marginal.scale[:, None] > 0) / REACH, x.clip(-REACH, REACH))
         done.append(x[:, 0] if seen is None else np.full(len(where), seen, x.dtype))
@@ -218,4 +218,4 @@ def _look(
     width = round(math.exp(np.log(widths).mean())) if widths else _NODES
     values = split(law.assemble(np.stack(done, -1)), variable.names, 1)
     kind = "simulated" if variable.simulated else "count" if discrete else "continuous"
-    return Entry(law.size, free, width, kind), values
+    return Entry(law.size, free, width, kind, collapsed and kind == "continuous"), values

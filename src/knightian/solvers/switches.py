@@ -22,9 +22,10 @@ _ZOOMS = 3
 _MOST_ROUNDS = 8
 # A place is tried this share of its size to each side, since the jump may go with either.
 _HAIR = 1e-13
-# With no graph, other teeth are sought up to this many times an action's size from it. Each round
-# has this effort and at most so many points, and in the later ones each parent has a brood.
-_WIDEST, _UNREAD_EFFORT, _MOST_UNREAD, _BROOD, _UNREAD_ZOOMS = 1.0, 1e8, 600, 12, 2
+# With no graph, each round of the search for other teeth has this effort, a few tenths of a second
+# in a loop, and at most so many points. In so many later rounds each parent has a brood, which cuts
+# the spacing sixfold.
+_UNREAD_EFFORT, _MOST_UNREAD, _UNREAD_ZOOMS, _BROOD = 1e8, 600, 2, 12
 
 
 def along_switches(objective: Objective, x: Array) -> Array:
@@ -53,7 +54,7 @@ def _among_teeth(objective: Objective, x: Array) -> Array:
     count = search.allowance(objective, _UNREAD_EFFORT, _BROOD, _MOST_UNREAD)
     spacings = np.cumprod([count, *[_BROOD] * _UNREAD_ZOOMS]) ** (-1 / moving.sum())
     reaches = np.outer(np.r_[1, spacings * 2 ** np.arange(1, len(spacings) + 1)], moving)
-    best = search.zoomed(objective, x[None], _WIDEST * reaches, count, count // _BROOD, np.abs)
+    best = search.zoomed(objective, x[None], reaches, count, count // _BROOD, np.abs)
     return search.adopt(objective, x, best[None])[0]
 
 
